@@ -5,7 +5,7 @@
 
 import numpy as np
 from tilelang import tvm
-from tilelang.ir import get_prim_func_span
+from tilelang.ir import get_prim_func_span, get_stmt_span
 
 from tests.cases import control_flow, elementwise, indexing, ordering, products, reductions  # noqa: F401
 from tests.cases.common import CASES
@@ -24,7 +24,7 @@ def with_lanes(func, lanes):
             return None
         notes = {**block.annotations, "tl.simdvf_lanes": tirx.IntImm("int64", lanes)}
         parts = (block.iter_vars, block.reads, block.writes, block.name_hint, block.body, block.init)
-        return tirx.SBlock(*parts, block.alloc_buffers, block.match_buffers, notes, block.span)
+        return tirx.SBlock(*parts, block.alloc_buffers, block.match_buffers, notes, get_stmt_span(block))
 
     body = tirx.stmt_functor.ir_transform(func.body, None, relabel, ["tirx.SBlock"])
     return func.with_body(body, get_prim_func_span(func))
