@@ -1,0 +1,78 @@
+"""The `sim` execution backend: the callable behind `tilelang.compile`, and its entries in TileLang's cache."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tilelang import tvm
+from tilelang.cache.kernel_cache import KernelCache
+from tilelang.engine.param import CompiledArtifact
+from tilelang.jit import JITKernel
+from tilelang.jit.adapter import BaseKernelAdapter
+
+from . import arrays
+from .compiled import Build
+
+
+class SimAdapter(BaseKernelAdapter):
+    """Runs a compiled kernel in the simulator. Outputs are torch tensors if any argument is one, else NumPy arrays."""
+
+    def __init__(self, func: tvm.tirx.PrimFunc, out_idx: Any, artifact: CompiledArtifact) -> None:
+        self.build = Build(func, artifact.kernel_source, artifact.host_mod, artifact.device_mod)
+        if out_idx is not None and not isinstance(out_idx, int):
+            out_idx = [int(index) for index in out_idx]
+        super().__init__(None, artifact.params, out_idx)
+
+    def _convert_torch_func(self) -> Callable[..., Any]:
+        return self._call
+
+    def _call(self, *args: Any) -> Any:
+        signature = self.build.signature
+        values = signature.bind(args, self.result_idx)
+        self.build.run(values)
+        outputs = [signature.parameters[index] for index in self.result_idx]
+        if any(map(arrays.is_tensor, args)):
+            results = [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]
+        else:
+            results = [values[output.name] for output in outputs]
+        return results if len(results) > 1 else next(iter(results), None)
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        return self.build.source
+
+
+class SimKernelCache(KernelCache):
+    """Stores the text and the final TIR where a device kernel has its sources and its library."""
+
+    _instance = None
+    device_kernel_path = "device_kernel.ptodsl.py"
+    host_kernel_path = "modules.json"
+
+    def _save_wrapper_kernel_code_to_disk(self, kernel: JITKernel, cache_path: str, verbose: bool = False) -> None:
+        modules = tvm.runtime.convert([kernel.artifact.host_mod, kernel.artifact.device_mod])
+        Path(cache_path, self.host_kernel_path).write_text(tvm.ir.save_json(modules), encoding="utf-8")
+
+    def _get_required_files(self, cache_path: str) -> list[str]:
+        names = (self.device_kernel_path, self.host_kernel_path, self.params_path)
+        return [os.path.join(cache_path, name) for name in names]
+
+    def _build_kernel(
+        self,
+        *,
+        func: tvm.tirx.PrimFunc,
+        host_kernel_source: Any,
+        device_kernel_source: Any,
+        kernel_lib_path: str,
+        kernel_params: Any,
+        out_idx: Any,
+        **settings: Any,
+    ) -> JITKernel:
+        kernel = JITKernel(func, out_idx, from_database=True, **settings)
+        host_mod, device_mod = tvm.ir.load_json(Path(host_kernel_source.path).read_text(encoding="utf-8"))
+        source = Path(device_kernel_source.path).read_text()
+        kernel.artifact = CompiledArtifact(host_mod, device_mod, kernel_params, source, None, kernel.target)
+        kernel._set_adapter(SimAdapter(func, out_idx, kernel.artifact))
+        return kernel

@@ -1,0 +1,81 @@
+"""Compiling one kernel, and running the result in the simulator."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import tilelang
+from tilelang import tvm
+from tilelang.transform.pass_config import normalize_pass_configs
+
+from .. import diagnostics
+from . import printer
+from .host import Host, Launch
+from .signature import Signature, Values
+
+if TYPE_CHECKING:
+    from ..sim import Report
+
+
+@dataclasses.dataclass(eq=False)
+class Build:
+    """A compiled kernel: its PTODSL text, its final TIR, and what the compiler had to say."""
+
+    func: tvm.tirx.PrimFunc
+    source: str
+    host_mod: tvm.IRModule
+    device_mod: tvm.IRModule
+    diagnostics: tuple[diagnostics.Diagnostic, ...] = ()
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature(self.func)
+
+    @functools.cached_property
+    def source_lines(self) -> dict[int, diagnostics.Span]:
+        """The author's line for each line number of `source` that has one."""
+        return printer.source_lines(self.device_mod, self.source)
+
+    @functools.cached_property
+    def _host(self) -> Host:
+        return Host(self.host_mod, self.device_mod, self.source)
+
+    def launches(self, *args: Any) -> list[Launch]:
+        """The grid and PTODSL arguments of each launch, given one argument per parameter."""
+        return self._host.launches(self.signature.bind(args))
+
+    def run(self, values: Values, **settings: Any) -> Report:
+        """Simulate a call that `signature.bind` has checked. `settings` go to `sim.run_source`."""
+        from .. import sim
+
+        (launch,) = self._host.launches(values)
+        return sim.run_source(self.source, launch.args, grid=launch.grid, **settings)
+
+
+def build(func: tvm.tirx.PrimFunc) -> Build:
+    """Compile as `tilelang.compile` would, past every cache."""
+    if not isinstance(func, tvm.tirx.PrimFunc):
+        raise TypeError(
+            f"expected a @T.prim_func kernel, not {type(func).__name__}. Call a kernel factory first; "
+            "for a @tilelang.jit function use its get_tir(...), and for a compiled kernel its prim_func"
+        )
+    pass_configs = normalize_pass_configs(dict(func.attrs.get("tilelang_pass_configs", {})))
+    with diagnostics.collecting() as found, tvm.transform.PassContext(opt_level=3, config=pass_configs):
+        with tilelang.backend.target.determine_target("pto", return_object=True) as target:
+            artifact = tilelang.lower(func, target=target)
+    for diagnostic in found:
+        diagnostics.report(diagnostic)
+    return Build(func, artifact.kernel_source, artifact.host_mod, artifact.device_mod, tuple(found))
+
+
+def emit(func: tvm.tirx.PrimFunc) -> str:
+    """The PTODSL text of a kernel."""
+    return build(func).source
+
+
+def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> Report:
+    """Compile a kernel and run it in the simulator. Takes one argument per parameter and writes outputs in place."""
+    built = build(func)
+    return built.run(built.signature.bind(args), timing=timing, **settings)

@@ -1,0 +1,90 @@
+"""Makes a refusal reach the user as a `VectorizeError`, whichever side of TVM's C++ boundary raised it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import tvm_ffi
+from tilelang import ir, tvm
+
+from ..diagnostics import Diagnostic, Span, VectorizeError
+
+_in_transit = threading.local()
+
+_LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
+_PREAMBLE = re.compile(r"^(\[Tile[Ll]ang Semantic Check\]|(InternalError: )?Check failed: .*?(is false|\)) ?:)\s*")
+
+
+class _RefusedValue(VectorizeError, ValueError):
+    """TileLang's own ValueError, reworded. Code that catches the original type still works."""
+
+
+class _RefusedInternally(VectorizeError, tvm.error.InternalError):
+    """TileLang's own InternalError, reworded. Code that catches the original type still works."""
+
+
+def carry_errors_through_tvm() -> None:
+    """Keep the type of a refusal, and of Ctrl-C, raised in a Python pass that C++ called.
+
+    TVM takes only a class name and `str(error)` across, and builds a new exception from them on the way out.
+    So the diagnostic waits on this side, from the moment that TVM asks for the text.
+    """
+
+    def leave(error: VectorizeError) -> str:
+        _in_transit.diagnostic = error.diagnostic
+        return str(error.diagnostic)
+
+    def arrive(_message: str) -> VectorizeError:
+        return VectorizeError(_in_transit.diagnostic)
+
+    VectorizeError.__str__ = leave  # type: ignore[method-assign, assignment]
+    tvm_ffi.register_error("VectorizeError", VectorizeError)
+    tvm_ffi.register_error("VectorizeError", arrive)
+    tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
+
+
+@contextlib.contextmanager
+def without_tvm_traceback() -> Iterator[None]:
+    """Raise a refusal afresh, without the C++ frames that TVM added to it."""
+    try:
+        yield
+    except VectorizeError as error:
+        raise type(error)(error.diagnostic) from None
+
+
+def span_of(tvm_span: Any) -> Span | None:
+    location = ir.span_to_location(tvm_span)
+    return Span(*location) if location else None
+
+
+def kernel_span(mod: tvm.IRModule) -> Span:
+    """The line that stands for a whole kernel."""
+    for func in mod.functions.values():
+        if span := span_of(ir.get_prim_func_span(func)):
+            return span
+    return Span()
+
+
+@contextlib.contextmanager
+def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
+    """Give what TileLang's own passes refuse in `mod` a place, a cause and a way out."""
+    try:
+        yield
+    except VectorizeError:
+        raise
+    except (ValueError, tvm.error.InternalError) as error:
+        text = str(error).strip()
+        where = _LOCATION.search(text)
+        diagnostic = Diagnostic(
+            "error",
+            "tilelang",
+            Span(where[1], int(where[2])) if where else kernel_span(mod),
+            "TileLang cannot lower this kernel",
+            cause=_PREAMBLE.sub("", text[: where.start()] if where else text),
+            fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",
+        )
+        raise (_RefusedValue if isinstance(error, ValueError) else _RefusedInternally)(diagnostic) from None

@@ -1,0 +1,159 @@
+"""Every place where the plugin hooks into TileLang. Inside `disabled()` each hook defers to what it replaced."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import logging
+import shutil
+import uuid
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import tilelang
+from tilelang import tvm
+from tilelang.ascend import target as ascend
+from tilelang.backend import module as backends
+from tilelang.backend.execution_backend import ExecutionBackendSpec
+from tilelang.backend.pass_pipeline import PassPipeline
+from tilelang.backend.target import register_target_normalizer
+
+from .. import config
+from . import errors, pipeline, printer, state
+from .adapter import SimAdapter, SimKernelCache
+
+# Each of these modules is hidden behind a function of the same name.
+_jit = importlib.import_module("tilelang.jit")
+_lower = importlib.import_module("tilelang.engine.lower")
+
+_checks_deferred: ContextVar[bool] = ContextVar("tilelang_pto.checks_deferred", default=False)
+
+
+def install() -> None:
+    register_target_normalizer("ascend", _normalize_ascend, override=True)
+    backends._BACKENDS["pto"] = _extended(backends.get_backend("pto"))
+    errors.carry_errors_through_tvm()
+
+    _wrap(_lower, "lower_to_host_device_ir", _lower_deferring_checks)
+    _wrap(_lower, "PreLowerSemanticCheck", _check_unless_deferred)
+
+    _wrap(tilelang.cache, "_resolve_cache_dispatch", _choose_execution_backend)
+    _wrap(_jit.JITKernel, "_create_adapter_from_artifact", _create_adapter)
+    tilelang.cache._pto_dispatch_map["sim"] = SimKernelCache()
+
+    _jit.JITImpl._kernel_cache = _PerFingerprint("_kernel_cache")
+    _jit.JITImpl._call_form_cache = _PerFingerprint("_call_form_cache")
+    # par_compile makes the task of its threads or processes with `partial`, in the caller's thread.
+    _jit.partial = state.WithCallerState
+
+
+def _wrap(owner: Any, name: str, hook: Callable[..., Any]) -> None:
+    """Replace `owner.name` with `hook`, which gets the original as its first argument."""
+    stock = getattr(owner, name)
+    setattr(owner, name, functools.wraps(stock)(lambda *args, **kwargs: hook(stock, *args, **kwargs)))
+
+
+def _is_ours(context: backends.BackendContext) -> bool:
+    return state.enabled() and context.name == "pto"
+
+
+def _normalize_ascend(target: Any) -> tvm.target.Target | None:
+    """ "ascend", alone or with attributes, means PTO. "asc" and a ready `Target` object keep their meaning."""
+    if state.enabled():
+        if isinstance(target, str) and target.strip() == "ascend":
+            return ascend.normalize_pto_target("pto")
+        if isinstance(target, dict) and target.get("kind") == "ascend" and "keys" not in target:
+            return ascend.normalize_pto_execution_target(tvm.target.Target(target), "pto")
+    return ascend.normalize_ascend_target(target)
+
+
+def _extended(stock: backends.BackendModule) -> backends.BackendModule:
+    """TileLang's PTO backend with our pipeline, the simulator, and our part of the cache key."""
+    codegen = stock.device_codegens["ascend"]
+
+    def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
+        return (pipeline.lower if state.enabled() else stock.pipelines["ascend"]._lower)(mod, target)
+
+    def print_module(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
+        if state.enabled():
+            return printer.checked_print(codegen.build_without_compile, mod, target)
+        return codegen.build_without_compile(mod, target)
+
+    def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> dict[str, str]:
+        found = {} if execution_backend == "sim" else dict(stock.get_toolchain_stamp(execution_backend, pass_configs))
+        if state.enabled():
+            found["tilelang_pto"] = state.fingerprint()
+            if config.current().dump_dir is not None:
+                found["never_cached"] = uuid.uuid4().hex  # a hit would write no dump
+        return found
+
+    simulator = ExecutionBackendSpec("sim", supports_target=lambda _: state.enabled())
+    return dataclasses.replace(
+        stock,
+        pipelines={"ascend": PassPipeline("ascend", lower)},
+        device_codegens={"ascend": dataclasses.replace(codegen, build_without_compile=print_module)},
+        execution_backends=(*stock.execution_backends, simulator),
+        toolchain_stamp=stamp,
+    )
+
+
+def _lower_deferring_checks(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
+    """TileLang checks a kernel before any pipeline, and would refuse loops that we take. Ours calls it later."""
+    token = _checks_deferred.set(_is_ours(context))
+    try:
+        return stock(func_or_mod, context, **kwargs)
+    finally:
+        _checks_deferred.reset(token)
+
+
+def _check_unless_deferred(stock: Any, mod: tvm.IRModule) -> None:
+    if not _checks_deferred.get():
+        stock(mod)
+
+
+def _choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:
+    """ "auto" is TileLang's own choice where it can build and run, and the simulator elsewhere."""
+    if str(requested or tilelang.env.get_default_execution_backend()).lower() == "auto":
+        target = tilelang.env.get_default_target() if target is None else target
+        if _is_ours(backends.create_backend_context(target, target_host)):
+            present = {"ptoas on PATH": shutil.which("ptoas"), "NPU": ascend.check_ascend_availability()}
+            missing = " and no ".join(name for name, found in present.items() if not found)
+            _log_choice(missing)
+            requested = "sim" if missing else requested
+    return stock(target, target_host, requested, verbose)
+
+
+@functools.cache
+def _log_choice(missing: str) -> None:
+    logger = logging.getLogger("tilelang_pto")
+    if missing:
+        logger.warning("tilelang_pto: found no %s, so Ascend kernels run in the simulator", missing)
+    else:
+        logger.info("tilelang_pto: found ptoas and an NPU, so Ascend kernels run on the device")
+
+
+def _create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: Any, *args: Any) -> Any:
+    if kernel.execution_backend == "sim":
+        return SimAdapter(func, out_idx, artifact)
+    return stock(kernel, func, out_idx, artifact, *args)
+
+
+class _PerFingerprint:
+    """Turns a cache attribute of `@tilelang.jit` functions into one cache for each set of options."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._ours = f"{name}_by_fingerprint"
+
+    def __get__(self, function: Any, _owner: type) -> Any:
+        if function is None:
+            return self
+        stock = vars(function)[self._name]
+        if not state.enabled():
+            return stock
+        return vars(function).setdefault(self._ours, {}).setdefault(state.fingerprint(), type(stock)())
+
+    def __set__(self, function: Any, cache: Any) -> None:
+        vars(function).update({self._name: cache, self._ours: {}})

@@ -1,0 +1,47 @@
+"""Our passes around TileLang's."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable
+
+from tilelang import tvm
+from tilelang.ascend.pipeline import AscendPassPipelineBody
+from tilelang.engine.semantic_check import PreLowerSemanticCheck
+
+from .. import config
+from .errors import rewording_tilelang, without_tvm_traceback
+
+Stage = Callable[[tvm.IRModule], tvm.IRModule]
+
+
+def stages(options: config.Options) -> list[Stage]:
+    """The whole way from the kernel as written to the final host and device TIR."""
+    import tilelang_pto
+
+    transform = tilelang_pto.transform if importlib.util.find_spec("tilelang_pto.transform") else None
+
+    return [
+        # First: TileLang's Simplify folds float `x - x`, and its layout inference refuses most fragments.
+        *([transform.VectorizeParallel()] if hasattr(transform, "VectorizeParallel") else []),
+        _tilelang_passes,
+        # Last: only now do buffers have their addresses.
+        *([transform.InsertMemBar()] if options.barriers and hasattr(transform, "InsertMemBar") else []),
+    ]
+
+
+def _tilelang_passes(mod: tvm.IRModule) -> tvm.IRModule:
+    """TileLang's checks and lowering. The checks come this late so that they see our regions as vector code."""
+    with rewording_tilelang(mod):
+        PreLowerSemanticCheck(mod)
+        return AscendPassPipelineBody(mod, tvm.target.Target.current())
+
+
+def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
+    options = config.current()
+    if options.simt_vector_bits != config.Options.simt_vector_bits:
+        target = tvm.target.Target({**target.export(), "max_vector_bits": options.simt_vector_bits})
+    with target, without_tvm_traceback():
+        for stage in stages(options):
+            mod = stage(mod)
+    return mod

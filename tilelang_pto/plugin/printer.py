@@ -1,0 +1,88 @@
+"""TileLang's PTODSL printer, and the way back from a printed line to the author's."""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import re
+import symtable
+from collections.abc import Iterator
+from typing import Any
+
+from tilelang import ir, tvm
+from tilelang.engine.lower import _prepare_device_codegen_mod
+
+from ..diagnostics import Span, refusal
+from .errors import kernel_span, rewording_tilelang, span_of
+
+tirx = tvm.tirx
+
+_MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["']""")
+_PRINTED = [
+    "tirx.Bind",
+    "tirx.BufferStore",
+    "tirx.Evaluate",
+    "tirx.For",
+    "tirx.IfThenElse",
+    "tirx.While",
+    "tirx.SBlock",
+]
+
+
+def source_lines(device_mod: tvm.IRModule, source: str) -> dict[int, Span]:
+    """Map the line numbers of `source`, printed from the final device TIR, to the lines that they came from."""
+    return _printed_lines(_prepare_device_codegen_mod(device_mod), source)
+
+
+def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
+    """The printer keeps no positions, so print a copy with a mark before each statement, and align the two texts."""
+    spans: list[Span | None] = []
+
+    def mark(stmt: Any) -> Any:
+        spans.append(span_of(ir.get_stmt_span(stmt)))
+        return tirx.SeqStmt([tirx.Evaluate(tirx.StringImm(f"tilelang_pto statement {len(spans) - 1}")), stmt])
+
+    marked = {
+        name: func.with_body(tirx.stmt_functor.ir_transform(func.body, None, mark, _PRINTED))
+        for name, func in mod.functions.items()
+    }
+    target = next(iter(marked.values())).attrs["target"]
+    printed = tvm.ffi.get_global_func("target.build.tilelang_pto_without_compile")(tvm.IRModule(marked), target)
+    lines: list[str] = []
+    origins: list[Span | None] = []
+    origin = None
+    for line in printed.inspect_source().splitlines():
+        if found := _MARK.fullmatch(line):
+            origin = spans[int(found[1])]
+        else:
+            origin = origin if line.startswith(" ") else None
+            lines.append(line)
+            origins.append(origin)
+    blocks = difflib.SequenceMatcher(None, lines, source.splitlines()).get_matching_blocks()
+    return {
+        block.b + step + 1: span for block in blocks for step in range(block.size) if (span := origins[block.a + step])
+    }
+
+
+def _global_reads(scope: symtable.SymbolTable) -> Iterator[str]:
+    for child in scope.get_children():
+        yield from (symbol.get_name() for symbol in child.get_symbols() if symbol.is_global())
+        yield from _global_reads(child)
+
+
+def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Target) -> Any:
+    """Print, and refuse text with an undefined name: the printer spells a call it does not know as C would."""
+    with rewording_tilelang(mod):
+        printed = print_module(mod, target)
+    source = printed.inspect_source()
+    top = symtable.symtable(source, "<emitted>", "exec")
+    for name in sorted(set(_global_reads(top)) - set(top.get_identifiers()) - set(vars(builtins))):
+        uses = (number for number, line in enumerate(source.splitlines(), 1) if re.search(rf"\b{name}\b", line))
+        raise refusal(
+            "unknown-call",
+            _printed_lines(mod, source).get(next(uses), kernel_span(mod)),
+            f"PTODSL has no `{name}`",
+            cause="outside T.SimdVF the code is printed call for call, and this one has no scalar form",
+            fix="compute it in a T.Parallel loop of a T.SimdVF region, or write it with exp, log and sqrt",
+        )
+    return printed

@@ -1,0 +1,194 @@
+"""A kernel's parameters, and the checks on the arguments of one call."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tilelang import tvm
+
+from . import arrays
+
+tirx = tvm.tirx
+
+Values = dict[str, Any]
+"""Arrays, scalars and run-time sizes by name. TileLang's own launcher also tells them apart by name."""
+
+
+def free_names(expr: Any) -> set[str]:
+    return {var.name for var in tirx.analysis.undefined_vars(expr)}
+
+
+def _substituted(expr: Any, values: Mapping[str, Any]) -> Any:
+    known = [var for var in tirx.analysis.undefined_vars(expr) if var.name in values]
+    return tirx.stmt_functor.substitute(expr, {var: tirx.const(values[var.name], var.dtype) for var in known})
+
+
+def evaluate(expr: Any, values: Mapping[str, Any]) -> Any:
+    """The value of a host-side expression: a size, a grid or an argument."""
+    if isinstance(expr, tirx.Var) and expr.name in values:
+        return values[expr.name]
+    if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
+        expr = tvm.arith.Analyzer().simplify(_substituted(expr, values))
+    if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
+        raise ValueError(f"the arguments do not determine `{expr}`")
+    return expr.value
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parameter:
+    """One parameter as the author declared it. `buffer` is None for a scalar and for a bare pointer."""
+
+    name: str
+    dtype: str
+    buffer: Any = None
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.buffer is None and self.dtype != "handle"
+
+    def shape(self, values: Mapping[str, Any]) -> tuple[int, ...]:
+        """The shape of the array that holds this parameter."""
+        sizes = [evaluate(size, values) for size in self.buffer.shape]
+        return (*sizes[:-1], *(size // arrays.values_per_element(self.dtype) for size in sizes[-1:]))
+
+    def strides(self, values: Mapping[str, Any]) -> tuple[int, ...]:
+        """That array's strides, in its own elements."""
+        if not self.buffer.strides:
+            shape = self.shape(values)
+            return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+        steps = [evaluate(step, values) for step in self.buffer.strides]
+        return (*(step // arrays.values_per_element(self.dtype) for step in steps[:-1]), steps[-1])
+
+    @property
+    def declared_shape(self) -> str:
+        sizes = [str(size) for size in self.buffer.shape]
+        return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+class Signature:
+    """The parameters of a PrimFunc, in source order."""
+
+    def __init__(self, func: tirx.PrimFunc) -> None:
+        self.name = str(func.attrs["global_symbol"])
+        self.parameters = [
+            Parameter(var.name, str(var.dtype)) if buffer is None else Parameter(buffer.name, str(buffer.dtype), buffer)
+            for var, buffer in ((var, func.buffer_map.get(var)) for var in func.params)
+        ]
+
+    def bind(self, args: Sequence[Any], outputs: Sequence[int] = ()) -> Values:
+        """Check one call. The parameters numbered in `outputs` are not in `args`: they are allocated here."""
+        given = [parameter for index, parameter in enumerate(self.parameters) if index not in outputs]
+        if len(args) != len(given):
+            names = ", ".join(parameter.name for parameter in given)
+            raise TypeError(
+                f"{self.name}({names}) takes {len(given)} argument{'s' * (len(given) != 1)}, not {len(args)}"
+            )
+        values = self.resolve({parameter.name: value for parameter, value in zip(given, args, strict=True)})
+        for index in outputs:
+            values[self.parameters[index].name] = _allocate(self.parameters[index], values)
+        return values
+
+    def resolve(self, given: Mapping[str, Any]) -> Values:
+        """Check some of the arguments, given by name, and add the run-time sizes that they imply."""
+        values = dict(given)
+        present = [parameter for parameter in self.parameters if parameter.name in given]
+        for parameter in present:
+            convert = _scalar if parameter.is_scalar else _array
+            values[parameter.name] = convert(parameter, given[parameter.name])
+        tensors = [parameter for parameter in present if parameter.buffer is not None]
+        _solve_sizes(tensors, values)
+        for parameter in tensors:
+            _check_layout(parameter, values)
+        return values
+
+
+def _scalar(parameter: Parameter, value: Any) -> bool | int | float:
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    dtype = arrays.numpy_dtype(parameter.dtype)
+    integral = dtype.kind in "iub"
+    if not isinstance(value, numbers.Integral if integral else numbers.Real):
+        raise TypeError(f"{parameter.name} must be a scalar of dtype {parameter.dtype}, not {type(value).__name__}")
+    if not integral:
+        return float(value)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not low <= int(value) <= high:
+        raise ValueError(f"{parameter.name} = {value} does not fit its dtype, {parameter.dtype}")
+    return bool(value) if dtype.kind == "b" else int(value)
+
+
+def _array(parameter: Parameter, value: Any) -> np.ndarray:
+    array = arrays.as_numpy(value, parameter.name)
+    if parameter.buffer is None:
+        if not array.flags.c_contiguous:
+            raise ValueError(f"{parameter.name} is a bare pointer, so its array must be contiguous")
+        return array
+    if array.dtype == np.int8 and tvm.DataType(parameter.dtype).bits == 4:
+        array = array.view(np.uint8)
+    if array.dtype != arrays.numpy_dtype(parameter.dtype):
+        raise TypeError(f"{parameter.name} has dtype {array.dtype}, but the kernel declares {parameter.dtype}")
+    if array.ndim != len(parameter.buffer.shape):
+        raise ValueError(
+            f"{parameter.name} has shape {array.shape}, but the kernel declares {parameter.declared_shape}"
+        )
+    return array
+
+
+def _solve_sizes(tensors: Sequence[Parameter], values: Values) -> None:
+    """Give each `T.dynamic` name its value from the first size or stride that determines it."""
+    equations = []
+    for parameter in tensors:
+        array, packing = values[parameter.name], arrays.values_per_element(parameter.dtype)
+        for axis, size in enumerate(parameter.buffer.shape):
+            equations.append((size, array.shape[axis] * (packing if axis == array.ndim - 1 else 1)))
+        for axis, step in enumerate(parameter.buffer.strides):
+            equations.append((step, array.strides[axis] // array.itemsize * (1 if axis == array.ndim - 1 else packing)))
+    # Bare names go first: `n * 2 + 1` is solved only when nothing gives n directly.
+    for expr, actual in sorted(equations, key=lambda equation: not isinstance(equation[0], tirx.Var)):
+        unknown = [var for var in tirx.analysis.undefined_vars(expr) if var.name not in values]
+        if len(unknown) == 1 and (line := tvm.arith.detect_linear_equation(_substituted(expr, values), unknown)):
+            slope, offset = (evaluate(term, values) for term in line)
+            if slope:
+                values[unknown[0].name] = (actual - offset) // slope
+
+
+def _check_layout(parameter: Parameter, values: Values) -> None:
+    array = values[parameter.name]
+    if array.shape != parameter.shape(values):
+        names = sorted({name for size in parameter.buffer.shape for name in free_names(size)})
+        sizes = f" with {', '.join(f'{name} = {values[name]}' for name in names)}" if names else ""
+        packed = ", two values to a byte" if arrays.values_per_element(parameter.dtype) > 1 else ""
+        raise ValueError(
+            f"{parameter.name} has shape {array.shape}, "
+            f"but the kernel declares {parameter.declared_shape}{sizes}{packed}"
+        )
+    actual, wanted = tuple(step // array.itemsize for step in array.strides), parameter.strides(values)
+    steps = [(have, want) for size, have, want in zip(array.shape, actual, wanted, strict=True) if size > 1]
+    if array.size and any(have != want for have, want in steps):
+        raise ValueError(
+            f"{parameter.name} has strides {actual}, but the kernel declares {wanted}. "
+            "A T.Tensor must be contiguous: use np.ascontiguousarray() or .contiguous()"
+        )
+    if any(have < 0 for have, _ in steps):
+        raise ValueError(
+            f"{parameter.name} has a negative stride, which a kernel cannot follow; pass a contiguous copy"
+        )
+
+
+def _allocate(parameter: Parameter, values: Values) -> np.ndarray:
+    if parameter.buffer is None:
+        raise ValueError(f"out_idx names {parameter.name}, which is not a tensor")
+    unknown = {name for size in parameter.buffer.shape for name in free_names(size)} - set(values)
+    if unknown:
+        raise ValueError(
+            f"cannot allocate {parameter.name}: no argument gives {', '.join(sorted(unknown))}. "
+            "Leave it out of out_idx and pass the array"
+        )
+    values[parameter.name] = array = arrays.unwritten(parameter.shape(values), parameter.dtype)
+    _solve_sizes([parameter], values)
+    _check_layout(parameter, values)
+    return array

@@ -1,0 +1,69 @@
+"""What decides a compilation besides the kernel: whether the plugin is on, its options, and its own version."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import tilelang_pto
+
+from .. import config
+from ..diagnostics import VectorizeError
+
+_ENABLED: ContextVar[bool] = ContextVar("tilelang_pto.enabled", default=True)
+
+
+def enabled() -> bool:
+    return _ENABLED.get()
+
+
+@contextlib.contextmanager
+def disabled() -> Iterator[None]:
+    """Compile with stock TileLang inside the `with` block. Other threads are not affected."""
+    token = _ENABLED.set(False)
+    try:
+        yield
+    finally:
+        _ENABLED.reset(token)
+
+
+@functools.cache
+def _source_digest() -> str:
+    """A hash of our own code, because a checkout changes more often than its version number."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(tilelang_pto.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def fingerprint() -> str:
+    """Our part of every cache key."""
+    return f"{tilelang_pto.__version__} {_source_digest()} {config.current()}"
+
+
+class WithCallerState:
+    """Like `functools.partial`, but the call runs under the options of the thread that made this object.
+
+    Pool workers inherit no context variables. A worker process also imports the plugin when it unpickles this.
+    """
+
+    def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self._call = functools.partial(function, *args, **kwargs)
+        self._options = dataclasses.asdict(config.current())
+        self._enabled = enabled()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with config.options(**self._options), contextlib.nullcontext() if self._enabled else disabled():
+            try:
+                return self._call(*args, **kwargs)
+            except RuntimeError as error:
+                # TileLang's worker processes turn every error into a RuntimeError that quotes a traceback.
+                if isinstance(error.__context__, VectorizeError):
+                    raise VectorizeError(error.__context__.diagnostic) from None
+                raise
