@@ -1,0 +1,128 @@
+"""`vcvt`: the pairs of types that it converts, the options that each pair takes, and the results."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilelang_pto.isa import numerics
+from tilelang_pto.isa.types import FP4_PAIRS, FP8, INTEGERS, Array, IsaError, bits, is_float, is_integer, lane_dtype
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversion:
+    """The `rounding` and `saturate` values that a pair takes. An empty tuple means that the keyword is refused."""
+
+    roundings: tuple[str, ...] = ()
+    saturations: tuple[str, ...] = ()
+
+
+_EITHER = ("SAT", "NOSAT")
+_NARROW_FLOAT = Conversion(("R", "A", "Z", "H"), _EITHER)
+_TO_INTEGER = Conversion(("R", "A", "Z"), _EITHER)
+
+CONVERSIONS: dict[tuple[str, str], Conversion] = {
+    (source, target): conversion
+    for sources, targets, conversion in (
+        (("f16", "bf16", *FP8), ("f32",), Conversion()),
+        (("f32",), ("f16", "bf16", *FP8), _NARROW_FLOAT),
+        (("f16", "bf16"), FP8, _NARROW_FLOAT),
+        (("bf16",), ("f16",), _TO_INTEGER),
+        (("f16",), ("bf16",), Conversion(("R", "A", "Z"))),
+        (("f32",), ("si32", "si16"), _TO_INTEGER),
+        (("f16",), ("si16", "si8", "ui8"), _TO_INTEGER),
+        (("bf16",), ("si32",), _TO_INTEGER),
+        (("si32",), ("f32",), Conversion()),
+        (("si8",), ("f16", "si16", "si32"), Conversion()),
+        (("si16",), ("si32",), Conversion()),
+        (("ui8",), ("ui16", "ui32"), Conversion()),
+        (("ui16",), ("ui32",), Conversion()),
+        (("si32", "ui32"), ("si16", "ui16", "ui8"), Conversion((), _EITHER)),
+        (("si16", "ui16"), ("ui8",), Conversion((), _EITHER)),
+        (("si32", "ui32", "si16", "ui16"), ("si8",), Conversion((), ("NOSAT",))),
+        (("bf16x2",), FP4_PAIRS, Conversion(("R", "A", "F", "C", "Z"))),
+        (FP4_PAIRS, ("bf16x2",), Conversion()),
+    )
+    for source in sources
+    for target in targets
+}
+
+
+def _signless_as_unsigned(dtype: str) -> str:
+    return "u" + dtype if dtype in INTEGERS and dtype[0] == "i" else dtype
+
+
+def conversion_options(source: str, target: str, rounding: str | None, saturate: str | None) -> tuple[str, bool]:
+    """Check one `vcvt`, and return the rounding mode and whether it saturates, with PTODSL's defaults filled in."""
+    pair = f"{source} to {target}"
+    conversion = CONVERSIONS.get((_signless_as_unsigned(source), _signless_as_unsigned(target)))
+    if conversion is None:
+        targets = [to for (of, to) in CONVERSIONS if of == _signless_as_unsigned(source)]
+        raise IsaError(f"there is no conversion from {pair}; {source} converts to {', '.join(targets) or 'nothing'}")
+    if saturate is None and "SAT" in conversion.saturations:
+        if bits(target) < bits(source) or is_integer(target):
+            saturate = "SAT"
+    for keyword, value, allowed in (
+        ("rounding", rounding, conversion.roundings),
+        ("saturate", saturate, conversion.saturations),
+    ):
+        required = keyword == "saturate" and allowed
+        if value not in allowed and (value is not None or required):
+            wanted = f"{keyword}= {' or '.join(map(repr, allowed))}" if allowed else f"no {keyword}="
+            raise IsaError(f"{pair} takes {wanted}, not {value!r}")
+    return rounding or "R", saturate == "SAT"
+
+
+def to_integer(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Array:
+    """Floats or integers to integers. NaN gives 0, an infinity gives the limit."""
+    info = np.iinfo(to)
+    if not numerics.is_floating(x):
+        return (np.clip(x.astype(np.int64), info.min, info.max) if saturate else x).astype(to)
+    whole = numerics.ROUNDINGS[rounding](x.astype(np.float64))
+    limited = np.isinf(whole) | saturate
+    low_bits = np.fmod(np.nan_to_num(whole), 2.0**info.bits)
+    size = np.abs(low_bits).astype(np.uint64)
+    wrapped = np.where(low_bits < 0, -size, size).astype(to)
+    wrapped = np.where(limited & (whole <= info.min), to.type(info.min), wrapped)
+    return np.where(limited & (whole >= info.max), to.type(info.max), wrapped)
+
+
+def to_float(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Array:
+    """Floats or integers to floats. Saturation turns NaN into 0."""
+    if rounding == "R" and not saturate and numerics.is_floating(x):
+        return x.astype(np.float32, copy=False).astype(to)
+    rounded = numerics.round_to(x.astype(np.float64), to, rounding)
+    if saturate:
+        largest = float(numerics.float_info(to).max)
+        rounded = np.where(np.isnan(rounded), 0.0, np.clip(rounded, -largest, largest))
+    return rounded.astype(to)
+
+
+_FP4_MAGNITUDES = {"f4e2m1x2": np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6]), "f4e1m2x2": np.arange(8) / 4}
+
+
+def _unpack_fp4(x: Array, source: str) -> Array:
+    codes = numerics.merge_channels(x & 15, x >> 4)
+    values = np.where(codes & 8, -1.0, 1.0) * _FP4_MAGNITUDES[source][codes & 7]
+    return values.astype(ml_dtypes.bfloat16).view(np.uint32)
+
+
+def _pack_fp4(x: Array, target: str, rounding: str) -> Array:
+    values = np.ascontiguousarray(x).view(ml_dtypes.bfloat16).astype(np.float64)
+    values = np.where(np.isnan(values), 0.0, values)
+    # Codes rise with the magnitude, so rounding a value is rounding its position among them.
+    position = np.copysign(np.interp(np.abs(values), _FP4_MAGNITUDES[target], np.arange(8)), values)
+    codes = (np.abs(numerics.ROUNDINGS[rounding](position)) + 8 * np.signbit(values)).astype(np.uint8)
+    return codes[..., 0::2] | codes[..., 1::2] << 4
+
+
+def convert(x: Array, *, source: str, target: str, rounding: str, saturate: bool) -> Array:
+    """The lanes of `vcvt`."""
+    if source in FP4_PAIRS:
+        return _unpack_fp4(x, source)
+    if target in FP4_PAIRS:
+        return _pack_fp4(x, target, rounding)
+    return (to_float if is_float(target) else to_integer)(x, lane_dtype(target), rounding, saturate)

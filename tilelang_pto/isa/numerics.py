@@ -1,0 +1,249 @@
+"""What the compute instructions do to lanes. The last axis of every array is the lane axis.
+
+Callers silence NumPy's floating-point warnings: overflow and NaN are ordinary results here.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilelang_pto.isa.types import Array
+
+
+def raw(x: Array) -> Array:
+    """The same lanes as unsigned bit patterns."""
+    return x.view(f"u{x.itemsize}")
+
+
+def is_floating(x: Array) -> bool:
+    return x.dtype.kind not in "iub"
+
+
+@functools.cache
+def float_info(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype)
+
+
+def round_away(x: Array) -> Array:
+    """To the nearest integer, ties away from zero."""
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _round_odd(x: Array) -> Array:
+    whole = np.trunc(x)
+    return np.where((whole != x) & (whole % 2 == 0), whole + np.sign(x), whole)
+
+
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "R": np.rint,
+    "A": round_away,
+    "Z": np.trunc,
+    "F": np.floor,
+    "C": np.ceil,
+    "H": round_away,
+    "O": _round_odd,
+}
+
+
+def round_to(x: Array, dtype: np.dtype[Any], rounding: str = "R") -> Array:
+    """Round float64 values once, to the precision of `dtype`. The result is float64 and may exceed its range."""
+    info = float_info(dtype)
+    step = np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant
+    return np.ldexp(ROUNDINGS[rounding](np.ldexp(x, -step)), step)
+
+
+def narrow(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Float64 to `dtype`, nearest even. `ml_dtypes` alone would round twice, through float32."""
+    return (x if dtype in (np.float32, np.float16) else round_to(x, dtype)).astype(dtype)
+
+
+def fused_multiply_add(acc: Array, lhs: Array, rhs: Array) -> Array:
+    """`acc + lhs * rhs` with one rounding."""
+    if not is_floating(acc):
+        return acc + lhs * rhs
+    product = lhs.astype(np.float64)
+    product = product * (product if rhs is lhs else rhs.astype(np.float64))
+    addend = acc.astype(np.float64)
+    total = product + addend
+    if acc.dtype == np.float32:
+        # The float64 sum has rounded already. That matters only if it landed on a float32 tie or a subnormal.
+        result = total.astype(np.float32)
+        tie = (total.view(np.uint64).astype(np.uint32) << 3) == 0x80000000
+        if not tie.any() and not ((raw(result) << 1) - 1 < 0x01000000).any():
+            return result
+    part = total - product
+    lost = (product - (total - part)) + (addend - part)
+    inexact = np.isfinite(total) & (lost != 0) & (raw(total) & 1 == 0)
+    return narrow(np.where(inexact, np.nextafter(total, np.copysign(np.inf, lost)), total), acc.dtype)
+
+
+def flush(x: Array) -> Array:
+    """Subnormals become zero of the same sign."""
+    tiny = np.abs(x) < float_info(x.dtype).tiny
+    return np.where(tiny, np.copysign(x.dtype.type(0), x), x) if tiny.any() else x
+
+
+def flushing(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A 1-ulp instruction: the correctly rounded result, with subnormal inputs and results flushed."""
+
+    def run(*operands: Array) -> Array:
+        return flush(function(*(flush(x).astype(np.float64) for x in operands)).astype(operands[0].dtype))
+
+    return run
+
+
+exp = flushing(np.exp)
+
+
+def exp_difference(x: Array, largest: Array) -> Array:
+    return exp(x.astype(np.float32) - largest.astype(np.float32))
+
+
+def _extreme(pick: np.ufunc, merge_signs: np.ufunc) -> Callable[[Array, Array], Array]:
+    def run(lhs: Array, rhs: Array) -> Array:
+        result = pick(lhs, rhs)
+        if is_floating(result) and (equal := lhs == rhs).any():
+            return np.where(equal, merge_signs(raw(lhs), raw(rhs)).view(result.dtype), result)
+        return result
+
+    return run
+
+
+#: NaN wins, and -0 orders below +0.
+maximum = _extreme(np.maximum, np.bitwise_and)
+minimum = _extreme(np.minimum, np.bitwise_or)
+
+
+def relu(x: Array) -> Array:
+    return maximum(x, np.zeros(1, x.dtype))
+
+
+def leaky_relu(x: Array, slope: Array) -> Array:
+    return np.where(x > 0, x, slope * x)
+
+
+def shift_left(x: Array, count: Array) -> Array:
+    return x << count.astype(x.dtype)
+
+
+def shift_right(x: Array, count: Array) -> Array:
+    return x >> count.astype(x.dtype)
+
+
+def select(mask: Array, on: Array, off: Array) -> Array:
+    return np.where(mask, raw(on), raw(off)).view(on.dtype)
+
+
+def multiply_long(lhs: Array, rhs: Array, *, signed: bool) -> tuple[Array, Array]:
+    """The low and high words of the 64-bit product."""
+    word, wide = (np.int32, np.int64) if signed else (np.uint32, np.uint64)
+    product = lhs.view(word).astype(wide) * rhs.view(word).astype(wide)
+    return product.astype(lhs.dtype), (product >> 32).astype(lhs.dtype)
+
+
+def add_with_carry(lhs: Array, rhs: Array, carry: Array | int = 0) -> tuple[Array, Array]:
+    total = raw(lhs).astype(np.int64) + raw(rhs) + carry
+    return total.astype(lhs.dtype), total >> 32 != 0
+
+
+def subtract_with_carry(lhs: Array, rhs: Array, carry: Array | int = 1) -> tuple[Array, Array]:
+    """A set carry means no borrow, in and out."""
+    return add_with_carry(lhs, ~rhs, carry)
+
+
+COMPARISONS: dict[str, np.ufunc] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+
+def compare(lhs: Array, rhs: Array, *, cmp: str) -> Array:
+    """The `o` spellings are the same instruction as the plain ones."""
+    return COMPARISONS[cmp[-2:]](lhs, rhs)
+
+
+def _limit(dtype: np.dtype[Any], *, high: bool) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if high else np.iinfo(dtype).min
+    return np.inf if high else -np.inf
+
+
+def _reduction(combine: Callable[[Array, Array], Array], identity: Callable[[Any], Any]) -> Callable[..., Array]:
+    def run(x: Array, mask: Array | None, *, group: int) -> Array:
+        if mask is not None:
+            x = np.where(mask, x, np.array(identity(x.dtype), x.dtype))
+        while x.shape[-1] > group:
+            x = combine(x[..., 0::2], x[..., 1::2])
+        return x
+
+    return run
+
+
+#: Balanced trees over adjacent pairs, in the element type.
+reduce_add = _reduction(np.add, lambda dtype: 0)
+reduce_max = _reduction(maximum, lambda dtype: _limit(dtype, high=False))
+reduce_min = _reduction(minimum, lambda dtype: _limit(dtype, high=True))
+
+
+def histogram(acc: Array, source: Array, mask: Array | None, *, cumulative: bool) -> Array:
+    bins = np.arange(acc.shape[-1])[:, None]
+    hits = source[..., None, :] <= bins if cumulative else source[..., None, :] == bins
+    if mask is not None:
+        hits = hits & mask[..., None, :]
+    return acc + hits.sum(-1).astype(acc.dtype)
+
+
+def iota(base: Array, *, size: int, order: str | None, group: int | None) -> Array:
+    steps = (np.arange(size) % (size // (group or 1))).astype(base.dtype)
+    return base - steps if order == "DESC" else base + steps
+
+
+def first_lanes(count: Array, *, size: int, group: int | None) -> Array:
+    return np.arange(size) % (size // (group or 1)) < count
+
+
+def broadcast(value: Array, *, size: int) -> Array:
+    return np.repeat(value, size // value.shape[-1], axis=-1)
+
+
+def merge_channels(*channels: Array) -> Array:
+    return np.stack(np.broadcast_arrays(*channels), axis=-1).reshape(-1, len(channels) * channels[0].shape[-1])
+
+
+def split_channels(source: Array, *, channels: int) -> tuple[Array, ...]:
+    return tuple(np.ascontiguousarray(source[..., c::channels]) for c in range(channels))
+
+
+def interleave(lhs: Array, rhs: Array) -> tuple[Array, ...]:
+    return tuple(np.ascontiguousarray(half) for half in np.split(merge_channels(lhs, rhs), 2, axis=-1))
+
+
+def deinterleave(lhs: Array, rhs: Array) -> tuple[Array, ...]:
+    return split_channels(np.concatenate(np.broadcast_arrays(lhs, rhs), axis=-1), channels=2)
+
+
+def reinterpret(x: Array, *, to: np.dtype[Any]) -> Array:
+    return np.ascontiguousarray(x).view(to)
+
+
+def unzip(source: Array, *, to: np.dtype[Any]) -> tuple[Array, ...]:
+    return split_channels(reinterpret(source, to=to), channels=2)
+
+
+def zip_halves(low: Array, high: Array, *, to: np.dtype[Any]) -> Array:
+    return reinterpret(merge_channels(low, high), to=to)
+
+
+def permute(source: Array, index: Array) -> Array:
+    source, index = np.broadcast_arrays(source, raw(index).astype(np.intp) % source.shape[-1])
+    return np.take_along_axis(source, index, axis=-1)

@@ -1,0 +1,119 @@
+"""A traced kernel: structured SSA, with the source line of every operation.
+
+| Operation | Operands | Regions | Results |
+|---|---|---|---|
+| `for` | start, stop, step, initial values | body: index and carried values in, next values out | final values |
+| `while` | initial values | test: carried values in, one `i1` out; body: the same arguments, next values out | final values |
+| `if` | condition | then, else: merged values out | merged values |
+| `vecscope` | | body | |
+| `undefined` | | | a placeholder that nothing has assigned yet |
+| `vmi.NAME` | as in the instruction table, None for an absent mask | | |
+| any other | the value arguments of `pto.NAME`; operators go by that name too (`add`, `cmp`) | | |
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Value:
+    """A run-time value. A constant has `const` and no operation, and is valid everywhere.
+
+    `op` gives the value, as a result or as an argument of one of its regions. A pointer is a byte address.
+    """
+
+    id: int
+    type: Any
+    op: Op | None = None
+    const: int | float | None = None
+
+    def __repr__(self) -> str:
+        return f"%{self.id}" if self.const is None else f"{self.const}:{self.type}"
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Block:
+    args: list[Value] = dataclasses.field(default_factory=list)
+    ops: list[Op] = dataclasses.field(default_factory=list)
+    results: list[Value] = dataclasses.field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation, in source order, each before the ones inside it."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclasses.dataclass(eq=False, slots=True, repr=False)
+class Op:
+    """One operation. `attrs` holds the keywords that are set; one whose value is known only at run time is a `Value`."""
+
+    name: str
+    operands: tuple[Any, ...]
+    attrs: dict[str, Any]
+    line: int
+    results: tuple[Value, ...] = ()
+    regions: tuple[Block, ...] = ()
+
+    @property
+    def bare_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def inputs(self) -> list[Value]:
+        """Every value that the operation itself reads."""
+        return [value for value in (*self.operands, *self.attrs.values()) if isinstance(value, Value)]
+
+    def __repr__(self) -> str:
+        arguments = [*map(repr, self.operands), *(f"{key}={value!r}" for key, value in self.attrs.items())]
+        results = ", ".join(f"{value!r}: {value.type}" for value in self.results)
+        return f"{results + ' = ' if results else ''}{self.name}({', '.join(arguments)})"
+
+
+@dataclasses.dataclass(eq=False)
+class Program:
+    """One kernel. `values` lists every value by its id, and `lines` is the text it was traced from."""
+
+    name: str
+    path: str
+    lines: list[str]
+    params: dict[str, Value] = dataclasses.field(default_factory=dict)
+    body: Block = dataclasses.field(default_factory=Block)
+    values: list[Value] = dataclasses.field(default_factory=list)
+
+    def scopes(self) -> list[Op]:
+        """The SIMD vector functions, written or inferred."""
+        return [op for op in self.body.walk() if op.name == "vecscope"]
+
+    def source(self, line: int) -> str:
+        return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
+
+    def __str__(self) -> str:
+        params = ", ".join(f"{name} {value!r}: {value.type}" for name, value in self.params.items())
+        return "\n".join([f"kernel {self.name}({params})", *_listing(self.body, "  ")])
+
+
+def _listing(block: Block, indent: str) -> Iterator[str]:
+    for op in block.ops:
+        yield f"{indent}{op!r}  # line {op.line}"
+        for region in op.regions:
+            yield f"{indent}  region{region.args}"
+            yield from _listing(region, indent + "    ")
+    if block.results:
+        yield f"{indent}yield {block.results}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """One way through a vector function, which is all that its timing needs from execution.
+
+    `decisions` has, in execution order, the trip count of each `for` as it starts, and 1 or 0 for each test of an
+    `if` or a `while`.
+    """
+
+    scope: Op
+    decisions: tuple[int, ...]

@@ -1,0 +1,28 @@
+"""What a run gives back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+
+from tilelang_pto.sim.errors import Hazard
+from tilelang_pto.sim.program import Launch, Program
+
+
+@dataclasses.dataclass
+class Report:
+    """Counts from one simulated run."""
+
+    #: Executed calls by bare name, summed over cores. A name that never ran counts 0.
+    op_counts: Counter[str]
+    #: Bytes that vector functions, SIMD and SIMT, read from UB, summed over cores.
+    ub_bytes_read: int
+    #: With `timing=True`: modelled vector-function cycles on the busiest core.
+    vf_cycles: int | None
+    #: With `hazards="list"` or `stale_loads=True`: each distinct hazard, in the order found.
+    hazards: list[Hazard]
+    #: What the figures leave out.
+    notes: list[str]
+    program: Program = dataclasses.field(repr=False)
+    #: With `timing=True`: for each core, how often it ran each launch.
+    launches: list[Counter[Launch]] = dataclasses.field(repr=False)
