@@ -1,0 +1,473 @@
+"""Constructors of expressions. Each returns the simplest exact form that it knows.
+
+Operands of one operation share a dtype; a Python number takes the dtype of the expression beside it.
+
+| Operations | Meaning |
+|---|---|
+| `add sub mul neg abs min max` | integers wrap; float `min` and `max` propagate NaN |
+| `div fma`, and maths such as `exp` | floats |
+| `floordiv floormod truncdiv truncmod` | as named; any value where the divisor is 0 |
+| `and or xor not shl shr mulhi` | bits, or logic on `bool`; `mulhi` is the high word of a `ui32` product |
+| `eq ne lt le select cast bitcast` | only `ne` holds on NaN; casts follow C, and narrow floats as IEEE does |
+| `lane first` | the lane number; the mask of the first n lanes |
+| `reduce permute interleave deinterleave` | across lanes |
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilelang_pto.ir import evaluate, types
+from tilelang_pto.ir.bounds import interval
+from tilelang_pto.ir.expr import Expr, Var, intern, postorder, stamp
+from tilelang_pto.ir.linear import Linear, linear
+
+Operand = Expr | int | float
+
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave"})
+_COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
+_SCALAR_OPS = (evaluate.FOLDABLE - {"abs", "bitcast", "div"}) | {"const", "undef"}
+
+
+def const(value: Any, dtype: str = "si32") -> Expr:
+    value = types.represent(value, dtype)
+    return intern("const", (), dtype, 0, value, (value, value))
+
+
+ZERO, TRUE, FALSE = const(0), const(True, "bool"), const(False, "bool")
+
+
+def undef(dtype: str) -> Expr:
+    """The contents of storage that was never written."""
+    return intern("undef", (), dtype, 0, None, types.value_range(dtype))
+
+
+def lane(lanes: int) -> Expr:
+    return intern("lane", (), "si32", lanes, lanes, (0, lanes - 1))
+
+
+def identity(reduction: str, dtype: str) -> Expr:
+    """The value that `reduction` leaves every operand unchanged with."""
+    low, high = types.value_range(dtype)
+    return const({"add": -0.0, "mul": 1, "max": low, "min": high, "and": -1, "or": 0, "xor": 0}[reduction], dtype)
+
+
+def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
+    if name == "first":
+        return int(attr)
+    if name in CROSS_LANE:
+        return max(1, args[1].lanes) if name == "permute" else int(attr[-1])
+    operands = (arg.dtype for arg in args)
+    if name == "cast":
+        scalar = dtype == "si32" and not types.is_float(args[0].dtype)
+    else:
+        scalar = name in _SCALAR_OPS and all(kind in ("si32", "bool") for kind in (dtype, *operands))
+    return max(0 if scalar else 1, *(arg.lanes for arg in args))
+
+
+def make(name: str, args: tuple[Expr, ...], dtype: str, attr: Any = None) -> Expr:
+    """The node `name(*args)`, simplified."""
+    if name in evaluate.FOLDABLE and all(arg.op == "const" for arg in args):
+        return const(evaluate.apply(name, [evaluate.evaluate(arg) for arg in args], dtype).item(), dtype)
+    if name in _COMMUTATIVE and args[0].is_const:
+        args = args[::-1]
+    rule = _RULES.get(name)
+    simpler = rule(name, dtype, attr, *args) if rule else None
+    if simpler is not None:
+        return simpler
+    low, high = interval(name, args, dtype)
+    if low == high:
+        return const(low, dtype)
+    return intern(name, args, dtype, _lanes(name, args, dtype, attr), attr, (low, high))
+
+
+def _typed(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    dtype = next((x.dtype for x in operands if isinstance(x, Expr)), "si32")
+    return tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
+
+
+def op(name: str, *operands: Operand) -> Expr:
+    """A lane-wise operation whose operands share one dtype."""
+    args = _typed(operands)
+    return make(name, args, "bool" if name in COMPARISONS else args[0].dtype)
+
+
+def _binary(name: str) -> Callable[[Operand, Operand], Expr]:
+    return lambda a, b: op(name, a, b)
+
+
+add, sub, mul, div = map(_binary, ("add", "sub", "mul", "div"))
+floordiv, floormod, minimum, maximum = map(_binary, ("floordiv", "floormod", "min", "max"))
+and_, or_, xor, shl, shr = map(_binary, ("and", "or", "xor", "shl", "shr"))
+eq, ne, lt, le = map(_binary, ("eq", "ne", "lt", "le"))
+
+
+def not_(value: Expr) -> Expr:
+    return op("not", value)
+
+
+def clamp(value: Expr, low: Operand, high: Operand) -> Expr:
+    return minimum(maximum(value, low), high)
+
+
+def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    arms = _typed((if_true, if_false))
+    return make("select", (condition, *arms), arms[0].dtype)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return make("cast", (value,), dtype)
+
+
+def bitcast(value: Expr, dtype: str) -> Expr:
+    return make("bitcast", (value,), dtype)
+
+
+def first(count: Expr, lanes: int) -> Expr:
+    """True in the lanes below `count`."""
+    return make("first", (count,), "bool", lanes)
+
+
+def reduce(reduction: str, value: Expr, mask: Expr, lanes: int, groups: int = 1) -> Expr:
+    """`reduction` over the lanes of each group where `mask` holds, in any order."""
+    return make("reduce", (value, mask), value.dtype, (reduction, lanes, groups))
+
+
+def permute(value: Expr, index: Expr) -> Expr:
+    """Lane `index` of a 64-lane value; any value where `index` is no lane."""
+    return make("permute", (value, index), value.dtype)
+
+
+def shuffle(name: str, a: Expr, b: Expr, part: int) -> Expr:
+    """Result `part` (0 or 1) of `interleave` or `deinterleave` on two 64-lane values."""
+    return make(name, (a, b), a.dtype, (part, types.LANES))
+
+
+def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    """`node` on other operands."""
+    if all(new is old for new, old in zip(args, node.args, strict=True)):
+        return node
+    return stamp(make(node.op, args, node.dtype, node.attr), node.span)
+
+
+class Substitution:
+    """Replaces variables, and remembers the nodes it has rebuilt. Bind a variable before its first use."""
+
+    def __init__(self, bindings: Mapping[Var, Expr] | None = None) -> None:
+        self._done: dict[Expr, Expr] = dict((bindings or {}).items())
+
+    def bind(self, var: Var, value: Expr) -> None:
+        self._done[var] = value
+
+    def __call__(self, root: Expr) -> Expr:
+        done = self._done
+        if not root.free:
+            return root
+        if root not in done:
+            for node in postorder([root], done):
+                done[node] = rebuild(node, tuple(done[arg] for arg in node.args))
+        return done[root]
+
+
+def from_linear(form: Linear) -> Expr:
+    """The expression of `form`, with the terms that vary least added first so that their sum can be hoisted."""
+    total = ZERO
+    terms = sorted(form.terms.items(), key=lambda term: max((var.order for var in term[0].free), default=-1))
+    for atom, coefficient in terms:
+        if coefficient < 0 and total is not ZERO:
+            total = sub(total, mul(atom, -coefficient))
+        else:
+            total = add(total, mul(atom, coefficient))
+    return add(total, form.const)
+
+
+def address_form(index: Expr) -> Linear:
+    """`linear(index)`, with each `x // c * c + x % c` put back together."""
+    form = linear(index)
+    for _ in range(len(form.terms) * 2):
+        for atom, coefficient in form.terms.items():
+            if atom.op == "floormod" and atom.args[1].is_const and atom.args[1].attr > 0:
+                whole = linear(atom.args[0]).plus(linear(floordiv(*atom.args)), -atom.args[1].attr)
+                merged = form.plus(whole.minus(linear(atom)), coefficient)
+                if _divisions(merged) < _divisions(form) - 1:
+                    form = merged
+                    break
+        else:
+            break
+    return form
+
+
+def _divisions(form: Linear) -> int:
+    return sum(node.op in ("floordiv", "floormod") for atom in form.terms for node in postorder([atom]))
+
+
+def canonical(index: Expr) -> Expr:
+    """The standard spelling of an integer expression."""
+    return from_linear(address_form(index)) if index.args and index.dtype == "si32" else index
+
+
+def _is_negative_zero(node: Expr) -> bool:
+    return node.equals(0) and math.copysign(1, node.attr) < 0
+
+
+def _add(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if types.is_float(dtype):
+        if _is_negative_zero(b):
+            return a
+    elif b.equals(0):
+        return a
+    elif b.is_const and a.op == "add" and a.args[1].is_const:
+        return add(a.args[0], add(a.args[1], b))
+    return sub(a, b.args[0]) if b.op == "neg" else None
+
+
+def _sub(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if b.is_const:
+        return add(a, op("neg", b))
+    if b.op == "neg":
+        return add(a, b.args[0])
+    return const(0, dtype) if a is b and types.is_int(dtype) else None
+
+
+def _mul(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if b.equals(1):
+        return a
+    if b.equals(-1):
+        return op("neg", a)
+    if b.is_const and a.op == "neg":
+        return mul(a.args[0], op("neg", b))
+    if types.is_int(dtype) and b.is_const and a.op == "mul" and a.args[1].is_const:
+        return mul(a.args[0], mul(a.args[1], b))
+    return None
+
+
+def _div(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    exact = b.is_const and abs(math.frexp(b.attr)[0]) == 0.5 and types.represent(1 / b.attr, dtype) == 1 / b.attr
+    return mul(a, 1 / b.attr) if exact else None
+
+
+def _unary(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
+    if name == "abs":
+        if a.op in ("neg", "abs"):
+            return op("abs", a.args[0])
+        return a if types.is_int(dtype) and a.lo >= 0 else None
+    if a.op == name:
+        return a.args[0]
+    if name == "not" and a.op in COMPARISONS and (a.op in ("eq", "ne") or not types.is_float(a.args[0].dtype)):
+        return op({"eq": "ne", "ne": "eq", "lt": "le", "le": "lt"}[a.op], *a.args[::-1])
+    return None
+
+
+def _difference(a: Expr, b: Expr) -> tuple[Any, Any]:
+    """Bounds of `a - b`."""
+    if a.dtype == "si32":
+        left, right = linear(a), linear(b)
+        if left.terms.keys() & right.terms.keys() and left.fits() and right.fits():
+            return left.minus(right).bounds()
+    return a.lo - b.hi, a.hi - b.lo
+
+
+def _extremum(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if a is b or (b.is_const and b.attr == types.value_range(dtype)[name == "min"]):
+        return a
+    if not types.is_float(dtype):
+        low, high = _difference(a, b)
+        if high <= 0 or low >= 0:
+            return a if (high <= 0) == (name == "min") else b
+    elif name == "max":
+        for x, y in ((a, b), (b, a)):
+            if y.op == "neg" and y.args[0] is x:
+                return op("abs", x)
+        if b.is_const and b.attr <= 0 and _never_negative(a):
+            return a
+    if b.is_const and a.op == name and a.args[1].is_const:
+        return op(name, a.args[0], op(name, a.args[1], b))
+    return None
+
+
+def _never_negative(value: Expr) -> bool:
+    while value.op == "reduce" and value.args[1] is TRUE:
+        value = value.args[0]
+    return value.op == "abs"
+
+
+def _compare(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if a.dtype == "bool":
+        return op(name, cast(a, "si32"), cast(b, "si32"))
+    if types.is_float(a.dtype):
+        return None
+    low, high = _difference(a, b)
+    if name in ("eq", "ne"):
+        if low > 0 or high < 0 or low == high:
+            return const((low == high == 0) == (name == "eq"), "bool")
+        if b.is_const and a.op == "select" and a.args[1].is_const and a.args[2].is_const:
+            return select(a.args[0], op(name, a.args[1], b), op(name, a.args[2], b))
+        return None
+    margin = int(name == "le")
+    if high < margin or low >= margin:
+        return const(high < margin, "bool")
+    if a.dtype == "si32" and max(a.lanes, b.lanes) >= types.LANES and linear(a).fits() and linear(b).fits():
+        # `lane + s < t` is a prefix mask, which takes one predicate instruction and no compare.
+        lanes = max(a.lanes, b.lanes)
+        rest = linear(b).minus(linear(a)).plus(linear(lane(lanes))).shifted(margin)
+        if rest.fits() and all(atom.lanes == 0 for atom in rest.terms):
+            return first(from_linear(rest), lanes)
+    return None
+
+
+def _first(name: str, dtype: str, attr: Any, count: Expr) -> Expr | None:
+    if count.lanes:
+        return lt(lane(attr), count)
+    return TRUE if count.lo >= attr else FALSE if count.hi <= 0 else None
+
+
+def _logic(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    ones = const(-1, dtype)
+    if b.equals(0):
+        return b if name == "and" else a
+    if b is ones:
+        return {"and": a, "or": b, "xor": not_(a)}[name]
+    if a is b:
+        return const(0, dtype) if name == "xor" else a
+    if dtype != "bool":
+        covered = name == "and" and b.is_const and b.attr & (b.attr + 1) == 0 and a.lo >= 0 and a.hi <= b.attr
+        return a if covered else None
+    if name == "xor":
+        return None
+    if (a.op == "not" and a.args[0] is b) or (b.op == "not" and b.args[0] is a):
+        return const(name == "or", "bool")
+    if a.op == b.op == "first" and a.attr == b.attr:
+        return first(op("min" if name == "and" else "max", a.args[0], b.args[0]), a.attr)
+    return a if a.op == name and b in a.args else None
+
+
+def _shift(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    return a if b.equals(0) else None
+
+
+def _select(name: str, dtype: str, attr: Any, condition: Expr, a: Expr, b: Expr) -> Expr | None:
+    if condition.is_const:
+        return a if condition.attr else b
+    if a is b or b.op == "undef":
+        return a
+    if a.op == "undef":
+        return b
+    if condition.op == "not":
+        return select(condition.args[0], b, a)
+    if a.op == "select" and a.args[0] is condition:
+        return select(condition, a.args[1], b)
+    if b.op == "select" and b.args[0] is condition:
+        return select(condition, a, b.args[2])
+    if dtype == "bool":
+        if a is TRUE or b is FALSE:
+            return or_(condition, b) if a is TRUE else and_(condition, a)
+        return or_(and_(condition, a), and_(not_(condition), b))
+    return None
+
+
+def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
+    if a.dtype == dtype:
+        return a
+    if a.op == "undef":
+        return undef(dtype)
+    if dtype == "bool":
+        return ne(a, 0)
+    if a.dtype == "bool":
+        return select(a, const(1, dtype), 0)
+    if (
+        a.op == "cast"
+        and a.dtype == types.widened(a.args[0].dtype)
+        and types.is_float(a.dtype) == types.is_float(dtype)
+    ):
+        return cast(a.args[0], dtype)
+    return None
+
+
+def _bitcast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
+    if a.dtype == dtype:
+        return a
+    if types.is_int(dtype) and types.is_int(a.dtype):
+        return cast(a, dtype)
+    return bitcast(a.args[0], dtype) if a.op == "bitcast" else None
+
+
+def _divide(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    """Take multiples of a constant divisor out of a sum that cannot wrap."""
+    if not types.is_int(dtype):
+        return None
+    if name.startswith("trunc"):
+        return op("floor" + name[5:], a, b) if a.lo >= 0 and b.lo >= 0 else None
+    if not b.is_const or b.attr <= 0:
+        return None
+    divisor, quotient = b.attr, name == "floordiv"
+    if divisor == 1:
+        return a if quotient else const(0, dtype)
+    if a.lo // divisor == a.hi // divisor:
+        return const(a.lo // divisor, dtype) if quotient else sub(a, a.lo // divisor * divisor)
+    if dtype != "si32":
+        return None
+    if a.op == "floordiv" and quotient and a.args[1].is_const and 0 < a.args[1].attr * divisor < 2**31:
+        return floordiv(a.args[0], a.args[1].attr * divisor)
+    form = linear(a)
+    wraps_harmlessly = not quotient and divisor & (divisor - 1) == 0
+    if not (form.fits() or wraps_harmlessly):
+        return None
+    whole, rest = form.split(lambda atom, value: value % divisor == 0)
+    whole, rest = whole.shifted(rest.const // divisor * divisor), Linear(rest.terms, rest.const % divisor)
+    if (whole.terms or whole.const) and (rest.fits() or wraps_harmlessly):
+        part = op(name, from_linear(rest), b)
+        return add(from_linear(whole.over(divisor)), part) if quotient else part
+    for unit in sorted({math.gcd(value, divisor) for value in form.terms.values()} - {1}, reverse=True):
+        # (unit * high + low) // (unit * n) is high // n when 0 <= low < unit.
+        high, low = form.split(lambda atom, value, unit=unit: value % unit == 0)  # type: ignore[misc]
+        high, low = high.shifted(low.const // unit * unit), Linear(low.terms, low.const % unit)
+        if low.bounds()[0] >= 0 and low.bounds()[1] < unit:
+            part = op(name, from_linear(high.over(unit)), divisor // unit)
+            return part if quotient else add(mul(part, unit), from_linear(low))
+    return None
+
+
+def _reduce(name: str, dtype: str, attr: Any, value: Expr, mask: Expr) -> Expr | None:
+    neutral = identity(attr[0], dtype)
+    if value is neutral or mask is FALSE:
+        return neutral
+    if value.op == "select" and value.args[2] is neutral:
+        return make(name, (value.args[1], and_(mask, value.args[0])), dtype, attr)
+    return None
+
+
+def _permute(name: str, dtype: str, attr: Any, value: Expr, index: Expr) -> Expr | None:
+    return value if value.lanes <= 1 or index is lane(types.LANES) else None
+
+
+def _shuffle(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if a is b and a.lanes <= 1:
+        return a
+    inverse = "deinterleave" if name == "interleave" else "interleave"
+    if a.op == b.op == inverse and a.args == b.args and (a.attr[0], b.attr[0]) == (0, 1):
+        return a.args[attr[0]]
+    return None
+
+
+_RULES: dict[str, Callable[..., Expr | None]] = {
+    "add": _add,
+    "sub": _sub,
+    "mul": _mul,
+    "div": _div,
+    "first": _first,
+    "select": _select,
+    "cast": _cast,
+    "bitcast": _bitcast,
+    "reduce": _reduce,
+    "permute": _permute,
+    **dict.fromkeys(("neg", "not", "abs"), _unary),
+    **dict.fromkeys(("min", "max"), _extremum),
+    **dict.fromkeys(COMPARISONS, _compare),
+    **dict.fromkeys(("and", "or", "xor"), _logic),
+    **dict.fromkeys(("shl", "shr"), _shift),
+    **dict.fromkeys(("floordiv", "floormod", "truncdiv", "truncmod"), _divide),
+    **dict.fromkeys(("interleave", "deinterleave"), _shuffle),
+}

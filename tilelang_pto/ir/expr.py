@@ -1,0 +1,107 @@
+"""Expression nodes. Equal expressions are one object, so sharing and comparison cost nothing.
+
+`lanes` is 0 for what the scalar unit can compute, 1 for a value that is the same in every lane but needs the
+vector unit, 8 for one value per group of lanes, and 64, 128 or 256 for one value per lane. Build nodes with
+`ir.build`, which simplifies them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Container, Hashable, Iterable
+from typing import Any
+
+from tilelang_pto.diagnostics import Span
+from tilelang_pto.ir import types
+
+_NOTHING: frozenset[Var] = frozenset()
+
+
+class Expr:
+    """A pure value. `lo` and `hi` bound an integer; `span` is the line that first computed it."""
+
+    __slots__ = ("__weakref__", "args", "attr", "dtype", "form", "free", "hi", "lanes", "lo", "op", "span")
+
+    def __init__(self, op: str, args: tuple[Expr, ...], dtype: str, lanes: int, attr: Any, lo: Any, hi: Any) -> None:
+        self.op = op
+        self.args = args
+        self.dtype = dtype
+        self.lanes = lanes
+        self.attr = attr
+        self.lo = lo
+        self.hi = hi
+        self.span: Span | None = None
+        self.form: Any = None
+        free = _NOTHING
+        for arg in args:
+            if not arg.free <= free:
+                free = free | arg.free if free else arg.free
+        self.free: frozenset[Var] = free
+
+    @property
+    def is_const(self) -> bool:
+        return self.op == "const"
+
+    def equals(self, value: float) -> bool:
+        """Whether this is the constant `value`."""
+        return self.op == "const" and self.attr == value
+
+
+class Var(Expr):
+    """A loop index, a value from outside the region, or the result of a `Read`."""
+
+    __slots__ = ("name", "order")
+    _counter = itertools.count()
+
+    def __init__(self, name: str, dtype: str, lanes: int = 0, bounds: tuple[int, int] | None = None) -> None:
+        super().__init__("var", (), dtype, lanes, None, *(bounds or types.value_range(dtype)))
+        self.name = name
+        self.order = next(Var._counter)
+        self.free = frozenset((self,))
+
+    def fresh(self) -> Var:
+        return Var(self.name, self.dtype, self.lanes, (self.lo, self.hi))
+
+
+_INTERNED: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
+_LOCK = threading.Lock()
+
+
+def intern(op: str, args: tuple[Expr, ...], dtype: str, lanes: int, attr: Any, bounds: tuple[Any, Any]) -> Expr:
+    """The one node with these fields."""
+    # The key holds identities, so that the table keeps no operand alive; hex() tells -0.0 from 0.0 and equates NaNs.
+    key = (op, dtype, attr.hex() if isinstance(attr, float) else attr, *map(id, args))
+    with _LOCK:
+        node = _INTERNED.get(key)
+        if node is None:
+            node = _INTERNED[key] = Expr(op, args, dtype, lanes, attr, *bounds)
+        return node
+
+
+def postorder(
+    roots: Iterable[Expr], done: Container[Expr] = (), enter: Callable[[Expr], bool] | None = None
+) -> list[Expr]:
+    """Each node under `roots` once, operands first. Nodes in `done`, or refused by `enter`, are left out whole."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen and node not in done:
+            seen.add(node)
+            if enter is None or enter(node):
+                stack.append((node, True))
+                stack.extend((arg, False) for arg in reversed(node.args))
+    return order
+
+
+def stamp(root: Expr, span: Span | None) -> Expr:
+    """Record `span` on the nodes under `root` that have no line yet."""
+    if span is not None and root.span is None and root.free:
+        for node in postorder([root], enter=lambda node: node.span is None and bool(node.free)):
+            node.span = span
+    return root

@@ -1,0 +1,341 @@
+"""Statements: every access to storage, and the control flow around it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tilelang_pto.diagnostics import Span
+from tilelang_pto.ir import build, types
+from tilelang_pto.ir.expr import Expr, Var
+from tilelang_pto.ir.linear import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Storage of `size` elements.
+
+    A `ub` buffer exists outside the region, where `home` names it; `live_out` says whether anything can read
+    what the region leaves there. A `local` one, such as a fragment, exists from its `Declare` to the end of that
+    block, and takes scratch UB only if accesses to it survive optimization. A `register` holds one value of
+    `lanes` lanes.
+    """
+
+    name: str
+    dtype: str
+    size: int = 1
+    space: Literal["ub", "local", "register"] = "register"
+    lanes: int = 0
+    live_out: bool = False
+    span: Span = dataclasses.field(default_factory=Span)
+    home: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * types.size_of(self.dtype)
+
+    @property
+    def is_register(self) -> bool:
+        return self.space == "register"
+
+    def but(self, **changes: Any) -> Buffer:
+        """Another buffer like this one."""
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The elements that one access touches, in units of `dtype`.
+
+    Lane l is element `index + l`, or `index + offsets[l]` where there are offsets. Only the first `count` lanes
+    take part, and of those the ones where `mask` holds. The address of any other lane may be invalid.
+    """
+
+    buffer: Buffer
+    index: Expr
+    dtype: str
+    lanes: int = 1
+    count: Expr = dataclasses.field(default_factory=lambda: build.const(1))
+    mask: Expr = build.TRUE
+    offsets: Expr | None = None
+
+    @staticmethod
+    def of(register: Buffer) -> Ref:
+        return Ref(register, build.ZERO, register.dtype)
+
+    def but(self, **changes: Any) -> Ref:
+        return dataclasses.replace(self, **changes)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Ref:
+        index, count, mask = change(self.index), change(self.count), change(self.mask)
+        offsets = self.offsets and change(self.offsets)
+        if index is self.index and count is self.count and mask is self.mask and offsets is self.offsets:
+            return self
+        return Ref(self.buffer, build.canonical(index), self.dtype, self.lanes, count, mask, offsets)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.index, self.count, self.mask, *([self.offsets] if self.offsets else []))
+
+    @property
+    def capacity(self) -> int:
+        """Elements of `dtype` in the buffer."""
+        return self.buffer.nbytes // types.size_of(self.dtype)
+
+    @property
+    def width(self) -> int:
+        """The most lanes that can take part."""
+        return max(0, min(self.lanes, self.count.hi))
+
+    @property
+    def active(self) -> Expr:
+        """The lanes that take part, as one mask."""
+        within = build.first(self.count, self.lanes) if self.lanes > 1 else build.lt(0, self.count)
+        return build.and_(within, self.mask)
+
+    @functools.cached_property
+    def form(self) -> Linear:
+        return build.address_form(self.index)
+
+    @property
+    def aligned(self) -> bool:
+        return self.form.multiple_of(types.BLOCK_BYTES // types.size_of(self.dtype))
+
+    @property
+    def in_bounds(self) -> bool:
+        """Whether the address is valid wherever the access is moved to, and whatever its mask."""
+        low, high = self.form.bounds()
+        if self.offsets is None:
+            return low >= 0 and high + self.width <= self.capacity
+        return low + self.offsets.lo >= 0 and high + self.offsets.hi < self.capacity
+
+
+@dataclass(frozen=True, eq=False)
+class Stmt:
+    span: Span
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        """The expressions of this statement itself, without those of its blocks."""
+        return ()
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    def but(self, **changes: Any) -> Any:
+        return dataclasses.replace(self, **changes)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Any:
+        """This statement with `change` applied to its own expressions."""
+        return self
+
+    def with_blocks(self, change: Callable[[Block], Iterable[Stmt]]) -> Any:
+        """This statement with `change` applied to each of its blocks."""
+        return self
+
+    @functools.cached_property
+    def flat(self) -> tuple[Stmt, ...]:
+        """The statements nested in this one, in order."""
+        return tuple(inner for block in self.blocks for inner in walk(block))
+
+
+Block = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Declare(Stmt):
+    """`buffer` comes into being here, with undefined contents."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Stmt):
+    var: Var
+    ref: Ref
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.ref.exprs
+
+    def map(self, change: Callable[[Expr], Expr]) -> Read:
+        return Read(self.span, self.var, self.ref.map(change))
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Stmt):
+    """Writes `value`, or with `reduction` folds it into what is there, in any order among such updates."""
+
+    ref: Ref
+    value: Expr
+    reduction: str | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value, *self.ref.exprs)
+
+    def map(self, change: Callable[[Expr], Expr]) -> Store:
+        return Store(self.span, self.ref.map(change), change(self.value), self.reduction)
+
+
+@dataclass(frozen=True, eq=False)
+class If(Stmt):
+    """`divergent` marks a condition that differs between the iterations of a `T.Parallel` loop."""
+
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+    divergent: bool = False
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+    def map(self, change: Callable[[Expr], Expr]) -> If:
+        return dataclasses.replace(self, condition=change(self.condition))
+
+    def with_blocks(self, change: Callable[[Block], Iterable[Stmt]]) -> If:
+        return dataclasses.replace(self, then=tuple(change(self.then)), otherwise=tuple(change(self.otherwise)))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Stmt):
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def with_blocks(self, change: Callable[[Block], Iterable[Stmt]]) -> Any:
+        return dataclasses.replace(self, body=tuple(change(self.body)))
+
+
+@dataclass(frozen=True, eq=False)
+class For(Loop):
+    """`var` runs from 0 to `extent`, and its bounds limit the trip count.
+
+    The iterations of a `parallel` loop may run in any order; they meet only in reduction updates. Those of a
+    `scan` also read the running result.
+    """
+
+    var: Var
+    extent: Expr
+    kind: Literal["serial", "parallel", "scan"] = "serial"
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.extent,)
+
+    @property
+    def trips(self) -> int | None:
+        return max(0, self.extent.attr) if self.extent.is_const else None
+
+    @property
+    def limit(self) -> int:
+        """The most iterations that can run."""
+        return int(max(0, min(self.extent.hi, self.var.hi + 1)))
+
+    def map(self, change: Callable[[Expr], Expr]) -> For:
+        return dataclasses.replace(self, extent=change(self.extent))
+
+
+@dataclass(frozen=True, eq=False)
+class While(Loop):
+    """Repeats while the `bool` register `flag` holds; the body sets it again."""
+
+    flag: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Verbatim(Stmt):
+    """A hand-written vector statement, which no pass moves or copies.
+
+    It uses the scalars `operands`, and may read or write any part of `buffers`.
+    """
+
+    payload: Any
+    operands: tuple[Expr, ...]
+    buffers: tuple[Buffer, ...]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.operands
+
+    def map(self, change: Callable[[Expr], Expr]) -> Verbatim:
+        return dataclasses.replace(self, operands=tuple(map(change, self.operands)))
+
+
+def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Every statement of `block`, each before the ones nested in it."""
+    for stmt in block:
+        yield stmt
+        if stmt.blocks:
+            yield from stmt.flat
+
+
+def rewrite(block: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> Block:
+    """Replace each statement by `change` of it, innermost first."""
+    return tuple(new for stmt in block for new in change(stmt.with_blocks(lambda inner: rewrite(inner, change))))
+
+
+def loop_var(name: str, limit: int) -> Var:
+    return Var(name, "si32", 0, (0, max(limit, 1) - 1))
+
+
+def read(span: Span, ref: Ref, out: list[Stmt]) -> Var:
+    """Append a `Read` of `ref` to `out` and return its value."""
+    lanes = ref.buffer.lanes if ref.buffer.is_register else ref.lanes if ref.lanes > 1 else ref.index.lanes
+    var = Var(ref.buffer.name, ref.dtype, max(lanes, int(types.is_float(ref.dtype))))
+    out.append(Read(span, var, ref))
+    return var
+
+
+def declare(span: Span, buffer: Buffer, out: list[Stmt], initial: Expr | None = None) -> Ref:
+    """Append the declaration of a register to `out`, with its first value if there is one."""
+    out.append(Declare(span, buffer))
+    if initial is not None:
+        out.append(Store(span, Ref.of(buffer), initial))
+    return Ref.of(buffer)
+
+
+def retarget(block: Iterable[Stmt], old: Buffer, new: Buffer, index: Callable[[Ref], Expr] | None = None) -> Block:
+    """`block` with its accesses to `old` sent to `new`, at `index` if given."""
+
+    def change(stmt: Stmt) -> Iterable[Stmt]:
+        if isinstance(stmt, (Read, Store)) and stmt.ref.buffer is old:
+            return [stmt.but(ref=stmt.ref.but(buffer=new, index=index(stmt.ref) if index else stmt.ref.index))]
+        return [stmt.but(flag=new) if isinstance(stmt, While) and stmt.flag is old else stmt]
+
+    return rewrite(block, change)
+
+
+def clone(block: Iterable[Stmt], bindings: dict[Var, Expr], rename: bool = True) -> Block:
+    """`block` with `bindings` substituted. With `rename` it is a copy, with variables and buffers of its own."""
+    substitute = build.Substitution(bindings)
+    buffers: dict[Buffer, Buffer] = {}
+
+    def copy(stmts: Iterable[Stmt]) -> Iterator[Stmt]:
+        for stmt in stmts:
+            stmt = stmt.map(substitute)
+            if rename and isinstance(stmt, (Read, For)):
+                fresh = stmt.var.fresh()
+                substitute.bind(stmt.var, fresh)
+                stmt = stmt.but(var=fresh)
+            if rename and isinstance(stmt, Declare):
+                buffers[stmt.buffer] = stmt.buffer.but()
+                stmt = Declare(stmt.span, buffers[stmt.buffer])
+            elif isinstance(stmt, (Read, Store)) and stmt.ref.buffer in buffers:
+                stmt = stmt.but(ref=stmt.ref.but(buffer=buffers[stmt.ref.buffer]))
+            elif isinstance(stmt, While) and stmt.flag in buffers:
+                stmt = stmt.but(flag=buffers[stmt.flag])
+            yield stmt.with_blocks(copy)
+
+    return tuple(copy(block))
