@@ -10,6 +10,7 @@ from tilelang.ascend.pipeline import AscendPassPipelineBody
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from .. import config
+from ..transform import simt
 from .errors import rewording_tilelang, without_tvm_traceback
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
@@ -22,9 +23,13 @@ def stages(options: config.Options) -> list[Stage]:
     transform = tilelang_pto.transform if importlib.util.find_spec("tilelang_pto.transform") else None
 
     return [
+        *([simt.SimtToSimd(transform.VectorizeParallel())] if hasattr(transform, "VectorizeParallel") else []),
         # First: TileLang's Simplify folds float `x - x`, and its layout inference refuses most fragments.
         *([transform.VectorizeParallel()] if hasattr(transform, "VectorizeParallel") else []),
         _tilelang_passes,
+        # Only now is it known which elements each SIMT thread holds.
+        simt.CheckPersistentFragments(),
+        simt.PersistFragments(),
         # Last: only now do buffers have their addresses.
         *([transform.InsertMemBar()] if options.barriers and hasattr(transform, "InsertMemBar") else []),
     ]
