@@ -1,0 +1,85 @@
+"""Calls other than arithmetic: which module gives each its meaning, and the ones that act on single values."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from tilelang_pto.interpreter import regions, vmi
+from tilelang_pto.interpreter.expressions import Expressions, constant
+from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
+from tilelang_pto.interpreter.loops import THREAD
+from tilelang_pto.interpreter.numerics import COMBINERS, Combiner
+from tilelang_pto.interpreter.regions import text
+
+_WARP = 32
+
+# Statements already run in order, so synchronization and scheduling hints change nothing.
+_NO_EFFECT = re.compile(
+    r"tirx\.(assume|tvm_storage_sync)|tl\.(simd\.mem_bar|sync_warp|tileop\.finalize_reducer|assume\w*|\w*conflict\w*)"
+    r"|tl\.ascend_(pipe_barrier|set_flag|wait_flag|get_buf|rls_buf|threadfence)"
+)
+
+
+def translate(expressions: Expressions, call: Any) -> Expression:
+    name, args = call.op.name, call.args
+    if _NO_EFFECT.fullmatch(name) or (name == "tirx.call_extern" and text(args[0]).startswith("debug_print")):
+        return constant(None)
+    if name in regions.OPERATIONS:
+        return regions.translate(expressions, call)
+    if name.startswith("tl.vmi."):
+        return vmi.translate(expressions, call)
+    if name == "tl.reducer_update":
+        return accumulation(expressions, args[0], args[1], expressions.reducers[args[0].buffer.data])
+    if name.startswith("tl.device_assert"):
+        return assertion(expressions(args[0]), str(args[0]))
+    if atomic := re.fullmatch(r"tl\.atomic_(add|max|min|or)(_ret)?_elem_op", name):
+        expressions.used.append(THREAD)
+        update = _fetch_and_update if atomic[2] else accumulation
+        return update(expressions, expressions.pointee(args[0]), args[1], COMBINERS[atomic[1]])
+    if name.startswith("tl.warp_reduce_"):
+        expressions.used.append(THREAD)
+        return _warp_reduction(expressions(args[0]), COMBINERS[name.removeprefix("tl.warp_reduce_")])
+    if name == "tirx.call_extern":
+        name = text(args[0])
+    raise Fault(f"the reference interpreter does not know the call {name}")
+
+
+def assertion(condition: Expression, source: str) -> Expression:
+    def run(lanes: Lanes) -> None:
+        holds = condition(lanes)
+        if not holds.all():
+            raise lanes.fault(f"the assertion {source} fails", ~holds)
+
+    return run
+
+
+def accumulation(expressions: Expressions, target: Any, term: Any, combiner: Combiner) -> Expression:
+    """Every lane folds `term` into the element `target`."""
+    value = expressions(term)
+    view, offsets = expressions.element(target)
+    return lambda lanes: view.combine(lanes, lanes.spread(offsets(lanes)), value(lanes), combiner)
+
+
+def _fetch_and_update(expressions: Expressions, target: Any, term: Any, combiner: Combiner) -> Expression:
+    fetch, update = expressions(target), accumulation(expressions, target, term, combiner)
+
+    def run(lanes: Lanes) -> Value:
+        seen = []
+        for lane in lanes.each():
+            seen.append(fetch(lane))
+            update(lane)
+        return np.array(seen) if len(seen) > 1 else seen[0]
+
+    return run
+
+
+def _warp_reduction(value: Expression, combiner: Combiner) -> Expression:
+    def run(lanes: Lanes) -> Value:
+        values, warps = lanes.spread(value(lanes)), lanes.spread(lanes[THREAD]) // _WARP
+        totals = np.full(warps.max() + 1, combiner.identity(values.dtype))
+        return combiner.fold_into(totals, warps, values)[warps]
+
+    return run

@@ -1,0 +1,189 @@
+"""Bytes, the buffers that view them, and the watch for parallel iterations that touch each other's elements."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Slot, Value
+from tilelang_pto.interpreter.numerics import BOOL, Combiner, cast
+
+MAX_BYTES = 1 << 30
+BLOCK_BYTES = 32
+UNDEFINED_BYTE = 0xFF
+"""What memory holds before its first write: a NaN in every float type."""
+
+WATCHES = Slot("watches")
+"""The `Watch` of each enclosing parallel loop that has one, outermost first."""
+
+
+@dataclasses.dataclass(eq=False)
+class Storage:
+    """The bytes behind a buffer and its views.
+
+    A variable that is private to an iteration or a thread has one row for each, and the variable `row` picks it.
+    """
+
+    data: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint8))
+    row_bytes: int = 0
+    row: Slot | None = None
+    written: bool = False
+
+    def allocate(self, size: int, fill: int) -> None:
+        self.row, self.row_bytes = None, size
+        self.data = np.full(_within_limit(size), fill, np.uint8)
+
+    def privatize(self, row: Slot, count: int) -> None:
+        """Give each of `count` lanes a copy. Lanes that already have one keep it."""
+        if self.row is not row or len(self.data) < count * self.row_bytes:
+            self.row, self.data = row, np.resize(self.data, _within_limit(count * self.row_bytes))
+
+
+def _within_limit(size: int) -> int:
+    if size > MAX_BYTES:
+        raise Fault(f"a buffer needs {size} bytes; the reference interpreter's limit is {MAX_BYTES}")
+    return size
+
+
+class Collision(Exception):
+    """Two iterations of the loop that `watch` guards share an element, so running them together is no valid order."""
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+
+
+class Watch:
+    """Notices a `Collision` in one run of a parallel loop, and can then undo the run."""
+
+    _SEVERAL = -1
+
+    def __init__(self, iteration: Slot, grains: dict[Storage, int]) -> None:
+        """`grains` has each storage in doubt, with the size of the narrowest element that the loop uses in it."""
+        self._iteration = iteration
+        self._grains = grains
+        self._owners = {storage: np.zeros((2, len(storage.data) // grains[storage]), np.int32) for storage in grains}
+        self._saved: dict[tuple[Storage, np.dtype], np.ndarray] = {}
+        self._log: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def note(self, lanes: Lanes, storage: Storage, offsets: Value, itemsize: int, writes: bool) -> None:
+        if storage not in self._grains:
+            return
+        parts = itemsize // self._grains[storage]
+        offsets, me = np.broadcast_arrays(offsets, lanes[self._iteration] + 1)
+        grains, me = (offsets.reshape(-1, 1) * parts + np.arange(parts)).ravel(), np.repeat(me, parts)
+        readers, writers = self._owners[storage]
+        collides = (writers[grains] != 0) & (writers[grains] != me)
+        others_read = (readers[grains] != 0) & (readers[grains] != me)
+        if writes:
+            writers[grains] = me
+            collides |= others_read | (writers[grains] != me)
+        else:
+            readers[grains] = me
+            readers[grains[others_read | (readers[grains] != me)]] = self._SEVERAL
+        if collides.any():
+            raise Collision(self)
+
+    def save(self, storage: Storage, elements: np.ndarray, offsets: np.ndarray) -> None:
+        key = (storage, elements.dtype)
+        if key not in self._saved or len(self._saved[key]) != len(elements):
+            self._saved[key] = np.zeros(len(elements), BOOL)
+        offsets = offsets.ravel()
+        fresh = offsets[~self._saved[key][offsets]]
+        if fresh.size:
+            self._saved[key][fresh] = True
+            self._log.append((elements, fresh, elements[fresh]))
+
+    def undo(self) -> None:
+        for elements, offsets, old in reversed(self._log):
+            elements[offsets] = old
+
+
+@dataclasses.dataclass(eq=False)
+class View:
+    """A TIR buffer. `held` is the type in memory, which is wider than `dtype` for a narrow float reducer."""
+
+    name: str
+    scope: str
+    dtype: np.dtype
+    held: np.dtype
+    width: int
+    shape: Sequence[Expression]
+    strides: Sequence[Expression]
+    storage: Storage
+
+    @property
+    def is_private(self) -> bool:
+        """Whether each thread, or each iteration of the loop that declares it, has its own copy."""
+        return self.scope in ("local", "local.var")
+
+    @property
+    def capacity(self) -> int:
+        """How many elements the storage holds for one lane."""
+        return self.storage.row_bytes // self.held.itemsize
+
+    def extents(self, lanes: Lanes) -> list[int]:
+        return [int(extent(lanes)) for extent in self.shape]
+
+    def allocate(self, lanes: Lanes) -> None:
+        size = math.prod(self.extents(lanes)) * self.width * self.held.itemsize
+        self.storage.allocate(size, 0 if self.scope == "local.var" else UNDEFINED_BYTE)
+
+    def locate(self, lanes: Lanes, indices: Sequence[Value]) -> Value:
+        """The element offsets of `indices`, with no bounds check."""
+        offsets = np.int64(0)
+        if self.strides:
+            for index, stride in zip(indices, self.strides, strict=True):
+                offsets = offsets + index.astype(np.int64) * stride(lanes)
+        else:
+            for index, extent in zip(indices, self.extents(lanes), strict=True):
+                offsets = offsets * extent + index.astype(np.int64)
+        return offsets
+
+    def offsets(self, lanes: Lanes, indices: Sequence[Value]) -> Value:
+        """The element offsets of `indices`, each of which must lie inside its own dimension."""
+        shape, outside = self.extents(lanes), np.False_
+        for index, extent in zip(indices, shape, strict=True):
+            outside = outside | (index < 0) | (index.astype(np.int64) >= extent)
+        offsets = self.locate(lanes, indices)
+        if self.strides:
+            outside = outside | (offsets >= self.capacity)
+        if outside.any():
+            first = np.argmax(outside)
+            index = [int(np.broadcast_to(index, outside.shape).flat[first]) for index in indices]
+            raise lanes.fault(f"index {index} is outside buffer {self.name} of shape {shape}", outside)
+        return offsets if self.width == 1 else offsets * self.width + np.arange(self.width)
+
+    def read(self, lanes: Lanes, offsets: Value) -> Value:
+        elements, offsets = self._resolve(lanes, offsets)
+        for watch in lanes[WATCHES]:
+            watch.note(lanes, self.storage, offsets, self.held.itemsize, writes=False)
+        return cast(elements[offsets], self.dtype)
+
+    def write(self, lanes: Lanes, offsets: Value, value: Value) -> None:
+        elements, offsets = self._resolve(lanes, offsets)
+        offsets, value = np.broadcast_arrays(offsets, cast(value, self.dtype))
+        for watch in lanes[WATCHES]:
+            watch.note(lanes, self.storage, offsets, self.held.itemsize, writes=True)
+        self._put(lanes, elements, offsets, value)
+
+    def combine(self, lanes: Lanes, offsets: Value, value: Value, combiner: Combiner) -> None:
+        """Fold values into elements. Any number of lanes may name one element."""
+        elements, offsets = self._resolve(lanes, offsets)
+        offsets, value = np.broadcast_arrays(offsets, cast(cast(value, self.dtype), self.held))
+        targets, places = np.unique(offsets.ravel(), return_inverse=True)
+        self._put(lanes, elements, targets, combiner.fold_into(elements[targets], places, value.ravel()))
+
+    def _resolve(self, lanes: Lanes, offsets: Value) -> tuple[np.ndarray, Value]:
+        storage = self.storage
+        if storage.row is not None:
+            offsets = offsets + lanes[storage.row] * self.capacity
+        return storage.data.view(self.held), offsets
+
+    def _put(self, lanes: Lanes, elements: np.ndarray, offsets: np.ndarray, value: Value) -> None:
+        for watch in lanes[WATCHES]:
+            watch.save(self.storage, elements, offsets)
+        elements[offsets] = cast(value, self.held)
+        self.storage.written = True

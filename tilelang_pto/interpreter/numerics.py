@@ -1,0 +1,213 @@
+"""What each scalar operation computes, on NumPy scalars and arrays alike.
+
+Floats narrower than 32 bits are computed in float32 and rounded after each operation. Maths functions are computed in
+float64 first, so they are as good as correctly rounded. Integers wrap.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilelang_pto.interpreter.lanes import Fault, Value
+
+BOOL, F32, F64 = np.dtype(np.bool_), np.dtype(np.float32), np.dtype(np.float64)
+
+
+@functools.cache
+def vector_type(name: str) -> tuple[np.dtype, int]:
+    """The element type and the number of lanes of a TVM dtype such as "float32" or "boolx64"."""
+    element, _, lanes = name.partition("x")
+    # TileLang's float8_e4m3 is the finite-only format, which ml_dtypes calls float8_e4m3fn.
+    element = {"float8_e4m3": "float8_e4m3fn", "uint1": "bool"}.get(element, element)
+    found = getattr(ml_dtypes, element, None) or getattr(np, "bool_" if element == "bool" else element, None)
+    if found is None or element.startswith(("float4", "float6")) or element in ("int4", "uint4", "void"):
+        raise Fault(f"the reference interpreter has no dtype {name}")
+    return np.dtype(found), int(lanes or 1)
+
+
+def dtype_of(node: Any) -> np.dtype:
+    """The element type of a TIR expression or buffer."""
+    return vector_type(str(node.dtype))[0]
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return not (dtype == BOOL or np.issubdtype(dtype, np.integer))
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """The type in which arithmetic on `dtype` is done."""
+    return F32 if dtype.itemsize < 4 and is_float(dtype) else dtype
+
+
+def cast(value: Value, dtype: np.dtype) -> Value:
+    """A C-style conversion, with the cases that C leaves open settled as in the compiler."""
+    if value.dtype == dtype:
+        return value
+    value = value.astype(widened(value.dtype))
+    if dtype == BOOL:
+        return value != 0
+    if is_float(dtype):
+        return value.astype(widened(dtype)).astype(dtype)
+    if is_float(value.dtype):
+        bits = 64 if dtype.itemsize == 8 else 32
+        top = 2.0**32 if dtype == np.uint32 else 2.0 ** (bits - 1)
+        value = np.clip(np.nan_to_num(value.astype(F64)), -(2.0 ** (bits - 1)), np.nextafter(top, 0)).astype(np.int64)
+    return value.astype(dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Combiner:
+    """An associative operation, as a ufunc on encoded values, so that one definition serves every kind of fold.
+
+    Float sums are encoded as float64, since no order of summation is the right one. Float max and min are encoded as
+    integers that sort like the floats, with -0 below +0 and with NaN at the end that wins.
+    """
+
+    ufunc: np.ufunc
+
+    @property
+    def _orders(self) -> bool:
+        return self.ufunc in (np.maximum, np.minimum)
+
+    def encode(self, value: Value) -> Value:
+        if not is_float(value.dtype):
+            return value
+        value = value.astype(F64)
+        if not self._orders:
+            return value
+        limits = np.iinfo(np.int64)
+        winner = limits.max if self.ufunc is np.maximum else limits.min
+        return np.where(np.isnan(value), winner, _flip_negatives(value.view(np.int64)))
+
+    def decode(self, code: Value, dtype: np.dtype) -> Value:
+        if self._orders and is_float(dtype):
+            code = _flip_negatives(code).view(F64)
+        return cast(code, dtype)
+
+    def identity(self, dtype: np.dtype) -> Value:
+        if self.ufunc is np.bitwise_and:
+            return ~dtype.type(0)
+        if not self._orders:
+            return dtype.type(0)
+        if is_float(dtype):
+            low, high = -math.inf, math.inf
+        else:
+            low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return dtype.type(low if self.ufunc is np.maximum else high)
+
+    def __call__(self, a: Value, b: Value) -> Value:
+        return self.decode(self.ufunc(self.encode(a), self.encode(b)), a.dtype)
+
+    def fold(self, values: np.ndarray, axis: int) -> Value:
+        codes = self.encode(values)
+        start = self.encode(self.identity(widened(values.dtype)))[()]
+        return self.decode(self.ufunc.reduce(codes, axis, codes.dtype, initial=start), values.dtype)
+
+    def fold_into(self, totals: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """`totals` with each of `values` folded into the entry that `places` names."""
+        codes = np.array(self.encode(totals))
+        self.ufunc.at(codes, places, self.encode(values))
+        return self.decode(codes, totals.dtype)
+
+    def scan(self, values: np.ndarray, axis: int) -> np.ndarray:
+        codes = self.encode(values) if self._orders else values
+        return self.decode(self.ufunc.accumulate(codes, axis, codes.dtype), values.dtype)
+
+
+def _flip_negatives(bits: Value) -> Value:
+    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+
+
+COMBINERS = {
+    "sum": Combiner(np.add),
+    "add": Combiner(np.add),
+    "max": Combiner(np.maximum),
+    "min": Combiner(np.minimum),
+    "bitand": Combiner(np.bitwise_and),
+    "bitor": Combiner(np.bitwise_or),
+    "or": Combiner(np.bitwise_or),
+    "bitxor": Combiner(np.bitwise_xor),
+}
+
+
+def _divide(a: Value, b: Value) -> Value:
+    return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    return np.floor(a / b) if is_float(a.dtype) else a // b
+
+
+def _round_away(x: Value) -> Value:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _bits(x: Value) -> np.ndarray:
+    """The bits of each integer along a new last axis, most significant first."""
+    return (x[..., None].astype(np.int64) >> np.arange(8 * x.dtype.itemsize)[::-1]) & 1
+
+
+def _in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *values: np.asarray(function(*(value.astype(F64) for value in values)))
+
+
+_MATHS: dict[str, Callable[..., Value]] = {
+    **{name: getattr(np, name) for name in "exp exp2 expm1 log log2 log10 log1p sqrt hypot".split()},
+    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan tan2 sinh cosh tanh".split()},
+    "exp10": lambda x: 10.0**x,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "pow": np.power,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": np.vectorize(math.erf, otypes=[F64]),
+    "ldexp": lambda x, n: x * 2.0**n,
+}
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": _divide,
+    "Mod": np.fmod,
+    "FloorDiv": _floor_divide,
+    "FloorMod": np.mod,
+    "Max": COMBINERS["max"],
+    "Min": COMBINERS["min"],
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+    "Not": np.logical_not,
+    **{name: _in_float64(function) for name, function in _MATHS.items()},
+    **{name: getattr(np, name) for name in "floor ceil trunc fmod copysign isnan isinf isfinite".split()},
+    **{f"bitwise_{name}": getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor", "not")},
+    "pow_of_int": lambda x, n: np.power(x.astype(F64) if is_float(x.dtype) else x, n),
+    "fabs": np.abs,
+    "round": np.rint,
+    "nearbyint": np.rint,
+    "round_ties_away_from_zero": _round_away,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "popcount": lambda x: _bits(x).sum(-1),
+    "clz": lambda x: (_bits(x).cumsum(-1) == 0).sum(-1),
+    "likely": lambda x: x,
+}
+"""By the name of the TIR node class, or of the call without its namespace."""
+
+DIVISIONS = ("Div", "Mod", "FloorDiv", "FloorMod")
+
+
+def apply(name: str, dtype: np.dtype, *operands: Value) -> Value:
+    """The result of one operation, rounded to `dtype`."""
+    wide = (cast(operand, widened(operand.dtype)) for operand in operands)
+    return cast(OPERATIONS[name](*wide), dtype)

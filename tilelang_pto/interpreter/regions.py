@@ -1,0 +1,220 @@
+"""TileLang's operations on whole regions: copies, fills, reductions, scans, reducers and atomic updates."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from tilelang import tvm
+
+from tilelang_pto.interpreter.expressions import Expressions
+from tilelang_pto.interpreter.lanes import Expression, Lanes, Slot, Value
+from tilelang_pto.interpreter.loops import AMONG_THREADS
+from tilelang_pto.interpreter.memory import BLOCK_BYTES, View
+from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
+
+DMA = Slot("DMA state")
+
+
+@dataclasses.dataclass
+class DmaState:
+    """The two registers that change what a copy to or from global memory does."""
+
+    pad_value: Value = None
+    atomic: str | None = None
+
+
+def text(node: Any) -> str:
+    """A string operand, which TVM hands over either bare or as a `StringImm`."""
+    return str(getattr(node, "value", node))
+
+
+class Region:
+    """A `tl.region` operand. Its methods take a single lane."""
+
+    def __init__(self, expressions: Expressions, call: Any, writes: bool = False) -> None:
+        load, _, *extents = call.args
+        self.view: View = expressions.access(load.buffer, writes=writes)
+        self._starts = expressions.each(getattr(index, "base", index) for index in load.indices)
+        self._extents = expressions.each(extents)
+        self.axes = [k for k, e in enumerate(extents) if not (isinstance(e, tvm.tirx.IntImm) and e.value == 1)]
+
+    def shape(self, lanes: Lanes) -> list[int]:
+        return [max(int(extent(lanes)), 0) for extent in self._extents]
+
+    def clamped(self, lanes: Lanes) -> list[int]:
+        """The shape of the part that does not reach past the end of the buffer."""
+        limits = zip(self.shape(lanes), self._starts, self.view.extents(lanes), strict=True)
+        return [max(min(extent, size - int(start(lanes))), 0) for extent, start, size in limits]
+
+    def offsets(self, lanes: Lanes, shape: Sequence[int] | None = None) -> np.ndarray:
+        shape = self.shape(lanes) if shape is None else shape
+        if 0 in shape:
+            return np.empty(shape, np.int64)
+        ranges = (int(start(lanes)) + np.arange(extent) for start, extent in zip(self._starts, shape, strict=True))
+        return self.view.offsets(lanes, np.ix_(*ranges))
+
+    def read(self, lanes: Lanes) -> np.ndarray:
+        return self.view.read(lanes, self.offsets(lanes))
+
+    def write(self, lanes: Lanes, value: Value) -> None:
+        offsets = self.offsets(lanes)
+        self.view.write(lanes, offsets, value.reshape(offsets.shape) if value.ndim else value)
+
+
+def _paired(lanes: Lanes, source: Region, target: Region) -> tuple[np.ndarray, np.ndarray]:
+    """The flat offsets that a copy moves from and to. With global memory on either side it stops at a buffer's end."""
+    regions = (source, target)
+    if len(source.axes) == len(target.axes) and not _is_reshape(source.shape(lanes), target.shape(lanes)):
+        clamps = any(region.view.scope == "global" for region in regions)
+        shapes = [region.clamped(lanes) if clamps else region.shape(lanes) for region in regions]
+        for a, b in zip(source.axes, target.axes, strict=True):
+            shapes[0][a] = shapes[1][b] = min(shapes[0][a], shapes[1][b])
+        if 0 in shapes[0] + shapes[1]:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+    else:
+        shapes = [region.shape(lanes) for region in regions]
+        if math.prod(shapes[0]) != math.prod(shapes[1]):
+            raise lanes.fault(f"cannot copy {shapes[0]} of {source.view.name} to {shapes[1]} of {target.view.name}")
+    return source.offsets(lanes, shapes[0]).ravel(), target.offsets(lanes, shapes[1]).ravel()
+
+
+def _is_reshape(a: Sequence[int], b: Sequence[int]) -> bool:
+    return math.prod(a) == math.prod(b) and [n for n in a if n != 1] != [n for n in b if n != 1]
+
+
+def _pad_rows(lanes: Lanes, view: View, sources: np.ndarray, targets: np.ndarray) -> None:
+    """Fill from the end of each contiguous burst up to a whole number of blocks."""
+    if lanes[DMA].pad_value is None:
+        raise lanes.fault("this copy pads its rows, but no pad value is set")
+    gaps = np.flatnonzero((np.diff(sources) != 1) | (np.diff(targets) != 1))
+    burst = gaps[0] + 1 if gaps.size else targets.size
+    padding = targets[burst - 1 :: burst, None] + 1 + np.arange(-burst % (BLOCK_BYTES // view.dtype.itemsize))
+    view.write(lanes, padding[padding < view.capacity], lanes[DMA].pad_value)
+
+
+def _copy(expressions: Expressions, call: Any) -> Expression:
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    pads = bool(int(call.annotations.get("data_select", 0)))
+    from_global, to_global = (region.view.scope == "global" for region in (source, target))
+    # Threads that load a fragment get zeros from beyond the tensor. A DMA leaves that part of UB alone.
+    clears = from_global and target.view.scope.startswith("local")
+
+    def run(lanes: Lanes) -> None:
+        sources, targets = _paired(lanes, source, target)
+        values = source.view.read(lanes, sources)
+        if clears:
+            target.write(lanes, np.int32(0))
+        if pads and targets.size:
+            _pad_rows(lanes, target.view, sources, targets)
+        if to_global and lanes[DMA].atomic:
+            target.view.combine(lanes, targets, values, COMBINERS[lanes[DMA].atomic])
+        else:
+            target.view.write(lanes, targets, values)
+
+    return run
+
+
+def _transpose(expressions: Expressions, call: Any) -> Expression:
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    return lambda lanes: target.write(lanes, source.read(lanes).swapaxes(-1, -2))
+
+
+def _atomic(kind: str, expressions: Expressions, call: Any) -> Expression:
+    operand, target, combiner = call.args[0], Region(expressions, call.args[1], writes=True), COMBINERS[kind]
+    if not (isinstance(operand, tvm.tirx.Call) and operand.op.name == "tl.region"):
+        value = expressions(operand)
+        return lambda lanes: target.view.combine(lanes, target.offsets(lanes), value(lanes), combiner)
+    source = Region(expressions, operand)
+
+    def run(lanes: Lanes) -> None:
+        sources, targets = _paired(lanes, source, target)
+        target.view.combine(lanes, targets, source.view.read(lanes, sources), combiner)
+
+    return run
+
+
+def _fill(expressions: Expressions, call: Any) -> Expression:
+    target, value = Region(expressions, call.args[0], writes=True), expressions(call.args[1])
+    return lambda lanes: target.write(lanes, value(lanes))
+
+
+def _reducer_init(expressions: Expressions, call: Any) -> Expression:
+    if len(call.args) > 1:
+        return _fill(expressions, call)
+    target = Region(expressions, call.args[0], writes=True)
+    identity = expressions.reducers[call.args[0].args[0].buffer.data].identity(target.view.held)
+    return lambda lanes: target.write(lanes, identity)
+
+
+def _reduce(expressions: Expressions, call: Any) -> Expression:
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    kind, axis, clear = text(call.args[2]), int(call.args[3]), bool(int(call.args[4]))
+    combiner, dtype = COMBINERS[kind.removeprefix("abs")], widened(target.view.dtype)
+
+    def run(lanes: Lanes) -> None:
+        values = cast(source.read(lanes), dtype)
+        total = combiner.fold(np.abs(values) if kind.startswith("abs") else values, axis)
+        if not clear:
+            total = combiner(total, cast(target.read(lanes), dtype).reshape(total.shape))
+        target.write(lanes, total)
+
+    return run
+
+
+def _scan(kind: str, expressions: Expressions, call: Any) -> Expression:
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    axis = int(call.args[2])
+    flipped = (axis,) if int(call.args[3]) else ()
+
+    def run(lanes: Lanes) -> None:
+        values = np.flip(cast(source.read(lanes), widened(target.view.dtype)), flipped)
+        target.write(lanes, np.flip(COMBINERS[kind].scan(values, axis), flipped))
+
+    return run
+
+
+def _set_pad_value(expressions: Expressions, call: Any) -> Expression:
+    value = expressions(call.args[0])
+    return lambda lanes: setattr(lanes[DMA], "pad_value", value(lanes))
+
+
+def _set_atomic(expressions: Expressions, call: Any) -> Expression:
+    kind = text(call.args[0]) if call.args else None
+    return lambda lanes: setattr(lanes[DMA], "atomic", kind)
+
+
+OPERATIONS: dict[str, Callable[[Expressions, Any], Expression]] = {
+    "tl.tileop.copy": _copy,
+    "tl.tileop.ascend_copy": _copy,
+    "tl.tileop.finalize_reducer_v2": _copy,
+    "tl.tileop.transpose": _transpose,
+    "tl.tileop.fill": _fill,
+    "tl.tileop.reducer_init": _reducer_init,
+    "tl.tileop.reduce": _reduce,
+    "tl.tileop.cumsum": functools.partial(_scan, "sum"),
+    "tl.tileop.cummax": functools.partial(_scan, "max"),
+    **{f"tl.tileop.atomic{kind}": functools.partial(_atomic, kind) for kind in ("add", "max", "min")},
+    "tl.ascend_set_copy_pad_value": _set_pad_value,
+    "tl.ascend_set_atomic": _set_atomic,
+    "tl.ascend_set_atomic_none": _set_atomic,
+}
+
+
+def translate(expressions: Expressions, call: Any) -> Expression:
+    """Each iteration of a parallel loop does the operation itself, whereas SIMT threads do it once between them."""
+    first_access = len(expressions.accesses)
+    operation = OPERATIONS[call.op.name](expressions, call)
+    is_private = any(access.view.is_private and access.writes for access in expressions.accesses[first_access:])
+
+    def run(lanes: Lanes) -> None:
+        for lane in lanes.each():
+            operation(lane)
+            if lanes[AMONG_THREADS] and not is_private:
+                break
+
+    return run

@@ -1,0 +1,252 @@
+"""TIR statements, translated into closures over `Lanes`."""
+
+from __future__ import annotations
+
+import collections
+import os
+from typing import Any
+
+import numpy as np
+import tilelang
+from tilelang import tvm
+from tilelang.ir import get_prim_func_span, get_stmt_span
+
+from tilelang_pto.diagnostics import Span
+from tilelang_pto.interpreter import intrinsics, loops
+from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
+from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
+from tilelang_pto.interpreter.memory import Storage
+from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
+from tilelang_pto.interpreter.regions import text
+
+tirx = tvm.tirx
+
+_LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
+_JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
+
+
+def _nothing(lanes: Lanes) -> None:
+    """A statement with no effect on any value."""
+
+
+def _nodes(root: Any, kind: type) -> list[Any]:
+    found: list[Any] = []
+    tirx.stmt_functor.post_order_visit(root, lambda node: found.append(node) if isinstance(node, kind) else None)
+    return found
+
+
+class Statements:
+    """Translates the body of one function."""
+
+    def __init__(self, func: Any) -> None:
+        self.expressions = Expressions(intrinsics.translate)
+        self._func = func
+        self._span = _user_span(get_prim_func_span(func)) or Span()
+        self._jumps = 0
+        self._nests: list[loops.Nest] = []
+        self._per_thread: set[Storage] = set()
+        self._depth = 0
+
+    def program(self) -> Statement:
+        """The whole body. Call this after the parameters are bound."""
+        body = self(self._func.body)
+        mentions = collections.Counter(access.view.storage for access in self.expressions.accesses)
+        for nest in self._nests:
+            nest.plan(mentions)
+        return body
+
+    def __call__(self, node: Any) -> Statement:
+        """Translate one statement, so that a fault in it names its line, or else the nearest line around it."""
+        outer = self._span
+        self._span = span = _user_span(get_stmt_span(node)) or outer
+        try:
+            body = self._translate(node)
+        except Fault as fault:
+            raise _located(fault, span) from None
+        self._span = outer
+
+        def run(lanes: Lanes) -> None:
+            try:
+                body(lanes)
+            except Fault as fault:
+                raise _located(fault, span) from None
+
+        return run
+
+    def _translate(self, node: Any) -> Statement:
+        match node:
+            case tirx.SeqStmt():
+                return self._sequence(node)
+            case tirx.Bind():
+                return self._bind(node)
+            case tirx.BufferStore():
+                return self._store(node)
+            case tirx.IfThenElse():
+                return self._branch(node)
+            case tirx.For() if node.kind == tirx.ForKind.PARALLEL:
+                return self._parallel(node)
+            case tirx.For():
+                return loops.serial(self._axis(node), self._loop_body(node.body))
+            case tirx.While():
+                return loops.repeat(self.expressions(node.condition), self._loop_body(node.body))
+            case tirx.Evaluate():
+                return self._evaluate(node.value)
+            case tirx.AssertStmt():
+                return intrinsics.assertion(self.expressions(node.condition), str(node.condition))
+            case tirx.SBlockRealize():
+                return self(node.block)
+            case tirx.SBlock():
+                return self._block(node)
+            case tirx.AttrStmt() if node.attr_key == "thread_extent":
+                return self._threads(node)
+            case tirx.AttrStmt():
+                return self(node.body)
+            case tirx.AllocBuffer():
+                return self.expressions.view(node.buffer).allocate
+            case tirx.DeclBuffer():
+                return _nothing
+        raise Fault(f"the reference interpreter does not know the statement {type(node).__name__}")
+
+    def _sequence(self, node: Any) -> Statement:
+        steps = []
+        for child in node.seq:
+            before = self._jumps
+            steps.append((self(child), self._jumps > before))
+
+        def run(lanes: Lanes) -> None:
+            for step, may_jump in steps:
+                step(lanes)
+                if may_jump:
+                    remaining = loops.still_running(lanes)
+                    if remaining is None:
+                        return
+                    lanes = remaining
+
+        return run
+
+    def _bind(self, node: Any) -> Statement:
+        value, expressions = node.value, self.expressions
+        if isinstance(value, tirx.Call) and value.op.name == "tl.launch_thread_idx":
+            return _nothing
+        # Pointers and slices are not values, and T.Persistent binds its indices ahead of the loop that they depend on.
+        is_early = not all(map(expressions.is_declared, _nodes(value, tirx.Var))) and not _nodes(value, tirx.Let)
+        if is_early or str(node.var.dtype) == "handle" or _nodes(value, tirx.Ramp):
+            expressions.inlined[node.var] = value
+            return _nothing
+        compute, slot = expressions(value), expressions.declare(node.var)
+        return lambda lanes: lanes.__setitem__(slot, compute(lanes))
+
+    def _store(self, node: Any) -> Statement:
+        expressions = self.expressions
+        if update := self._reducer_update(node):
+            return update
+        value = expressions(node.value)
+        view, offsets = expressions.element(node, writes=True)
+        length = vector_type(str(node.indices[-1].dtype))[1] if node.indices else 1
+
+        def run(lanes: Lanes) -> None:
+            if length > 1:
+                lanes = loops.expand(lanes, ELEMENT, np.int32(0), np.int32(length))
+            stored = value(lanes)
+            view.write(lanes, offsets(lanes), stored)
+
+        return run
+
+    def _reducer_update(self, node: Any) -> Statement | None:
+        """The older kind of reducer is updated by plain stores, `acc[i] = acc[i] + x`, from many iterations."""
+        combiner = self.expressions.reducers.get(node.buffer.data)
+        value = node.value
+        if combiner is None or combiner != COMBINERS.get(type(value).__name__.lower()):
+            return None
+        for old, term in ((value.a, value.b), (value.b, value.a)):
+            if tvm.ir.structural_equal(old, tirx.BufferLoad(node.buffer, node.indices)):
+                return intrinsics.accumulation(self.expressions, old, term, combiner)
+        return None
+
+    def _branch(self, node: Any) -> Statement:
+        condition, if_true = self.expressions(node.condition), self(node.then_case)
+        if_false = _nothing if node.else_case is None else self(node.else_case)
+
+        def run(lanes: Lanes) -> None:
+            chosen = condition(lanes) != 0
+            for arm, taken in ((if_true, chosen), (if_false, ~chosen)):
+                if some := lanes.where(taken):
+                    arm(some)
+
+        return run
+
+    def _evaluate(self, value: Any) -> Statement:
+        if not isinstance(value, tirx.Call):
+            return _nothing
+        if value.op.name in _JUMPS:
+            self._jumps += 1
+            return loops.jump(_JUMPS[value.op.name])
+        return self.expressions(value)
+
+    def _axis(self, loop: Any) -> loops.Axis:
+        expressions = self.expressions
+        step = 1 if loop.step is None else int(loop.step)
+        return loops.Axis(expressions.declare(loop.loop_var), expressions(loop.min), expressions(loop.extent), step)
+
+    def _loop_body(self, node: Any) -> loops.Body:
+        before = self._jumps
+        body = loops.Body(self(node), self._jumps > before)
+        self._jumps = before
+        return body
+
+    def _parallel(self, node: Any) -> Statement:
+        axes, variables, first_access = [], [], len(self.expressions.accesses)
+        while isinstance(node, tirx.For) and node.kind == tirx.ForKind.PARALLEL:
+            axes.append(self._axis(node))
+            variables.append(node.loop_var)
+            node = node.body
+        self._depth += 1
+        body = self._loop_body(node)
+        self._depth -= 1
+        has_registers = any(call.op.name.startswith("tl.vmi.") for call in _nodes(node, tirx.Call))
+        accesses = self.expressions.accesses[first_access:]
+        self._nests.append(loops.Nest(axes, variables, body, accesses, self._depth == 0, has_registers))
+        return self._nests[-1]
+
+    def _block(self, node: Any) -> Statement:
+        for key in ("reducer_info", "reducer_info_v2"):
+            for data, info in node.annotations.get(key, {}).items():
+                self.expressions.reducers[data] = COMBINERS[text(info["op"])]
+        views = [self.expressions.view(buffer) for buffer in node.alloc_buffers]
+        body = self(node.body)
+
+        def run(lanes: Lanes) -> None:
+            for view in views:
+                view.allocate(lanes)
+            body(lanes)
+
+        return run
+
+    def _threads(self, node: Any) -> Statement:
+        """A `T.SimtVF` body. Unless something in it tells threads apart, one thread stands for all of them."""
+        expressions, ids = self.expressions, []
+        while isinstance(node, tirx.AttrStmt) and node.attr_key == "thread_extent":
+            ids.append((expressions.declare(node.node.var), int(node.value)))
+            node = node.body
+        first_access, first_use = len(expressions.accesses), len(expressions.used)
+        body = self(node)
+        private = [access for access in expressions.accesses[first_access:] if access.view.is_private]
+        telling: set[Slot] = {loops.THREAD, *(slot for slot, _ in ids)}
+        if telling.isdisjoint(expressions.used[first_use:]) and self._per_thread.isdisjoint(
+            access.view.storage for access in private
+        ):
+            return body
+        written = {access.view.storage for access in private if access.writes}
+        self._per_thread |= written
+        return loops.threads(ids, written, body)
+
+
+def _user_span(span: Any) -> Span | None:
+    if span is None or span.source_name.name.startswith(_LIBRARY):
+        return None
+    return Span(span.source_name.name, span.line)
+
+
+def _located(fault: Fault, span: Span) -> InterpreterError:
+    source = f"\n{span.line:5} | {span.text}" if span.text else ""
+    return InterpreterError(f"{span}: {fault}{source}")
