@@ -20,7 +20,7 @@ def values_per_element(dtype: str) -> int:
 
 def numpy_dtype(dtype: str) -> np.dtype:
     """The dtype of the NumPy array that holds a TileLang dtype."""
-    if tvm.DataType(dtype).bits == 4:
+    if dtype == "handle" or tvm.DataType(dtype).bits == 4:
         return np.dtype(np.uint8)
     # TileLang's plain float8_e4m3 is the finite format, unlike the type of that name in ml_dtypes.
     name = "float8_e4m3fn" if dtype == "float8_e4m3" else dtype
@@ -57,10 +57,10 @@ def as_tensor(array: np.ndarray, dtype: str) -> torch.Tensor:
     return bits.view(tvm.DataType(dtype).as_torch())
 
 
-def unwritten(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+def unwritten(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A new output. All bits are set (NaN, -1, True), so that an element the kernel skips does not pass for a zero."""
-    array = np.empty(shape, numpy_dtype(dtype))
-    array.reshape(-1).view(np.uint8).fill(1 if dtype == "bool" else 0xFF)
+    array = np.empty(shape, dtype)
+    array.reshape(-1).view(np.uint8).fill(1 if dtype == np.bool_ else 0xFF)
     return array
 
 

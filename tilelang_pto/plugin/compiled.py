@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import tilelang
 from tilelang import tvm
 from tilelang.transform.pass_config import normalize_pass_configs
 
-from .. import diagnostics
+from .. import diagnostics, sim
 from . import printer
 from .host import Host, Launch
 from .signature import Signature, Values
-
-if TYPE_CHECKING:
-    from ..sim import Report
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,12 +44,44 @@ class Build:
         """The grid and PTODSL arguments of each launch, given one argument per parameter."""
         return self._host.launches(self.signature.bind(args))
 
-    def run(self, values: Values, **settings: Any) -> Report:
+    def run(self, values: Values, **settings: Any) -> sim.Report:
         """Simulate a call that `signature.bind` has checked. `settings` go to `sim.run_source`."""
-        from .. import sim
+        launches = self._host.launches(values)
+        if not launches:  # A branch on the host skipped them all: report on an empty grid.
+            return self._run(self._host.idle_launch(), settings)
+        if len(launches) == 1:
+            return self._run(launches[0], settings)
+        # The simulator writes nothing when a launch fails, but the launches before it have written.
+        saved = [(v, v.copy()) for v in values.values() if isinstance(v, np.ndarray) and v.flags.writeable]
+        try:
+            return functools.reduce(_in_sequence, [self._run(launch, settings) for launch in launches])
+        except BaseException:
+            for array, before in saved:
+                array[...] = before
+            raise
 
-        (launch,) = self._host.launches(values)
-        return sim.run_source(self.source, launch.args, grid=launch.grid, **settings)
+    def _run(self, launch: Launch, settings: dict[str, Any]) -> sim.Report:
+        try:
+            path = f"<PTODSL of {self.signature.name}>"
+            return sim.run_source(self.source, launch.args, launch.grid, kernel=launch.entry, path=path, **settings)
+        except sim.SimError as error:
+            hazard = getattr(error, "hazard", None)
+            lines = [line for line in (hazard.lines if hazard else [error.line]) if line in self.source_lines]
+            origins = [f"  line {n} is from {self.source_lines[n]}: {self.source_lines[n].text.strip()}" for n in lines]
+            error.args = ("\n".join([str(error), *dict.fromkeys(origins)]),)
+            raise
+
+
+def _in_sequence(first: sim.Report, second: sim.Report) -> sim.Report:
+    """The report of two launches, one after the other. Its program is the second's."""
+    return dataclasses.replace(
+        second,
+        op_counts=first.op_counts + second.op_counts,
+        ub_bytes_read=first.ub_bytes_read + second.ub_bytes_read,
+        vf_cycles=None if second.vf_cycles is None else (first.vf_cycles or 0) + second.vf_cycles,
+        hazards=first.hazards + second.hazards,
+        notes=list(dict.fromkeys(first.notes + second.notes)),
+    )
 
 
 def build(func: tvm.tirx.PrimFunc) -> Build:
@@ -75,7 +105,7 @@ def emit(func: tvm.tirx.PrimFunc) -> str:
     return build(func).source
 
 
-def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> Report:
+def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> sim.Report:
     """Compile a kernel and run it in the simulator. Takes one argument per parameter and writes outputs in place."""
     built = build(func)
     return built.run(built.signature.bind(args), timing=timing, **settings)

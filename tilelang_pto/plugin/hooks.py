@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -15,6 +16,7 @@ from typing import Any
 import tilelang
 from tilelang import tvm
 from tilelang.ascend import target as ascend
+from tilelang.autotuner import tuner
 from tilelang.backend import module as backends
 from tilelang.backend.execution_backend import ExecutionBackendSpec
 from tilelang.backend.pass_pipeline import PassPipeline
@@ -28,7 +30,7 @@ from .adapter import SimAdapter, SimKernelCache
 _jit = importlib.import_module("tilelang.jit")
 _lower = importlib.import_module("tilelang.engine.lower")
 
-_checks_deferred: ContextVar[bool] = ContextVar("tilelang_pto.checks_deferred", default=False)
+_lowering_ours: ContextVar[bool] = ContextVar("tilelang_pto.lowering_ours", default=False)
 
 
 def install() -> None:
@@ -36,8 +38,9 @@ def install() -> None:
     backends._BACKENDS["pto"] = _extended(backends.get_backend("pto"))
     errors.carry_errors_through_tvm()
 
-    _wrap(_lower, "lower_to_host_device_ir", _lower_deferring_checks)
-    _wrap(_lower, "PreLowerSemanticCheck", _check_unless_deferred)
+    _wrap(_lower, "lower_to_host_device_ir", _lower_noting_whose)
+    _wrap(_lower, "PreLowerSemanticCheck", _check_unless_ours)
+    _wrap(tilelang.ascend.transform, "MergeUBAllocations", _merge_keeping_bounds)
 
     _wrap(tilelang.cache, "_resolve_cache_dispatch", _choose_execution_backend)
     _wrap(_jit.JITKernel, "_create_adapter_from_artifact", _create_adapter)
@@ -47,6 +50,10 @@ def install() -> None:
     _jit.JITImpl._call_form_cache = _PerFingerprint("_call_form_cache")
     # par_compile makes the task of its threads or processes with `partial`, in the caller's thread.
     _jit.partial = state.WithCallerState
+
+    tuner.AutoTuneImpl._tuner_cache = _PerFingerprint("_tuner_cache")
+    _wrap(tuner.AutoTuner, "generate_cache_key", _tuning_key)
+    _wrap(tuner.AutoTuner, "_prepare_compile_execution", _tune_with_caller_state)
 
 
 def _wrap(owner: Any, name: str, hook: Callable[..., Any]) -> None:
@@ -60,7 +67,7 @@ def _is_ours(context: backends.BackendContext) -> bool:
 
 
 def _normalize_ascend(target: Any) -> tvm.target.Target | None:
-    """ "ascend", alone or with attributes, means PTO. "asc" and a ready `Target` object keep their meaning."""
+    """The name "ascend", alone or with attributes, means PTO. "asc" and a ready `Target` object keep their meaning."""
     if state.enabled():
         if isinstance(target, str) and target.strip() == "ascend":
             return ascend.normalize_pto_target("pto")
@@ -99,22 +106,34 @@ def _extended(stock: backends.BackendModule) -> backends.BackendModule:
     )
 
 
-def _lower_deferring_checks(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
-    """TileLang checks a kernel before any pipeline, and would refuse loops that we take. Ours calls it later."""
-    token = _checks_deferred.set(_is_ours(context))
+def _lower_noting_whose(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
+    """Tell the next two hooks, which are not given the target, whether the kernel is ours."""
+    token = _lowering_ours.set(_is_ours(context))
     try:
         return stock(func_or_mod, context, **kwargs)
     finally:
-        _checks_deferred.reset(token)
+        _lowering_ours.reset(token)
 
 
-def _check_unless_deferred(stock: Any, mod: tvm.IRModule) -> None:
-    if not _checks_deferred.get():
+def _check_unless_ours(stock: Any, mod: tvm.IRModule) -> None:
+    """This check runs before any pipeline, and would refuse loops that we take. Our pipeline calls it later."""
+    if not _lowering_ours.get():
         stock(mod)
 
 
+def _merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    """The merge forgets which buffer an address is in, and barrier placement needs to know."""
+    merge = stock(*args, **kwargs)
+    if _lowering_ours.get() and config.current().barriers:
+        with contextlib.suppress(ImportError):  # TEMPORARY
+            from ..transform.barriers import keep_buffer_bounds
+
+            return keep_buffer_bounds(merge)
+    return merge
+
+
 def _choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:
-    """ "auto" is TileLang's own choice where it can build and run, and the simulator elsewhere."""
+    """Make "auto" TileLang's own choice where it can build and run, and the simulator elsewhere."""
     if str(requested or tilelang.env.get_default_execution_backend()).lower() == "auto":
         target = tilelang.env.get_default_target() if target is None else target
         if _is_ours(backends.create_backend_context(target, target_host)):
@@ -140,8 +159,19 @@ def _create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: 
     return stock(kernel, func, out_idx, artifact, *args)
 
 
+def _tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
+    """The autotuner keeps its winners in a disk cache of its own."""
+    if state.enabled() and "pto" in getattr(autotuner.compile_args.target, "keys", ()):
+        extra_parameters = {**extra_parameters, "tilelang_pto": state.fingerprint()}
+    return stock(autotuner, parameters, extra_parameters)
+
+
+def _tune_with_caller_state(stock: Any, autotuner: Any, *, compile_func: Any, **kwargs: Any) -> Any:
+    return stock(autotuner, compile_func=state.WithCallerState(compile_func), **kwargs)
+
+
 class _PerFingerprint:
-    """Turns a cache attribute of `@tilelang.jit` functions into one cache for each set of options."""
+    """Turns a cache attribute of `@tilelang.jit` or `@autotune` functions into one cache for each set of options."""
 
     def __init__(self, name: str) -> None:
         self._name = name

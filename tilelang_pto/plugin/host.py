@@ -50,6 +50,12 @@ class Host:
         scope = {name: arrays.flat_memory(v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
         return [launch for body in self._scopes for launch in self._follow(body, scope)]
 
+    def idle_launch(self) -> Launch:
+        """A launch on no cores."""
+        entry, kernel = next(iter(self._kernels.items()))
+        args = [np.empty(0, np.uint8) if var.dtype == "handle" else 0 for var in kernel.params]
+        return Launch(entry, dict(zip(self._parameters[entry], args, strict=True)), 0)
+
     def _follow(self, stmt: Any, values: Values) -> Iterator[Launch]:
         if isinstance(stmt, tirx.SeqStmt):
             for child in stmt.seq:
@@ -68,7 +74,7 @@ class Host:
             values[stmt.var.name] = evaluate(stmt.value, values)
         elif isinstance(stmt, tirx.AllocBuffer):
             shape = tuple(evaluate(size, values) for size in stmt.buffer.shape)
-            values[stmt.buffer.data.name] = arrays.unwritten(shape, str(stmt.buffer.dtype))
+            values[stmt.buffer.data.name] = arrays.unwritten(shape, arrays.numpy_dtype(str(stmt.buffer.dtype)))
         elif isinstance(stmt, tirx.AssertStmt):
             if not evaluate(stmt.condition, values):
                 raise ValueError(f"the arguments break the kernel's assertion `{stmt.condition}`")

@@ -11,6 +11,7 @@ from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from .. import config
 from ..transform import simt
+from .capacity import check_ub_size
 from .errors import rewording_tilelang, without_tvm_traceback
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
@@ -39,7 +40,9 @@ def _tilelang_passes(mod: tvm.IRModule) -> tvm.IRModule:
     """TileLang's checks and lowering. The checks come this late so that they see our regions as vector code."""
     with rewording_tilelang(mod):
         PreLowerSemanticCheck(mod)
-        return AscendPassPipelineBody(mod, tvm.target.Target.current())
+        lowered = AscendPassPipelineBody(mod, tvm.target.Target.current())
+    check_ub_size(mod, lowered)
+    return lowered
 
 
 def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:

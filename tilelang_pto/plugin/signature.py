@@ -79,6 +79,14 @@ class Signature:
             for var, buffer in ((var, func.buffer_map.get(var)) for var in func.params)
         ]
 
+    @property
+    def size_names(self) -> list[str]:
+        """The `T.dynamic` names in the shapes."""
+        sizes = [
+            size for parameter in self.parameters if parameter.buffer is not None for size in parameter.buffer.shape
+        ]
+        return sorted({name for size in sizes for name in free_names(size)} - {p.name for p in self.parameters})
+
     def bind(self, args: Sequence[Any], outputs: Sequence[int] = ()) -> Values:
         """Check one call. The parameters numbered in `outputs` are not in `args`: they are allocated here."""
         given = [parameter for index, parameter in enumerate(self.parameters) if index not in outputs]
@@ -188,7 +196,7 @@ def _allocate(parameter: Parameter, values: Values) -> np.ndarray:
             f"cannot allocate {parameter.name}: no argument gives {', '.join(sorted(unknown))}. "
             "Leave it out of out_idx and pass the array"
         )
-    values[parameter.name] = array = arrays.unwritten(parameter.shape(values), parameter.dtype)
+    values[parameter.name] = array = arrays.unwritten(parameter.shape(values), arrays.numpy_dtype(parameter.dtype))
     _solve_sizes([parameter], values)
     _check_layout(parameter, values)
     return array

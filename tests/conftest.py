@@ -1,0 +1,20 @@
+"""Keeps the tests away from the user's kernel cache, and skips those that need tools this machine lacks."""
+
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="tilelang-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["TILELANG_CACHE_DIR"] = cache.name
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("assembler"):
+        from tilelang_pto.plugin import assembler
+
+        if missing := assembler.missing():
+            pytest.skip(missing)

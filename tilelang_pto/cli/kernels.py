@@ -1,0 +1,128 @@
+"""A loaded kernel. Both kinds have a `name`, a `source`, `parameters` and `diagnostics`, and can be simulated."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tilelang import tvm
+
+from .. import isa, sim
+from ..diagnostics import Diagnostic
+from ..plugin import Build, arrays, build
+from ..plugin.signature import Signature, Values
+from .errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """`dtype` is that of the NumPy array or scalar. A bare pointer is a tensor with no declared shape."""
+
+    name: str
+    dtype: np.dtype
+    is_scalar: bool
+    has_shape: bool = False
+
+
+class TileLangKernel:
+    def __init__(self, func: Any) -> None:
+        self.func = func
+        self.signature = Signature(func)
+        self.name = self.signature.name
+        self.parameters = [
+            Parameter(p.name, arrays.numpy_dtype(p.dtype), p.is_scalar, p.buffer is not None)
+            for p in self.signature.parameters
+        ]
+
+    @functools.cached_property
+    def build(self) -> Build:
+        with contextlib.redirect_stdout(sys.stderr):  # TileLang logs to standard output.
+            return build(self.func)
+
+    @property
+    def source(self) -> str:
+        return self.build.source
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return self.build.diagnostics
+
+    @property
+    def setting_names(self) -> list[str]:
+        """What `--set` may name."""
+        return [*(parameter.name for parameter in self.parameters if parameter.is_scalar), *self.signature.size_names]
+
+    @functools.cached_property
+    def arithmetic_dtypes(self) -> list[np.dtype]:
+        """The types that the kernel adds, multiplies or calls functions in. Loads and casts round as written."""
+        tirx, found = tvm.tirx, set()
+
+        def note(node: Any) -> None:
+            if isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.Div | tirx.Call):
+                found.add(str(node.dtype).partition("x")[0])
+
+        tirx.stmt_functor.post_order_visit(self.func.body, note)
+        return [arrays.numpy_dtype(dtype) for dtype in ("float16", "bfloat16") if dtype in found]
+
+    def checked(self, given: Mapping[str, Any]) -> Values:
+        """Some of the arguments, checked, with the run-time sizes that they imply."""
+        try:
+            return self.signature.resolve(given)
+        except (TypeError, ValueError) as error:
+            raise UsageError(str(error)) from None
+
+    def shape(self, name: str, values: Values) -> tuple[int, ...]:
+        try:
+            return next(p for p in self.signature.parameters if p.name == name).shape(values)
+        except ValueError as error:
+            raise UsageError(f"the shape of {name} is unknown: {error}; give it with --set") from None
+
+    def simulate(self, values: Mapping[str, Any], **settings: Any) -> sim.Report:
+        """Run on one value for each parameter, by name. Outputs are written in place."""
+        return self.build.run(self.checked(values), **settings)
+
+
+class PtodslKernel:
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+    def __init__(self, source: str, path: str, name: str, constants: Mapping[str, Any], grid: int) -> None:
+        self.source, self.name, self.grid = source, name, grid
+        self._path, self._constants = path, dict(constants)
+
+    @functools.cached_property
+    def program(self) -> Any:
+        return sim.trace(self.source, kernel=self.name, path=self._path, constants=self._constants)
+
+    @functools.cached_property
+    def parameters(self) -> list[Parameter]:
+        return [
+            Parameter(name, isa.scalar_dtype(value.type.dtype), isinstance(value.type, isa.ScalarType))
+            for name, value in self.program.params.items()
+        ]
+
+    @property
+    def setting_names(self) -> list[str]:
+        """What `--set` may name."""
+        return [*(parameter.name for parameter in self.parameters if parameter.is_scalar), *self._constants]
+
+    def checked(self, given: Mapping[str, Any]) -> Values:
+        """A pointer would take any bytes, but a float64 file behind a float32 pointer is surely a slip."""
+        for parameter in self.parameters:
+            have, want = getattr(given.get(parameter.name), "dtype", parameter.dtype), parameter.dtype
+            as_bits = want.kind in "iu" and (want.itemsize == 1 or have.kind in "iu" and have.itemsize == want.itemsize)
+            if have != want and not as_bits:
+                raise UsageError(f"{parameter.name} has dtype {have}, but the kernel declares {want}")
+        return dict(given)
+
+    def simulate(self, values: Mapping[str, Any], **settings: Any) -> sim.Report:
+        """Run on one value for each parameter, by name. Outputs are written in place."""
+        args = {name: values[name] for name in self.program.params}
+        return sim.run_program(self.program, args, self.grid, **settings)
+
+
+Kernel = TileLangKernel | PtodslKernel

@@ -1,0 +1,51 @@
+"""Refuses a kernel whose buffers do not fit in UB. TileLang gives them addresses past its end without a word."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang import ir, tvm
+
+from .. import isa
+from ..diagnostics import refusal
+from .errors import kernel_span, span_of
+
+#: What SIMT threads keep at the top of UB, in a kernel that has any.
+_SIMT_CONTEXT_BYTES = 32 * 1024
+
+
+def _nodes(func: tvm.tirx.PrimFunc, kind: type) -> list[Any]:
+    found: list[Any] = []
+    tvm.tirx.stmt_functor.post_order_visit(func.body, lambda node: isinstance(node, kind) and found.append(node))
+    return found
+
+
+def _size(buffer: Any) -> int:
+    elements = 1
+    for extent in buffer.shape:
+        elements *= getattr(extent, "value", 1)
+    return elements * tvm.DataType(buffer.dtype).bits // 8
+
+
+def check_ub_size(written: tvm.IRModule, lowered: tvm.IRModule) -> None:
+    """`lowered` has the total, after sharing and double buffering; `written` still has the buffers' names."""
+    for kernel in lowered.functions.values():
+        needed = getattr(total := kernel.attrs.get("dyn_shared_memory_buf", 0), "value", total)
+        if not isinstance(needed, int) or needed <= isa.UB_USABLE_BYTES - _SIMT_CONTEXT_BYTES:
+            continue
+        simt = any(block.name_hint == "SIMT_VF" for block in _nodes(kernel, tvm.tirx.SBlock))
+        available = isa.UB_USABLE_BYTES - simt * _SIMT_CONTEXT_BYTES
+        if needed <= available:
+            continue
+        blocks = [block for func in written.functions.values() for block in _nodes(func, tvm.tirx.SBlock)]
+        buffers = [buffer for block in blocks for buffer in block.alloc_buffers]
+        largest = sorted((b for b in buffers if b.scope() in ("shared", "shared.dyn")), key=_size, reverse=True)[:4]
+        spans = [span for buffer in largest if (span := span_of(ir.get_buffer_span(buffer)))]
+        raise refusal(
+            "ub-overflow",
+            spans[0] if spans else kernel_span(written),
+            f"the kernel needs {needed} bytes of UB, and a core{' that runs T.SimtVF' * simt} has {available}",
+            cause=f"the largest buffers are {', '.join(f'{b.name} ({_size(b)} bytes)' for b in largest)}; "
+            "T.Pipelined keeps a copy of a buffer for each stage",
+            fix="work on smaller tiles, or use fewer pipeline stages",
+        )
