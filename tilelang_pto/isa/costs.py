@@ -94,7 +94,7 @@ TABLE: tuple[tuple[str, str, Cost], ...] = (
     ("vln", _ANY, Cost(Unit.TRANSCENDENTAL, 18, 4)),
     ("vexpdif", "f16", Cost(Unit.TRANSCENDENTAL, 19, 4)),
     ("vexpdif", _ANY, Cost(Unit.TRANSCENDENTAL, 18, 4)),
-    ("vsel vmov vbr vdups", _ANY, Cost(Unit.MOVE, 6)),
+    ("vsel vmov vbr vdups vdup.scalar", _ANY, Cost(Unit.MOVE, 6)),
     ("vcvt", "f32>b?f16|b?f16>f32", Cost(Unit.CONVERT, 7)),
     ("vcvt", f"({_INT})>({_INT})", Cost(Unit.CONVERT, 7, 2)),
     ("vcvt", ".*f[48].*", Cost(Unit.CONVERT, 8, 2, _INFERRED)),

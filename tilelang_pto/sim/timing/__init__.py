@@ -1,5 +1,10 @@
-"""The cycle model: how long the vector functions of a PTODSL program take on the A5 vector core."""
+"""The cycle model: how long the vector functions of a PTODSL program take on the A5 vector core.
+
+A function goes through `layouts`, `lower`, `allocate` and `function` to become a stream of physical instructions,
+which `core` times. Only `case_cycles` is public; the simulator and the tools use the other names.
+"""
 
 from tilelang_pto.sim.timing.cases import case_cycles
+from tilelang_pto.sim.timing.profiles import Profile, assumed_costs, launch_cycles, launch_timeline, profile
 
-__all__ = ["case_cycles"]
+__all__ = ["Profile", "assumed_costs", "case_cycles", "launch_cycles", "launch_timeline", "profile"]

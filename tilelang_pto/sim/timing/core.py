@@ -7,7 +7,7 @@ cycle in which it becomes ready, so a cycle only looks at instructions that coul
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -172,7 +172,7 @@ class _Core:
         self.last_held: list[_Run] = []
         self.open_barriers: list[_Run] = []
         self.causes = dict.fromkeys(CAUSES, 0.0)
-        self.barrier_stalls: Counter[int | None] = Counter()
+        self.barrier_stalls: defaultdict[int | None, float] = defaultdict(float)
 
     def run(self) -> None:
         while self.position < len(self.stream) or self.unissued:
@@ -200,7 +200,7 @@ class _Core:
             return
         if self.open_barriers:
             self.causes[BARRIERS] += step - busy
-            self.barrier_stalls[self.open_barriers[0].instruction.line] += step - busy  # type: ignore[assignment]
+            self.barrier_stalls[self.open_barriers[0].instruction.line] += step - busy
         else:
             self.causes[self.blocked_by if self.blocked_until > self.now else LATENCY] += step - busy
 
@@ -237,7 +237,8 @@ class _Core:
             waiter.pending -= 1
             if not waiter.pending:
                 self.file(waiter)
-        run.holds = run.waiters = []
+        run.holds.clear()
+        run.waiters.clear()
 
     def start_compute(self) -> int:
         """Start one instruction on each unit. Returns how many units have work, counting both if one has a backlog."""

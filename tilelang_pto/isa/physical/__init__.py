@@ -1,0 +1,16 @@
+"""How the assembler turns VMI calls into physical instructions.
+
+The recipes follow the counts of the 2026-08 assembler, and the later assembler where it is known to differ: masks
+govern every operation, `vaxpy` and the leaky ReLUs are single instructions, and unaligned accesses take the
+stateful path.
+"""
+
+from tilelang_pto.isa.physical import across, lanewise, memory, sources
+from tilelang_pto.isa.physical.values import Call, Recipe, Wide
+
+RECIPES: dict[str, Recipe] = {**lanewise.RECIPES, **sources.RECIPES, **across.RECIPES, **memory.RECIPES}
+
+
+def expand(call: Call) -> list[Wide]:
+    """Emit the physical instructions of one VMI call, and return its results."""
+    return RECIPES[call.name](call)

@@ -1,0 +1,176 @@
+"""Chooses a register layout for every VMI call of a vector function, by the assembler's order of preference.
+
+Lane-wise calls, conversions and loop-carried values tie their vectors to one pitch. Calls that care about the pitch
+state a wish, and the most urgent wish among the tied calls wins. A call whose wish loses pays for a shuffle.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from typing import Any
+
+from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, itemsize
+from tilelang_pto.isa.physical import lanewise
+from tilelang_pto.isa.physical.across import block_pitch
+from tilelang_pto.isa.physical.memory import expanding_pitch
+from tilelang_pto.isa.physical.values import SHORT, Layout
+from tilelang_pto.sim.program import Block, Op, Value
+from tilelang_pto.sim.timing.sets import DisjointSets
+
+
+class _Urgency(enum.IntEnum):
+    GROUP_REDUCTION = enum.auto()
+    BROADCAST_LOAD = enum.auto()
+    ONE_REGISTER_CONVERSION = enum.auto()
+    NARROWING = enum.auto()
+    WIDENING = enum.auto()
+    WHOLE_REDUCTION = enum.auto()
+    STORE = enum.auto()
+    OTHER = enum.auto()
+
+
+def merges(op: Op) -> list[tuple[Value, ...]]:
+    """The values that a loop or a branch passes through one variable, for each variable."""
+    if op.name == "if":
+        return list(zip(op.results, *(region.results for region in op.regions), strict=True))
+    count, body = len(op.results), op.regions[-1]
+    carried, initial = body.args[len(body.args) - count :], op.operands[len(op.operands) - count :]
+    return list(zip(op.results, carried, initial, body.results, strict=True))
+
+
+def _is_rebuilt(value: Value) -> bool:
+    """Whether each user builds the value in its own layout."""
+    op = value.op
+    if op is None or op.name in ("vmi.create_mask", "vmi.vci", "undefined"):
+        return True
+    return op.name == "vmi.vbrc" and "group" not in op.attrs
+
+
+class LayoutPlan:
+    """The layouts of one vector function."""
+
+    def __init__(self, body: Block) -> None:
+        self._ops = list(body.walk())
+        self._uses = Counter(value for op in self._ops for value in op.inputs)
+        self._uses.update(value for op in self._ops for region in op.regions for value in region.results)
+        self._tied: DisjointSets[Any] = DisjointSets()
+        self._wishes: list[tuple[_Urgency, Any, float]] = []
+        self._spread: list[Value] = []
+        self._mask_widths: dict[Value, int] = {}
+        for _ in range(2):  # the second round carries widths round back edges
+            for op in self._ops:
+                self._note_mask_widths(op)
+        for op in self._ops:
+            if op.name in ("for", "while", "if"):
+                for variable in merges(op):
+                    self._tie(variable[0], variable[1:])
+            elif op.name.startswith("vmi."):
+                self._relate(op)
+        self._pitches: dict[Any, float] = {}
+        for _, item, pitch in sorted(self._wishes, key=lambda wish: wish[0]):
+            self._pitches.setdefault(self._tied.find(item), pitch)
+        self._spread_roots = {self._tied.find(value) for value in self._spread}
+
+    def of(self, item: Op | Value) -> Layout:
+        """The layout in which a call works, or in which a variable is kept."""
+        width, root = self._width(item), self._tied.find(item)
+        if root in self._spread_roots:
+            return Layout(width, width, spread=True)
+        return Layout(width, self._pitches.get(root, width))
+
+    def fused_load(self, op: Op) -> Op | None:
+        """The load of one element a group that merges with the grouped broadcast `op`, its only user."""
+        if op.name != "vmi.vbrc" or "group" not in op.attrs:
+            return None
+        (source,) = op.operands
+        load = source.op
+        if load is None or load.name != "vmi.vload" or self._uses[source] > 1 or "dist_mode" in load.attrs:
+            return None
+        return load if load.attrs.get("group", source.type.lanes) == source.type.lanes else None
+
+    def _width(self, item: Op | Value) -> int:
+        """Bytes of an element. A call goes by its first vector, and a mask by the compare that made it."""
+        values = [item] if isinstance(item, Value) else [*item.inputs, *item.results]
+        widths = [itemsize(value.type.dtype) for value in values if isinstance(value.type, VType)]
+        return (widths or [self._mask_widths[value] for value in values if value in self._mask_widths] or [4])[0]
+
+    def _note_mask_widths(self, op: Op) -> None:
+        variables = merges(op) if op.regions else [(*op.inputs, result) for result in op.results]
+        for values in variables:
+            if isinstance(values[-1].type, MaskType):
+                if any(isinstance(value.type, VType) or value in self._mask_widths for value in values):
+                    known = [self._mask_widths[value] for value in values if value in self._mask_widths]
+                    width = known[0] if op.regions else self._width(op)
+                    for value in values[: 1 if op.name == "if" else 2] if op.regions else values[-1:]:
+                        self._mask_widths[value] = width
+
+    def _tie(self, item: Op | Value, values: Any) -> None:
+        for value in values:
+            if isinstance(value.type, VType | MaskType) and not _is_rebuilt(value):
+                if isinstance(value.type, VType) or self._mask_widths.get(value) in (None, self._width(item)):
+                    self._tied.join(item, value)
+
+    def _wish(self, urgency: _Urgency, item: Op | Value, pitch: float | None) -> None:
+        if pitch is not None:
+            self._wishes.append((urgency, item, pitch))
+
+    def _wish_contiguous(self, values: Any, ways: int = 1) -> None:
+        for value in values:
+            if isinstance(value.type, VType):
+                self._wish(_Urgency.OTHER, value, itemsize(value.type.dtype) / ways)
+
+    def _relate(self, op: Op) -> None:
+        name, width = op.bare_name, self._width(op)
+        vectors = [value.type for value in (*op.inputs, *op.results) if isinstance(value.type, VType)]
+        lanes = vectors[0].lanes if vectors else 0
+        if name in lanewise.RECIPES and len({vector.lanes for vector in vectors}) <= 1:
+            self._tie(op, (*op.inputs, *op.results))
+            if name in ("vcvt", "vexpdif"):
+                self._relate_conversion(op, lanes, width, itemsize(vectors[-1].dtype))
+        elif name in ("vcadd", "vcmax", "vcmin"):
+            self._tie(op, op.inputs)
+            groups = vectors[-1].lanes
+            pitch = block_pitch(lanes, groups, width)
+            self._wish(_Urgency.GROUP_REDUCTION, op, pitch)
+            if pitch is None:
+                one_register = lanes // groups * width <= REGISTER_BYTES and lanes * width >= REGISTER_BYTES
+                self._wish(_Urgency.GROUP_REDUCTION if one_register else _Urgency.WHOLE_REDUCTION, op, width)
+                self._spread += op.results if groups > 1 else ()
+        elif name in ("vload", "vbrc"):
+            self._tie(op, op.results)
+            self._relate_load(op, vectors[-1].lanes, width)
+        elif name == "vstore" and "second" not in op.attrs:
+            self._tie(op, op.inputs)
+            if lanes > SHORT and "block_stride" not in op.attrs and "group" not in op.attrs:
+                self._wish(_Urgency.STORE, op, min(4, max(width, REGISTER_BYTES // lanes)))
+        elif name in ("vintlv", "vdintlv"):
+            if lanes * width <= REGISTER_BYTES:
+                self._tie(op, (*op.operands[:2], *op.results))
+            else:
+                self._wish_contiguous(op.inputs, 2 if name == "vdintlv" else 1)
+                self._wish_contiguous(op.results, 1 if name == "vdintlv" else 2)
+        else:
+            self._wish_contiguous((*op.inputs, *op.results))
+
+    def _relate_conversion(self, op: Op, lanes: int, source: int, target: int) -> None:
+        wide = max(source, target)
+        if source == target:
+            return
+        if lanes * wide <= REGISTER_BYTES:
+            # Short vectors share one pitch, which must fit the widest of them.
+            self._wishes.insert(0 if wide == 4 else len(self._wishes), (_Urgency.ONE_REGISTER_CONVERSION, op, wide))
+        else:
+            self._wish(_Urgency.NARROWING if target < source else _Urgency.WIDENING, op, source)
+
+    def _relate_load(self, op: Op, lanes: int, width: int) -> None:
+        load = self.fused_load(op)
+        groups = op.attrs.get("group", 1)
+        stride = (load or op).attrs.get("stride", 1)
+        if load is not None or op.attrs.get("dist_mode") == "brc":
+            if groups > 1:
+                whole_registers = lanes // groups * width >= REGISTER_BYTES
+                pitch = width if whole_registers else expanding_pitch(lanes, groups, width, stride)
+                self._wish(_Urgency.BROADCAST_LOAD, op, pitch)
+        elif op.bare_name == "vload" and lanes == groups > 1 and stride != 1:
+            self._spread += op.results

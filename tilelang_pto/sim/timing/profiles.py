@@ -1,0 +1,160 @@
+"""Cycles of a launch, and where the cycles of a whole run go."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from tilelang_pto.isa.costs import Basis, Unit, dma_cycles
+from tilelang_pto.sim.program import Launch, Program
+from tilelang_pto.sim.report import Report
+from tilelang_pto.sim.timing.core import CAUSES, START, UB_PORTS, CoreResult, Event, run_stream
+from tilelang_pto.sim.timing.function import Function
+from tilelang_pto.sim.timing.stream import Instruction
+
+_SCALE: ContextVar[float] = ContextVar("tilelang_pto.assumed_cost_scale", default=1.0)
+_CACHE: weakref.WeakKeyDictionary[Program, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def assumed_costs(scale: float) -> Iterator[None]:
+    """Multiply every cost that the table marks as assumed, to see whether a result depends on them."""
+    if not scale > 0:
+        raise ValueError(f"the scale of assumed costs must be positive, not {scale!r}")
+    token = _SCALE.set(scale)
+    try:
+        yield
+    finally:
+        _SCALE.reset(token)
+
+
+def _function(program: Program, launch: Launch) -> Function:
+    cache, key = _CACHE.setdefault(program, {}), (launch.scope, _SCALE.get())
+    if key not in cache:
+        cache[key] = Function(*key)
+    return cache[key]
+
+
+def _timed(program: Program, launch: Launch) -> tuple[CoreResult, Counter[Any]]:
+    """The core's result, and how often each instruction ran."""
+    cache, key = _CACHE.setdefault(program, {}), (launch, _SCALE.get())
+    if key not in cache:
+        stream = _function(program, launch).stream(launch.decisions)
+        cache[key] = run_stream(stream), Counter(stream)
+    return cache[key]
+
+
+def launch_cycles(program: Program, launch: Launch) -> int:
+    """Modelled cycles of one launch of a vector function."""
+    return _timed(program, launch)[0].cycles
+
+
+def launch_timeline(program: Program, launch: Launch) -> tuple[Event, ...]:
+    """Every instruction of one launch, with cycles counted from the launch."""
+    return run_stream(_function(program, launch).stream(launch.decisions), timeline=True).timeline
+
+
+@dataclasses.dataclass
+class Profile:
+    """Where the vector-function cycles of one core go. Lines are those of the PTODSL text."""
+
+    cycles: int = 0
+    #: `cycles`, split by what filled or stalled them.
+    causes: dict[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(CAUSES, 0.0))
+    launches: Counter[Launch] = dataclasses.field(default_factory=Counter)
+    #: Executed physical instructions, by line and name.
+    ops_by_line: defaultdict[int | None, Counter[str]] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
+    #: For each resource, the cycles that the work would take if nothing else held it up.
+    pressure: defaultdict[str, float] = dataclasses.field(default_factory=lambda: defaultdict(float))
+    #: Executed barriers by kind, those of spills included.
+    barriers: Counter[str] = dataclasses.field(default_factory=Counter)
+    barrier_stalls: defaultdict[int | None, float] = dataclasses.field(default_factory=lambda: defaultdict(float))
+    #: The most vector and predicate registers that a function needs at once; above 32 or 7, some spill.
+    peak_registers: int = 0
+    peak_predicates: int = 0
+    #: Registers that live in memory, and the executed stores and reloads of them.
+    spilled_registers: int = 0
+    spill_accesses: int = 0
+    #: Executed instructions whose cost is assumed.
+    assumed_ops: Counter[str] = dataclasses.field(default_factory=Counter)
+    #: Cycles of the busier DMA direction. They can overlap `cycles`, and are no part of them.
+    dma_cycles: int = 0
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def ops(self) -> Counter[str]:
+        return sum(self.ops_by_line.values(), Counter())
+
+    @property
+    def vector_bottleneck(self) -> str:
+        """The largest of `causes`."""
+        return max(self.causes, key=self.causes.__getitem__) if self.cycles else START
+
+    @property
+    def bottleneck(self) -> str:
+        """What limits the kernel: `vector_bottleneck`, or "DMA" when the copies take longer than the vector work."""
+        return "DMA" if self.dma_cycles > self.cycles else self.vector_bottleneck
+
+    def _count(self, instruction: Instruction, count: int) -> None:
+        cost = instruction.cost
+        self.ops_by_line[instruction.line][instruction.op] += count
+        if cost.basis is Basis.ASSUMED:
+            self.assumed_ops[instruction.op] += count
+        if instruction.mode == "spill":
+            self.spill_accesses += count
+        if cost.unit is Unit.BARRIER:
+            self.barriers[instruction.mode] += count
+        for resource, cycles in _demands(instruction):
+            self.pressure[resource] += cycles * count
+
+
+def _demands(instruction: Instruction) -> Iterator[tuple[str, float]]:
+    cost = instruction.cost
+    if cost.unit < Unit.LOAD:
+        yield "issue slots", 1 / 2
+        yield ("cross-lane", cost.interval) if cost.cross_lane else (cost.unit.name.lower(), cost.interval / 2)
+    elif cost.unit <= Unit.SCATTER:
+        yield "UB ports", cost.ports / UB_PORTS
+        if cost.unit is not Unit.LOAD:
+            yield "store port" if cost.unit is Unit.STORE else "gather and scatter", cost.interval
+    else:
+        yield "barrier logic" if cost.unit is Unit.BARRIER else "scalar unit", cost.interval
+
+
+def profile(report: Report) -> Profile:
+    """The profile of the busiest core of a run with `timing=True`."""
+    if report.vf_cycles is None:
+        raise ValueError("this run was not timed; pass timing=True")
+    program, result = report.program, Profile()
+    if any(op.name == "simt" for op in program.body.walk()):
+        result.notes.append("SIMT regions have no cycle model, and their time is left out")
+    totals = [sum(launch_cycles(program, launch) * n for launch, n in core.items()) for core in report.launches]
+    if not totals:
+        return result
+    busiest = totals.index(max(totals))
+    result.cycles, result.launches = totals[busiest], report.launches[busiest]
+    for launch, repeats in result.launches.items():
+        timing, counts = _timed(program, launch)
+        for cause, cycles in timing.causes.items():
+            result.causes[cause] += cycles * repeats
+        for line, cycles in timing.barrier_stalls.items():
+            result.barrier_stalls[line] += cycles * repeats
+        for item, count in counts.items():
+            if isinstance(item, Instruction):
+                result._count(item, count * repeats)
+    for function in {_function(program, launch) for launch in result.launches}:
+        result.peak_registers = max(result.peak_registers, function.allocation.demand["v"])
+        result.peak_predicates = max(result.peak_predicates, function.allocation.demand["p"])
+        result.spilled_registers += function.allocation.spills
+    directions = [0.0, 0.0]
+    for (to_ub, row_bytes, rows, strided), repeats in (getattr(report, "copies", None) or [Counter()] * len(totals))[
+        busiest
+    ].items():
+        directions[to_ub] += dma_cycles(to_ub, row_bytes, rows, strided, shared=len(totals) > 1) * repeats
+    result.dma_cycles = round(max(directions))
+    return result
