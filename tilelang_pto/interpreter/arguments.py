@@ -92,11 +92,12 @@ def _as_array(buffer: Any, value: Any) -> np.ndarray:
 
 def _as_scalar(var: Any, value: Any) -> Any:
     dtype = dtype_of(var)
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Real if is_float(dtype) else numbers.Integral):
+    number: Any = value.item() if getattr(value, "ndim", None) == 0 else value
+    kind: type = numbers.Real if is_float(dtype) else numbers.Integral
+    if not isinstance(number, kind):
         raise TypeError(f"{var.name} must be a number of dtype {var.dtype}, not {value!r}")
     if is_float(dtype):
         return cast(np.float64(number), dtype)
-    if dtype.kind != "b" and not np.iinfo(dtype).min <= int(number) <= np.iinfo(dtype).max:
+    if dtype.kind != "b" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         raise ValueError(f"{var.name} is {number}, which does not fit {var.dtype}")
     return dtype.type(number)
