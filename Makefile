@@ -1,0 +1,36 @@
+# Every target first sets up .venv. Choose its interpreter with, for example, `make check PYTHON=python3.12`.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+BASELINE := st_suite/baseline.json
+
+.PHONY: suite demo check lint test regression wheel
+
+suite: $(READY)
+	$(BIN)/python -m st_suite
+
+demo: $(READY)
+	$(BIN)/python examples/masked_softmax.py
+
+check: lint test
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test: $(READY)
+	$(BIN)/pytest -n auto -rs
+
+regression: $(READY)
+	$(BIN)/python -m st_suite --lanes all --jobs 2 --baseline $(BASELINE)
+	$(BIN)/python -m st_suite --mode simt --jobs 2
+
+wheel: $(READY)
+	scripts/check-wheel $(BIN)/python
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
