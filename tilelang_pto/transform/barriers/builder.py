@@ -1,0 +1,156 @@
+"""Builds the model and the value graph of one vector function, an instruction at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...diagnostics import Span
+from .formulas import FALSE, TRUE, Formula, choose
+from .lanes import Edge, Use, Value, feeds_through, used_lanes
+from .model import LANE, Access, Barrier, Block, Kind, Part, barrier_orders
+from .terms import ZERO, Term, Var, apply, manageable, wrap
+
+
+class Shape(NamedTuple):
+    """The type of a value. `width` is in bytes, and `signed` is None unless the value is an integer."""
+
+    lanes: int = 1
+    width: int = 4
+    signed: bool | None = None
+
+    def fit(self, term: Term | None) -> Term | None:
+        """`term` as this type holds it. Like TVM, we take it that 32-bit index arithmetic does not overflow."""
+        if term is None or self.signed is None or not manageable(term):
+            return None
+        index = self.width >= 4 and term.high - term.low == float("inf")
+        if not index or any(abs(factor) > 1 << 20 for factor in term.factors.values()):
+            return wrap(term, 8 * self.width, self.signed)
+        return term if self.signed else apply("choose", term, term, term + (1 << 8 * self.width))
+
+
+class Reduction(NamedTuple):
+    name: str
+    span: Span
+    use: Use
+
+
+class Builder:
+    """`block`, `span` and `site` say where the next instruction goes and where it came from."""
+
+    def __init__(self, condition: Formula = TRUE, bits: Iterator[int] | None = None) -> None:
+        self.body = self.block = Block(condition=condition)
+        self.span = Span()
+        self.site: Any = None
+        self.bits = bits or itertools.count()
+        self.values: list[Value] = []
+        self.uses: list[Use] = []
+        self.reductions: list[Reduction] = []
+
+    def finish(self) -> None:
+        """Narrow each vector load to the lanes that are used."""
+        used = used_lanes(self.values, self.uses)
+        for value in self.values:
+            if value.load is not None:
+                value.load.active &= used.get(value, FALSE)
+
+    def declare(self, var: Var, block: Block | None = None) -> Term:
+        for outer in (block or self.block).lineage:
+            outer.variables.append(var)
+        return var.term
+
+    def data(self, shape: Shape, block: Block | None = None) -> Term:
+        """A scalar integer that only the run will know."""
+        if shape.width >= 4:
+            return self.declare(Var(runtime=True) if shape.signed else Var(0, runtime=True), block)
+        least = -(1 << 8 * shape.width - 1) if shape.signed else 0
+        return self.declare(Var(least, least + (1 << 8 * shape.width) - 1, runtime=True), block)
+
+    def value(self, shape: Shape, edges: Iterable[Edge] = (), **facts: Any) -> Value:
+        edges = list(edges)
+        feeds = feeds_through(edges, shape.lanes, shape.width)
+        followed = [edge for edge in edges if edge.source.edges or edge.source.load]
+        value = Value(self.block, shape.lanes, shape.width, feeds, edges=followed, **facts)
+        self.values.append(value)
+        return value
+
+    def lanewise(self, shape: Shape, operands: Sequence[Value], when: Formula = TRUE, **facts: Any) -> Value:
+        """Each lane of the result reads the same lane of each operand, where `when` holds."""
+        return self.value(shape, (aligned(operand, shape.lanes, when) for operand in operands), **facts)
+
+    def mixing(self, shape: Shape, operands: Sequence[Value]) -> Value:
+        """Any lane of the result may read any lane of each operand."""
+        return self.value(shape, (Edge(operand, first=ZERO, count=operand.lanes) for operand in operands))
+
+    def select(self, shape: Shape, mask: Value, chosen: Value, other: Value) -> Value:
+        term = None
+        if mask.may == mask.must and chosen.term is not None and other.term is not None:
+            term = shape.fit(choose(mask.must, chosen.term, other.term))
+        edges = aligned(mask, shape.lanes), Edge(chosen, mask.may), Edge(other, ~mask.must)
+        return self.value(shape, edges, term=term, selects=(chosen, other))
+
+    def reduce(self, name: str, shape: Shape, source: Value, mask: Value, groups: int) -> Value:
+        """The hardware reads every active lane, so these count as used whatever becomes of the result."""
+        self.use(mask)
+        self.reductions.append(Reduction(name, self.span, self.use(source, mask.may)))
+        size = source.lanes // groups
+        return self.value(shape, (Edge(operand, FALSE, LANE.term * size, size) for operand in (source, mask)))
+
+    def use(self, value: Value, lanes: Formula = TRUE) -> Use:
+        self.uses.append(Use(value, lanes, self.block))
+        return self.uses[-1]
+
+    def barrier(self, name: str, explicit: bool = True) -> None:
+        Barrier(self.block, self.span, self.site, name, barrier_orders(name), explicit)
+
+    def load(
+        self, kind: Kind, shape: Shape, place: Place, inputs: Sequence[Value] = (), active: Formula = TRUE
+    ) -> Value:
+        """`inputs` are the registers that the instruction reads besides its pointer."""
+        value = self.lanewise(shape, [place.pointer, *inputs], FALSE)
+        access = self._access(kind, place, active, value.registers, [0] * len(value.feeds))
+        value.feeds = tuple(fed | 1 << part.bit for fed, part in zip(value.feeds, access.parts, strict=True))
+        if kind is Kind.VLD:
+            value.load = access
+        return value
+
+    def store(self, kind: Kind, value: Value, place: Place, mask: Value | None = None) -> None:
+        access = self._access(kind, place, mask.may if mask else TRUE, value.registers, value.feeds)
+        self.use(value, access.active)
+        if mask is not None:
+            self.use(mask)
+        else:
+            access.overhangs = not any(var.runtime for var in access.address.variables)
+        for old in value.selects:
+            if old.load is not None and old.load.address == access.address and mask is None:
+                access.overhangs = old.load.overhangs = True
+
+    def _access(self, kind: Kind, place: Place, active: Formula, lanes: list[range], feeds: Sequence[int]) -> Access:
+        start, offset, size = place.pointer.term, place.offset, place.size
+        if start is None or offset is None:
+            address = self.declare(Var(runtime=True))  # a new one for each access, so that it stands for any lane
+        else:
+            address = start + offset
+        access = Access(self.block, self.span, self.site, kind, address, size, place.pointer.buffer, active)
+        access.parts = [Part(access, next(self.bits), *each) for each in zip(lanes, feeds, strict=True)]
+        for block in self.block.lineage:
+            block.bits |= sum(1 << part.bit for part in access.parts)
+        return access
+
+
+class Place(NamedTuple):
+    """Each lane's `size` bytes lie `offset` bytes past `pointer`. An unknown offset is None."""
+
+    pointer: Value
+    offset: Term | None
+    size: int
+
+
+def aligned(source: Value, lanes: int, when: Formula = TRUE) -> Edge:
+    """An edge between values that cover the same ground, perhaps in different numbers of lanes."""
+    if source.lanes == lanes:
+        return Edge(source, when)
+    if source.lanes > lanes:
+        return Edge(source, when, LANE.term * (source.lanes // lanes), source.lanes // lanes)
+    return Edge(source, when, LANE.term // (lanes // source.lanes))

@@ -1,0 +1,259 @@
+"""Reads TIR expressions into the value graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tilelang import tvm
+
+from . import simd, vmi
+from .buffers import bits, identity, pointer_buffer
+from .builder import Builder, Place, Shape
+from .formulas import COMPARE, FALSE, TRUE, choose, equal
+from .lanes import Value
+from .model import LANE, Block, Buffer, Kind
+from .statements import in_ub
+from .terms import ZERO, Term, Var, apply, constant, manageable
+
+tirx = tvm.tirx
+
+Register = tuple[int, int]
+"""The identity of a local array, and an index into it."""
+
+
+def _truncated(a: Term, b: Term) -> Term | None:
+    if b.low < 0:
+        return None
+    return apply("choose", a, apply("div", a, b), apply("div", a * -1, b) * -1)
+
+
+_INTEGER: dict[str, Callable[..., Term | None]] = {
+    **{name.title(): vmi.ARITHMETIC[name] for name in ("add", "sub", "mul", "min", "max")},
+    **{f"tirx.bitwise_{name}": vmi.ARITHMETIC[name] for name in ("and", "or", "xor", "not")},
+    "tirx.shift_left": vmi.ARITHMETIC["shl"],
+    "tirx.shift_right": vmi.ARITHMETIC["shr"],
+    "FloorDiv": functools.partial(apply, "div"),
+    "FloorMod": functools.partial(apply, "mod"),
+    "Div": _truncated,
+    "Mod": lambda a, b: (quotient := _truncated(a, b)) and a - quotient * b,
+}
+_LOGIC = {name: name.lower() for name in ("And", "Or", "Not")} | {
+    f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")
+}
+
+
+@functools.cache
+def shape_of(dtype: str) -> Shape:
+    """Packed 4-bit floats count in pairs, as PTODSL counts them."""
+    parsed = tvm.DataType(dtype or "bool")
+    signed = dtype.startswith("int") if dtype.startswith(("int", "uint")) else None
+    if parsed.bits == 4:
+        return Shape(max(parsed.lanes // 2, 1), 1)
+    return Shape(parsed.lanes, max(parsed.bits // 8, 1), signed)
+
+
+class Expressions:
+    """Holds what the names and the local arrays stand for at the statement being read."""
+
+    def __init__(self, buffers: dict[int, Buffer | None]) -> None:
+        self.builder = Builder()
+        self.names: dict[int, Any] = {}
+        self.registers: dict[Register, Value] = {}
+        self.arrays: dict[int, Any] = {}
+        """The local arrays, by the identity of their storage."""
+        self._buffers = buffers
+
+    def unknown(self, dtype: str, inputs: list[Value], block: Block | None = None) -> Value:
+        return self.settle(self.builder.mixing(shape_of(dtype), inputs), dtype, block)
+
+    def settle(self, value: Value, dtype: str, block: Block | None = None) -> Value:
+        """Give an unknown scalar integer or boolean a variable, so that its uses agree with each other."""
+        shape = shape_of(dtype)
+        value.is_mask = dtype.startswith("bool")
+        if dtype == "bool" and value.may != value.must:
+            value.may = value.must = equal(self.builder.declare(Var(0, 1, runtime=True), block), 1)
+        elif shape.lanes == 1 and shape.signed is not None and (value.term is None or not manageable(value.term)):
+            value.term = self.builder.data(shape, block)
+        return value
+
+    def read(self, expr: Any) -> Any:
+        """A `Value`, or a pair of them, or None for a call without a result."""
+        kind, dtype = type(expr).__name__, str(expr.dtype)
+        builder = self.builder
+        match kind:
+            case "Var" | "SizeVar":
+                if identity(expr) not in self.names:
+                    self.names[identity(expr)] = self.unknown(dtype, [], builder.body)
+                return self.names[identity(expr)]
+            case "IntImm":
+                truth = TRUE if expr.value else FALSE
+                return Value(builder.block, term=constant(expr.value), may=truth, must=truth, is_mask=dtype == "bool")
+            case "FloatImm" | "StringImm":
+                return Value(builder.block)
+            case "BufferLoad":
+                return self._load(expr, dtype)
+            case "Call":
+                return self._call(expr, dtype)
+            case "Let":
+                self.names[identity(expr.var)] = self.read(expr.value)
+                return self.read(expr.body)
+        fields = ("condition", "true_value", "false_value", "value", "a", "b", "base", "stride")
+        operands = [self.read(getattr(expr, field)) for field in fields if hasattr(expr, field)]
+        operands += [self.read(vector) for vector in (expr.vectors if kind == "Shuffle" else ())]
+        return self._operation(kind, dtype, operands)
+
+    def _operation(self, name: str, dtype: str, operands: list[Value]) -> Value:
+        """One of TIR's own operations, which are nearly always scalar here."""
+        builder, shape = self.builder, shape_of(dtype)
+        terms: list[Any] = [operand.term for operand in operands]
+        known = all(term is not None for term in terms)
+        if name == "tirx.reinterpret" and shape.lanes > 1:
+            return vmi.convert(builder, vmi.Call(name, shape, operands, [], {}, False))
+        if name == "Ramp" and known:
+            return builder.lanewise(shape, operands, term=terms[0] + terms[1] * LANE.term)
+        if shape.lanes > 1:
+            return self.unknown(dtype, operands)
+        if dtype == "bool" and name in _LOGIC:
+            return self.settle(vmi.logic(builder, _LOGIC[name], operands), dtype)
+        value = builder.lanewise(shape, operands)
+        if name.lower() in COMPARE and known:
+            value.may = value.must = COMPARE[name.lower()](*terms)
+        elif name in ("Select", "tirx.if_then_else") and terms[1] is not None and terms[2] is not None:
+            value.term = choose(operands[0].must, terms[1], terms[2])
+        elif name in ("Cast", "tirx.likely") and operands[0].is_mask:
+            value.may = value.must = operands[0].must
+            value.term = choose(value.must, constant(1), ZERO)
+        elif name == "Cast" and known:
+            value.term = shape.fit(terms[0])
+        elif name in _INTEGER and known:
+            term = _INTEGER[name](*terms)
+            value.term = term if shape.signed and shape.width >= 4 else shape.fit(term)
+        return self.settle(value, dtype)
+
+    def truth(self, expr: Any) -> Any:
+        value = self.read(expr)
+        return value.must if value.is_mask else ~equal(value.term, 0)
+
+    def _call(self, call: Any, dtype: str) -> Any:
+        name, args = getattr(call.op, "name", ""), list(call.args)
+        if name == "tirx.tvm_access_ptr":
+            return self._pointer(call)
+        if name == "tirx.address_of" and in_ub(args[0].buffer.scope()):
+            return self._element(args[0].buffer, self.read(args[0].indices[0])).pointer
+        family, _, short = name.rpartition(".")
+        if short == "pair_get":
+            pair = self.read(args[0])
+            return pair[args[1].value] if isinstance(pair, tuple) else self.unknown(dtype, [pair])
+        target = self.written_register(call)
+        words = [arg.value for arg in args if isinstance(arg, tirx.StringImm)]
+        values = [self.read(arg) for arg in args[bool(target) :] if not isinstance(arg, tirx.StringImm)]
+        if target:
+            return self._update(short, target, values)
+        if family not in ("tl.vmi", "tl.simd"):
+            return self._foreign(name, dtype, values)
+        keywords = {str(key): self._keyword(value) for key, value in (call.annotations or {}).items()}
+        instruction = vmi.Call(short, shape_of(dtype), values, words, keywords, dtype.startswith("bool"))
+        result = (vmi if family == "tl.vmi" else simd).read(self.builder, instruction)
+        if isinstance(result, Value) and instruction.is_mask:
+            result.is_mask = True
+        return result
+
+    def _keyword(self, value: Any) -> Any:
+        if isinstance(value, tirx.StringImm):
+            return value.value
+        if isinstance(value, int):
+            return Value(self.builder.block, term=constant(value))
+        return self.read(value) if isinstance(value, tirx.PrimExpr) else value
+
+    def _foreign(self, name: str, dtype: str, values: list[Value]) -> Value:
+        """A call that is not a vector instruction. Given a UB pointer, it may load and store anywhere in the buffer."""
+        for value in values:
+            self.builder.use(value)
+            if value.in_ub:
+                self.builder.load(Kind.LD, Shape(), Place(value, None, 1))
+                self.builder.store(Kind.ST, Value(self.builder.block), Place(value, None, 1))
+        return self._operation(name, dtype, values)
+
+    def _pointer(self, call: Any) -> Value:
+        element, storage, offset = list(call.args)[:3]
+        index, width = self.read(offset), max(bits(element.dtype) // 8, 1)
+        if not in_ub(getattr(storage.type_annotation, "storage_scope", "")):
+            return self.builder.lanewise(Shape(), [index])
+        term = index.term * bits(element.dtype) // 8
+        return self.builder.lanewise(Shape(1, width), [index], term=term, buffer=pointer_buffer(call), in_ub=True)
+
+    def _element(self, buffer: Any, index: Value) -> Place:
+        """The place of a `BufferLoad` or a `BufferStore` on UB. A vector index gives each lane its own."""
+        width = max(bits(buffer.dtype) // 8, 1)
+        term = index.term and index.term * bits(buffer.dtype) // 8
+        facts = {"term": term, "buffer": self._buffers.get(identity(buffer)), "in_ub": True}
+        self.builder.use(index)
+        return Place(self.builder.lanewise(Shape(1, width), [index], **facts), ZERO, width)
+
+    def _load(self, load: Any, dtype: str) -> Value:
+        buffer, shape = load.buffer, shape_of(dtype)
+        indices = [self.read(index) for index in load.indices]
+        scope = buffer.scope()
+        if in_ub(scope):
+            kind = Kind.LD if shape.lanes == 1 else Kind.VLD
+            return self.settle(self.builder.load(kind, shape, self._element(buffer, indices[0])), dtype)
+        if not scope.startswith("local"):
+            return self.unknown(dtype, indices)
+        return self._register(buffer.data, indices[0], dtype)
+
+    def _register(self, storage: Any, index: Value, dtype: str) -> Value:
+        if index.term is not None and index.term.value is not None:
+            return self.register((identity(storage), index.term.value), dtype)
+        for (array, _), value in self.registers.items():
+            if array == identity(storage):
+                self.builder.use(value)
+        return self.unknown(dtype, [])
+
+    def register(self, key: Register, dtype: str) -> Value:
+        """One that the function has not assigned yet holds the same unknown value wherever it is read."""
+        if key not in self.registers:
+            self.registers[key] = self.unknown(dtype, [], self.builder.body)
+        return self.registers[key]
+
+    def store(self, stmt: Any) -> None:
+        value, indices = self.read(stmt.value), [self.read(index) for index in stmt.indices]
+        scope = stmt.buffer.scope()
+        if in_ub(scope):
+            self.builder.store(Kind.ST if value.lanes == 1 else Kind.VST, value, self._element(stmt.buffer, indices[0]))
+        elif scope.startswith("local"):
+            self._assign(stmt.buffer, indices[0], value)
+        else:
+            self.builder.use(value)
+
+    def _assign(self, buffer: Any, index: Value, value: Value) -> None:
+        array, dtype = identity(buffer.data), str(buffer.dtype)
+        if index.term is not None and index.term.value is not None:
+            self.registers[array, index.term.value] = value
+            return
+        self.builder.use(value)
+        for slot in range(int(buffer.shape[0])):
+            self.builder.use(self.register((array, slot), dtype))
+            self.registers[array, slot] = self.unknown(dtype, [])
+
+    def written_register(self, call: Any) -> tuple[Any, Any] | None:
+        """The local array and the index that a call such as `T.simd.vmula` updates in place."""
+        first = call.args[0] if str(call.dtype) in ("", "void") and len(call.args) else None
+        name = getattr(first.op, "name", "") if isinstance(first, tirx.Call) else ""
+        if name == "tirx.address_of" and first.args[0].buffer.scope().startswith("local"):
+            return first.args[0].buffer, first.args[0].indices[0]
+        if name == "tirx.tvm_access_ptr" and identity(first.args[1]) in self.arrays:
+            return self.arrays[identity(first.args[1])], first.args[2]
+        return None
+
+    def _update(self, name: str, target: tuple[Any, Any], values: list[Value]) -> None:
+        buffer, index = target[0], self.read(target[1])
+        shape = shape_of(str(buffer.dtype))
+        old = self._register(buffer.data, index, str(buffer.dtype))
+        if name in vmi.LANEWISE:  # its lanes move as a multiply-add's do
+            new = simd.read(self.builder, vmi.Call("vmula", shape, [old, *values], [], {}, False))
+        else:
+            new = self.builder.mixing(shape, [old, *values])
+        assert isinstance(new, Value)
+        self._assign(buffer, index, new)

@@ -1,0 +1,225 @@
+"""A vector function as the barrier analysis sees it: accesses to UB, barriers, loops and branches.
+
+Sets of accesses are bit sets. Each physical register that an access moves is a `Part` with a bit of its own, and so is
+each register that a loop or a branch carries. The `feeds` of a value are the bits that it is computed from.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...diagnostics import Span
+from .formulas import FALSE, TRUE, Formula, within
+from .terms import Term, Var
+
+REGISTER_BYTES = 256
+LANE = Var(0, REGISTER_BYTES - 1)
+"""The lane that a vector's term, a mask's formula or an access's address speaks of."""
+
+
+class Kind(enum.IntEnum):
+    """The hardware's access classes."""
+
+    VLD = 0
+    VST = 1
+    LD = 2
+    ST = 3
+
+    @property
+    def stores(self) -> bool:
+        return self in (Kind.VST, Kind.ST)
+
+    @property
+    def scalar(self) -> bool:
+        return self in (Kind.LD, Kind.ST)
+
+
+class Buffer(NamedTuple):
+    """A user's buffer and its bytes in UB."""
+
+    name: str
+    start: int
+    stop: int
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    """A list of nodes: the function's body, a loop's body or one arm of a branch."""
+
+    owner: Loop | Branch | None = None
+    condition: Formula = TRUE
+    """What holds here besides the conditions of the enclosing blocks."""
+    nodes: list[Node] = dataclasses.field(default_factory=list)
+    variables: list[Var] = dataclasses.field(default_factory=list)
+    """The variables that get their value in this block, at any depth."""
+    bits: int = 0
+    """The parts in this block, at any depth."""
+
+    @property
+    def parent(self) -> Block | None:
+        return self.owner.block if self.owner else None
+
+    @functools.cached_property
+    def lineage(self) -> tuple[Block, ...]:
+        """From the function's body down to this block."""
+        return (*(self.parent.lineage if self.parent else ()), self)
+
+    @functools.cached_property
+    def guard(self) -> Formula:
+        return (self.parent.guard if self.parent else TRUE) & self.condition
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+
+@dataclasses.dataclass(eq=False)
+class Node:
+    """A new node goes to the end of its block. `site` is the reader's handle on the statement."""
+
+    block: Block
+    span: Span
+    site: Any
+
+    def __post_init__(self) -> None:
+        self.index = len(self.block.nodes)
+        self.block.nodes.append(self)
+        self.blocks: list[Block] = []
+        self.fences: list[Fence] = []
+        """The barriers that we put before this node."""
+
+    def ancestor_in(self, block: Block) -> Node:
+        """The node of `block` that is or holds this one."""
+        if block is self.block:
+            return self
+        owner = self.block.lineage[len(block.lineage)].owner
+        assert owner is not None
+        return owner
+
+
+@dataclasses.dataclass(eq=False)
+class Access(Node):
+    """Lane `LANE` touches `size` bytes at `address` if it is `active`."""
+
+    kind: Kind
+    address: Term
+    size: int
+    buffer: Buffer | None
+    active: Formula = FALSE
+    overhangs: bool = False
+    """Part of a load, select and store that rewrites what follows a tail, which may be another buffer."""
+    parts: list[Part] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(eq=False)
+class Part:
+    """The lanes of an access that one physical instruction moves."""
+
+    access: Access
+    bit: int
+    lanes: range
+    feeds: int = 0
+
+
+@dataclasses.dataclass(eq=False)
+class Barrier(Node):
+    """A barrier that the author wrote, as the pairs of earlier and later classes that it orders."""
+
+    name: str
+    orders: tuple[tuple[Kind, Kind], ...]
+    explicit: bool = True
+    """False for the one that TileLang prints on entering a nested function."""
+
+
+class Merge(NamedTuple):
+    """A register after a branch, and its feeds at the end of each arm."""
+
+    bit: int
+    feeds: tuple[int, ...]
+
+
+@dataclasses.dataclass(eq=False)
+class Branch(Node):
+    merges: list[Merge] = dataclasses.field(default_factory=list)
+
+
+class Carry(NamedTuple):
+    """A register that a loop assigns: its bit inside and after the loop, and its feeds on entry and on repeating."""
+
+    inside: int
+    after: int
+    first: int
+    following: int
+
+
+@dataclasses.dataclass(eq=False)
+class Loop(Node):
+    var: Var
+    start: Term
+    stop: Term
+    breaks: bool = False
+    """An iteration may end early, so nothing in the body is sure to run."""
+    tests_memory: bool = False
+    """A `while` whose test loads from UB: no statement can stand between that load and the loop."""
+    carries: list[Carry] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.body = Block(self, within(self.var.term, self.start, self.stop), variables=[self.var])
+        self.blocks.append(self.body)
+
+    @functools.cached_property
+    def later(self) -> dict[Var, Term]:
+        """New names for the body's variables, to speak of a later iteration."""
+        return {var: var.copy().term for var in self.body.variables}
+
+
+class Dependence(NamedTuple):
+    """`later` may touch bytes of `earlier`: in a later iteration of `carrier`, or else in the same one."""
+
+    earlier: Part
+    later: Part
+    carrier: Loop | None
+
+    @property
+    def orders(self) -> tuple[Kind, Kind]:
+        return self.earlier.access.kind, self.later.access.kind
+
+
+@dataclasses.dataclass(eq=False)
+class Fence:
+    """A barrier of ours, and a dependence that needs it."""
+
+    node: Node
+    reason: Dependence
+
+    @property
+    def name(self) -> str:
+        return "_".join(kind.name for kind in self.reason.orders)
+
+
+def barrier_orders(name: str) -> tuple[tuple[Kind, Kind], ...]:
+    """What `mem_bar(name)` orders. A name that the assembler would refuse orders nothing."""
+    rows = {"V": (Kind.VLD, Kind.VST), "S": (Kind.LD, Kind.ST)}
+    return tuple(
+        (earlier, later)
+        for first, earlier_row in rows.items()
+        for second, later_row in rows.items()
+        for earlier in earlier_row
+        for later in later_row
+        if (earlier.stores or later.stores) and name in (f"{earlier.name}_{later.name}", f"{first}{second}_ALL")
+    )
+
+
+def members(bits: int) -> Iterator[int]:
+    """The bits of a set, the last first."""
+    while bits:
+        bit = bits.bit_length() - 1
+        yield bit
+        bits ^= 1 << bit

@@ -1,0 +1,64 @@
+"""What orders one access after another: barriers, value edges, scalar order, and chains of them.
+
+The rules are written once, over any kind of fact that has `|`. `sweep` runs them on bit sets, for all earlier
+accesses at once; `paths` runs them on formulas, for one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Generic, TypeVar
+
+from .formulas import Formula
+from .model import Access, Barrier, Kind, Node, Part, members
+
+Fact = TypeVar("Fact", int, Formula)
+
+
+@dataclasses.dataclass
+class Order(Generic[Fact]):
+    """What is known to follow an earlier access, at one point of the function."""
+
+    nothing: Fact
+    done: list[Fact]
+    """For each class: an access of it has run that is the earlier access or follows it."""
+    held: list[Fact]
+    """For each class: every further access of it will follow."""
+    loaded: dict[int, Fact]
+    """For each loaded or carried register: it follows. Copies share this, as each bit is set before it is read."""
+
+    @staticmethod
+    def start(nothing: Fact) -> Order[Fact]:
+        return Order(nothing, [nothing] * len(Kind), [nothing] * len(Kind), {})
+
+    def copy(self) -> Order[Fact]:
+        return Order(self.nothing, [*self.done], [*self.held], self.loaded)
+
+    def fed(self, feeds: int) -> Fact:
+        fact = self.nothing
+        for bit in members(feeds):
+            fact = fact | self.loaded.get(bit, self.nothing)
+        return fact
+
+    def follows(self, part: Part) -> Fact:
+        """Whether `part`, if it ran now, would follow."""
+        kind = part.access.kind
+        fact = self.held[kind] | self.fed(part.feeds)
+        return fact | self.done[Kind.LD] | self.done[Kind.ST] if kind.scalar else fact
+
+    def record(self, part: Part, fact: Fact) -> None:
+        access: Access = part.access
+        self.done[access.kind] = self.done[access.kind] | fact
+        if not access.kind.stores:
+            self.loaded[part.bit] = fact
+
+    def pass_barriers(self, node: Node) -> None:
+        """Our barriers before `node`, and `node` itself if it is one."""
+        for fence in node.fences:
+            self._hold(*fence.reason.orders)
+        if isinstance(node, Barrier):
+            for earlier, later in node.orders:
+                self._hold(earlier, later)
+
+    def _hold(self, earlier: Kind, later: Kind) -> None:
+        self.held[later] = self.held[later] | self.done[earlier]

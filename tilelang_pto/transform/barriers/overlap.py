@@ -1,0 +1,169 @@
+"""The alias analysis: which executions of two accesses touch the same bytes."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .enumeration import Side, meetings
+from .formulas import FALSE, Formula, NonNegative, all_of, less, within
+from .model import LANE, Dependence, Kind, Loop, Part
+from .solver import satisfiable
+from .terms import ZERO, Term, Var
+
+_FAR = 1 << 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """`size` bytes at `address`, for each value of `lane` at which `active` holds."""
+
+    lane: Var
+    address: Term
+    size: int
+    active: Formula
+    extent: tuple[float, float]
+    """Bounds on the bytes of all executions."""
+
+    def renamed(self, names: Mapping[Var, Term]) -> Footprint:
+        lane = self.lane.copy()
+        names = {**names, self.lane: lane.term}
+        return Footprint(lane, self.address.substitute(names), self.size, self.active.substitute(names), self.extent)
+
+    def envelope(self) -> tuple[Term, int]:
+        """A start that does not depend on the lane, and a length."""
+        varying = Term({atom: k for atom, k in self.address.factors.items() if self.lane in atom.variables})
+        if math.isinf(varying.high - varying.low):
+            return Var().term, self.size
+        return self.address - varying + int(varying.low), int(varying.high - varying.low) + self.size
+
+
+def footprint(part: Part) -> Footprint | None:
+    """The bytes that `part` uses, or None if there are none."""
+    access = part.access
+    low, high = part.lanes[0], part.lanes[-1]
+    for bound in access.active.conjuncts:
+        if isinstance(bound, NonNegative) and bound.term.factors == {LANE: 1}:
+            low = max(low, -bound.term.offset)
+        elif isinstance(bound, NonNegative) and bound.term.factors == {LANE: -1}:
+            high = min(high, bound.term.offset)
+    if low > high:
+        return None
+    lane = Var(low, high)
+    address, size = access.address.substitute({LANE: lane.term}), access.size
+    active = access.active.substitute({LANE: lane.term}) & access.block.guard
+    extent = max(address.low, -_FAR), min(address.high, _FAR) + size
+    if access.buffer and _decided_at_run_time(address, active):
+        # Run-time values are trusted to keep an access in its buffer, or at least its start.
+        inside = access.address.substitute({LANE: ZERO}) if access.overhangs else address
+        active &= within(inside, access.buffer.start, access.buffer.stop)
+        stop = access.buffer.stop + max((address - inside).high, 0)
+        extent = max(extent[0], access.buffer.start), min(extent[1], stop)
+    if active is FALSE:
+        return None
+    first = address - lane.term * size
+    if lane not in (*active.variables, *first.variables) and low < high:
+        address, size = first + low * size, (high - low + 1) * size
+    return Footprint(lane, address, size, active, extent)
+
+
+def _decided_at_run_time(address: Term, active: Formula) -> bool:
+    limits = [item for item in active.conjuncts if any(var in address.variables for var in item.variables)]
+    variables = (*address.variables, *(var for item in limits for var in item.variables))
+    return any(var.runtime or math.isinf(var.high) for var in variables)
+
+
+class _Ordered:
+    """Parts sorted by a number, to get those in a range of it as a bit set."""
+
+    def __init__(self, entries: list[tuple[float, int]]) -> None:
+        entries = sorted(entries)
+        self.keys = [key for key, _ in entries]
+        self.bits = [bit for _, bit in entries]
+        self._before = list(itertools.accumulate((1 << bit for bit in self.bits), operator.or_, initial=0))
+
+    def between(self, low: float, high: float) -> int:
+        """The parts whose number lies strictly between the two."""
+        return self._before[bisect.bisect_left(self.keys, high)] & ~self._before[bisect.bisect_right(self.keys, low)]
+
+
+class Aliases:
+    """Answers alias questions for one function. Sorted indexes keep it from looking at every pair of accesses."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self.parts = {part.bit: part for part in parts}
+        self._footprints = {part.bit: found for part in parts if (found := footprint(part))}
+        self._envelopes = {bit: found.envelope() for bit, found in self._footprints.items()}
+        self._overlaps: dict[Dependence, Formula] = {}
+
+        extents = {bit: found.extent for bit, found in self._footprints.items()}
+        starts = _Ordered([(low, bit) for bit, (low, _) in extents.items()])
+        stops = _Ordered([(high, bit) for bit, (_, high) in extents.items()])
+        kinds = [sum(1 << bit for bit in extents if self.parts[bit].access.kind is kind) for kind in Kind]
+        rivals = [sum(kinds[a] for a in Kind if (a.stores or b.stores) and not (a.scalar and b.scalar)) for b in Kind]
+        self.near = {
+            bit: rivals[self.parts[bit].access.kind] & starts.between(-math.inf, high) & stops.between(low, math.inf)
+            for bit, (low, high) in extents.items()
+        }
+        """For each part, those whose bytes over the whole function may meet its own, and whose order matters."""
+
+        families: dict[Any, list[tuple[float, int]]] = {}
+        for bit, (start, length) in self._envelopes.items():
+            families.setdefault((start.slope, length), []).append((start.offset, bit))
+        self._family = {bit: family for family in map(_Ordered, families.values()) for bit in family.bits}
+
+    def dependences(self, later: Part, candidates: int, carrier: Loop | None) -> Iterator[Dependence]:
+        """The dependences of `later` on the parts in `candidates`, roughly the nearest first."""
+        while candidates:
+            nearest = candidates.bit_length() - 1
+            family = self._family[nearest]
+            chosen = candidates & family.between(-math.inf, math.inf)
+            candidates ^= chosen
+            for bit in self._in_reach(nearest, chosen, later, carrier):
+                dependence = Dependence(self.parts[bit], later, carrier)
+                if self.overlap(dependence) is not FALSE:
+                    yield dependence
+
+    def _in_reach(self, member: int, chosen: int, later: Part, carrier: Loop | None) -> Iterator[int]:
+        """Those of `chosen`, which all move like `member`, that pass an interval test and a divisibility test."""
+        (start, length), (later_start, later_length) = self._envelopes[member], self._envelopes[later.bit]
+        if carrier is not None:
+            if carrier.var.low == carrier.var.high:
+                return
+            distance = Var(1, carrier.var.high - carrier.var.low)
+            later_start = later_start.substitute(carrier.later)
+            renamed = carrier.later[carrier.var].variables[0]
+            factor = later_start.factors.get(renamed, 0)
+            later_start += (carrier.var.term + distance.term - renamed.term) * factor
+        gap = later_start - (start - start.offset)
+        chosen &= self._family[member].between(gap.low - length, gap.high + later_length)
+        step = gap.step
+        while chosen:
+            bit = chosen.bit_length() - 1
+            chosen ^= 1 << bit
+            ahead = gap.offset - self._envelopes[bit][0].offset + later_length - 1
+            if not step or ahead % step < length + later_length - 1:
+                yield bit
+
+    def overlap(self, dependence: Dependence) -> Formula:
+        """The pairs of executions that meet. The later one is in the variables of `carrier.later`."""
+        if dependence not in self._overlaps:
+            found = self._overlap(dependence)
+            self._overlaps[dependence] = found if satisfiable(found) else FALSE
+        return self._overlaps[dependence]
+
+    def _overlap(self, dependence: Dependence) -> Formula:
+        carrier = dependence.carrier
+        a = self._footprints[dependence.earlier.bit]
+        b = self._footprints[dependence.later.bit].renamed(carrier.later if carrier else {})
+        ordered = [less(carrier.var.term, carrier.later[carrier.var])] if carrier else []
+        context = all_of((a.active, b.active, *ordered))
+        listed = meetings(Side(a.lane, a.address, a.size), Side(b.lane, b.address, b.size), context)
+        if listed is not None:
+            return listed
+        return context & within(b.address - a.address, 1 - b.size, a.size)

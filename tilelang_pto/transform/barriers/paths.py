@@ -1,0 +1,180 @@
+"""The exact test: for which executions of two accesses the path between them orders them.
+
+The answer is a formula in the loop variables of both, so it can say "unless the store is in the last iteration" or
+"if some iteration between them takes the branch". A loop is run a few times on a symbolic iteration, whatever its
+extent. Every shortcut errs towards "not ordered".
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from .formulas import FALSE, TRUE, Formula, all_of, exists, within
+from .model import Access, Block, Branch, Carry, Dependence, Loop, Node
+from .order import Order
+from .terms import Term, Var
+
+# A chain may cross the back edge of one loop this many times.
+_ROUNDS = 4
+_LARGEST = 120
+
+
+def ordered(dependence: Dependence) -> Formula:
+    """Where the later access follows the earlier one, in the variables of `Aliases.overlap`."""
+    source, target, carrier = dependence.earlier.access, dependence.later.access, dependence.carrier
+    shared = [a for a, b in zip(source.block.lineage, target.block.lineage, strict=False) if a is b]
+    block = carrier.body if carrier else shared[-1]
+    order = Order.start(FALSE)
+    order.record(dependence.earlier, TRUE)
+    walk = _Walk({}, ())
+    order = walk.leave(source, block, order)
+    resume = source.ancestor_in(block).index + 1
+    if carrier is not None:
+        order = walk.finish(carrier, block.nodes[resume:], order, carrier.later[carrier.var])
+        walk, resume = _Walk(carrier.later, ()), 0
+    return walk.enter(target, block, resume, order).follows(dependence.later)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Walk:
+    """`names` gives the variables their meaning on this stretch of the path. The `unknown` ones have none."""
+
+    names: Mapping[Var, Term]
+    unknown: tuple[Var, ...]
+
+    def leave(self, node: Node, outer: Block, order: Order[Formula]) -> Order[Formula]:
+        """From just after `node` to the end of the node of `outer` that holds it."""
+        while node.block is not outer:
+            owner, rest = node.block.owner, node.block.nodes[node.index + 1 :]
+            if isinstance(owner, Loop):
+                order = self.finish(owner, rest, order, owner.stop)
+                order.loaded.update({carry.after: order.loaded[carry.inside] for carry in owner.carries})
+            else:
+                assert owner is not None
+                order = self.run(rest, order)
+                arm = owner.blocks.index(node.block)
+                order.loaded.update({merge.bit: order.fed(merge.feeds[arm]) for merge in owner.merges})
+            node = owner
+        return order
+
+    def finish(self, loop: Loop, rest: list[Node], order: Order[Formula], stop: Term) -> Order[Formula]:
+        """The `rest` of the present iteration, and those after it up to `stop`."""
+        if not loop.breaks:
+            order = self.run(rest, order)
+        carried = [FALSE if loop.breaks else order.fed(carry.following) for carry in loop.carries]
+        return self.iterate(loop, loop.var.term + 1, stop, order, carried)
+
+    def enter(self, target: Access, block: Block, resume: int, order: Order[Formula]) -> Order[Formula]:
+        """From node `resume` of `block` to just before `target`."""
+        while True:
+            node = target.ancestor_in(block)
+            order = self.run(block.nodes[resume : node.index], order)
+            order.pass_barriers(node)
+            if node is target:
+                return order
+            if isinstance(node, Loop):
+                order = self._from_start(node, node.var.term, order)
+            block, resume = target.block.lineage[len(block.lineage)], 0
+
+    def run(self, nodes: list[Node], order: Order[Formula]) -> Order[Formula]:
+        for node in nodes:
+            order.pass_barriers(node)
+            if isinstance(node, Access):
+                for part, fact in [(part, order.follows(part)) for part in node.parts]:
+                    order.record(part, fact)
+            elif isinstance(node, Branch):
+                order = self._branch(node, order)
+            elif isinstance(node, Loop):
+                order = self._from_start(node, node.stop, order)
+                order.loaded.update({carry.after: order.loaded[carry.inside] for carry in node.carries})
+        return order
+
+    def _branch(self, branch: Branch, order: Order[Formula]) -> Order[Formula]:
+        first, second = (self.run(arm.nodes, order.copy()) for arm in branch.blocks)
+
+        def meet(a: Formula, b: Formula) -> Formula:
+            if a == b:
+                return a
+            taken, skipped = (arm.condition.assuming(self.unknown, FALSE) for arm in branch.blocks)
+            return _bounded(a & b | a & taken.substitute(self.names) | b & skipped.substitute(self.names))
+
+        order.loaded.update({merge.bit: meet(*map(order.fed, merge.feeds)) for merge in branch.merges})
+        return Order(FALSE, [*map(meet, first.done, second.done)], [*map(meet, first.held, second.held)], order.loaded)
+
+    def _from_start(self, loop: Loop, stop: Term, order: Order[Formula]) -> Order[Formula]:
+        carried = [order.fed(carry.first) for carry in loop.carries]
+        if any(var in self.unknown for var in (*loop.start.variables, *stop.variables)):
+            for carry, fact in zip(loop.carries, carried, strict=True):
+                stays = fact is not FALSE and self._keeps(loop, carry, loop.var.copy()) is TRUE
+                order.loaded[carry.inside] = fact if stays else FALSE
+            return order
+        return self.iterate(loop, loop.start.substitute(self.names), stop.substitute(self.names), order, carried)
+
+    def iterate(
+        self, loop: Loop, start: Term, stop: Term, order: Order[Formula], carried: list[Formula]
+    ) -> Order[Formula]:
+        """The iterations from `start` up to `stop`. `carried` holds the facts of the loop's registers before them."""
+        initial = [*order.done, *order.held, *carried]
+        fixed = len(initial) - len(carried)
+
+        def unpack(facts: list[Formula]) -> Order[Formula]:
+            order.loaded.update(zip((carry.inside for carry in loop.carries), facts[fixed:], strict=True))
+            return Order(FALSE, facts[: fixed // 2], facts[fixed // 2 : fixed], order.loaded)
+
+        if loop.breaks:
+            return unpack(initial[:fixed] + [FALSE] * len(carried))
+        step = loop.var.copy()
+        gained = [FALSE] * len(initial)
+        survival: dict[int, Formula] = {}
+
+        def before(iteration: Term) -> list[Formula]:
+            """Each fact at the top of an iteration: it held or was gained, and no iteration since has lost it."""
+            other = step.copy()
+            facts = []
+            for index, (held, gain) in enumerate(zip(initial, gained, strict=True)):
+                if index >= fixed and index not in survival and (held is not FALSE or gain is not FALSE):
+                    survival[index] = self._keeps(loop, loop.carries[index - fixed], step)
+                lasts = _lasting(survival.get(index, TRUE), step, iteration)
+                if gain is not FALSE and (index >= fixed or gain != held):
+                    gain = gain.substitute({step: other.term}) & within(other.term, start, iteration)
+                    facts.append(_bounded(held & lasts(start) | exists(other, gain & lasts(other.term + 1))))
+                else:
+                    facts.append(held & lasts(start))
+            return facts
+
+        entering = before(step.term)
+        for _ in range(_ROUNDS):
+            end = self._inside(loop, step).run(loop.body.nodes, unpack(entering))
+            gained = [*end.done, *end.held, *(end.fed(carry.following) for carry in loop.carries)]
+            entering, previous = before(step.term), entering
+            if entering == previous:
+                break
+        return unpack(before(stop))
+
+    def _inside(self, loop: Loop, step: Var) -> _Walk:
+        unknown = (*self.unknown, *(var for var in loop.body.variables if var is not loop.var))
+        return _Walk({**self.names, loop.var: step.term}, tuple(var for var in unknown if var is not loop.var))
+
+    def _keeps(self, loop: Loop, carry: Carry, step: Var) -> Formula:
+        """Where iteration `step` computes the register's next value from its present one."""
+        order = Order.start(FALSE)
+        order.loaded[carry.inside] = TRUE
+        return FALSE if loop.breaks else self._inside(loop, step).run(loop.body.nodes, order).fed(carry.following)
+
+
+def _lasting(keeps: Formula, step: Var, stop: Term) -> Callable[[Term], Formula]:
+    """Given a first iteration, whether `keeps` holds from there up to `stop`."""
+
+    def lasts(start: Term) -> Formula:
+        if keeps is TRUE:
+            return TRUE
+        other = step.copy()
+        return ~exists(other, within(other.term, start, stop) & ~keeps.substitute({step: other.term}))
+
+    return lasts
+
+
+def _bounded(fact: Formula) -> Formula:
+    """Forget the alternatives of a fact that have grown too large."""
+    return fact if fact.size <= _LARGEST else ~all_of(item for item in (~fact).conjuncts[:8] if item.size <= 12)

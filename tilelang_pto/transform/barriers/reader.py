@@ -1,0 +1,287 @@
+"""Reads the vector functions of a kernel's final TIR into the model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ir import get_stmt_span
+
+from ...diagnostics import Span
+from .buffers import identity, scalar_buffers
+from .builder import Builder
+from .expressions import Expressions, Register, shape_of
+from .formulas import TRUE, Formula, at_most, equal, within
+from .lanes import Edge, Value
+from .model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
+from .statements import Site
+from .terms import ZERO, Term, Var, apply
+
+tirx = tvm.tirx
+
+_SCOPE = "tl.simdvf_scope"
+_EXITS = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
+
+
+@dataclasses.dataclass
+class Function:
+    """One vector function."""
+
+    builder: Builder
+    hand_written: bool
+
+
+def read_functions(func: Any, body: list[Site]) -> list[Function]:
+    """`body` holds the sites of `func`."""
+    return list(_Reader(func).outside(body, TRUE, True))
+
+
+def _holds_scope(site: Site) -> bool:
+    if isinstance(site.stmt, tirx.AttrStmt) and site.stmt.attr_key == _SCOPE:
+        return True
+    return any(_holds_scope(inner) for body in site.bodies for inner in body)
+
+
+def _counter(start: Term, stop: Term) -> Var:
+    return Var(start.low, max(start.low, stop.high - 1))
+
+
+class _Reader(Expressions):
+    def __init__(self, func: Any) -> None:
+        super().__init__(scalar_buffers(func))
+
+    def outside(self, body: list[Site], known: Formula, hand_written: bool) -> Iterator[Function]:
+        """Around a function only the values of scalars matter, and the conditions that are `known` to hold."""
+        for site in body:
+            stmt = site.stmt
+            self.registers = {}
+            if isinstance(stmt, tirx.Bind):
+                self.names[identity(stmt.var)] = self.read(stmt.value)
+            elif isinstance(stmt, tirx.AllocBuffer):
+                self._allocate(stmt.buffer)
+            elif not _holds_scope(site):
+                continue
+            elif isinstance(stmt, tirx.IfThenElse):
+                condition = self.truth(stmt.condition)
+                for arm, holds in zip(site.bodies, (condition, ~condition), strict=True):
+                    yield from self.outside(arm, known & holds, hand_written)
+            elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _SCOPE:
+                yield Function(self._function(site.bodies[0], known), hand_written)
+            else:
+                ours = isinstance(stmt, tirx.SBlock) and "pto.vectorized" in stmt.annotations
+                yield from self.outside(site.bodies[0], known & self._enter(stmt), hand_written and not ours)
+
+    def _enter(self, stmt: Any) -> Formula:
+        """Declare what a statement outside any function declares, and return what holds inside it."""
+        if isinstance(stmt, tirx.For):
+            name, (start, stop, step) = stmt.loop_var, self._range(stmt)
+        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
+            name, start, stop, step = stmt.node.var, ZERO, self.read(stmt.value).term, lambda term: term
+        else:
+            for buffer in stmt.alloc_buffers if isinstance(stmt, tirx.SBlock) else ():
+                self._allocate(buffer)
+            return TRUE
+        counter = _counter(start, stop).term
+        self.names[identity(name)] = Value(self.builder.block, term=step(counter))
+        return within(counter, start, stop)
+
+    def _range(self, loop: Any) -> tuple[Term, Term, Any]:
+        """The bounds of a counter that goes up by one, and the loop's variable as a function of it."""
+        start, extent = self.read(loop.min).term, self.read(loop.extent).term
+        if loop.step is None:
+            return start, start + extent, lambda counter: counter
+        step = self.read(loop.step).term
+        return ZERO, apply("div", extent + step - 1, step), lambda counter: start + counter * step
+
+    def _allocate(self, buffer: Any) -> None:
+        if buffer.scope().startswith("local"):
+            self.arrays[identity(buffer.data)] = buffer
+
+    def _function(self, body: list[Site], known: Formula) -> Builder:
+        outer = self.builder
+        inner = self.builder = Builder(known, outer.bits)
+        self._statements(body)
+        inner.finish()
+        self.builder = outer
+        return inner
+
+    def _statements(self, body: list[Site]) -> None:
+        for site in body:
+            stmt, builder = site.stmt, self.builder
+            builder.site = site
+            if stmt is None:
+                Node(builder.block, builder.span, site)  # a place for a barrier at the end of a body
+                continue
+            if span := get_stmt_span(stmt):
+                builder.span = Span(span.source_name.name, span.line)
+            match type(stmt).__name__:
+                case "Bind":
+                    self.names[identity(stmt.var)] = self.read(stmt.value)
+                case "Evaluate" if _exits(stmt):
+                    for value in self.registers.values():
+                        builder.use(value)
+                case "Evaluate":
+                    self.read(stmt.value)
+                case "BufferStore":
+                    self.store(stmt)
+                case "AssertStmt":
+                    self.read(stmt.condition)
+                case "AllocBuffer":
+                    self._allocate(stmt.buffer)
+                case "IfThenElse":
+                    self._branch(site)
+                case "For" | "While":
+                    self._loop(site)
+                case "AttrStmt" | "SBlock" | "SBlockRealize":
+                    if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _SCOPE:
+                        builder.barrier("VST_VLD", explicit=False)
+                    self._enter(stmt)
+                    self._statements(site.bodies[0][:-1])
+
+    @contextlib.contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        outer, self.builder.block = self.builder.block, block
+        yield
+        self.builder.block = outer
+
+    def _written(self, site: Site) -> dict[Register, str]:
+        """The registers that a statement may assign, with their types."""
+        stmt = site.stmt
+        target = None
+        if isinstance(stmt, tirx.BufferStore) and stmt.buffer.scope().startswith("local"):
+            target = stmt.buffer, stmt.indices[0]
+        elif isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.Call):
+            target = self.written_register(stmt.value)
+        elif isinstance(stmt, tirx.AllocBuffer):
+            self._allocate(stmt.buffer)
+        if target is None:
+            return {key: dtype for body in site.bodies for inner in body for key, dtype in self._written(inner).items()}
+        buffer, index = target
+        slots = [index.value] if isinstance(index, tirx.IntImm) else range(int(buffer.shape[0]))
+        return {(identity(buffer.data), slot): str(buffer.dtype) for slot in slots}
+
+    def _joined(self, dtype: str, like: Value) -> tuple[Value, list[int]]:
+        """A register where paths meet, and its bits."""
+        value = self.builder.value(shape_of(dtype)._replace(width=like.width), in_ub=like.in_ub)
+        bits = [next(self.builder.bits) for _ in value.feeds]
+        value.feeds = tuple(1 << bit for bit in bits)
+        return value, bits
+
+    def _branch(self, site: Site) -> None:
+        builder = self.builder
+        condition = self.truth(site.stmt.condition)
+        branch = Branch(builder.block, builder.span, site)
+        written = self._written(site)
+        before = {key: self.register(key, dtype) for key, dtype in written.items()}
+        ends = []
+        for body, holds in zip(site.bodies, (condition, ~condition), strict=True):
+            branch.blocks.append(Block(branch, holds))
+            with self._inside(branch.blocks[-1]):
+                self._statements(body)
+            ends.append({key: self.registers[key] for key in written})
+            self.registers.update(before)
+        for key, dtype in written.items():
+            first, second = (end[key] for end in ends)
+            value, bits = self._joined(dtype, first)
+            value.edges = [Edge(end[key], block=arm) for end, arm in zip(ends, branch.blocks, strict=True)]
+            value.buffer = first.buffer if first.buffer == second.buffer else None
+            if first.term is not None and second.term is not None:
+                value.term = apply("choose", condition.margin(), first.term, second.term)
+            branch.merges += [Merge(bit, (_fed(first, k), _fed(second, k))) for k, bit in enumerate(bits)]
+            self.registers[key] = self.settle(value, dtype)
+
+    def _loop(self, site: Site) -> None:
+        builder, stmt = self.builder, site.stmt
+        count = len(builder.block.nodes)
+        if isinstance(stmt, tirx.For):
+            start, stop, step = self._range(stmt)
+        else:
+            self.read(stmt.condition)
+            start, stop, step = ZERO, builder.declare(Var(0, runtime=True)), None
+        tests_memory = step is None and any(isinstance(node, Access) for node in builder.block.nodes[count:])
+        loop = Loop(builder.block, builder.span, site, _counter(start, stop), start, stop, _breaks(site), tests_memory)
+        builder.declare(loop.var)
+        if step is not None:
+            self.names[identity(stmt.loop_var)] = Value(loop.body, term=step(loop.var.term))
+
+        written = self._written(site)
+        firsts = {key: self.register(key, dtype) for key, dtype in written.items()}
+        strides = {} if loop.breaks else self._strides(site, written, firsts)
+
+        def carried(key: Register, iterations: Term) -> tuple[Value, list[int]]:
+            first, dtype = firsts[key], written[key]
+            value, bits = self._joined(dtype, first)
+            if key in strides:
+                assert first.term is not None
+                value.term, value.buffer = first.term + strides[key] * iterations, first.buffer
+                value.term = value.term if first.in_ub else shape_of(dtype).fit(value.term)
+            self.registers[key] = self.settle(value, dtype)
+            return value, bits
+
+        with self._inside(loop.body):
+            insides = {key: carried(key, loop.var.term - start) for key in written}
+            self._iteration(site)
+        for key in written:
+            first, following, (inside, inside_bits) = firsts[key], self.registers[key], insides[key]
+            after, after_bits = carried(key, apply("max", stop - start, ZERO))
+            inside.edges = [Edge(first, equal(loop.var.term, start)), Edge(following, back=loop)]
+            last = TRUE if loop.breaks else equal(loop.var.term + 1, stop)
+            after.edges = [Edge(first, at_most(stop, start)), Edge(following, last, block=loop.body)]
+            for k, bits in enumerate(zip(inside_bits, after_bits, strict=True)):
+                loop.carries.append(Carry(*bits, _fed(first, k), _fed(following, k)))
+
+    def _iteration(self, site: Site) -> None:
+        """A `while` tests again at the end of its body."""
+        span = self.builder.span
+        self._statements(site.bodies[0])
+        if isinstance(site.stmt, tirx.While):
+            self.builder.span = span
+            self.read(site.stmt.condition)
+
+    def _strides(self, site: Site, written: dict[Register, str], firsts: dict[Register, Value]) -> dict[Register, Term]:
+        """The integers and pointers that each iteration moves by the same amount, from a trial reading of the body."""
+        marks = {key: Var(runtime=True) for key, first in firsts.items() if first.term is not None}
+        if not marks:
+            return {}
+        builder, registers = self.builder, self.registers
+        trial = self.builder = Builder(TRUE, builder.bits)
+        self.registers = {**registers, **{key: self.unknown(dtype, []) for key, dtype in written.items()}}
+        # The product makes a vector's mark differ from lane to lane, so that a shuffle of it shows.
+        starts = {key: mark.term * (LANE.term + 1 if firsts[key].lanes > 1 else 1) for key, mark in marks.items()}
+        for key, term in starts.items():
+            self.registers[key] = dataclasses.replace(firsts[key], term=term)
+        loop_var = site.stmt.loop_var if isinstance(site.stmt, tirx.For) else None
+        names = dict(self.names)
+        if loop_var is not None:
+            self.names[identity(loop_var)] = self.unknown(str(loop_var.dtype), [])
+        self._iteration(site)
+        strides = {}
+        for key, term in starts.items():
+            end, first = self.registers[key], firsts[key]
+            if end.term is not None and end.buffer == first.buffer:
+                stride = end.term.substitute({marks[key]: ZERO})
+                varies = any(var in trial.body.variables or var in marks.values() for var in stride.variables)
+                if not varies and end.term in (term + stride, shape_of(written[key]).fit(term + stride)):
+                    strides[key] = stride
+        self.builder, self.registers, self.names = builder, registers, names
+        return strides
+
+
+def _fed(value: Value, register: int) -> int:
+    """A mask may span more or fewer registers on another path, and then we claim no edge for it."""
+    return value.feeds[register] if register < len(value.feeds) and not value.is_mask else 0
+
+
+def _exits(stmt: Any) -> bool:
+    call = stmt.value if isinstance(stmt, tirx.Evaluate) else None
+    return isinstance(call, tirx.Call) and getattr(call.op, "name", "") in _EXITS
+
+
+def _breaks(site: Site) -> bool:
+    inner = [each for body in site.bodies for each in body]
+    return any(
+        _exits(each.stmt) or not isinstance(each.stmt, (tirx.For, tirx.While)) and _breaks(each) for each in inner
+    )

@@ -1,0 +1,56 @@
+"""What the barrier pass tells a kernel's author."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...diagnostics import Diagnostic
+from .model import Access, Barrier, Block, Fence, Kind, Loop
+from .place import Placer
+
+_NOUNS = {Kind.VLD: "load", Kind.VST: "store", Kind.LD: "scalar load", Kind.ST: "scalar store"}
+
+
+def _described(access: Access) -> str:
+    buffer = f" {'to' if access.kind.stores else 'of'} {access.buffer.name}" if access.buffer else ""
+    return f"the {_NOUNS[access.kind]}{buffer} on line {access.span.line}"
+
+
+def on_fence(fence: Fence) -> Iterator[Diagnostic]:
+    earlier, later, carrier = fence.reason.earlier.access, fence.reason.later.access, fence.reason.carrier
+    when = f" in an earlier iteration of the loop on line {carrier.span.line}" if carrier else ""
+    verb = "read" if not later.kind.stores else "overwrite"
+    did = "writes" if earlier.kind.stores else "reads"
+    cause = f"{_described(later)} may {verb} bytes that {_described(earlier)} {did}{when}"
+    related = (earlier.span, later.span)
+    message = f"{fence.name} orders {_described(later)} after {_described(earlier)}"
+    yield Diagnostic("note", "barrier", later.span, message, cause, related=related)
+
+    loop = fence.node.block.owner
+    if isinstance(loop, Loop) and loop.var.low < loop.var.high:
+        if any(var.runtime for access in (earlier, later) for var in access.address.variables):
+            fix = "if the addresses never collide, read one buffer and write another, or index by the loop variable"
+        elif carrier is not None:
+            fix = "keep the running value in a fragment or a register, or give each iteration its own row"
+        else:
+            fix = "pass the value in a fragment or a register, or split the loop so that one barrier between serves"
+        message = f"a {fence.name} barrier runs in every iteration of the loop on line {loop.span.line}"
+        yield Diagnostic("remark", "barrier-in-loop", later.span, message, cause, fix, related)
+
+
+def on_written_barriers(body: Block, placer: Placer) -> Iterator[Diagnostic]:
+    """Of two barriers that do the same job only one is idle, so an idle one stays out while the next is tried."""
+    for node in body.walk():
+        if isinstance(node, Barrier) and node.explicit:
+            orders, node.orders = node.orders, ()
+            if placer.any_hazard() is not None:
+                node.orders = orders
+                continue
+            yield Diagnostic(
+                "remark",
+                "idle-barrier",
+                node.span,
+                f"this {node.name} barrier protects nothing",
+                "without it, all accesses that share bytes are still ordered, by their values or by other barriers",
+                "delete it",
+            )

@@ -1,0 +1,133 @@
+"""Whether a formula can hold: by elimination where that is exact, and by the integer set library isl elsewhere."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from .formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, exists
+from .terms import Op, Term, Var
+
+# isl counts its own steps, so the limit gives the same answer on every machine.
+_MOST_STEPS = 300_000
+
+
+def satisfiable(formula: Formula) -> bool:
+    """Exact for sums, `min`, `max`, and division by constants. In any doubt the answer is yes."""
+    rest = formula
+    while rest.variables:
+        attempts = (exists(var, rest) for var in sorted(rest.variables, key=lambda var: _steepness(rest, var)))
+        simpler = next((attempt for attempt in attempts if not _quantified(attempt)), None)
+        if simpler is None:
+            break
+        rest = simpler
+    if rest is TRUE or rest is FALSE:
+        return rest is TRUE
+    return _IntegerSets(rest).satisfiable()
+
+
+def affine(op: Op) -> bool:
+    """Whether isl can express `op` itself."""
+    return op.name in ("min", "max", "choose") or op.name in ("div", "mod") and (op.args[1].value or 0) > 0
+
+
+def _steepness(formula: Formula, var: Var) -> int:
+    """Variables with small factors go first: those eliminations are exact."""
+    if isinstance(formula, Junction):
+        return max(_steepness(item, var) for item in formula.items)
+    return abs(formula.term.factors.get(var, 0)) if isinstance(formula, NonNegative) else 0
+
+
+def _quantified(formula: Formula) -> bool:
+    return isinstance(formula, Exists) or isinstance(formula, Junction) and any(map(_quantified, formula.items))
+
+
+class _IntegerSets:
+    """One formula as an isl set, with a dimension for each variable and each operation that isl lacks."""
+
+    def __init__(self, formula: Formula) -> None:
+        import islpy  # most kernels never get here
+
+        self._isl: Any = islpy
+        self._formula = formula
+        self._dimensions: dict[Var | Op, int] = {}
+        self._collect(formula)
+        self._context = islpy.Context()
+        self._context.set_max_operations(_MOST_STEPS)
+        self._space = self._isl.Space.set_alloc(self._context, 0, len(self._dimensions))
+
+    def satisfiable(self) -> bool:
+        try:
+            found = self._set(self._formula, True)
+            for atom in self._dimensions:
+                found = self._in_range(found, atom)
+            return not found.is_empty()
+        except self._isl.Error:  # out of steps
+            return True
+
+    def _collect(self, item: Formula | Term) -> None:
+        match item:
+            case Term():
+                for atom in item.factors:
+                    if isinstance(atom, Op) and affine(atom):
+                        for arg in atom.args:
+                            self._collect(arg)
+                    else:
+                        self._dimensions.setdefault(atom, len(self._dimensions))
+            case NonNegative():
+                self._collect(item.term)
+            case Junction():
+                for inner in item.items:
+                    self._collect(inner)
+            case Exists():
+                self._dimensions.setdefault(item.var, len(self._dimensions))
+                self._collect(item.body)
+
+    def _set(self, formula: Formula, larger: bool) -> Any:
+        """The points of `formula`. An unknown operation under a quantifier errs towards a `larger` set, or not."""
+        if isinstance(formula, NonNegative):
+            return self._function(formula.term).nonneg_set()
+        if isinstance(formula, Junction):
+            combine = self._isl.Set.intersect if formula.every else self._isl.Set.union
+            return functools.reduce(combine, (self._set(item, larger) for item in formula.items)).coalesce()
+        assert isinstance(formula, Exists)
+        bound = [atom for atom in self._dimensions if formula.var in atom.variables]
+        if len(bound) > 1 and larger != formula.holds:
+            return self._isl.Set.universe(self._space) if larger else self._isl.Set.empty(self._space)
+        found = self._set(formula.body, larger == formula.holds)
+        for atom in bound:
+            found = self._in_range(found, atom).eliminate(self._isl.dim_type.set, self._dimensions[atom], 1)
+        return found if formula.holds else found.complement()
+
+    def _in_range(self, points: Any, atom: Var | Op) -> Any:
+        for sign, bound in ((1, atom.low), (-1, atom.high)):
+            if not math.isinf(bound):
+                points = points.intersect(self._function(Term({atom: sign}, -sign * int(bound))).nonneg_set())
+        return points
+
+    def _number(self, value: int) -> Any:
+        return self._isl.Val.read_from_str(self._context, str(value))
+
+    def _function(self, term: Term) -> Any:
+        isl = self._isl
+        linear = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(self._space))
+        for atom, factor in term.factors.items():
+            if atom in self._dimensions:
+                linear = linear.set_coefficient_val(isl.dim_type.in_, self._dimensions[atom], self._number(factor))
+        total = isl.PwAff.from_aff(linear.set_constant_val(self._number(term.offset)))
+        for op in term.operations:
+            if op not in self._dimensions:
+                total = total.add(self._operation(op).scale_val(self._number(term.factors[op])))
+        return total
+
+    def _operation(self, op: Op) -> Any:
+        first, *others = (self._function(arg) for arg in op.args)
+        match op.name:
+            case "div":
+                return first.scale_down_val(self._number(op.args[1].offset)).floor()
+            case "mod":
+                return first.mod_val(self._number(op.args[1].offset))
+            case "choose":
+                return first.nonneg_set().indicator_function().cond(*others)
+        return first.min(*others) if op.name == "min" else first.max(*others)
