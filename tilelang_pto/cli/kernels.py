@@ -16,6 +16,7 @@ from .. import isa, sim
 from ..diagnostics import Diagnostic
 from ..plugin import Build, arrays, build
 from ..plugin.signature import Signature, Values
+from ..plugin.tir import nodes
 from .errors import UsageError
 
 
@@ -60,14 +61,11 @@ class TileLangKernel:
     @functools.cached_property
     def arithmetic_dtypes(self) -> list[np.dtype]:
         """The types that the kernel adds, multiplies or calls functions in. Loads and casts round as written."""
-        tirx, found = tvm.tirx, set()
-
-        def note(node: Any) -> None:
-            if isinstance(node, tirx.Add | tirx.Sub | tirx.Mul | tirx.Div | tirx.Call):
-                found.add(str(node.dtype).partition("x")[0])
-
-        tirx.stmt_functor.post_order_visit(self.func.body, note)
-        return [arrays.numpy_dtype(dtype) for dtype in ("float16", "bfloat16") if dtype in found]
+        tirx = tvm.tirx
+        found = {str(node.dtype) for node in nodes(self.func, tirx.Add | tirx.Sub | tirx.Mul | tirx.Div | tirx.Call)}
+        return [
+            arrays.numpy_dtype(dtype) for dtype in ("float16", "bfloat16") if any(f.startswith(dtype) for f in found)
+        ]
 
     def checked(self, given: Mapping[str, Any]) -> Values:
         """Some of the arguments, checked, with the run-time sizes that they imply."""

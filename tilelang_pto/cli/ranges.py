@@ -12,7 +12,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from ..plugin.signature import Values, evaluate, free_names
+from ..plugin.signature import Values
+from ..plugin.tir import evaluate, free_names
 
 tirx = tvm.tirx
 
@@ -43,7 +44,7 @@ class _Use:
 class IntegerUses:
     """Every place where the value of an integer parameter or a `T.dynamic` size is restricted."""
 
-    def __init__(self, func: tirx.PrimFunc) -> None:
+    def __init__(self, func: tvm.tirx.PrimFunc) -> None:
         self._holds: dict[Any, Any] = {}  # What a variable, or any element of a buffer, stands for.
         self._symbols: dict[str, Any] = {}
         self._uses: list[_Use] = []

@@ -9,15 +9,10 @@ from tilelang import ir, tvm
 from .. import isa
 from ..diagnostics import refusal
 from .errors import kernel_span, span_of
+from .tir import nodes
 
 #: What SIMT threads keep at the top of UB, in a kernel that has any.
 _SIMT_CONTEXT_BYTES = 32 * 1024
-
-
-def _nodes(func: tvm.tirx.PrimFunc, kind: type) -> list[Any]:
-    found: list[Any] = []
-    tvm.tirx.stmt_functor.post_order_visit(func.body, lambda node: isinstance(node, kind) and found.append(node))
-    return found
 
 
 def _size(buffer: Any) -> int:
@@ -33,11 +28,11 @@ def check_ub_size(written: tvm.IRModule, lowered: tvm.IRModule) -> None:
         needed = getattr(total := kernel.attrs.get("dyn_shared_memory_buf", 0), "value", total)
         if not isinstance(needed, int) or needed <= isa.UB_USABLE_BYTES - _SIMT_CONTEXT_BYTES:
             continue
-        simt = any(block.name_hint == "SIMT_VF" for block in _nodes(kernel, tvm.tirx.SBlock))
+        simt = any(block.name_hint == "SIMT_VF" for block in nodes(kernel, tvm.tirx.SBlock))
         available = isa.UB_USABLE_BYTES - simt * _SIMT_CONTEXT_BYTES
         if needed <= available:
             continue
-        blocks = [block for func in written.functions.values() for block in _nodes(func, tvm.tirx.SBlock)]
+        blocks = [block for func in written.functions.values() for block in nodes(func, tvm.tirx.SBlock)]
         buffers = [buffer for block in blocks for buffer in block.alloc_buffers]
         largest = sorted((b for b in buffers if b.scope() in ("shared", "shared.dyn")), key=_size, reverse=True)[:4]
         spans = [span for buffer in largest if (span := span_of(ir.get_buffer_span(buffer)))]

@@ -12,6 +12,7 @@ from tilelang import tvm
 from tilelang.transform.pass_config import normalize_pass_configs
 
 from .. import diagnostics, sim
+from ..diagnostics import Diagnostic, Span
 from . import printer
 from .host import Host, Launch
 from .signature import Signature, Values
@@ -25,14 +26,14 @@ class Build:
     source: str
     host_mod: tvm.IRModule
     device_mod: tvm.IRModule
-    diagnostics: tuple[diagnostics.Diagnostic, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
 
     @functools.cached_property
     def signature(self) -> Signature:
         return Signature(self.func)
 
     @functools.cached_property
-    def source_lines(self) -> dict[int, diagnostics.Span]:
+    def source_lines(self) -> dict[int, Span]:
         """The author's line for each line number of `source` that has one."""
         return printer.source_lines(self.device_mod, self.source)
 
@@ -65,8 +66,7 @@ class Build:
             path = f"<PTODSL of {self.signature.name}>"
             return sim.run_source(self.source, launch.args, launch.grid, kernel=launch.entry, path=path, **settings)
         except sim.SimError as error:
-            hazard = getattr(error, "hazard", None)
-            lines = [line for line in (hazard.lines if hazard else [error.line]) if line in self.source_lines]
+            lines = [line for line in error.lines if line in self.source_lines]
             origins = [f"  line {n} is from {self.source_lines[n]}: {self.source_lines[n].text.strip()}" for n in lines]
             error.args = ("\n".join([str(error), *dict.fromkeys(origins)]),)
             raise

@@ -27,7 +27,7 @@ from . import errors, pipeline, printer, state
 from .adapter import SimAdapter, SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
-_jit = importlib.import_module("tilelang.jit")
+_jit: Any = importlib.import_module("tilelang.jit")
 _lower = importlib.import_module("tilelang.engine.lower")
 
 _lowering_ours: ContextVar[bool] = ContextVar("tilelang_pto.lowering_ours", default=False)

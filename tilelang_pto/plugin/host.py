@@ -12,7 +12,8 @@ import numpy as np
 from tilelang import tvm
 
 from . import arrays
-from .signature import Values, evaluate
+from .signature import Values
+from .tir import evaluate, nodes
 
 tirx = tvm.tirx
 
@@ -37,13 +38,8 @@ class Host:
             if isinstance(node, ast.FunctionDef)
         }
         # Before its compute scope the host only unpacks and checks the arguments, which `Signature` does for us.
-        self._scopes: list[Any] = []
-        for func in host_mod.functions.values():
-            tirx.stmt_functor.post_order_visit(func.body, self._note_scope)
-
-    def _note_scope(self, node: Any) -> None:
-        if isinstance(node, tirx.AttrStmt) and node.attr_key == "compute_scope":
-            self._scopes.append(node.body)
+        notes = [note for func in host_mod.functions.values() for note in nodes(func, tirx.AttrStmt)]
+        self._scopes = [note.body for note in notes if note.attr_key == "compute_scope"]
 
     def launches(self, values: Values) -> list[Launch]:
         """The launches of a call whose checked arguments are `values`, in order."""

@@ -11,31 +11,12 @@ import numpy as np
 from tilelang import tvm
 
 from . import arrays
+from .tir import evaluate, free_names, substituted
 
 tirx = tvm.tirx
 
 Values = dict[str, Any]
 """Arrays, scalars and run-time sizes by name. TileLang's own launcher also tells them apart by name."""
-
-
-def free_names(expr: Any) -> set[str]:
-    return {var.name for var in tirx.analysis.undefined_vars(expr)}
-
-
-def _substituted(expr: Any, values: Mapping[str, Any]) -> Any:
-    known = [var for var in tirx.analysis.undefined_vars(expr) if var.name in values]
-    return tirx.stmt_functor.substitute(expr, {var: tirx.const(values[var.name], var.dtype) for var in known})
-
-
-def evaluate(expr: Any, values: Mapping[str, Any]) -> Any:
-    """The value of a host-side expression: a size, a grid or an argument."""
-    if isinstance(expr, tirx.Var) and expr.name in values:
-        return values[expr.name]
-    if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
-        expr = tvm.arith.Analyzer().simplify(_substituted(expr, values))
-    if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
-        raise ValueError(f"the arguments do not determine `{expr}`")
-    return expr.value
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,7 +53,7 @@ class Parameter:
 class Signature:
     """The parameters of a PrimFunc, in source order."""
 
-    def __init__(self, func: tirx.PrimFunc) -> None:
+    def __init__(self, func: tvm.tirx.PrimFunc) -> None:
         self.name = str(func.attrs["global_symbol"])
         self.parameters = [
             Parameter(var.name, str(var.dtype)) if buffer is None else Parameter(buffer.name, str(buffer.dtype), buffer)
@@ -119,7 +100,8 @@ def _scalar(parameter: Parameter, value: Any) -> bool | int | float:
         value = value.item()
     dtype = arrays.numpy_dtype(parameter.dtype)
     integral = dtype.kind in "iub"
-    if not isinstance(value, numbers.Integral if integral else numbers.Real):
+    wanted: type = numbers.Integral if integral else numbers.Real
+    if not isinstance(value, wanted):
         raise TypeError(f"{parameter.name} must be a scalar of dtype {parameter.dtype}, not {type(value).__name__}")
     if not integral:
         return float(value)
@@ -158,7 +140,7 @@ def _solve_sizes(tensors: Sequence[Parameter], values: Values) -> None:
     # Bare names go first: `n * 2 + 1` is solved only when nothing gives n directly.
     for expr, actual in sorted(equations, key=lambda equation: not isinstance(equation[0], tirx.Var)):
         unknown = [var for var in tirx.analysis.undefined_vars(expr) if var.name not in values]
-        if len(unknown) == 1 and (line := tvm.arith.detect_linear_equation(_substituted(expr, values), unknown)):
+        if len(unknown) == 1 and (line := tvm.arith.detect_linear_equation(substituted(expr, values), unknown)):
             slope, offset = (evaluate(term, values) for term in line)
             if slope:
                 values[unknown[0].name] = (actual - offset) // slope
