@@ -99,7 +99,7 @@ def all_operations(dtype, storage, region):
 @pytest.mark.parametrize("storage", ["UB", "fragment", "mixed"])
 @pytest.mark.parametrize(
     ("runner", "region"),
-    [("reference", T.SimdVF), ("simulate", T.SimdVF), ("simulate", T.SimtVF)],
+    [("reference", T.SimdVF), ("simulate", T.SimdVF), ("simulate", lambda: T.SimtVF(threads=256))],
     ids=["reference", "simd", "simt"],
 )
 def test_every_operation(runner, region, storage, dtype):

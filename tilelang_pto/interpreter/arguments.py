@@ -93,8 +93,7 @@ def _as_array(buffer: Any, value: Any) -> np.ndarray:
 def _as_scalar(var: Any, value: Any) -> Any:
     dtype = dtype_of(var)
     number: Any = value.item() if getattr(value, "ndim", None) == 0 else value
-    kind: type = numbers.Real if is_float(dtype) else numbers.Integral
-    if not isinstance(number, kind):
+    if not issubclass(type(number), numbers.Real if is_float(dtype) else numbers.Integral):
         raise TypeError(f"{var.name} must be a number of dtype {var.dtype}, not {value!r}")
     if is_float(dtype):
         return cast(np.float64(number), dtype)

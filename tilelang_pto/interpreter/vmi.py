@@ -106,10 +106,10 @@ def _compare(call: _Call, a: Value, b: Value, seed: np.ndarray, predicate: str) 
     return seed & apply(predicate[-2:].upper(), call.dtype, a, cast(b, a.dtype))
 
 
-def _reduce(kind: str, call: _Call, values: Value, mask: np.ndarray) -> np.ndarray:
+def _reduce(kind: str, call: _Call, values: Value, mask: Value) -> np.ndarray:
     combiner, values = COMBINERS[kind], cast(values, widened(values.dtype))
-    active = np.where(mask, values, combiner.identity(values.dtype))
-    return cast(combiner.fold(active.reshape(call.groups, -1), 1), call.dtype)
+    active = np.where(mask, values, combiner.identity(values.dtype)).reshape(call.groups, -1)
+    return cast(combiner.fold(active, 1), call.dtype)
 
 
 def _convert(call: _Call, source: np.ndarray) -> np.ndarray:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import numbers
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tilelang.ascend.language as T
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 from tilelang.language.eager.builder import Builder
 
-from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError, refusal
+from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
+from tilelang_pto.tile import simt
+from tilelang_pto.tile.checks import Call
 from tilelang_pto.tile.operands import Tile, nodes
-from tilelang_pto.tile.table import OPERATIONS, Read, converted, kind_of, widened
+from tilelang_pto.tile.table import OPERATIONS
 
 tirx = tvm.tirx
 
@@ -31,24 +32,79 @@ def expand(name: str, dst: Any, **operands: Any) -> None:
     builder = Builder.current()
     if builder is None:
         caller = sys._getframe(2)
-        _Call(name, Span(caller.f_code.co_filename, caller.f_lineno), []).check_region()
-    call = _Call(name, Span(builder.current_file, builder.current_line), builder.frames)
+        Call(name, Span(caller.f_code.co_filename, caller.f_lineno), []).check_region()
+    call = Call(name, Span(builder.current_file, builder.current_line), builder.frames)
     call.check_region()
     target = call.destination(dst)
-    sources = call.sources(target, operands)
-    with contextlib.ExitStack() as loops:
-        position: dict[int, Any] = {}
-        for axis in target.moving:
-            notes = {} if position else {_PATH: tirx.StringImm(_path(name, target, sources))}
-            # A local array belongs to one thread, which has to write all of it.
-            loop = T.serial if target.storage == "local" else T.Parallel
-            position[axis] = loops.enter_context(builder.with_frame(loop(target.extents[axis], annotations=notes)))
-        elements = {
-            role: tirx.BufferLoad(source.buffer, source.indices(position)) if isinstance(source, Tile) else source
-            for role, source in sources.items()
+    loop = _Loop(builder, name, target, call.sources(target, operands))
+    with loop.frames:
+        if call.in_simt:
+            loop.emit_for_threads()
+        else:
+            loop.emit()
+
+
+class _Loop:
+    """Writes the loop of one checked call. The builder stamps the caller's line on every statement of it."""
+
+    def __init__(self, builder: Any, name: str, target: Tile, sources: dict[str, Any]) -> None:
+        self.frames = contextlib.ExitStack()
+        self._builder = builder
+        self._scalar = OPERATIONS[name].scalar
+        self._target = target
+        self._sources = sources
+        self._notes = {_PATH: tirx.StringImm(_path(name, target, sources))}
+
+    def emit(self) -> None:
+        position = self._over_target()
+        value = self._value(self._elements(lambda tile: tile.indices(position)))
+        T.buffer_store(self._target.buffer, value, self._target.indices(position))
+
+    def emit_for_threads(self) -> None:
+        target = self._target
+        tiles = [target, *(source for source in self._sources.values() if isinstance(source, Tile))]
+        if width := simt.access_width(self._value(self._elements(lambda tile: tile.starts)), tiles):
+            self._notes["coalesced_width"] = tirx.const(width)
+        if whole := simt.sliced_fragment(target, tiles):
+            everywhere = self._loops(whole.buffer.shape)
+            steps = [index - start for index, start in zip(everywhere, whole.starts, strict=True)]
+            position = {axis: step for axis, step in zip(whole.axes, steps, strict=True) if axis is not None}
+            self._guard(tirx.all(*(tirx.And(k >= 0, k < n) for k, n in zip(steps, whole.extents, strict=True))))
+        else:
+            position = self._over_target()
+        if position and simt.needs_scalar_code(tiles):
+            self._guard(simt.scalar_guard(position[target.moving[-1]]))
+
+        def indices(tile: Tile) -> Sequence[Any]:
+            return everywhere if whole and tile.is_placed_like(whole) else tile.indices(position)
+
+        elements = self._elements(indices)
+        T.buffer_store(target.buffer, simt.respelled(self._value(elements), list(elements.values())), indices(target))
+
+    def _elements(self, indices: Callable[[Tile], Sequence[Any]]) -> dict[str, Any]:
+        return {
+            role: tirx.BufferLoad(source.buffer, indices(source)) if isinstance(source, Tile) else source
+            for role, source in self._sources.items()
         }
-        value = OPERATIONS[name].scalar(**elements)
-        T.buffer_store(target.buffer, T.cast(value, target.buffer.dtype), target.indices(position))
+
+    def _value(self, elements: dict[str, Any]) -> Any:
+        return T.cast(self._scalar(**elements), self._target.buffer.dtype)
+
+    def _over_target(self) -> dict[int, Any]:
+        axes = self._target.moving
+        return dict(zip(axes, self._loops([self._target.extents[axis] for axis in axes]), strict=True))
+
+    def _loops(self, extents: Sequence[Any]) -> list[Any]:
+        # A local array belongs to one thread, which has to write all of it.
+        loop = T.serial if self._target.storage == "local" else T.Parallel
+        return [self._enter(loop(n, annotations={} if depth else self._notes)) for depth, n in enumerate(extents)]
+
+    def _guard(self, condition: Any) -> None:
+        self._enter(T.If(condition))
+        self._enter(T.Then())
+
+    def _enter(self, frame: Any) -> Any:
+        return self.frames.enter_context(self._builder.with_frame(frame))
 
 
 def path_notes(func: Any) -> list[Diagnostic]:
@@ -67,134 +123,3 @@ def _path(name: str, target: Tile, sources: dict[str, Any]) -> str:
     used = {target.storage, *storages} - {"scalar"}
     path = "register" if used <= {"fragment", "local"} else "UB" if used == {"UB"} else "mixed"
     return f"tile.{name} takes the {path} path: {target.storage} <- {', '.join(storages) or 'scalar'}"
-
-
-class _Call:
-    """The checks of one call. Each refusal has the caller's line."""
-
-    def __init__(self, name: str, span: Span, frames: list[Any]) -> None:
-        self._name = f"tile.{name}"
-        self._operation = OPERATIONS[name]
-        self._span = span
-        self._regions = [frame for frame in frames if isinstance(frame, (T.SimdVFFrame, T.SimtVFFrame))]
-
-    def _refuse(self, code: str, message: str, cause: str, fix: str) -> VectorizeError:
-        return refusal(f"tile-{code}", self._span, f"{self._name}: {message}", cause=cause, fix=fix)
-
-    def check_region(self) -> None:
-        if not self._regions:
-            cause = "a tile operation is vector code, and only a vector function can run it"
-            raise self._refuse("region", "called outside a region", cause, "put it inside T.SimdVF or T.SimtVF")
-
-    def destination(self, dst: Any) -> Tile:
-        if isinstance(dst, tirx.BufferLoad):
-            target: Tile | None = Tile.box(dst.buffer, dst.indices, [tirx.const(1)] * len(dst.indices))
-        else:
-            target = Tile.of(dst)
-        if target is None:
-            cause = f"it is a {type(dst).__name__}, which cannot be written"
-            raise self._refuse("operand", "dst is not a buffer or a slice", cause, "pass the destination first")
-        self._check_place("dst", target)
-        if kind_of(target.buffer.dtype) not in self._operation.kinds:
-            message = f"dst ({target.buffer.name}) has dtype {target.buffer.dtype}"
-            cause = f"{self._name} takes {' and '.join(self._operation.kinds)} tiles only"
-            raise self._refuse("dtype", message, cause, "convert the operands with tile.cast first")
-        return target
-
-    def sources(self, target: Tile, operands: dict[str, Any]) -> dict[str, Any]:
-        """Each operand that is present, as a tile aligned with `target` or as a scalar expression."""
-        if self._operation.needs_variable and all(_literal(operand) is not None for operand in operands.values()):
-            cause = "the result would be the same constant in every element"
-            fix = "pass a buffer or a slice, or compute the constant in Python and use tile.fill"
-            raise self._refuse("constants", f"{' and '.join(operands)} are all constants", cause, fix)
-        found = {}
-        for role, operand in operands.items():
-            read = self._operation.operands[role]
-            if tile := Tile.of(operand):
-                found[role] = self._tile(role, read, tile, target)
-            elif operand is not None or read is not Read.MODIFIER:
-                found[role] = self._scalar(role, read, operand, target)
-        return found
-
-    def _check_place(self, role: str, tile: Tile) -> None:
-        buffer = tile.buffer
-        if tile.storage == "global memory" and isinstance(self._regions[-1], T.SimdVFFrame):
-            cause = "a T.SimdVF region can only reach UB and registers"
-            fix = "T.copy it to or from a T.alloc_shared buffer, outside the region"
-            raise self._refuse("global", f"{role} ({buffer.name}) is in global memory", cause, fix)
-        if tile.is_outside():
-            box = ", ".join(f"{start}:{start + n}" for start, n in zip(tile.starts, tile.extents, strict=True))
-            cause = f"the slice is [{box}], and {buffer.name} has shape ({', '.join(map(str, buffer.shape))})"
-            fix = "keep the slice inside the buffer; negative indices do not count from the end"
-            raise self._refuse("bounds", f"{role} reaches outside {buffer.name}", cause, fix)
-
-    def _check_condition(self, dtype: Any) -> None:
-        if kind_of(dtype) == "float":
-            fix = "store the comparison in a bool buffer first"
-            raise self._refuse("dtype", f"condition has dtype {dtype}", "a condition is a bool or an integer", fix)
-
-    def _tile(self, role: str, read: Read, tile: Tile, target: Tile) -> Tile:
-        self._check_place(role, tile)
-        source, dst = f"{role} ({tile.buffer.name})", f"dst ({target.buffer.name})"
-        if read is Read.CONDITION:
-            self._check_condition(tile.buffer.dtype)
-        elif read is not Read.ANY_DTYPE and tile.buffer.dtype != target.buffer.dtype:
-            cause = f"{source} has dtype {tile.buffer.dtype}, and {dst} has {target.buffer.dtype}"
-            raise self._refuse("dtype", "dtype mismatch", cause, "convert one of them with tile.cast first")
-        aligned = tile.broadcast_to(target)
-        if aligned is None:
-            cause = f"{source} has shape {tile.shape}, and {dst} has {target.shape}; shapes are aligned to the right"
-            fix = "make each dimension equal to that of dst, or 1; for one value a row, use shape (rows, 1)"
-            raise self._refuse("shape", "the shapes do not broadcast", cause, fix)
-        if aligned.may_race_with(target):
-            cause = f"elements are computed in any order, and one may overwrite what another still reads from {source}"
-            fix = "use the very same slice for both, or slices that are provably apart, or copy the operand first"
-            raise self._refuse("overlap", f"{source} overlaps {dst}", cause, fix)
-        return aligned
-
-    def _scalar(self, role: str, read: Read, operand: Any, target: Tile) -> Any:
-        number, dtype = _literal(operand), target.buffer.dtype
-        if number is None and not (isinstance(operand, tirx.PrimExpr) and operand.dtype.lanes == 1):
-            message, cause = f"{role} is not a buffer, a slice or a scalar", f"it is a {type(operand).__name__}"
-            raise self._refuse("operand", message, cause, "pass a buffer, a slice such as x[0:64], or a number")
-        if read in (Read.CONDITION, Read.ANY_DTYPE):
-            value = operand if isinstance(operand, tirx.PrimExpr) else tirx.const(number)
-            if read is Read.CONDITION:
-                self._check_condition(value.dtype)
-        else:
-            dtype = widened(dtype) if read is Read.MODIFIER else dtype
-            if not _fits(number, operand, dtype):
-                cause = f"{role} is {operand}, which dst ({target.buffer.name}) of dtype {dtype} cannot hold"
-                raise self._refuse("dtype", "dtype mismatch", cause, "convert the scalar with T.cast first")
-            value = converted(operand, dtype) if number is None else _constant(number, dtype)
-        # As in `tile.sub(x, x, x[0])`: a scalar is read once, before any element is written.
-        if any(load.buffer.data.same_as(target.buffer.data) for load in nodes(value, tirx.BufferLoad)):
-            return T.bind(value)
-        return value
-
-
-def _literal(operand: Any) -> Any:
-    """The Python number that a constant operand holds, or None."""
-    if isinstance(operand, (tirx.IntImm, tirx.FloatImm)):
-        return operand.value
-    if isinstance(operand, np.generic):
-        operand = operand.item()
-    return operand if isinstance(operand, numbers.Real) else None
-
-
-def _fits(number: Any, operand: Any, dtype: Any) -> bool:
-    """Whether a scalar can become `dtype` without more than rounding."""
-    kind = kind_of(dtype)
-    if number is None:
-        return kind == "float" or kind_of(operand.dtype) in (kind, "bool")
-    if kind == "integer":
-        return float(number).is_integer() and np.iinfo(str(dtype)).min <= number <= np.iinfo(str(dtype)).max
-    return kind == "float" or number in (0, 1)
-
-
-def _constant(number: Any, dtype: Any) -> Any:
-    if kind_of(dtype) != "float":
-        return tirx.const(int(number), dtype)
-    # TIR refuses a literal beyond the range of its type, which a cast rounds to infinity.
-    fits = abs(number) <= tirx.max_value(dtype).value or not np.isfinite(number)
-    return tirx.const(float(number), dtype) if fits else converted(tirx.const(number * np.inf, "float32"), dtype)

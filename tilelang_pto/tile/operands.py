@@ -82,6 +82,14 @@ class Tile:
         pairs = zip(self.starts, self.axes, strict=True)
         return [start if axis is None else start + position[axis] for start, axis in pairs]
 
+    def is_whole(self) -> bool:
+        return all(map(_same, self.extents, self.buffer.shape))
+
+    def is_placed_like(self, other: Tile) -> bool:
+        """Whether the two are the same part of buffers of one shape."""
+        mine, theirs = ([*tile.starts, *tile.extents, *tile.buffer.shape] for tile in (self, other))
+        return self.axes == other.axes and all(map(_same, mine, theirs))
+
     def is_outside(self) -> bool:
         bounds = zip(self.starts, self.extents, self.buffer.shape, strict=True)
         return any(provable(start < 0) or provable(n < 0) or provable(start + n > size) for start, n, size in bounds)

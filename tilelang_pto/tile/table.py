@@ -69,12 +69,12 @@ def _unary(function: Callable[[Any], Any], steps: int = 1) -> Operation:
     return Operation({"src": Read.LIKE_DST, "bias": Read.MODIFIER, "scale": Read.MODIFIER}, FLOATS, scalar)
 
 
-def _call(name: str) -> Callable[[Any], Any]:
+def intrinsic(name: str) -> Callable[[Any], Any]:
     return lambda x: tirx.call_intrin(x.dtype, f"tirx.{name}", x)
 
 
 def _silu(x: Any) -> Any:
-    return tirx.Div(x, tirx.Add(tirx.const(1, x.dtype), _call("exp")(-x)))
+    return tirx.Div(x, tirx.Add(tirx.const(1, x.dtype), intrinsic("exp")(-x)))
 
 
 def _binary(node: Callable[[Any, Any], Any], kinds: tuple[str, ...] = NUMBERS) -> Operation:
@@ -83,11 +83,11 @@ def _binary(node: Callable[[Any, Any], Any], kinds: tuple[str, ...] = NUMBERS) -
 
 OPERATIONS = {
     "reciprocal": _unary(lambda x: tirx.Div(tirx.const(1, x.dtype), x)),
-    "sqrt": _unary(_call("sqrt")),
-    "rsqrt": _unary(_call("rsqrt")),
-    "exp": _unary(_call("exp")),
-    "exp2": _unary(_call("exp2")),
-    "log2": _unary(_call("log2")),
+    "sqrt": _unary(intrinsic("sqrt")),
+    "rsqrt": _unary(intrinsic("rsqrt")),
+    "exp": _unary(intrinsic("exp")),
+    "exp2": _unary(intrinsic("exp2")),
+    "log2": _unary(intrinsic("log2")),
     "silu": _unary(_silu, steps=3),
     "add": _binary(tirx.Add),
     "sub": _binary(tirx.Sub),
