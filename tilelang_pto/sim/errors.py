@@ -8,11 +8,18 @@ from tilelang_pto.sim.program import Op, Program
 
 
 class SimError(Exception):
-    """The assembler or the device would refuse this kernel, or get it wrong. `line` is in the PTODSL text."""
+    """The assembler or the device would refuse this kernel, or get it wrong. `lines` are in the PTODSL text."""
 
-    def __init__(self, message: str, line: int | None = None) -> None:
+    def __init__(self, message: str, lines: tuple[int, ...] = ()) -> None:
         super().__init__(message)
-        self.line = line
+        self.lines = lines
+
+    @classmethod
+    def at(cls, program: Program, line: int, message: str, *related: int) -> SimError:
+        """The error with the place before its first line, and the source lines after it."""
+        first, *rest = message.split("\n")
+        lines = tuple(dict.fromkeys((*related, line)))
+        return cls("\n".join([f"{program.path}:{line}: {first}", *(quote(program, n) for n in lines), *rest]), lines)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,20 +42,14 @@ class Hazard:
 class HazardError(SimError):
     """A barrier or a flag is missing, or two cores race."""
 
-    def __init__(self, hazard: Hazard | str, line: int | None = None) -> None:
-        self.hazard = hazard if isinstance(hazard, Hazard) else None
-        super().__init__(str(hazard), self.hazard.lines[1] if self.hazard else line)
+    def __init__(self, message: str, lines: tuple[int, ...] = (), hazard: Hazard | None = None) -> None:
+        super().__init__(message, lines)
+        self.hazard = hazard
 
 
 def quote(program: Program, line: int) -> str:
     """One line of the kernel, as messages show it."""
     return f"{line:5} | {program.source(line)}"
-
-
-def located(program: Program, line: int, message: str) -> str:
-    """`message` with the place before its first line and the source after it."""
-    first, *rest = message.split("\n")
-    return "\n".join([f"{program.path}:{line}: {first}", quote(program, line), *rest])
 
 
 def hazard_between(program: Program, kind: str, first: Op, second: Op, where: str, cure: str) -> Hazard:

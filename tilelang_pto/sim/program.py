@@ -15,7 +15,24 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+PIPES = ("S", "MTE2", "V", "MTE3")
+
+_VECTOR, _SCALAR = ("VLD", "VST"), ("LD", "ST")
+#: For each kind of `mem_bar`: the classes of earlier accesses that it waits for, and of later ones that it holds.
+BARRIERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    **{
+        f"{earlier}_{later}": ((earlier,), (later,))
+        for earlier in _VECTOR + _SCALAR
+        for later in _VECTOR + _SCALAR
+        if "ST" in earlier + later
+    },
+    "VV_ALL": (_VECTOR, _VECTOR),
+    "VS_ALL": (_VECTOR, _SCALAR),
+    "SV_ALL": (_SCALAR, _VECTOR),
+    "SS_ALL": (_SCALAR, _SCALAR),
+}
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -117,3 +134,12 @@ class Launch:
 
     scope: Op
     decisions: tuple[int, ...]
+
+
+class Copy(NamedTuple):
+    """The shape of one DMA. It is `strided` if its rows are not back to back on both sides."""
+
+    to_ub: bool
+    row_bytes: int
+    rows: int
+    strided: bool

@@ -6,7 +6,7 @@ import dataclasses
 from collections import Counter
 
 from tilelang_pto.sim.errors import Hazard
-from tilelang_pto.sim.program import Launch, Program
+from tilelang_pto.sim.program import Copy, Launch, Program
 
 
 @dataclasses.dataclass
@@ -26,3 +26,17 @@ class Report:
     program: Program = dataclasses.field(repr=False)
     #: With `timing=True`: for each core, how often it ran each launch.
     launches: list[Counter[Launch]] = dataclasses.field(repr=False)
+    #: With `timing=True`: for each core, how often it made each copy between global memory and UB.
+    copies: list[Counter[Copy]] = dataclasses.field(repr=False)
+
+    def __add__(self, later: Report) -> Report:
+        """The counts of two kernels launched one after the other. The rest is the later one's."""
+        timed = self.vf_cycles is not None and later.vf_cycles is not None
+        return dataclasses.replace(
+            later,
+            op_counts=self.op_counts + later.op_counts,
+            ub_bytes_read=self.ub_bytes_read + later.ub_bytes_read,
+            vf_cycles=(self.vf_cycles or 0) + (later.vf_cycles or 0) if timed else None,
+            hazards=self.hazards + later.hazards,
+            notes=list(dict.fromkeys(self.notes + later.notes)),
+        )

@@ -1,0 +1,288 @@
+"""Steps for vector and scalar loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa import numerics
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim.engine import lanes, memory
+from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine.compute import rearranged
+from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.pipes import S
+from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.program import Op, Value
+
+
+def addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[int | Array, Deps]]:
+    """Finds the byte address of an access, on each core, and the loads that it comes from."""
+    size = isa.itemsize(pointer.type.dtype)
+
+    def address(cores: Cores, env: Env) -> tuple[int | Array, Deps]:
+        base, count = env[pointer.id], env[offset.id] if offset else 0
+        if type(base) is int and type(count) is int:
+            return base + count * size, ()
+        deps = lanes.joined([x for x in (base, count) if isinstance(x, Lanes)], 1)
+        return cores.sound(op, base, "an address") + cores.sound(op, count, "an address") * size, deps
+
+    return address
+
+
+def _row_layout(cores: Cores, op: Op, env: Env, vector: isa.VType) -> tuple[Array, int] | None:
+    """For a grouped or block-strided access: each lane's distance in bytes, and the alignment that its rows need."""
+    keyword = "block_stride" if "block_stride" in op.attrs else "stride"
+    stride = op.attrs.get(keyword)
+    if stride is None:
+        return None
+    stride = cores.agreed(op, env[stride.id], "a stride") if isinstance(stride, Value) else stride
+    size = isa.itemsize(vector.dtype)
+    if keyword == "block_stride":
+        row, pitch = isa.BLOCK_BYTES // size, stride * isa.BLOCK_BYTES
+    else:
+        row, pitch = vector.lanes // op.attrs["group"], stride * size
+        if row == vector.lanes or pitch == row * size:
+            return None
+    group, within = np.divmod(np.arange(vector.lanes)[None], row)
+    return group * pitch + within * size, size if row == 1 else isa.BLOCK_BYTES
+
+
+def _rows_at(
+    cores: Cores,
+    op: Op,
+    start: int | Array,
+    layout: tuple[Array, int],
+    size: int,
+    active: Array | None,
+    *,
+    writes: bool,
+) -> Footprint:
+    distances, align = layout
+    if align > size:
+        firsts = distances[:, :: align // size]
+        memory.ub_bytes(cores, op, start + firsts, 0, align, writes=writes)
+    return memory.ub_bytes(cores, op, start + distances, size, size, writes=writes, active=active)
+
+
+def load_vector(cores: Cores, op: Op, start: int | Array, vector: isa.VType, align: int, after: Deps) -> Lanes:
+    """A contiguous load. One of several lanes reads whole registers, which must lie in UB."""
+    where = memory.ub_bytes(cores, op, start, vector.nbytes, align, writes=False)
+    if vector.lanes > 1 and where.hi + -vector.nbytes % isa.REGISTER_BYTES > isa.UB_BYTES:
+        memory.ub_bytes(cores, op, start, vector.registers * isa.REGISTER_BYTES, align, writes=False)
+    value = memory.scope_read(cores, op, "VLD", where, vector.registers, after)
+    return memory.from_bytes(value, isa.lane_dtype(vector.dtype))
+
+
+@builds("vmi.vload")
+def _vload(code: Code, op: Op) -> Step:
+    address, result, mode = addresser(op, *op.operands), op.results[0].type, op.attrs.get("dist_mode")
+    size, outs = isa.itemsize(result.dtype), [value.id for value in op.results]
+    count = op.attrs.get("group", 1) if mode == "brc" else result.lanes * len(outs)
+    vector, align = isa.VType(count, result.dtype), isa.BLOCK_BYTES if mode == "dintlv" else size
+
+    def load(cores: Cores, env: Env) -> None:
+        start, after = address(cores, env)
+        layout = _row_layout(cores, op, env, vector)
+        if layout is None:
+            value = load_vector(cores, op, start, vector, align, after)
+        else:
+            where = _rows_at(cores, op, start, layout, size, None, writes=False)
+            value = memory.scope_read(cores, op, "VLD", where, vector.registers, after)
+            value = memory.from_bytes(value, isa.lane_dtype(vector.dtype))
+        if mode == "dintlv":
+            env[outs[0]], env[outs[1]] = rearranged([value], lambda x: numerics.split_channels(x, channels=2), result)
+        elif mode == "brc":
+            (env[outs[0]],) = rearranged([value], lambda x: numerics.broadcast(x, size=result.lanes), result)
+        else:
+            env[outs[0]] = value
+
+    return load
+
+
+def _stored_lanes(
+    cores: Cores, op: Op, value: Lanes, mask: Lanes | None
+) -> tuple[Array | None, tuple[Undefined, Array] | None]:
+    """The lanes that a store may write (None for all), and the undefined bits that it leaves, as bytes."""
+    active = None if mask is None or mask.prefix == value.data.shape[1] else mask.data
+    undefined = None
+    if mask is not None and (unsure := cores.use(op, mask.taint, None, None)):
+        # Nobody knows whether such a lane is written, so nobody knows what memory holds after it.
+        active, undefined = mask.data | unsure[1], (unsure[0], lanes.whole_lanes(unsure[1], value.data))
+    if value.taint and (carried := cores.use(op, value.taint, active, None)):
+        undefined = (carried[0], carried[1] | undefined[1]) if undefined else carried
+    return active, undefined and (undefined[0], memory.as_bytes(undefined[1]))
+
+
+def _write(cores: Cores, op: Op, where: Footprint, value: Lanes, undefined: tuple[Undefined, Array] | None) -> None:
+    data = memory.as_bytes(value.data)
+    deps = lanes.regroup(value.deps, -(-data.shape[1] // isa.REGISTER_BYTES))
+    memory.scope_write(cores, op, "VST", where, data, undefined, deps)
+
+
+def store_vector(
+    cores: Cores,
+    op: Op,
+    start: int | Array,
+    value: Lanes,
+    mask: Lanes | None,
+    align: int,
+    layout: tuple[Array, int] | None = None,
+) -> None:
+    active, undefined = _stored_lanes(cores, op, value, mask)
+    size, count = value.data.itemsize, value.data.shape[1]
+    if layout is not None:
+        where = _rows_at(cores, op, start, layout, size, active, writes=True)
+    elif active is None:
+        where = memory.ub_bytes(cores, op, start, count * size, align, writes=True)
+    elif mask is not None and mask.prefix is not None and isinstance(start, int):
+        where = memory.ub_bytes(cores, op, start if mask.prefix else 0, mask.prefix * size, align, writes=True)
+    else:
+        memory.ub_bytes(cores, op, start, 0, align, writes=True, active=active.any(axis=1, keepdims=True))
+        where = memory.ub_bytes(cores, op, start + np.arange(count)[None] * size, size, 1, writes=True, active=active)
+    _write(cores, op, where, value, undefined)
+
+
+@builds("vmi.vstore")
+def _vstore(code: Code, op: Op) -> Step:
+    source, pointer, offset, mask = op.operands
+    address, vector, second = addresser(op, pointer, offset), source.type, op.attrs.get("second")
+    size = isa.itemsize(vector.dtype)
+
+    def store(cores: Cores, env: Env) -> None:
+        layout = _row_layout(cores, op, env, vector)
+        store_vector(cores, op, address(cores, env)[0], env[source.id], mask and env[mask.id], size, layout)
+
+    def store_pair(cores: Cores, env: Env) -> None:
+        both = isa.VType(2 * vector.lanes, vector.dtype)
+        (value,) = rearranged([env[source.id], env[second.id]], numerics.merge_channels, both)  # type: ignore[union-attr]
+        store_vector(cores, op, address(cores, env)[0], value, None, isa.BLOCK_BYTES)
+
+    return store_pair if second else store
+
+
+def _indexed(cores: Cores, op: Op, base: int | Array, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
+    """The address of each lane of a gather or scatter, and which lanes are active."""
+    cores.use(op, mask.taint, None, "the mask of an indexed access")
+    cores.use(op, offsets.taint, mask.data, "an address")
+    return base + lanes.bits_of(offsets.data).astype(np.int64) * size, mask.data
+
+
+@builds("vmi.vgather")
+def gather(code: Code, op: Op) -> Step:
+    pointer, offsets, mask = op.operands
+    address, result = addresser(op, pointer, None), op.results[0]
+    size, dtype = isa.itemsize(pointer.type.dtype), isa.lane_dtype(result.type.dtype)
+    registers = result.type.registers
+
+    def step(cores: Cores, env: Env) -> None:
+        base, after = address(cores, env)
+        index, governing = env[offsets.id], env[mask.id]
+        starts, active = _indexed(cores, op, base, index, governing, size)
+        where = memory.ub_bytes(cores, op, starts, size, size, writes=False, active=active)
+        after = lanes.joined([Lanes(active, deps=after), index, governing], registers)
+        value = memory.from_bytes(memory.scope_read(cores, op, "VLD", where, registers, after), np.dtype(f"u{size}"))
+        wide = np.dtype(f"u{dtype.itemsize}")
+        taint = value.taint and {cause: bits.astype(wide) for cause, bits in value.taint.items()}
+        env[result.id] = Lanes(np.where(active, value.data, 0).astype(wide).view(dtype), taint, value.deps)
+
+    return step
+
+
+def _check_collisions(cores: Cores, op: Op, starts: Array, active: Array, value: Lanes) -> None:
+    keys = np.where(active, starts, -1 - np.arange(starts.shape[1]))
+    order = np.argsort(keys, axis=1)
+    keys = np.take_along_axis(keys, order, axis=1)
+    same = keys[:, 1:] == keys[:, :-1]
+    if same.any():
+        spoiled = value.spoiled()
+        order, contents, spoiled = np.broadcast_arrays(order, lanes.bits_of(value.data) | spoiled, spoiled)
+        contents, spoiled = (np.take_along_axis(x, order, axis=1) for x in (contents, spoiled))
+        clash = same & ((contents[:, 1:] != contents[:, :-1]) | (spoiled[:, 1:] != spoiled[:, :-1]))
+        if clash.any():
+            row, k = np.argwhere(clash)[0]
+            first, second = sorted(order[row, k : k + 2])
+            raise cores.error(
+                op,
+                f"lanes {first} and {second} of this scatter{cores.on_core(clash)} write different values to one "
+                "address: with duplicate offsets, which lane wins is unspecified",
+            )
+
+
+@builds("vmi.vscatter")
+def scatter(code: Code, op: Op) -> Step:
+    source, pointer, offsets, mask = op.operands
+    address, size = addresser(op, pointer, None), isa.itemsize(pointer.type.dtype)
+
+    def step(cores: Cores, env: Env) -> None:
+        value = env[source.id]
+        starts, active = _indexed(cores, op, address(cores, env)[0], env[offsets.id], env[mask.id], size)
+        where = memory.ub_bytes(cores, op, starts, size, size, writes=True, active=active)
+        undefined = _stored_lanes(cores, op, value, env[mask.id])[1]
+        _check_collisions(cores, op, starts, active, value)
+        _write(cores, op, where, value, undefined)
+
+    return step
+
+
+def _scalar_in_ub(cores: Cores, op: Op, start: int | Array, size: int, *, writes: bool) -> Footprint:
+    if cores.order is None and not isinstance(start, int):
+        # The checks across pipes keep one record for the whole group.
+        start = cores.agreed(op, Lanes(start), "an address")
+    return memory.ub_bytes(cores, op, start, size, size, writes=writes)
+
+
+def _scalar_in_gm(cores: Cores, op: Op, start: int | Array, size: int, *, writes: bool) -> tuple[Array, Array]:
+    if np.any(start % size):
+        raise cores.error(op, f"this {op.name} is misaligned: its global address must be {size}-byte aligned")
+    region, starts = memory.gm_runs(cores, op, S, np.reshape(start, (-1, 1)), size, writes=writes)
+    return memory.runs_of(region.writable() if writes else region.data, size), starts[:, 0]
+
+
+@builds("load")
+def _load(code: Code, op: Op) -> Step:
+    pointer, offset = op.operands
+    address, dtype = addresser(op, pointer, offset), isa.scalar_dtype(pointer.type.dtype)
+    integer = isa.is_integer(pointer.type.dtype)
+
+    def load(cores: Cores, env: Env) -> None:
+        start, after = address(cores, env)
+        if pointer.type.space == "gm":
+            runs, starts = _scalar_in_gm(cores, op, start, dtype.itemsize, writes=False)
+            value = Lanes(runs[starts])
+        else:
+            where = _scalar_in_ub(cores, op, start, dtype.itemsize, writes=False)
+            value = (
+                memory.scope_read(cores, op, "LD", where, 1, after) if cores.order else memory.read(cores, op, S, where)
+            )
+        value = memory.from_bytes(value, dtype)
+        plain = integer and not value.taint and not value.deps and (value.data == value.data[0]).all()
+        env[op.results[0].id] = int(value.data[0, 0]) if plain else value
+
+    return load
+
+
+@builds("store")
+def _store(code: Code, op: Op) -> Step:
+    source, pointer, offset = op.operands
+    address, size = addresser(op, pointer, offset), isa.itemsize(pointer.type.dtype)
+
+    def store(cores: Cores, env: Env) -> None:
+        start, value = address(cores, env)[0], as_lanes(env[source.id], pointer.type.dtype)
+        data = memory.as_bytes(value.data)
+        if pointer.type.space == "gm":
+            cores.use(op, value.taint, None, "global memory")
+            runs, starts = _scalar_in_gm(cores, op, start, size, writes=True)
+            runs[starts] = data
+            return
+        where = _scalar_in_ub(cores, op, start, size, writes=True)
+        undefined = _stored_lanes(cores, op, value, None)[1]
+        if cores.order:
+            memory.scope_write(cores, op, "ST", where, data, undefined, lanes.regroup(value.deps, 1))
+        else:
+            memory.write(cores, op, S, where, data, undefined)
+
+    return store

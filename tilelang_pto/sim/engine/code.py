@@ -1,0 +1,323 @@
+"""Turns a program into a flat list of steps, and holds the steps for control flow and scalars.
+
+The code is flat so that a group of cores can split anywhere: its whole position is a step number.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim import scalars
+from tilelang_pto.sim.engine import lanes
+from tilelang_pto.sim.engine.cores import Cores, Env, Task
+from tilelang_pto.sim.engine.lanes import Fault, Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.order import ScopeOrder
+from tilelang_pto.sim.engine.pipes import V
+from tilelang_pto.sim.errors import SimError
+from tilelang_pto.sim.program import Block, Launch, Op, Program, Value
+
+#: Returns the number of the next step, or None to go on.
+Step = Callable[[Cores, Env], int | None]
+#: Returns the operation's one step, or adds several to the code itself.
+StepBuilder = Callable[["Code", Op], Step | None]
+B = TypeVar("B", bound=StepBuilder)
+
+BUILDERS: dict[str, StepBuilder] = {}
+
+
+def builds(*names: str) -> Callable[[B], B]:
+    def register(builder: B) -> B:
+        BUILDERS.update(dict.fromkeys(names, builder))
+        return builder
+
+    return register
+
+
+def _constant(value: Value) -> int | Lanes | None:
+    if isinstance(value.const, float):
+        return Lanes(scalars.literal(value.const, value.type.dtype))
+    return value.const
+
+
+class Code:
+    """`ops` has the operation that each step counts as, if any. `env` is the starting environment."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.steps: list[Any] = []
+        self.ops: list[Op | None] = []
+        self.env: Env = [_constant(value) for value in program.values]
+        self.block(program.body)
+
+    def add(self, step: Step | None, op: Op | None = None) -> int:
+        """Append a step, or a place for one that has to know where later steps are."""
+        self.steps.append(step)
+        self.ops.append(op)
+        return len(self.steps) - 1
+
+    def slot(self) -> int:
+        """A place in the environment for a step's own state."""
+        self.env.append(None)
+        return len(self.env) - 1
+
+    def block(self, block: Block) -> None:
+        for op in block.ops:
+            if op.name not in BUILDERS:
+                raise SimError.at(self.program, op.line, f"{op.bare_name} is not simulated here")
+            if step := BUILDERS[op.name](self, op):
+                self.add(step, op)
+
+    def queued(self, pipe: int, fill: Callable[[], object], ready: Callable[[Cores, Env], bool] | None = None) -> None:
+        """Add the steps that `fill` adds, as work for `pipe`. It is held back while that pipe waits, or until `ready`."""
+        start = self.add(None)
+        fill()
+        end = len(self.steps)
+
+        def hold(cores: Cores, env: Env) -> int | None:
+            if pipe in cores.held or (ready and not ready(cores, env)):
+                cores.held.setdefault(pipe, []).append(Task(env.copy(), start, end))
+                return end
+            return None
+
+        self.steps[start] = hold
+
+
+@functools.lru_cache(maxsize=16)
+def code_of(program: Program) -> Code:
+    return Code(program)
+
+
+def _mover(sources: Sequence[Value], targets: Sequence[Value], then: int | None = None) -> Step:
+    """Copies values all at once, and goes to step `then`."""
+    reads, writes = [value.id for value in sources], [value.id for value in targets]
+
+    def move(cores: Cores, env: Env) -> int | None:
+        if reads:
+            for target, value in zip(writes, [env[source] for source in reads], strict=True):
+                env[target] = value
+        return then
+
+    return move
+
+
+def _least_steps(block: Block) -> int:
+    """The steps that `block` is certain to take."""
+    total = len(block.ops) + 1
+    for op in block.ops:
+        if op.name == "vecscope":
+            total += _least_steps(op.regions[0])
+        elif op.name == "for" and None not in (bounds := [value.const for value in op.operands[:3]]):
+            total += max(0, -((bounds[0] - bounds[1]) // bounds[2])) * _least_steps(op.regions[0])
+    return total
+
+
+def _own_steps(block: Block) -> int:
+    """The steps of one pass through `block` at most, leaving out those of inner loops."""
+    inner = (region for op in block.ops if op.name not in ("for", "while") for region in op.regions)
+    return len(block.ops) + 1 + sum(map(_own_steps, inner))
+
+
+def _as_value(number: int | Array) -> int | Lanes:
+    return number if isinstance(number, int) else Lanes(number)
+
+
+@builds("for")
+def _for(code: Code, op: Op) -> None:
+    body = op.regions[0]
+    index, *carried = body.args
+    state, least, cost = code.slot(), _least_steps(body), _own_steps(body)
+    begin, repeat = _mover(op.operands[3:], carried), _mover(body.results, carried)
+    top = code.add(None)
+    code.block(body)
+
+    def enter(cores: Cores, env: Env) -> int | None:
+        start, stop = (cores.sound(op, env[value.id], "a loop bound") for value in op.operands[:2])
+        step = cores.agreed(op, env[op.operands[2].id], "a loop bound")
+        if step <= 0:
+            raise cores.error(op, f"a device loop needs a positive step, not {step}")
+        trips = -((start - stop) // step)
+        if not isinstance(trips, int):
+            # Cores stay together when their bounds differ but their trip counts do not.
+            trips = cores.agreed(op, Lanes(np.maximum(trips, 0)), "a loop bound")
+        trips = max(trips, 0)
+        cores.expect_steps(op, trips * least)
+        if cores.order:
+            cores.decisions.append(trips)
+        begin(cores, env)
+        env[index.id], env[state] = _as_value(start), (trips, step)
+        return None if trips else leave
+
+    def latch(cores: Cores, env: Env) -> int | None:
+        repeat(cores, env)
+        cores.steps += cost
+        if cores.steps > cores.next_poll:
+            cores.poll(op)
+        trips, step = env[state]
+        if trips == 1:
+            return None
+        position = env[index.id]
+        env[index.id] = position + step if type(position) is int else Lanes(position.data + step)
+        env[state] = (trips - 1, step)
+        return top + 1
+
+    code.steps[top] = enter
+    code.add(latch)
+    leave = code.add(_mover(carried, op.results))
+
+
+def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
+    taken = cores.agreed(op, value, "a branch")
+    if cores.order:
+        cores.decisions.append(taken)
+    return taken
+
+
+@builds("while")
+def _while(code: Code, op: Op) -> None:
+    test, body = op.regions
+    began, cost = code.slot(), _own_steps(test) + _own_steps(body)
+    begin = _mover(op.operands, body.args)
+
+    def enter(cores: Cores, env: Env) -> None:
+        begin(cores, env)
+        env[began] = cores.steps
+
+    def check(cores: Cores, env: Env) -> int | None:
+        if not _decide(cores, op, env[test.results[0].id]):
+            return leave
+        cores.steps += cost
+        if cores.steps > cores.next_poll:
+            cores.poll(op)
+        limit = cores.run.limits.while_steps
+        if cores.steps - env[began] > limit and "counted" not in op.attrs:
+            message = f"this while loop has not ended after {limit:,} steps, the limit; it may never end"
+            raise cores.error(op, message + "\n  fix: check its condition, or raise Limits.while_steps")
+        return None
+
+    top = code.add(enter) + 1
+    code.block(test)
+    code.add(check)
+    code.block(body)
+    code.add(_mover(body.results, body.args, top))
+    leave = code.add(_mover(body.args, op.results))
+
+
+@builds("if")
+def _if(code: Code, op: Op) -> None:
+    on, off = op.regions
+    test = op.operands[0].id
+    code.add(lambda cores, env: None if _decide(cores, op, env[test]) else skip + 1)
+    code.block(on)
+    skip = code.add(None)
+    code.block(off)
+    end = code.add(_mover(off.results, op.results)) + 1
+    code.steps[skip] = _mover(on.results, op.results, end)
+
+
+@builds("vecscope")
+def _vecscope(code: Code, op: Op) -> None:
+    def enter(cores: Cores, env: Env) -> None:
+        cores.pipes.issue(V)
+        cores.order, cores.decisions = ScopeOrder(), []
+        cores.launch_stamps.append(cores.stamp(V, op))
+
+    def leave(cores: Cores, env: Env) -> None:
+        cores.order = None
+        if cores.run.timing:
+            cores.launches[Launch(op, tuple(cores.decisions))] += 1
+
+    code.queued(V, lambda: (code.add(enter, op), code.block(op.regions[0]), code.add(leave)))
+
+
+@builds("undefined")
+def _undefined(code: Code, op: Op) -> None:
+    (result,) = op.results
+    t = result.type
+    if isinstance(t, isa.VType | isa.MaskType):
+        data = np.zeros((1, t.lanes), isa.lane_dtype(t.dtype) if isinstance(t, isa.VType) else np.bool_)
+    else:
+        data = scalars.literal(0, scalars.element(t))
+    cause = Undefined(op.line, "carries a variable that nothing has assigned")
+    code.env[result.id] = Lanes(data, {cause: ~lanes.no_bits(data)})
+
+
+@builds("get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num")
+def _query(code: Code, op: Op) -> Step:
+    def query(cores: Cores, env: Env) -> None:
+        ids = int(cores.ids[0]) if len(cores.ids) == 1 else Lanes(cores.ids[:, None])
+        answers = {"get_block_idx": ids, "get_block_num": cores.run.grid, "get_subblock_idx": 0, "get_subblock_num": 1}
+        env[op.results[0].id] = answers[op.name]
+
+    return query
+
+
+@builds("trap")
+def _trap(code: Code, op: Op) -> Step:
+    def trap(cores: Cores, env: Env) -> None:
+        raise cores.error(op, f"the kernel trapped on core {cores.ids[0]}: a device assertion failed")
+
+    return trap
+
+
+def scalar_function(op: Op) -> Callable[[Sequence[int | Lanes]], Lanes]:
+    """A scalar operation on values of any shape, with their taint and deps."""
+    types, result = [value.type for value in op.operands], op.results[0].type
+    function = scalars.on_arrays(op.name, op.attrs, types, result)
+    dtypes = [scalars.element(t) for t in types]
+    divides = op.name in scalars.DIVISIONS and isa.is_integer(dtypes[0])
+
+    def evaluate(operands: Sequence[int | Lanes]) -> Lanes:
+        inputs = list(map(as_lanes, operands, dtypes))
+        data = function(*(value.data for value in inputs))
+
+        def rule(planes: list[Array]) -> Array:
+            if op.name == "select":
+                planes = [planes[0], np.where(inputs[0].data, planes[1], planes[2])]
+            return lanes.whole_lanes(lanes.any_lane(planes), data)
+
+        taint = lanes.spread(inputs, rule)[0] if any(value.taint for value in inputs) else None
+        if divides:
+            by_zero = (inputs[1].data == 0) & (inputs[1].spoiled() == 0)
+            taint = lanes.with_cause(
+                taint, Fault(op.line, "integer division by zero"), lanes.whole_lanes(by_zero, data)
+            )
+        return Lanes(data, taint, lanes.joined(inputs, 1))
+
+    return evaluate
+
+
+@builds(*scalars.NAMES)
+def _scalar(code: Code, op: Op) -> Step:
+    ids, out = [value.id for value in op.operands], op.results[0].id
+    on_ints: Any = scalars.on_ints(op.name, op.attrs, [value.type for value in op.operands], op.results[0].type)
+    evaluate = scalar_function(op)
+    integer = isa.is_integer(scalars.element(op.results[0].type))
+
+    def general(cores: Cores, env: Env) -> None:
+        value = evaluate([env[i] for i in ids])
+        plain = integer and len(value.data) == 1 and not value.taint and not value.deps
+        env[out] = int(value.data[0, 0]) if plain else value
+
+    left, right, divides = ids[0], ids[-1], op.name in scalars.DIVISIONS
+
+    def binary(cores: Cores, env: Env) -> None:
+        a, b = env[left], env[right]
+        if type(a) is int and type(b) is int and (b or not divides):
+            env[out] = on_ints(a, b)
+        else:
+            general(cores, env)
+
+    def other(cores: Cores, env: Env) -> None:
+        operands = [env[i] for i in ids]
+        if Lanes in map(type, operands):
+            general(cores, env)
+        else:
+            env[out] = on_ints(*operands)
+
+    return general if on_ints is None else binary if len(ids) == 2 else other

@@ -1,0 +1,212 @@
+"""The state of a run, and of a group of cores that have taken the same path so far."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim.engine.gm import GlobalMemory
+from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined
+from tilelang_pto.sim.engine.order import ScopeOrder
+from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes
+from tilelang_pto.sim.engine.ub import Footprint, UnifiedBuffer
+from tilelang_pto.sim.errors import Hazard, HazardError, SimError
+from tilelang_pto.sim.program import Copy, Launch, Op, Program
+
+#: Values by their id.
+Env = list[Any]
+_POLL_STEPS = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """Where a run stops. A step is one executed operation on one core."""
+
+    #: Steps on one core.
+    steps: int = 100_000_000
+    #: Steps inside one execution of a `while` loop.
+    while_steps: int = 500_000
+    #: Register loads and stores in one launch of a vector function, which the hazard checks remember.
+    scope_accesses: int = 500_000
+    #: Runs of bytes moved to and from global memory, which the race check remembers.
+    gm_runs: int = 30_000_000
+    #: Blocks in the grid.
+    grid: int = 65_535
+
+
+class Overwrite(NamedTuple):
+    """A write that nothing orders after some earlier vector loads, on these cores."""
+
+    cores: Array
+    op: Op
+    where: Footprint
+    cure: str
+
+
+@dataclasses.dataclass
+class Run:
+    """What all cores share.
+
+    A write may race with a load that ran long before, and that matters only if the raced lanes are used. So a first
+    pass collects such writes in `overwrites`, by the stamp of the load or of its launch. If there are any, a second
+    pass gets them as `foreseen`, and marks the lanes as they are loaded.
+    """
+
+    program: Program
+    gm: GlobalMemory
+    grid: int
+    limits: Limits
+    listing: bool
+    stale_loads: bool
+    timing: bool
+    foreseen: dict[int, list[Overwrite]]
+    on_progress: Callable[[Cores], None]
+    overwrites: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
+    hazards: dict[Hazard, None] = dataclasses.field(default_factory=dict)
+    notes: dict[str, None] = dataclasses.field(default_factory=dict)
+    op_counts: Counter[str] = dataclasses.field(default_factory=Counter)
+    ub_bytes_read: int = 0
+    gm_runs: int = 0
+
+    def __post_init__(self) -> None:
+        self._ops = list(self.program.body.walk())
+        self.numbers = {op: number for number, op in enumerate(self._ops)}
+
+    def op_of(self, stamp: int) -> Op:
+        return self._ops[int(stamp) & (1 << OP_BITS) - 1]
+
+    def report(self, hazard: Hazard) -> None:
+        if not self.listing:
+            raise HazardError(hazard.message, hazard.lines, hazard)
+        self.hazards[hazard] = None
+
+
+class Diverge(Exception):  # noqa: N818
+    """The cores disagree. Raised before a step has any effect; it runs again for each set with equal `keys`."""
+
+    def __init__(self, keys: Array) -> None:
+        self.keys = keys
+
+
+class Reschedule(Exception):  # noqa: N818
+    """A step has finished, and put other tasks on top of its own."""
+
+
+@dataclasses.dataclass
+class Task:
+    """A stretch of code to run: the kernel itself, or work that a waiting pipe has held back."""
+
+    env: Env
+    pc: int
+    end: int
+
+    def for_rows(self, rows: Array) -> Task:
+        return Task([x.for_rows(rows) if isinstance(x, Lanes) else x for x in self.env], self.pc, self.end)
+
+
+class Cores:
+    """Cores that run in step, one to a row of every array."""
+
+    def __init__(self, run: Run, ids: Array, main: Task) -> None:
+        self.run = run
+        self.ids = ids
+        self.tasks = [main]
+        #: By pipe: the work queued behind a `wait_flag` whose flag is not up yet, that wait first.
+        self.held: dict[int, list[Task]] = {}
+        self.ub = UnifiedBuffer(len(ids), keep_stale=run.stale_loads)
+        self.pipes = Pipes()
+        #: The order inside the running SIMD vector function.
+        self.order: ScopeOrder | None = None
+        self.launch_stamps: list[int] = []
+        self.decisions: list[int] = []
+        self.launches: Counter[Launch] = Counter()
+        self.copies: Counter[Copy] = Counter()
+        self.atomic: dict[str, str] = {}
+        self.steps = 0
+        self.next_poll = _POLL_STEPS
+        #: State that other modules keep for each core. Each value has a `for_rows` method.
+        self.extras: dict[str, Any] = {}
+
+    def for_rows(self, rows: Array) -> Cores:
+        """An independent group with some of these cores."""
+        twin = copy.copy(self)
+        twin.ids = self.ids[rows]
+        twin.tasks = [task.for_rows(rows) for task in self.tasks]
+        twin.held = {pipe: [task.for_rows(rows) for task in tasks] for pipe, tasks in self.held.items()}
+        twin.ub, twin.pipes = self.ub.for_rows(rows), self.pipes.copy()
+        twin.order = self.order and self.order.for_rows(rows)
+        twin.extras = {name: state.for_rows(rows) for name, state in self.extras.items()}
+        for name in ("launch_stamps", "decisions", "launches", "copies", "atomic"):
+            setattr(twin, name, copy.copy(getattr(self, name)))
+        return twin
+
+    def stamp(self, pipe: int, op: Op) -> int:
+        return self.pipes.stamp(pipe, self.run.numbers[op])
+
+    def error(self, op: Op, message: str, *related: int) -> SimError:
+        return SimError.at(self.run.program, op.line, message, *related)
+
+    def on_core(self, flagged: Array) -> str:
+        """For messages: names the first core with a flagged element, if there are several."""
+        row = int(np.argmax(flagged.reshape(len(flagged), -1).any(axis=1)))
+        return f" on core {self.ids[row]}" if self.run.grid > 1 else ""
+
+    def reject(self, op: Op, cause: Cause, role: str) -> None:
+        """Spoiled data has reached `role`, such as "a branch"."""
+        if isinstance(cause, Hazard):
+            self.run.report(cause)
+        elif isinstance(cause, Fault):
+            raise SimError.at(self.run.program, cause.line, cause.message)
+        else:
+            message = (
+                f"undefined data reaches {role}: line {cause.line} {cause.origin}\n"
+                "  fix: write those bytes first, or drop those lanes with a mask or a select"
+            )
+            raise self.error(op, message, cause.line)
+
+    def use(
+        self, op: Op, taint: Taint | None, active: Array | None, role: str | None
+    ) -> tuple[Undefined, Array] | None:
+        """The `active` lanes of a value are used as `role`. With no role they may be undefined: returns those bits."""
+        undefined = None
+        for cause, bits in (taint or {}).items():
+            bits = bits if active is None else np.where(active, bits, bits.dtype.type(0))
+            if not bits.any():
+                continue
+            if role is None and isinstance(cause, Undefined):
+                undefined = (cause, bits)
+            else:
+                self.reject(op, cause, f"{role}{self.on_core(bits)}")
+        return undefined
+
+    def sound(self, op: Op, value: int | Lanes, role: str) -> int | Array:
+        """An integer scalar that must be defined: an int if the cores agree, else a column."""
+        if not isinstance(value, Lanes):
+            return value
+        self.use(op, value.taint, None, role)
+        data = value.data.astype(np.int64, copy=False)
+        return int(data[0, 0]) if len(data) == 1 or (data == data[0]).all() else data
+
+    def agreed(self, op: Op, value: int | Lanes, role: str) -> int:
+        """Like `sound`, but splits the group if the cores disagree."""
+        known = self.sound(op, value, role)
+        if isinstance(known, int):
+            return known
+        raise Diverge(known[:, 0])
+
+    def expect_steps(self, op: Op, more: int) -> None:
+        if self.steps + more > self.run.limits.steps:
+            message = f"this loop takes a core past the limit of {self.run.limits.steps:,} simulated steps"
+            raise self.error(op, message + "\n  fix: check its bounds, or raise Limits.steps")
+
+    def poll(self, op: Op) -> None:
+        """Called from loops now and then."""
+        self.expect_steps(op, 0)
+        self.next_poll = min(self.steps + _POLL_STEPS, self.run.limits.steps)
+        self.run.on_progress(self)

@@ -1,0 +1,139 @@
+"""Steps for DMA."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa import numerics
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim.engine import memory
+from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.lanes import Undefined, as_lanes
+from tilelang_pto.sim.engine.pipes import MTE2, MTE3, V
+from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.program import Copy, Op
+
+_COMBINE = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
+
+
+class _Rows(NamedTuple):
+    """Where each row of a transfer starts, as (1 or cores, rows)."""
+
+    sources: Array
+    destinations: Array
+    length: int
+
+
+def _rows(cores: Cores, op: Op, env: Env) -> _Rows | None:
+    """The rows of a transfer, if it has any. Only global addresses may differ within a group of cores."""
+    length, *levels = (cores.agreed(op, env[value.id], "a DMA size") for value in op.operands[2:])
+    if min(length, *levels[::3]) < 0:
+        raise cores.error(op, f"{op.name} has a negative length or count")
+    total = length * int(np.prod(levels[::3], dtype=object))
+    if total == 0:
+        return None
+    if total > 64 * isa.UB_BYTES:
+        raise cores.error(op, f"{op.name} is out of range: it moves {total} bytes, and UB has {isa.UB_USABLE_BYTES}")
+    ends = []
+    for side, pointer in enumerate(op.operands[:2], 1):
+        known = cores.agreed if pointer.type.space == "ub" else cores.sound
+        address = known(op, env[pointer.id], "an address")
+        offsets = np.zeros((1, 1), np.int64)
+        for count, step in zip(levels[::3], levels[side::3], strict=True):
+            if count > 1:
+                offsets = (np.arange(count)[:, None] * step + offsets).reshape(1, -1)
+        ends.append(address + offsets)
+    return _Rows(ends[0], ends[1], length)
+
+
+def _in_ub(cores: Cores, op: Op, starts: Array, length: int, *, writes: bool) -> Footprint:
+    first = int(starts[0, 0])
+    if starts.size == 1 or (np.diff(starts[0]) == length).all():
+        return memory.ub_bytes(cores, op, first, length * starts.size, isa.BLOCK_BYTES, writes=writes)
+    memory.ub_bytes(cores, op, first, length, isa.BLOCK_BYTES, writes=writes)
+    return memory.ub_bytes(cores, op, starts, length, 1, writes=writes)
+
+
+def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
+    left = right = 0
+    if "pad" in op.attrs:
+        size = isa.itemsize(op.operands[1].type.dtype)
+        left, right = (cores.agreed(op, env[op.attrs[side].id], "a DMA size") * size for side in ("left", "right"))
+    length = left + rows.length + right
+    where = _in_ub(cores, op, rows.destinations, length, writes=True)
+    region, starts = memory.gm_runs(cores, op, MTE2, rows.sources, rows.length, writes=False)
+    data = memory.runs_of(region.data, rows.length)[starts]
+    if "pad" in op.attrs:
+        pad = as_lanes(env[op.attrs["pad"].id], op.attrs["pad"].type.dtype)
+        cores.use(op, pad.taint, None, "a pad value")
+        pattern = memory.as_bytes(pad.data)
+        padded = np.empty((*starts.shape, length), np.uint8)
+        padded[:] = pattern[:, None, np.arange(length) % pattern.shape[1]]
+        padded[..., left : left + rows.length] = data
+        data = padded
+    # What follows a row in its last block is filler, unless another row of this transfer lands there.
+    ends = rows.destinations + length if where.index is not None else np.full((1, 1), where.hi)
+    if (ends % isa.BLOCK_BYTES).any():
+        spare = ends[..., None] + np.arange(isa.BLOCK_BYTES)
+        spare = spare[spare - ends[..., None] < (-ends % isa.BLOCK_BYTES)[..., None]]
+        spare = np.setdiff1d(spare, where.addresses())[None] if where.index is not None else spare[None]
+        junk = np.full(spare.shape, 0xFF, np.uint8)
+        cause = Undefined(op.line, "leaves filler in the rest of a row's last 32-byte block")
+        cores.ub.write(Footprint.of_bytes(spare), junk, (cause, junk))
+    memory.write(cores, op, MTE2, where, data.reshape(len(data), -1))
+
+
+def _store(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
+    combine = _COMBINE.get(cores.atomic.get("combine", "none"))
+    where = _in_ub(cores, op, rows.sources, rows.length, writes=False)
+    region, starts = memory.gm_runs(cores, op, MTE3, rows.destinations, rows.length, writes=True, atomic=bool(combine))
+    value = memory.read(cores, op, MTE3, where)
+    cores.use(op, value.taint, None, "global memory")
+    data = value.data.reshape(*starts.shape, rows.length)
+    target = memory.runs_of(region.writable(), rows.length)
+    if combine is None:
+        target[starts] = data
+        return
+    dtype = isa.scalar_dtype(cores.atomic.get("dtype", op.operands[1].type.dtype))
+    if rows.length % dtype.itemsize:
+        raise cores.error(op, f"an atomic store of {rows.length} bytes is not a whole number of {dtype} elements")
+    for start, row in zip(starts.ravel(), data.reshape(-1, rows.length), strict=True):
+        target[start] = combine(target[start].view(dtype), row.view(dtype)).view(np.uint8)
+
+
+def _copy(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
+    value = memory.read(cores, op, V, _in_ub(cores, op, rows.sources, rows.length, writes=False))
+    where = _in_ub(cores, op, rows.destinations, rows.length, writes=True)
+    memory.write(cores, op, V, where, value.data, cores.use(op, value.taint, None, None))
+
+
+_TRANSFERS = {"mte_gm_ub": (MTE2, _load), "mte_ub_gm": (MTE3, _store), "mte_ub_ub": (V, _copy)}
+
+
+@builds(*_TRANSFERS)
+def _transfer(code: Code, op: Op) -> None:
+    pipe, move = _TRANSFERS[op.name]
+
+    def step(cores: Cores, env: Env) -> None:
+        if rows := _rows(cores, op, env):
+            cores.pipes.issue(pipe)
+            move(cores, op, env, rows)
+            if cores.run.timing and pipe != V:
+                strided = any((np.diff(starts[0]) != rows.length).any() for starts in rows[:2])
+                cores.copies[Copy(pipe == MTE2, rows.length, rows.sources.shape[1], strided)] += 1
+
+    code.queued(pipe, lambda: code.add(step, op))
+
+
+@builds("set_atomic")
+def _set_atomic(code: Code, op: Op) -> None:
+    code.queued(MTE3, lambda: code.add(lambda cores, env: cores.atomic.update(op.attrs), op))
+
+
+@builds("init_core")
+def _init_core(code: Code, op: Op) -> Step:
+    return lambda cores, env: cores.atomic.clear()

@@ -1,0 +1,140 @@
+"""Run-time values: their data, which of their bits cannot be trusted, and which loads they come from.
+
+An integer or pointer that is sound, depends on no load and is the same on every core is a plain Python int.
+Everything else is `Lanes`, with one row for each core, or a single row when the cores agree.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim import scalars
+from tilelang_pto.sim.errors import Hazard
+
+
+@dataclasses.dataclass(frozen=True)
+class Undefined:
+    """Bits with no defined value. All instances are equal, so a value keeps only the first origin that it meets."""
+
+    line: int = dataclasses.field(compare=False)
+    origin: str = dataclasses.field(compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """Lanes that an instruction got illegal operands for. Like raced lanes, they are an error once used."""
+
+    line: int
+    message: str
+
+
+Cause = Undefined | Fault | Hazard
+#: For each cause, the bits that it spoils: unsigned integers as wide as the data, or booleans for a mask.
+Taint = dict[Cause, Array]
+#: For each physical register of a value, the accesses that come before it, as a set of bits. Empty if none do.
+Deps = tuple[int, ...]
+
+
+class Lanes:
+    """`data` is (rows, lanes) and never changes. A mask whose first `prefix` lanes are on, and no others, says so."""
+
+    __slots__ = ("data", "deps", "prefix", "taint")
+
+    def __init__(self, data: Array, taint: Taint | None = None, deps: Deps = (), prefix: int | None = None) -> None:
+        self.data = data
+        self.taint = taint
+        self.deps = deps
+        self.prefix = prefix
+
+    def for_rows(self, rows: Array) -> Lanes:
+        taint = self.taint and {cause: of_rows(bits, rows) for cause, bits in self.taint.items()}
+        return Lanes(of_rows(self.data, rows), pruned(taint), self.deps, self.prefix)
+
+    def spoiled(self) -> Array:
+        """The bits that any cause spoils."""
+        return functools.reduce(operator.or_, (self.taint or {}).values(), no_bits(self.data))
+
+
+def of_rows(array: Array, rows: Array) -> Array:
+    return array if len(array) == 1 else array[rows]
+
+
+@functools.lru_cache(maxsize=4096)
+def _literal(value: int, dtype: str) -> Lanes:
+    return Lanes(scalars.literal(value, dtype))
+
+
+def as_lanes(value: int | Lanes, dtype: str) -> Lanes:
+    return value if isinstance(value, Lanes) else _literal(value, dtype)
+
+
+def bits_of(data: Array) -> Array:
+    return data if data.dtype == np.bool_ else data.view(f"u{data.itemsize}")
+
+
+def no_bits(data: Array) -> Array:
+    return np.zeros((1, data.shape[-1]), bits_of(data).dtype)
+
+
+def whole_lanes(flagged: Array, data: Array) -> Array:
+    """All the bits of the `flagged` lanes of `data`."""
+    none = no_bits(data)
+    return np.where(flagged, ~none, none)
+
+
+def pruned(taint: Taint | None) -> Taint | None:
+    return taint and {cause: bits for cause, bits in taint.items() if bits.any()} or None
+
+
+def with_cause(taint: Taint | None, cause: Cause, bits: Array) -> Taint | None:
+    if not bits.any():
+        return taint
+    taint = dict(taint or {})
+    taint[cause] = taint[cause] | bits if cause in taint else bits
+    return taint
+
+
+def spread(inputs: Sequence[Lanes], rule: Callable[[list[Array]], Any], results: int = 1) -> list[Taint | None]:
+    """The taint of each result. `rule` maps the bits that one cause spoils in each input to those in the results."""
+    taints: list[Taint] = [{} for _ in range(results)]
+    for cause in dict.fromkeys(cause for value in inputs for cause in value.taint or ()):
+        planes = [value.taint[cause] if cause in (value.taint or ()) else no_bits(value.data) for value in inputs]  # type: ignore[index]
+        outcome = rule(planes)
+        for taint, bits in zip(taints, outcome if isinstance(outcome, tuple) else (outcome,), strict=True):
+            taint[cause] = bits_of(bits)
+    return list(map(pruned, taints))
+
+
+def any_lane(planes: Sequence[Array]) -> Array:
+    """The lanes in which any of `planes` has a bit set."""
+    return functools.reduce(operator.or_, (plane != 0 for plane in planes))
+
+
+def regroup(deps: Deps, registers: int) -> Deps:
+    """`deps` for a value that holds the same lanes in another number of registers."""
+    have = len(deps)
+    if have == registers:
+        return deps
+    if have < registers:
+        return tuple(deps[k * have // registers] if have else 0 for k in range(registers))
+    each = have // registers
+    return tuple(functools.reduce(operator.or_, deps[k : k + each]) for k in range(0, have, each))
+
+
+def joined(inputs: Sequence[Lanes], registers: int) -> Deps:
+    """The deps of a lane-wise result. With 0 `registers` it has as many as its widest input."""
+    registers = registers or max(len(value.deps) for value in inputs)
+    total: Deps = ()
+    for value in inputs:
+        if deps := value.deps:
+            if len(deps) != registers:
+                deps = regroup(deps, registers)
+            total = tuple(map(operator.or_, total, deps)) if total else deps
+    return total

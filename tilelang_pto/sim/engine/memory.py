@@ -1,0 +1,240 @@
+"""Reads and writes of UB and global memory, with the checks that every kind of access shares."""
+
+from __future__ import annotations
+
+import bisect
+from typing import Any
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim.engine import lanes, pipes
+from tilelang_pto.sim.engine.cores import Cores, Diverge, Overwrite
+from tilelang_pto.sim.engine.gm import Access, Region
+from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined
+from tilelang_pto.sim.engine.order import Event
+from tilelang_pto.sim.engine.pipes import LANES, READ, WRITE, V
+from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.errors import Hazard, hazard_between
+from tilelang_pto.sim.program import Op
+
+#: Each race that a read meets, with the bytes of the read that it touches.
+Races = list[tuple[Hazard, Array]]
+
+
+def ub_bytes(
+    cores: Cores, op: Op, starts: int | Array, size: int, align: int, *, writes: bool, active: Array | None = None
+) -> Footprint:
+    """The footprint of runs of `size` bytes at `starts`, if the active ones are aligned and inside UB."""
+    limit = isa.UB_USABLE_BYTES if writes else isa.UB_BYTES
+    if isinstance(starts, int):
+        if 0 <= starts <= limit - size and starts % align == 0:
+            return Footprint(starts, starts + size)
+        starts = np.full((1, 1), starts)
+    for wrong, problem in (
+        ((starts < 0) | (starts > limit - size), f"out of range: UB has {limit} {'writable ' * writes}bytes"),
+        (starts % align != 0, f"misaligned: it must be {align}-byte aligned"),
+    ):
+        wrong = wrong if active is None else wrong & active
+        if wrong.any():
+            row, lane = np.argwhere(wrong)[0]
+            address = np.broadcast_to(starts, wrong.shape)[row, lane]
+            place = f"UB address {address}{f' (lane {lane})' * (wrong.shape[1] > 1)}{cores.on_core(wrong)}"
+            raise cores.error(op, f"{op.bare_name} of {size} bytes at {place} is {problem}")
+    return Footprint.of_elements(starts, size, active)
+
+
+def _hazard(cores: Cores, kind: str, first: Op, second: Op, where: Footprint, hit: Array, cure: str) -> Hazard:
+    addresses = np.broadcast_to(where.addresses(), hit.shape)[hit]
+    place = f"UB bytes {addresses.min()} to {addresses.max()}"
+    return hazard_between(cores.run.program, kind, first, second, place, cure)
+
+
+def _barrier(earlier: str, later: str) -> str:
+    return f'put pto.mem_bar("{earlier}_{later}") between them'
+
+
+def _across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, stamp: int) -> Races:
+    races = []
+    for other, did, stamps in cores.pipes.access(pipe, role, where, stamp):
+        cure = pipes.cure(other, pipe)
+        if did == LANES:
+            launches = cores.launch_stamps
+            for launch in launches[bisect.bisect(launches, cores.pipes.clocks[pipe][V]) :]:
+                cores.run.overwrites.setdefault(launch, []).append(Overwrite(cores.ids, op, where, cure))
+            continue
+        kind = "WAR" if did == READ else "WAW" if role == WRITE else "RAW"
+        for earlier in np.unique(stamps[stamps > 0]):
+            hit = stamps == earlier
+            races.append((_hazard(cores, kind, cores.run.op_of(earlier), op, where, hit, cure), hit))
+    return races
+
+
+def _foreseen(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
+    """The races with later writes that the first pass found."""
+    races = []
+    for later in cores.run.foreseen.get(key, ()):
+        if later.where.lo < where.hi and where.lo < later.where.hi and later.cores[0] in cores.ids:
+            rows = np.searchsorted(cores.ids, later.cores)
+            addresses = where.addresses()
+            hit = np.zeros((len(cores.ids), addresses.shape[1]), np.bool_)
+            hit[rows] = later.where.covers(lanes.of_rows(addresses, rows))
+            if hit.any():
+                races.append((_hazard(cores, "WAR", op, later.op, where, hit, later.cure), hit))
+    return races
+
+
+def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, *, lenient: bool) -> Lanes:
+    """The bytes that a read gets. Its races are reported at once, or if `lenient`, travel with the bytes."""
+    ub = cores.ub
+    data = ub.take(ub.data, where)
+    undefined = ub.undefined_bits(where)
+    taint: lanes.Taint | None = None if undefined is None else {ub.origin(where, undefined, op.line): undefined}
+    for hazard, hit in races:
+        if ub.stale is not None and hazard.kind == "RAW":
+            data = np.where(hit, ub.take(ub.stale, where), data)
+        if lenient:
+            taint = lanes.with_cause(taint, hazard, lanes.whole_lanes(hit, data))
+        else:
+            cores.run.report(hazard)
+    return Lanes(data, taint)
+
+
+def read(cores: Cores, op: Op, pipe: int, where: Footprint) -> Lanes:
+    """The bytes of a UB read by `pipe`, outside any SIMD vector function."""
+    return _loaded(cores, op, where, _across_pipes(cores, op, pipe, READ, where, cores.stamp(pipe, op)), lenient=False)
+
+
+def write(
+    cores: Cores, op: Op, pipe: int, where: Footprint, data: Array, undefined: tuple[Undefined, Array] | None = None
+) -> None:
+    """Write bytes to UB from `pipe`."""
+    for hazard, _ in _across_pipes(cores, op, pipe, WRITE, where, cores.stamp(pipe, op)):
+        cores.run.report(hazard)
+    cores.ub.write(where, data, undefined)
+
+
+def _parts(cores: Cores, op: Op, where: Footprint, registers: int, size: int) -> list[Footprint]:
+    assert cores.order is not None
+    limit = cores.run.limits.scope_accesses
+    if len(cores.order.events) >= limit:
+        message = f"one launch of this vector function makes more than {limit:,} UB accesses, the limit"
+        raise cores.error(op, message + "\n  fix: check its loops, or raise Limits.scope_accesses")
+    return [where] if registers == 1 else [where.part(k * size, (k + 1) * size) for k in range(registers)]
+
+
+def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int, after: Deps) -> Lanes:
+    """The bytes of a load of class `kind` in a SIMD vector function. They fill `registers` equally."""
+    assert cores.order is not None
+    total = where.hi - where.lo if where.index is None else where.index.shape[1]
+    size = total // registers
+    races: Races = []
+    deps = []
+    after = lanes.regroup(after, registers)
+    for k, part in enumerate(_parts(cores, op, where, registers, size)):
+        stamp = cores.stamp(V, op)
+        closed, stores = cores.order.load(op, kind, part, stamp, after[k])
+        deps.append(closed)
+        found = _foreseen(cores, op, part, stamp) if cores.run.foreseen else []
+        for store in stores:
+            if (hit := store.where.covers(part.addresses())).any():
+                found.append((_hazard(cores, "RAW", store.op, op, part, hit, _barrier(store.kind, kind)), hit))
+        for hazard, hit in found:
+            races.append((hazard, np.pad(hit, ((0, 0), (k * size, total - (k + 1) * size)))))
+    races += _across_pipes(cores, op, V, LANES, where, stamp)
+    if cores.run.foreseen:
+        races += _foreseen(cores, op, where, cores.launch_stamps[-1])
+    active = total if where.index is None else np.count_nonzero(where.index >= 0)
+    cores.run.ub_bytes_read += int(active) * (len(cores.ids) if where.shared else 1)
+    value = _loaded(cores, op, where, races, lenient=kind == "VLD")
+    value.deps = tuple(deps)
+    return value
+
+
+def _meet(cores: Cores, op: Op, kind: str, where: Footprint, earlier: Event) -> None:
+    """A store meets an earlier access that nothing orders before it."""
+    cure = _barrier(earlier.kind, kind)
+    if earlier.kind in ("VLD", "LD"):
+        cores.run.overwrites.setdefault(earlier.stamp, []).append(Overwrite(cores.ids, op, where, cure))
+    elif (hit := earlier.where.covers(where.addresses())).any():
+        cores.run.report(_hazard(cores, "WAW", earlier.op, op, where, hit, cure))
+
+
+def scope_write(
+    cores: Cores,
+    op: Op,
+    kind: str,
+    where: Footprint,
+    data: Array,
+    undefined: tuple[Undefined, Array] | None,
+    deps: Deps,
+) -> None:
+    """A store of class `kind` in a SIMD vector function. `data` is bytes, in as many registers as `deps` has."""
+    assert cores.order is not None
+    start = cores.stamp(V, op)
+    for part, after in zip(_parts(cores, op, where, len(deps), data.shape[1] // len(deps)), deps, strict=True):
+        for earlier in cores.order.store(op, kind, part, cores.stamp(V, op), after):
+            if earlier.stamp < start:
+                _meet(cores, op, kind, part, earlier)
+    if where.index is None:
+        data = data[:, : where.hi - where.lo]
+        undefined = undefined and (undefined[0], undefined[1][:, : where.hi - where.lo])
+    write(cores, op, V, where, data, undefined)
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).view(np.uint8)
+
+
+def from_bytes(value: Lanes, dtype: np.dtype[Any]) -> Lanes:
+    """A fresh load's bytes as elements."""
+    value.data = value.data.view(dtype)
+    if value.taint:
+        width = lanes.bits_of(value.data).dtype
+        value.taint = {cause: np.ascontiguousarray(bits).view(width) for cause, bits in value.taint.items()}
+    return value
+
+
+def gm_runs(
+    cores: Cores, op: Op, pipe: int, starts: Array, length: int, *, writes: bool, atomic: bool = False
+) -> tuple[Region, Array]:
+    """Check and record an access to runs of `length` bytes at the addresses `starts`, which is (rows, runs).
+
+    Returns the region, and for each core where the runs start in it.
+    """
+    run = cores.run
+    starts = np.broadcast_to(starts, (len(cores.ids), starts.shape[1]))
+    numbers = run.gm.number(starts[:, 0])
+    if (numbers != numbers[0]).any():
+        raise Diverge(numbers)
+    window = run.gm.window(int(numbers[0]))
+    if window is None:
+        raise cores.error(op, f"{op.bare_name} is out of range: its global address points into none of the arguments")
+    starts = starts - window.base
+    if starts.min() < 0 or starts.max() + length > len(window.original):
+        outside = (starts < 0) | (starts + length > len(window.original))
+        first = starts[outside][0]
+        raise cores.error(
+            op,
+            f"{op.bare_name} is out of range{cores.on_core(outside)}: it {'writes' if writes else 'reads'} bytes "
+            f"{first} to {first + length - 1} of {window.name}, which has {len(window.original)} bytes",
+        )
+    if writes and not window.original.flags.writeable:
+        raise cores.error(op, f"the kernel writes {window.name}, but that array is read-only")
+    run.gm_runs += starts.size
+    if run.gm_runs > run.limits.gm_runs:
+        message = f"the kernel makes more than {run.limits.gm_runs:,} separate global-memory accesses, the limit"
+        raise cores.error(op, message + "\n  fix: move longer rows, or raise Limits.gm_runs")
+    window.written |= writes
+    starts += window.offset
+    clock = cores.pipes.clocks[pipe]
+    window.region.accesses.append(
+        Access(op, pipe, cores.stamp(pipe, op), clock, writes, atomic, cores.ids, starts, length)
+    )
+    return window.region, starts
+
+
+def runs_of(data: Array, length: int) -> Array:
+    """A view of `data` in which row `k` is the `length` bytes from `k` on."""
+    return np.ndarray((len(data) - length + 1, length), np.uint8, data, strides=(1, 1))

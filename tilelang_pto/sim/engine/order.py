@@ -1,0 +1,121 @@
+"""The order of UB accesses inside one launch of a vector function.
+
+Each access to one physical register is an event with a bit of its own, and a set of events is a Python int. An
+event comes after the set that barriers have put before its class, and after the set that its operands carry. Those
+sets include what their members come after, which makes the order transitive.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.program import BARRIERS, Op
+
+_BUCKET = 256
+_CLASSES = ("VLD", "VST", "LD", "ST")
+
+
+class Event(NamedTuple):
+    op: Op
+    kind: str
+    where: Footprint
+    stamp: int
+    #: The bytes touched on any core: a bit for each, by bucket.
+    buckets: dict[int, int]
+
+
+def _buckets(where: Footprint) -> dict[int, int]:
+    if where.lo >= where.hi:
+        return {}
+    first, last = where.lo // _BUCKET, (where.hi - 1) // _BUCKET
+    if where.index is None:
+        bits = ((1 << where.hi - where.lo) - 1) << where.lo % _BUCKET
+        if first == last:
+            return {first: bits}
+        return {b: bits >> (b - first) * _BUCKET & (1 << _BUCKET) - 1 for b in range(first, last + 1)}
+    touched = np.zeros((last + 1 - first, _BUCKET), np.bool_)
+    touched.reshape(-1)[where.index[where.index >= 0] - first * _BUCKET] = True
+    packed = np.packbits(touched, axis=1, bitorder="little")
+    return {first + b: int.from_bytes(packed[b], "little") for b in np.flatnonzero(packed.any(axis=1)).tolist()}
+
+
+class ScopeOrder:
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._before = dict.fromkeys(_CLASSES, 0)
+        #: For each class, its events so far and all that they come after.
+        self._so_far = dict.fromkeys(_CLASSES, 0)
+        #: By bucket: the bytes touched, and the events that touch them.
+        self._loads: dict[int, tuple[int, int]] = {}
+        self._stores: dict[int, tuple[int, int]] = {}
+        #: Loads already found to race with a store to these bytes; another such store tells nothing new.
+        self._overwritten: dict[tuple[int, int], int] = {}
+
+    def for_rows(self, rows: Array) -> ScopeOrder:
+        twin = ScopeOrder()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        twin.events = [e if e.where.shared else e._replace(where=e.where.for_rows(rows)) for e in self.events]
+        return twin
+
+    def barrier(self, kind: str) -> None:
+        earlier, later = BARRIERS[kind]
+        for held in later:
+            for awaited in earlier:
+                self._before[held] |= self._so_far[awaited]
+
+    def _add(self, event: Event, after: int) -> tuple[int, int]:
+        """Returns the event's bit, and the set of itself and all that it comes after."""
+        bit = 1 << len(self.events)
+        self.events.append(event)
+        closed = self._before[event.kind] | after | bit
+        self._so_far[event.kind] |= closed
+        if event.kind[0] != "V":
+            self._before["LD"] |= closed
+            self._before["ST"] |= closed
+        return bit, closed
+
+    def _members(self, events: int, bucket: int, touched: int) -> list[Event]:
+        found = []
+        while events:
+            position = events.bit_length() - 1
+            events ^= 1 << position
+            if self.events[position].buckets[bucket] & touched:
+                found.append(self.events[position])
+        return found
+
+    def load(self, op: Op, kind: str, where: Footprint, stamp: int, after: int) -> tuple[int, list[Event]]:
+        """Add a load. Returns the set that its value carries, and the unordered stores that may overlap it."""
+        buckets = _buckets(where)
+        bit, closed = self._add(Event(op, kind, where, stamp, buckets), after)
+        stores = []
+        for bucket, touched in buckets.items():
+            written, writers = self._stores.get(bucket, (0, 0))
+            if written & touched:
+                stores += self._members(writers & ~closed, bucket, touched)
+            read, readers = self._loads.get(bucket, (0, 0))
+            self._loads[bucket] = (read | touched, readers | bit)
+        return closed, stores
+
+    def store(self, op: Op, kind: str, where: Footprint, stamp: int, after: int) -> list[Event]:
+        """Add a store. Returns the unordered loads and stores that may overlap it."""
+        buckets = _buckets(where)
+        bit, closed = self._add(Event(op, kind, where, stamp, buckets), after)
+        found = []
+        for bucket, touched in buckets.items():
+            read, readers = self._loads.get(bucket, (0, 0))
+            if read & touched and (racing := readers & ~closed & ~self._overwritten.get((bucket, touched), 0)):
+                found += self._members(racing, bucket, touched)
+                if where.shared:
+                    self._overwritten[bucket, touched] = self._overwritten.get((bucket, touched), 0) | racing
+            written, writers = self._stores.get(bucket, (0, 0))
+            if written & touched:
+                found += self._members(writers & ~closed, bucket, touched)
+            # Stores that this one covers are before it, or reported by now, so later accesses need only meet this one.
+            covers = where.shared and not written & ~touched
+            self._stores[bucket] = (written | touched, bit if covers else writers | bit)
+        return found

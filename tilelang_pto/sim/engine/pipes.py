@@ -1,0 +1,122 @@
+"""The order of work across the pipes of a core, by vector clocks.
+
+Every access gets a stamp that rises with time and names its operation. A pipe's clock holds, for each pipe, the
+latest stamp known to be complete before its next work starts.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.program import PIPES
+
+S, MTE2, V, MTE3 = range(4)
+#: A vector load reads `LANES`: a race on those matters only if the lane is used.
+READ, WRITE, LANES = "read", "write", "lanes"
+OP_BITS = 24
+Clock = tuple[int, ...]
+_START: Clock = (0,) * len(PIPES)
+
+
+def in_order(pipe: int | Array) -> bool | Array:
+    """Whether a pipe finishes one piece of work before it starts the next. DMA pipes do not."""
+    return (pipe == S) | (pipe == V)
+
+
+def cure(first: int, second: int) -> str:
+    """What orders work on pipe `first` before work on pipe `second`."""
+    if first == second:
+        return f'put pto.pipe_barrier("{PIPES[first]}") between them'
+    pair = f'("{PIPES[first]}", "{PIPES[second]}")'
+    return f"put the flag pair pto.set_flag{pair} and pto.wait_flag{pair} between them"
+
+
+def _later(a: Clock, b: Clock) -> Clock:
+    return tuple(map(max, a, b))
+
+
+class Pipes:
+    def __init__(self) -> None:
+        self.clocks = [_START] * len(PIPES)
+        self.flags: dict[tuple[int, int, int], deque[Clock]] = {}
+        self._issued = [0] * len(PIPES)
+        self._time = 0
+        self._buffers: dict[int, Clock] = {}
+        #: By pipe and role: the stamp of the last such access to each UB byte, and the latest of them all.
+        self._stamps: dict[tuple[int, str], Array] = {}
+        self._latest: dict[tuple[int, str], int] = {}
+        self._top = 0
+
+    def copy(self) -> Pipes:
+        twin = Pipes()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        twin.flags = {key: deque(raised) for key, raised in self.flags.items()}
+        for key, stamps in self._stamps.items():
+            twin._stamps[key] = np.zeros(isa.UB_BYTES, np.int64)
+            twin._stamps[key][: self._top] = stamps[: self._top]
+        return twin
+
+    def issue(self, pipe: int) -> None:
+        """The scalar unit queues work on `pipe`, so that work starts after all that the scalar unit has waited for."""
+        self.clocks[pipe] = _later(self.clocks[pipe], self.clocks[S])
+
+    def stamp(self, pipe: int, op_number: int) -> int:
+        self._time += 1
+        self._issued[pipe] = stamp = self._time << OP_BITS | op_number
+        return stamp
+
+    def _drained(self, pipe: int) -> Clock:
+        """What is complete once `pipe` has finished its work so far."""
+        self.issue(pipe)
+        return tuple(self._issued[p] if p == pipe else known for p, known in enumerate(self.clocks[pipe]))
+
+    def set_flag(self, source: int, destination: int, event: int) -> None:
+        self.flags.setdefault((source, destination, event), deque()).append(self._drained(source))
+
+    def wait_flag(self, source: int, destination: int, event: int) -> None:
+        self.clocks[destination] = _later(self.clocks[destination], self.flags[source, destination, event].popleft())
+
+    def acquire(self, pipe: int, buffer: int) -> None:
+        self.clocks[pipe] = _later(self.clocks[pipe], self._buffers.get(buffer, _START))
+
+    def release(self, pipe: int, buffer: int) -> None:
+        self._buffers[buffer] = _later(self._buffers.get(buffer, _START), self._drained(pipe))
+
+    def drain(self, pipe: int | None) -> None:
+        if pipe is None:
+            self.clocks = [tuple(self._issued)] * len(PIPES)
+        else:
+            self.clocks[pipe] = self._drained(pipe)
+
+    def access(self, pipe: int, role: str, where: Footprint, stamp: int) -> list[tuple[int, str, Array]]:
+        """Record a UB access. Returns the unordered ones that it meets: pipe, role, and a stamp or 0 for each byte."""
+        columns = where.columns()
+        met = list(self._unordered(pipe, role, where, columns))
+        key = (pipe, role)
+        if key not in self._stamps:
+            self._stamps[key] = np.zeros(isa.UB_BYTES, np.int64)
+        self._stamps[key][columns] = self._latest[key] = stamp
+        self._top = max(self._top, where.hi)
+        return met
+
+    def _unordered(
+        self, pipe: int, role: str, where: Footprint, columns: slice | Array
+    ) -> Iterator[tuple[int, str, Array]]:
+        clock = self.clocks[pipe]
+        for (other, did), latest in self._latest.items():
+            if latest > clock[other] and WRITE in (role, did) and not (other == pipe and in_order(pipe)):
+                stamps = self._stamps[other, did]
+                if stamps[columns].max(initial=0) > clock[other]:
+                    addresses = where.addresses()
+                    yield (
+                        other,
+                        did,
+                        np.where((addresses >= 0) & (stamps[addresses] > clock[other]), stamps[addresses], 0),
+                    )

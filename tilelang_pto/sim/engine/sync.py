@@ -1,0 +1,104 @@
+"""Steps for barriers, flags and buffer ids."""
+
+from __future__ import annotations
+
+from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
+from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine.cores import Cores, Env, Reschedule
+from tilelang_pto.sim.engine.pipes import S
+from tilelang_pto.sim.errors import HazardError, SimError
+from tilelang_pto.sim.program import PIPES, Op
+
+
+@builds("mem_bar")
+def _mem_bar(code: Code, op: Op) -> Step:
+    kind = op.attrs["kind"]
+
+    def barrier(cores: Cores, env: Env) -> None:
+        assert cores.order is not None
+        cores.order.barrier(kind)
+
+    return barrier
+
+
+def _identifier(cores: Cores, op: Op, env: Env, count: int) -> int:
+    number = cores.agreed(op, env[op.operands[0].id], "a flag or buffer id")
+    if not 0 <= number < count:
+        raise cores.error(op, f"the id of {op.name} is 0 to {count - 1}, not {number}")
+    return number
+
+
+def _flag(cores: Cores, op: Op, env: Env) -> tuple[int, int, int]:
+    return PIPES.index(op.attrs["source"]), PIPES.index(op.attrs["destination"]), _identifier(cores, op, env, EVENT_IDS)
+
+
+def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
+    source, destination, event = _flag(cores, wait, env)
+    message = (
+        f"this wait_flag would hang: its flag is never set, so pipe {PIPES[destination]} waits for ever\n"
+        f'  fix: give each wait its own pto.set_flag("{PIPES[source]}", "{PIPES[destination]}", event_id={event})'
+    )
+    return HazardError.at(cores.run.program, wait.line, message)
+
+
+def check_not_waiting(code: Code, cores: Cores) -> None:
+    """Every pipe must drain here. One that still waits never will."""
+    for first, *_ in cores.held.values():
+        wait = code.ops[first.pc + 1]
+        assert wait is not None
+        raise _hang(cores, wait, first.env)
+
+
+@builds("set_flag")
+def _set_flag(code: Code, op: Op) -> None:
+    def set_flag(cores: Cores, env: Env) -> None:
+        flag = _flag(cores, op, env)
+        cores.pipes.set_flag(*flag)
+        if flag[1] in cores.held:
+            cores.tasks += reversed(cores.held.pop(flag[1]))
+            raise Reschedule
+
+    code.queued(PIPES.index(op.attrs["source"]), lambda: code.add(set_flag, op))
+
+
+@builds("wait_flag")
+def _wait_flag(code: Code, op: Op) -> None:
+    pipe = PIPES.index(op.attrs["destination"])
+
+    def ready(cores: Cores, env: Env) -> bool:
+        raised = bool(cores.pipes.flags.get(_flag(cores, op, env)))
+        if not raised and pipe == S:
+            check_not_waiting(code, cores)
+            raise _hang(cores, op, env)
+        return raised
+
+    code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.wait_flag(*_flag(cores, op, env)), op), ready)
+
+
+@builds("get_buf", "rls_buf")
+def _buffer(code: Code, op: Op) -> Step:
+    pipe = PIPES.index(op.attrs["pipe"])
+
+    def step(cores: Cores, env: Env) -> None:
+        buffer, mode = _identifier(cores, op, env, BUFFER_IDS), cores.agreed(op, env[op.operands[1].id], "a mode")
+        if pipe in cores.held:
+            raise cores.error(op, f"{op.name} behind a wait_flag that has no earlier set_flag is not simulated")
+        if op.name == "rls_buf":
+            cores.pipes.release(pipe, buffer)
+        elif mode == 0:
+            cores.pipes.acquire(pipe, buffer)
+
+    return step
+
+
+@builds("pipe_barrier")
+def _pipe_barrier(code: Code, op: Op) -> Step | None:
+    def drain_all(cores: Cores, env: Env) -> None:
+        check_not_waiting(code, cores)
+        cores.pipes.drain(None)
+
+    if op.attrs["pipe"] == "ALL":
+        return drain_all
+    pipe = PIPES.index(op.attrs["pipe"])
+    code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.drain(pipe), op))
+    return None

@@ -1,0 +1,184 @@
+"""Runs a kernel on a grid of cores."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from tilelang_pto.sim import arguments
+from tilelang_pto.sim import timing as cycle_model
+from tilelang_pto.sim.engine.code import Code, code_of
+from tilelang_pto.sim.engine.cores import Cores, Diverge, Limits, Reschedule, Run, Task
+from tilelang_pto.sim.engine.gm import GlobalMemory
+from tilelang_pto.sim.engine.sync import check_not_waiting
+from tilelang_pto.sim.errors import SimError
+from tilelang_pto.sim.program import PIPES, Copy, Launch, Program
+from tilelang_pto.sim.report import Report
+from tilelang_pto.sim.tracer import DEFAULT_PATH, trace
+from tilelang_pto.sim.tracer.loader import load
+
+#: Cores that run together. A larger grid runs in several batches, which bounds the memory for UB.
+_BATCH = 72
+_QUIET_SECONDS = 2.0
+
+
+class _Progress:
+    """A line on standard error, once a run has taken long enough to need one."""
+
+    def __init__(self, program: Program, wanted: bool | None) -> None:
+        self._name, self._wanted = program.name, wanted
+        self._start = time.monotonic()
+        self._bar: Any = None
+
+    def __call__(self, cores: Cores) -> None:
+        if self._bar is None and self._wanted is not False and time.monotonic() - self._start >= _QUIET_SECONDS:
+            from tqdm import tqdm
+
+            hide = None if self._wanted is None else False
+            self._bar = tqdm(desc=f"simulating {self._name}", unit=" steps", unit_scale=True, leave=False, disable=hide)
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"cores {cores.ids[0]} to {cores.ids[-1]} of {cores.run.grid}", refresh=False)
+            self._bar.update(cores.steps - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _advance(code: Code, cores: Cores, hits: list[int]) -> Iterator[Cores] | None:
+    """Run a group to the end, or until it splits. Returns the parts, each made only when its turn comes."""
+    steps, weight = code.steps, len(cores.ids)
+    while cores.tasks:
+        task = cores.tasks[-1]
+        env, pc, end = task.env, task.pc, task.end
+        try:
+            while pc < end:
+                target = steps[pc](cores, env)
+                hits[pc] += weight
+                pc = pc + 1 if target is None else target
+            cores.tasks.pop()
+        except Reschedule:
+            hits[pc] += weight
+            task.pc = pc + 1
+        except Diverge as split:
+            task.pc, keys = pc, split.keys
+            return (cores.for_rows(np.flatnonzero(keys == key)) for key in dict.fromkeys(keys.tolist()))
+    check_not_waiting(code, cores)
+    for (source, destination, event), raised in cores.pipes.flags.items():
+        if raised:
+            cores.run.notes[f"flag {PIPES[source]} to {PIPES[destination]}, event {event}, is still set at exit"] = None
+    return None
+
+
+def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
+    code = code_of(run.program)
+    env = code.env.copy()
+    for name, parameter in run.program.params.items():
+        env[parameter.id] = values[name] if name in values else run.gm.windows[name].base
+    hits = [0] * len(code.steps)
+    launches: list[Counter[Launch]] = [Counter()] * run.grid if run.timing else []
+    copies: list[Counter[Copy]] = [Counter()] * len(launches)
+    batches = (np.arange(first, min(first + _BATCH, run.grid)) for first in range(0, run.grid, _BATCH))
+    pending: list[Iterator[Cores]] = [(Cores(run, ids, Task(env.copy(), 0, len(code.steps))) for ids in batches)]
+    while pending:
+        cores = next(pending[-1], None)
+        if cores is None:
+            pending.pop()
+        elif parts := _advance(code, cores, hits):
+            pending.append(parts)
+        elif run.timing:
+            for core in cores.ids:
+                launches[core], copies[core] = cores.launches, cores.copies
+    counts = run.op_counts
+    for op, count in zip(code.ops, hits, strict=True):
+        if op and count:
+            counts[op.bare_name] += count
+    return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, launches, copies)
+
+
+def _busiest_core_cycles(report: Report) -> int:
+    cycles = functools.cache(functools.partial(cycle_model.launch_cycles, report.program))
+    return max((sum(cycles(launch) * times for launch, times in core.items()) for core in report.launches), default=0)
+
+
+def run_program(
+    program: Program,
+    args: Mapping[str, Any],
+    grid: int = 1,
+    timing: bool = False,
+    *,
+    hazards: Literal["raise", "list"] = "raise",
+    stale_loads: bool = False,
+    limits: Limits = Limits(),  # noqa: B008
+    progress: bool | None = None,
+) -> Report:
+    """Run a traced kernel. See `run_source`."""
+    if not isinstance(grid, numbers.Integral) or not 0 <= grid <= limits.grid:
+        raise SimError(f"grid is the number of blocks, 0 to {limits.grid}, not {grid!r}")
+    if hazards not in ("raise", "list"):
+        raise SimError(f"hazards is 'raise' or 'list', not {hazards!r}")
+    arrays, values = arguments.bind(program, args)
+    listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
+    start = functools.partial(
+        Run,
+        program,
+        grid=int(grid),
+        limits=limits,
+        listing=listing,
+        stale_loads=stale_loads,
+        timing=timing,
+        on_progress=bar,
+    )
+    try:
+        with np.errstate(all="ignore"):
+            run = start(GlobalMemory(arrays), foreseen={})
+            report = _one_pass(run, values)
+            if run.overwrites:
+                run = start(GlobalMemory(arrays), foreseen=run.overwrites)
+                report = _one_pass(run, values)
+    finally:
+        bar.close()
+    for hazard in run.gm.races(program):
+        run.report(hazard)
+    report.hazards = list(run.hazards)
+    if timing:
+        report.vf_cycles = _busiest_core_cycles(report)
+        if any(op.name == "simt" for op in program.body.walk()):
+            report.notes.append("SIMT regions have no cycle model: vf_cycles counts SIMD vector functions only")
+    run.gm.commit()
+    return report
+
+
+def run_source(
+    text: str,
+    args: Mapping[str, Any],
+    grid: int = 1,
+    timing: bool = False,
+    *,
+    kernel: str | None = None,
+    path: str = DEFAULT_PATH,
+    **settings: Any,
+) -> Report:
+    """Run a kernel of PTODSL text on `grid` cores, with every check on.
+
+    `args` maps parameter names to arrays and scalars. Arrays are written in place, and only if the run succeeds.
+    `kernel` chooses among several, and `path` names the text in messages. The settings are:
+
+    - `hazards="list"` collects hazards in the report instead of raising `HazardError`;
+    - `stale_loads=True` also does, and gives an unfenced load the value from before the store;
+    - `limits=Limits(...)` changes where a run stops;
+    - `progress=True` or `False` overrides showing progress only on a terminal.
+    """
+    if not isinstance(text, str):
+        raise SimError(f"run_source takes PTODSL text, not {type(text).__name__}")
+    if not isinstance(args, Mapping):
+        raise SimError(f"args maps parameter names to arrays and scalars; it cannot be a {type(args).__name__}")
+    program = trace(text, kernel=kernel, path=path, constants=args)
+    constants = load(text, path).entry(kernel).constants
+    return run_program(program, {k: v for k, v in args.items() if k not in constants}, grid, timing, **settings)

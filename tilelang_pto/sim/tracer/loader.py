@@ -1,0 +1,205 @@
+"""Runs PTODSL text against the stand-in modules, and traces one of its kernels.
+
+The stand-ins reach the text through its own `__import__`, so `sys.modules` never changes: real `ptodsl` and
+`tilelang` packages stay as they are, in every thread.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+import inspect
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tilelang_pto import isa
+from tilelang_pto.sim.errors import SimError
+from tilelang_pto.sim.program import Program
+from tilelang_pto.sim.tracer import lowered
+from tilelang_pto.sim.tracer.alignment import prove_alignment
+from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, PTO, SCALAR, TL, Builder, TraceError, names, require
+from tilelang_pto.sim.tracer.control import const_expr
+from tilelang_pto.sim.tracer.rewrite import RUNTIME, rewritten
+from tilelang_pto.sim.tracer.scopes import settle_scopes
+from tilelang_pto.sim.tracer.values import Traced, dtype_name
+
+_FILENAME = "<ptodsl text>"
+_SOURCE = "_ptodsl_source_"
+_PACKAGES = {
+    "ptodsl": names("ptodsl", pto=PTO, scalar=SCALAR),
+    "tilelang": names("tilelang", contrib=names("tilelang.contrib", ptodsl=TL)),
+}
+
+#: Run in order on each traced program. They may refuse it.
+FINISHERS: list[Callable[[Program], None]] = [settle_scopes, prove_alignment]
+
+
+def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    package, *path = name.split(".")
+    if level or not (package == "ptodsl" or name.startswith("tilelang.contrib")):
+        return builtins.__import__(name, scope, local, fromlist, level)
+    module = functools.reduce(getattr, path, _PACKAGES[package])
+    return module if fromlist else _PACKAGES[package]
+
+
+def with_device_control_flow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` after `ast_rewrite`."""
+    source = function.__globals__.get(_SOURCE)
+    return rewritten(function, source.text) if source else function
+
+
+class Kernel:
+    """A function under `@pto.jit`."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
+        self._function, self._options = function, options
+        self._source: Source = function.__globals__[_SOURCE]
+        self.name: str = options.get("name") or function.__name__
+        self.__name__ = function.__name__
+        self.line = function.__code__.co_firstlineno
+        self.is_entry: bool = options.get("entry", True)
+        self._signature = inspect.signature(function, locals=scope, eval_str=True)
+        #: The compile-time parameters.
+        self.constants = [name for name, p in self._signature.parameters.items() if p.annotation is const_expr]
+        self._source.kernels.append(self)
+
+    @functools.cached_property
+    def _body(self) -> Callable[..., Any]:
+        frontend = self._options.get("frontend_options") or {}
+        rewrite = self._options.get("ast_rewrite", frontend.get("ast_rewrite"))
+        return self._function if rewrite is False else with_device_control_flow(self._function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        require(not self.is_entry, f"{self.name} is an entry: it is launched, not called")
+        return self._body(*args, **kwargs)
+
+    def compile(self, **constants: Any) -> _Compiled:
+        options, program = self._options, Program(self.name, self._source.path, self._source.lines)
+        require(options.get("kernel_kind") != "cube", f"{self.name} is a cube kernel, and {NO_CUBE}")
+        require(options.get("target", "a5") == "a5", 'only target="a5" is simulated')
+        require(options.get("source") is None, "a kernel whose body is a PTO IR file is not simulated")
+        builder = Builder(program, _FILENAME, explicit=options.get("mode") == "explicit")
+        arguments = {}
+        for name, parameter in self._signature.parameters.items():
+            if name in self.constants:
+                arguments[name] = constants.get(name, parameter.default)
+                require(arguments[name] is not parameter.empty, f"the compile-time parameter {name} needs a value")
+                continue
+            t = parameter.annotation
+            require(t is not parameter.empty, f"parameter {name} needs a type, such as pto.ptr(pto.f32, 'gm')")
+            t = t if isinstance(t, isa.PtrType) else isa.ScalarType(dtype_name(t))
+            require(getattr(t, "space", "gm") == "gm", f"parameter {name} of an entry must point into gm")
+            program.params[name] = builder.value(t)
+            arguments[name] = Traced(program.params[name])
+        token = ACTIVE.set(builder)
+        try:
+            require(self._body(**arguments) is None, "an entry returns nothing")
+        finally:
+            ACTIVE.reset(token)
+        for finish in FINISHERS:
+            finish(program)
+        return _Compiled(program)
+
+    def mlir_text(self) -> str:
+        return self.compile().mlir_text()
+
+
+class _Compiled:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def mlir_text(self) -> str:
+        """The simulator's own listing; it builds no MLIR."""
+        return str(self.program)
+
+    def __getitem__(self, launch: Any) -> None:
+        raise TraceError('a launch needs a device; put host code under `if __name__ == "__main__":`')
+
+
+_JIT_OPTIONS = frozenset(
+    "name target kernel_kind backend entry mode insert_sync ast_rewrite frontend_options source ptoas_flags".split()
+)
+
+
+@PTO
+def jit(function: Any = None, **options: Any) -> Any:
+    for option in options:
+        require(option in _JIT_OPTIONS, f"pto.jit has no option {option}")
+    scope = dict(inspect.currentframe().f_back.f_locals)  # type: ignore[union-attr]
+    decorate = functools.partial(Kernel, options=options, scope=scope)
+    return decorate if function is None else decorate(function)
+
+
+@PTO
+def func(function: Any = None, *, ast_rewrite: bool = True, **options: Any) -> Any:
+    """A helper with device control flow. Its calls are traced in line."""
+    decorate = with_device_control_flow if ast_rewrite else lambda plain: plain
+    return decorate if function is None else decorate(function)
+
+
+PTO.tileop = func
+PTO.merge_jit_modules = lambda *kernels: kernels
+
+
+class Source:
+    """One PTODSL text, run as a module."""
+
+    def __init__(self, text: str, path: str) -> None:
+        self.text, self.path = text.removeprefix("\ufeff"), path
+        self.lines = self.text.replace("\r\n", "\n").split("\n")
+        self.kernels: list[Kernel] = []
+        self._programs: dict[tuple[str, str], Program] = {}
+        self._lock = threading.Lock()
+        scope = {
+            "__name__": __name__,
+            "__file__": path,
+            "__builtins__": {**vars(builtins), "__import__": _import},
+            RUNTIME: lowered,
+            _SOURCE: self,
+        }
+        with self._locating_errors():
+            exec(compile(self.text, _FILENAME, "exec", dont_inherit=True), scope)
+
+    @contextlib.contextmanager
+    def _locating_errors(self, line: int = 1) -> Iterator[None]:
+        try:
+            yield
+        except SimError:
+            raise
+        except Exception as error:
+            own = isinstance(error, TraceError | isa.IsaError)
+            message = str(error) if own else f"{type(error).__name__}: {getattr(error, 'msg', error)}"
+            for frame, number in traceback.walk_tb(error.__traceback__):
+                line = number if frame.f_code.co_filename == _FILENAME else line
+            if isinstance(error, SyntaxError):
+                line = error.lineno or line
+            raise SimError.at(Program("", self.path, self.lines), line, message) from (None if own else error)
+
+    def entries(self) -> dict[str, Kernel]:
+        return {kernel.name: kernel for kernel in self.kernels if kernel.is_entry}
+
+    def entry(self, name: str | None) -> Kernel:
+        entries = self.entries()
+        found = [kernel for kernel in entries.values() if name in (None, kernel.name, kernel.__name__)]
+        if len(found) == 1:
+            return found[0]
+        if not entries:
+            raise SimError(f"{self.path} defines no @pto.jit kernel")
+        wanted = "has several kernels" if name is None else f"has no kernel named {name}"
+        raise SimError(f"{self.path} {wanted}; choose one of {', '.join(entries)}")
+
+    def trace(self, kernel: Kernel, constants: Mapping[str, Any]) -> Program:
+        key = (kernel.name, repr(sorted(constants.items())))
+        with self._lock:
+            if key not in self._programs:
+                with self._locating_errors(kernel.line):
+                    self._programs[key] = kernel.compile(**constants).program
+            return self._programs[key]
+
+
+@functools.lru_cache(maxsize=32)
+def load(text: str, path: str) -> Source:
+    return Source(text, path)

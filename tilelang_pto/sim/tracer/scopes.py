@@ -1,0 +1,104 @@
+"""Vector functions: those that the text leaves implicit, and what none may contain."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+
+from tilelang_pto import isa
+from tilelang_pto.sim import scalars
+from tilelang_pto.sim.errors import SimError
+from tilelang_pto.sim.program import Block, Op, Program, Value
+
+_CONTROL = ("for", "while", "if")
+_PURE = scalars.NAMES | {"undefined"}
+_MOVES = ("select", "bitcast", "cast")
+_READS_MEMORY = ("vload", "vgather", "vlds", "vldsx2", "vgather2", "vgatherb", "plds")
+
+
+def _is_register(value: Value) -> bool:
+    return isinstance(value.type, isa.VType | isa.MaskType)
+
+
+def _is_vector(op: Op) -> bool:
+    return op.name == "mem_bar" or op.name.startswith(("vmi.", "simd."))
+
+
+def _fits(op: Op) -> bool:
+    """Whether an inferred scope can hold `op`. A scalar load or store ends one."""
+    if op.name in _CONTROL:
+        return all(_fits(inner) for region in op.regions for inner in region.ops)
+    return _is_vector(op) or op.name in _PURE
+
+
+def _infer(block: Block) -> None:
+    grouped = []
+    for fits, group in itertools.groupby(block.ops, _fits):
+        run = Block(ops=list(group))
+        first = next((op for op in run.walk() if _is_vector(op)), None) if fits else None
+        if first is not None:
+            grouped.append(Op("vecscope", (), {"inferred": True}, first.line, regions=(run,)))
+            continue
+        grouped += run.ops
+        for op in run.ops:
+            for region in op.regions if op.name in _CONTROL else ():
+                _infer(region)
+    block.ops = grouped
+
+
+def _localize(program: Program, scope: Op) -> None:
+    """Make again, inside `scope`, the registers that it takes from another. Only pure ones can be."""
+    body = scope.regions[0]
+    ops = list(body.walk())
+    own = set(ops)
+    copies: dict[Value, Value] = {}
+    prologue: list[Op] = []
+
+    def local(value: Value, user: Op) -> Value:
+        if not isinstance(value, Value) or not _is_register(value) or value.op is None or value.op in own:
+            return value
+        if value not in copies:
+            source = value.op
+            if source.regions or source.bare_name in _READS_MEMORY:
+                message = (
+                    f"the register made on line {source.line} belongs to another vector function; pass it through UB"
+                )
+                raise SimError.at(program, user.line, message, source.line)
+            twin = dataclasses.replace(source, operands=tuple(local(x, user) for x in source.operands), results=())
+            for result in source.results:
+                copies[result] = Value(len(program.values), result.type, twin)
+                program.values.append(copies[result])
+                twin.results += (copies[result],)
+            prologue.append(twin)
+        return copies[value]
+
+    for op in ops:
+        op.operands = tuple(local(x, op) for x in op.operands)
+        op.attrs = {key: local(x, op) for key, x in op.attrs.items()}
+        for region in op.regions:
+            region.results = [local(x, op) for x in region.results]
+    body.ops[:0] = prologue
+
+
+def _problem(op: Op, *, inferred: bool) -> str | None:
+    if op.name in ("load", "store"):
+        space = op.operands[-2].type.space
+        return None if space == "ub" else "a vector function cannot access global memory; copy the data to UB first"
+    if op.name in scalars.NAMES:
+        # Around an inferred scope, the assembler moves such arithmetic out.
+        floats = any(isa.is_float(scalars.element(value.type)) for value in op.inputs)
+        if floats and not inferred and op.name not in _MOVES:
+            return "a vector function has no scalar float unit; compute this before the scope, or in a vector register"
+    elif not (_is_vector(op) or op.name in (*_CONTROL, "undefined", "trap")):
+        return f"{op.name} is not allowed inside a vector function; move it out of the scope"
+    return None
+
+
+def settle_scopes(program: Program) -> None:
+    """Put every vector operation in a scope, and refuse what a scope cannot hold."""
+    _infer(program.body)
+    for scope in program.scopes():
+        for op in scope.regions[0].walk():
+            if problem := _problem(op, inferred="inferred" in scope.attrs):
+                raise SimError.at(program, op.line, problem)
+        _localize(program, scope)

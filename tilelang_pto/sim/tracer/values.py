@@ -1,0 +1,335 @@
+"""PTODSL's types, run-time values and scalar operations, as a kernel sees them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa.numerics import COMPARISONS
+from tilelang_pto.isa.types import DTYPES
+from tilelang_pto.sim import scalars
+from tilelang_pto.sim.program import Op, Value
+from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, TraceError, builder, names, require
+
+INDEX, I1, I32, I64 = map(isa.ScalarType, ("index", "i1", "i32", "i64"))
+
+
+@dataclasses.dataclass(frozen=True)
+class DType:
+    """`pto.f32` and its kin. Calling one makes a constant."""
+
+    name: str
+
+    def __call__(self, value: Any) -> Traced:
+        if isinstance(value, str):
+            value = float(value) if isa.is_float(self.name) else int(value, 0)
+        return cast(value, self) if isinstance(value, Traced) else const(value, dtype=self)
+
+    def __repr__(self) -> str:
+        return f"pto.{self.name}"
+
+
+def dtype_name(dtype: Any) -> str:
+    require(isinstance(dtype, DType | isa.ScalarType), f"expected a dtype such as pto.f32, not {dtype!r}")
+    return str(dtype.name if isinstance(dtype, DType) else dtype.dtype)
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Traced, Any], Any]:
+    return lambda self, other: binary(name, other, self) if swapped else binary(name, self, other)
+
+
+def _comparison(predicate: str) -> Callable[[Traced, Any], Any]:
+    return lambda self, other: cmp(self, other, predicate)
+
+
+class Traced:
+    """A run-time value in the kernel's hands."""
+
+    __slots__ = ("value",)
+    __array_ufunc__ = None
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    @property
+    def type(self) -> Any:
+        return self.value.type
+
+    def __repr__(self) -> str:
+        return f"a run-time {self.type}"
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(
+            "a run-time value has no truth value while tracing; use an `if` statement under ast_rewrite, "
+            "pto.if_ or pto.select"
+        )
+
+    def __index__(self) -> NoReturn:
+        raise TraceError("a run-time value is used where Python needs a number; unroll with pto.static_range")
+
+    def __neg__(self) -> Traced:
+        return unary("neg", self)
+
+    def __abs__(self) -> Traced:
+        return unary("abs", self)
+
+    def __invert__(self) -> Traced:
+        return binary("xor", self, -1)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", swapped=True)
+    __mod__, __rmod__ = _operator("rem"), _operator("rem", swapped=True)
+    __and__, __rand__ = _operator("and"), _operator("and", swapped=True)
+    __or__, __ror__ = _operator("or"), _operator("or", swapped=True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", swapped=True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", swapped=True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = map(_comparison, ("eq", "ne"))  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+@dataclasses.dataclass(frozen=True)
+class Unbound:
+    """Stands in a variable that has no value at this point, and says why when it is used."""
+
+    reason: str
+
+    def __repr__(self) -> NoReturn:
+        raise TraceError(self.reason)
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise TraceError(self.reason)
+
+    __bool__ = __index__ = __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = _refuse
+
+
+def results(op: Op) -> Any:
+    """What a call gives the kernel: nothing, one value or a tuple."""
+    traced = tuple(map(Traced, op.results))
+    return traced if len(traced) > 1 else next(iter(traced), None)
+
+
+def is_literal(x: Any) -> bool:
+    return isinstance(x, numbers.Real)
+
+
+def is_scalar(x: Any) -> bool:
+    return is_literal(x) or (isinstance(x, Traced) and isinstance(x.type, isa.ScalarType))
+
+
+def unwrap(x: Any) -> Value:
+    if isinstance(x, Traced):
+        return x.value
+    if isinstance(x, isa.VType):
+        raise TraceError(f"this {x} placeholder is read before anything is assigned to it")
+    raise TraceError(f"expected a run-time value, not {x!r}")
+
+
+def _number(x: Any, t: isa.ScalarType) -> Value:
+    number = scalars.literal(x, t.dtype).item() if isa.is_float(t.dtype) else scalars.wrapper(t.dtype)(int(x))
+    return builder().constant(number, t)
+
+
+def coerce(x: Any, t: isa.ScalarType) -> Value:
+    """A literal, or a scalar of the same kind, as a value of type `t`."""
+    if is_literal(x):
+        require(not isinstance(x, bool) or t == I1, f"a bool literal does not fit {t}")
+        require(isinstance(x, numbers.Integral) or isa.is_float(t.dtype), f"the float {x} does not fit {t}")
+        return _number(x, t)
+    value = unwrap(x)
+    if value.type == t:
+        return value
+    require(is_scalar(x), f"expected a scalar, not a {value.type}; a one-lane vector goes through vbrc")
+    require(isa.is_integer(value.type.dtype) == isa.is_integer(t.dtype), f"{value.type} needs a pto.cast to be {t}")
+    return apply("cast", [value], t).value
+
+
+def integer(x: Any) -> Value:
+    """An offset, count or bound: any integer scalar."""
+    if isinstance(x, Traced) and is_scalar(x) and isa.is_integer(x.type.dtype):
+        return x.value
+    return coerce(x, INDEX)
+
+
+def condition(x: Any) -> Value:
+    if is_literal(x):
+        return _number(bool(x), I1)
+    return unwrap(x if unwrap(x).type == I1 else cmp(x, 0, "ne"))
+
+
+def apply(name: str, operands: list[Value], t: Any, **attrs: Any) -> Traced:
+    """Emit a scalar operation, or fold it if its operands are constants."""
+    constants: list[Any] = [value.const for value in operands]
+    if None in constants or (name in scalars.DIVISIONS and constants[1] == 0):
+        return Traced(builder().emit(name, operands, [t], **attrs).results[0])
+    types = [value.type for value in operands]
+    on_ints = scalars.on_ints(name, attrs, types, t) if "saturation" not in attrs else None
+    if on_ints is not None:
+        return Traced(builder().constant(on_ints(*constants), t))
+    arrays = [scalars.literal(number, scalars.element(of)) for number, of in zip(constants, types, strict=True)]
+    with np.errstate(all="ignore"):
+        return Traced(_number(scalars.on_arrays(name, attrs, types, t)(*arrays).item(), t))
+
+
+_SIGN_MATTERS = frozenset({*scalars.DIVISIONS, "shr", "cmp", "min", "max"})
+_INTEGERS_ONLY = frozenset({"and", "or", "xor", "shl", "shr", "floordiv", "ceildiv"})
+_FLOATS_ONLY = frozenset({"minimum", "maximum", "exp", "log", "sqrt", "sin", "cos"})
+
+
+def _common_type(name: str, *operands: Any) -> isa.ScalarType:
+    for x in operands:
+        if not is_scalar(x):
+            raise TraceError(f"{name} works on scalars, not on {x!r}; vectors use the pto.vmi calls")
+    types: list[isa.ScalarType] = [x.type for x in operands if isinstance(x, Traced)]
+    if not types:
+        types = [INDEX if all(isinstance(x, numbers.Integral) for x in operands) else isa.ScalarType("f32")]
+    left, right = types[0], types[-1]
+    if left != right:
+        require(isa.is_integer(left.dtype) and isa.is_integer(right.dtype), f"{name} cannot mix {left} and {right}")
+        mixed = {left.dtype[0], right.dtype[0]} == {"s", "u"}
+        require(not mixed or name not in _SIGN_MATTERS, f"{name} cannot mix the signedness of {left} and {right}")
+        left = INDEX if INDEX in types else max(types, key=lambda t: isa.bits(t.dtype))
+    wrong = _FLOATS_ONLY if isa.is_integer(left.dtype) else _INTEGERS_ONLY
+    require(name not in wrong, f"{name} does not take {left}")
+    return left
+
+
+def binary(name: str, lhs: Any, rhs: Any) -> Traced:
+    if name in ("add", "sub") and isinstance(lhs, Traced) and isinstance(lhs.type, isa.PtrType):
+        return addptr(lhs, rhs if name == "add" else -rhs)
+    t = _common_type(name, lhs, rhs)
+    return apply(name, [coerce(lhs, t), coerce(rhs, t)], t)
+
+
+def unary(name: str, x: Any) -> Traced:
+    t = _common_type(name, x)
+    return apply(name, [coerce(x, t)], t)
+
+
+@PTO
+def cmp(lhs: Any, rhs: Any, predicate: str) -> Traced:
+    require(predicate in COMPARISONS, f"the predicate is one of {', '.join(COMPARISONS)}, not {predicate!r}")
+    t = _common_type("cmp", lhs, rhs)
+    return apply("cmp", [coerce(lhs, t), coerce(rhs, t)], I1, cmp=predicate)
+
+
+@PTO
+@SCALAR
+def select(test: Any, on: Any, off: Any) -> Traced:
+    if isinstance(on, Traced) and isinstance(off, Traced):
+        require(on.type == off.type, f"select needs arms of one type, not {on.type} and {off.type}")
+        if isinstance(on.type, isa.PtrType):
+            return apply("select", [condition(test), on.value, off.value], on.type)
+    t = _common_type("select", on, off)
+    return apply("select", [condition(test), coerce(on, t), coerce(off, t)], t)
+
+
+@PTO
+def const(value: Any, *, dtype: Any = INDEX) -> Traced:
+    require(is_literal(value), f"pto.const takes a Python number, not {value!r}")
+    t = isa.ScalarType(dtype_name(dtype or INDEX))
+    return Traced(coerce(int(value) if isinstance(value, bool) else value, t))
+
+
+@PTO
+@SCALAR
+def cast(x: Any, dtype: Any, *, rounding: str | None = None, saturation: str | None = None) -> Traced:
+    require(rounding is None or rounding in tuple("rafczoh"), f"rounding is one of r a f c z o h, not {rounding!r}")
+    require(saturation in (None, "sat", "nosat"), f"saturation is 'sat' or 'nosat', not {saturation!r}")
+    t = isa.ScalarType(dtype_name(dtype))
+    if isinstance(x, numbers.Integral) or (is_literal(x) and isa.is_float(t.dtype)):
+        return Traced(_number(x, t))
+    value = coerce(x, _common_type("cast", x))
+    options = {key: v for key, v in (("rounding", rounding), ("saturation", saturation)) if v}
+    return Traced(value) if value.type == t else apply("cast", [value], t, **options)
+
+
+@PTO
+def convert(x: Any, dtype: Any, *, rounding: str, saturation: str, signedness: str | None = None) -> Traced:
+    """The split dialect's conversion, where `signedness` says how to read a signless integer."""
+
+    def read_as(name: str) -> DType:
+        return DType("u" + name if signedness == "unsigned" and name[0] == "i" else name)
+
+    source = cast(x, read_as(unwrap(x).type.dtype))
+    return cast(cast(source, read_as(dtype_name(dtype)), rounding=rounding, saturation=saturation), dtype)
+
+
+@SCALAR
+def index_cast(first: Any, value: Any = None) -> Traced:
+    return cast(first, INDEX) if value is None else cast(value, first)
+
+
+@PTO
+def bitcast(x: Any, dtype: Any) -> Traced:
+    source, t = _common_type("bitcast", x), isa.ScalarType(dtype_name(dtype))
+    require(isa.bits(source.dtype) == isa.bits(t.dtype), f"bitcast needs equal widths, not {source} and {t}")
+    if isa.is_float(t.dtype):
+        # Not folded: a Python float cannot hold every NaN pattern.
+        return Traced(builder().emit("bitcast", [coerce(x, source)], [t]).results[0])
+    return apply("bitcast", [coerce(x, source)], t)
+
+
+@PTO
+def ptr(dtype: Any, space: str = "ub") -> isa.PtrType:
+    space = "ub" if space == "vec" else space
+    require(space in ("ub", "gm"), f"memory space {space!r} belongs to the cube, and {NO_CUBE}")
+    return isa.PtrType(dtype_name(dtype), space)
+
+
+def pointer(x: Any, space: str | None = None) -> Value:
+    value = unwrap(x)
+    require(isinstance(value.type, isa.PtrType), f"expected a pointer, not a {value.type}")
+    require(space in (None, value.type.space), f"expected a pointer into {space}, not a {value.type}")
+    return value
+
+
+@PTO
+def castptr(x: Any, t: Any) -> Traced:
+    require(isinstance(t, isa.PtrType), f"castptr needs a pto.ptr type, not {t!r}")
+    return apply("castptr", [integer(x) if is_scalar(x) else pointer(x, t.space)], t)
+
+
+@PTO
+def addptr(base: Any, offset: Any) -> Traced:
+    return apply("addptr", [pointer(base), integer(offset)], base.type)
+
+
+@TL
+def as_logical_bool(x: Any) -> Any:
+    return x != 0 if is_literal(x) else Traced(condition(x))
+
+
+@TL
+def logical_not(x: Any) -> Any:
+    return x == 0
+
+
+for _name in DTYPES:
+    setattr(PTO, _name, DType(_name))
+for _width in (1, 8, 16, 32, 64):
+    setattr(PTO, f"int{_width}", DType(f"i{_width}"))
+PTO.float16, PTO.float32 = PTO.f16, PTO.f32
+PTO.MemorySpace = names(
+    "pto.MemorySpace", GM="gm", UB="ub", VEC="ub", **{s.upper(): s for s in ("mat", "left", "right", "acc", "bias")}
+)
+PTO.bytewidth = lambda dtype: isa.itemsize(dtype_name(dtype))
+PTO.elements_per_vreg = lambda dtype: isa.lanes_per_register(dtype_name(dtype))
+
+for _module in (PTO, SCALAR):
+    for _name in ("add", "sub", "mul", "div", "floordiv", "ceildiv", "rem", "min", "max", "minimum", "maximum"):
+        setattr(_module, _name, functools.partial(binary, _name))
+    for _name in ("neg", "abs", "exp", "log", "sqrt", "sin", "cos"):
+        setattr(_module, _name, functools.partial(unary, _name))
+PTO.absf, PTO.fmin, PTO.fmax = PTO.abs, PTO.min, PTO.max
+SCALAR.addi, SCALAR.subi, SCALAR.muli = PTO.add, PTO.sub, PTO.mul
