@@ -12,3 +12,8 @@ UB_USABLE_BYTES = 248 * 1024
 
 EVENT_IDS = 8
 BUFFER_IDS = 32
+
+WARP = 32
+SIMT_THREADS = 2048
+#: Registers that a SIMT thread can keep from one launch to the next.
+SIMT_SLOTS = 123

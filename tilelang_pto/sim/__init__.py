@@ -1,6 +1,6 @@
 """A strict simulator for PTODSL kernels on the Ascend 950 vector core."""
 
-from tilelang_pto.sim import timing
+from tilelang_pto.sim import simt, timing  # noqa: F401
 from tilelang_pto.sim.engine.cores import Limits
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 from tilelang_pto.sim.report import Report

@@ -194,10 +194,7 @@ def _while(code: Code, op: Op) -> None:
         cores.steps += cost
         if cores.steps > cores.next_poll:
             cores.poll(op)
-        limit = cores.run.limits.while_steps
-        if cores.steps - env[began] > limit and "counted" not in op.attrs:
-            message = f"this while loop has not ended after {limit:,} steps, the limit; it may never end"
-            raise cores.error(op, message + "\n  fix: check its condition, or raise Limits.while_steps")
+        cores.expect_end(op, env[began])
         return None
 
     top = code.add(enter) + 1
@@ -301,7 +298,7 @@ def _scalar(code: Code, op: Op) -> Step:
 
     def general(cores: Cores, env: Env) -> None:
         value = evaluate([env[i] for i in ids])
-        plain = integer and len(value.data) == 1 and not value.taint and not value.deps
+        plain = integer and value.data.size == 1 and not value.taint and not value.deps
         env[out] = int(value.data[0, 0]) if plain else value
 
     left, right, divides = ids[0], ids[-1], op.name in scalars.DIVISIONS

@@ -205,6 +205,13 @@ class Cores:
             message = f"this loop takes a core past the limit of {self.run.limits.steps:,} simulated steps"
             raise self.error(op, message + "\n  fix: check its bounds, or raise Limits.steps")
 
+    def expect_end(self, op: Op, began: int) -> None:
+        """Stop a `while` loop that has run too long since step `began`."""
+        limit = self.run.limits.while_steps
+        if self.steps - began > limit and "counted" not in op.attrs:
+            message = f"this while loop has not ended after {limit:,} steps, the limit; it may never end"
+            raise self.error(op, message + "\n  fix: check its condition, or raise Limits.while_steps")
+
     def poll(self, op: Op) -> None:
         """Called from loops now and then."""
         self.expect_steps(op, 0)

@@ -1,0 +1,287 @@
+"""Runs a SIMT launch: every thread of every core at once, with a mask for those that a branch or loop leaves out."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa import numerics
+from tilelang_pto.isa.machine import WARP
+from tilelang_pto.isa.types import Array
+from tilelang_pto.sim import scalars
+from tilelang_pto.sim.engine import lanes
+from tilelang_pto.sim.engine.code import BUILDERS, Code, builds, scalar_function
+from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
+from tilelang_pto.sim.engine.pipes import V
+from tilelang_pto.sim.errors import SimError
+from tilelang_pto.sim.program import Block, Op, Value
+from tilelang_pto.sim.simt import memory, warps
+from tilelang_pto.sim.simt.launch import Kept, Launch, blend, parts
+from tilelang_pto.sim.simt.types import VecType, width
+
+NO_CYCLE_MODEL = "SIMT has no cycle model: vf_cycles leaves out this kernel's SIMT launches"
+
+Step = Callable[[Launch], object]
+
+
+class _Body:
+    """A block, ready to run."""
+
+    def __init__(self, code: Code, block: Block, uses: Counter[Value]) -> None:
+        self.block = block
+        self._steps = [step for op in block.ops if (step := _step(code, op, uses))]
+        self._calls = Counter(op.bare_name for op in block.ops if not op.regions and op.name != "undefined")
+
+    def run(self, launch: Launch, mask: Array) -> list[Any]:
+        """Run in the threads of `mask`, and return the block's results."""
+        outer, launch.mask = launch.mask, mask
+        counts, weight = launch.cores.run.op_counts, launch.running_cores()
+        for name, count in self._calls.items():
+            counts[name] += count * weight
+        launch.cores.steps += len(self._steps) + 1
+        for step in self._steps:
+            step(launch)
+        launch.mask = outer
+        return [launch.env[value.id] for value in self.block.results]
+
+
+def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
+    if op.regions:
+        return functools.partial(_CONTROL[op.name], op, [_Body(code, region, uses) for region in op.regions])
+    if op.name in _HANDLERS:
+        return functools.partial(_HANDLERS[op.name], op=op)
+    if op.name in scalars.NAMES and isinstance(op.results[0].type, VecType):
+        return functools.partial(_each_element, op, scalar_function(op))
+    shared = BUILDERS[op.name](code, op)
+    if shared is None:
+        return None
+    if op.name == "select" and any(_only_selected(arm, uses) for arm in op.operands[1:]):
+        return lambda launch: (shared(launch.cores, launch.env), _drop_unselected(launch, op, uses))
+    return lambda launch: shared(launch.cores, launch.env)
+
+
+def _only_selected(arm: Value, uses: Counter[Value]) -> bool:
+    return arm.op is not None and arm.op.name == "load" and uses[arm] == 1
+
+
+def _drop_unselected(launch: Launch, op: Op, uses: Counter[Value]) -> None:
+    """A load that feeds nothing but a `select` cannot race in the threads that take the other arm."""
+    test = launch.lanes(op.operands[0]).data
+    for arm, taken in zip(op.operands[1:], (test, ~test), strict=True):
+        for access in launch.latest.get(arm.op, ()) if _only_selected(arm, uses) else ():
+            access.mask = access.mask & (taken | ~launch.mask)
+
+
+def _each_element(op: Op, evaluate: Callable[[Sequence[Any]], Lanes], launch: Launch) -> None:
+    count = width(op.results[0].type)
+    columns = [parts(launch.env[value.id], count) for value in op.operands]
+    launch.env[op.results[0].id] = tuple(map(evaluate, zip(*columns, strict=True)))
+
+
+def _assign(launch: Launch, targets: Sequence[Value], values: Sequence[Any]) -> None:
+    for target, value in zip(targets, values, strict=True):
+        launch.env[target.id] = value
+
+
+def _merged(launch: Launch, mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence[Any]) -> list[Any]:
+    if mask is launch.mask:
+        return list(on)
+    return [blend(mask, a, b, value.type) for value, a, b in zip(like, on, off, strict=True)]
+
+
+def _if(op: Op, arms: list[_Body], launch: Launch) -> None:
+    test = launch.sound(op, op.operands[0], "a branch") != 0
+    on, off = launch.narrowed(test), launch.narrowed(np.logical_not(test))
+    if on is None or off is None:
+        results = arms[on is None].run(launch, launch.mask)
+    else:
+        results = _merged(launch, on, op.results, arms[0].run(launch, on), arms[1].run(launch, off))
+    _assign(launch, op.results, results)
+
+
+def _poll(launch: Launch, op: Op) -> None:
+    if launch.cores.steps > launch.cores.next_poll:
+        launch.cores.poll(op)
+
+
+def _for(op: Op, bodies: list[_Body], launch: Launch) -> None:
+    (body,) = bodies
+    index, *carried = body.block.args
+    position, stop, step = (launch.sound(op, value, "a loop bound") for value in op.operands[:3])
+    if launch.narrowed(step <= 0) is not None:
+        raise launch.cores.error(op, f"a device loop needs a positive step, and has none in {launch.first(step <= 0)}")
+    trips = np.where(launch.mask, -((position - stop) // np.maximum(step, 1)), 0)
+    launch.cores.expect_steps(op, int(trips.max()) * (len(body.block.ops) + 1))
+    everyone = int(np.min(trips, where=launch.mask, initial=trips.max()))
+    state = [launch.env[value.id] for value in op.operands[3:]]
+    for trip in range(trips.max()):
+        mask = launch.mask if trip < everyone else trips > trip
+        _assign(launch, [index, *carried], [position if isinstance(position, int) else Lanes(position), *state])
+        state = _merged(launch, mask, carried, body.run(launch, mask), state)
+        position = position + step
+        _poll(launch, op)
+    _assign(launch, op.results, state)
+
+
+def _while(op: Op, bodies: list[_Body], launch: Launch) -> None:
+    test, body = bodies
+    cores, outer, began = launch.cores, launch.mask, launch.cores.steps
+    state = [launch.env[value.id] for value in op.operands]
+    while True:
+        _assign(launch, body.block.args, state)
+        test.run(launch, launch.mask)
+        mask = launch.narrowed(launch.sound(op, test.block.results[0], "a branch") != 0)
+        if mask is None:
+            break
+        launch.mask = mask
+        results = body.run(launch, mask)
+        state = [blend(mask, *both, value.type) for value, *both in zip(op.results, results, state, strict=True)]
+        _poll(launch, op)
+        cores.expect_end(op, began)
+    launch.mask = outer
+    _assign(launch, op.results, state)
+
+
+def _syncthreads(launch: Launch, op: Op) -> None:
+    arrived = np.broadcast_to(launch.mask, launch.shape)
+    missing = ~arrived & arrived.any(axis=1, keepdims=True)
+    if missing.any():
+        thread = f"thread {np.argwhere(missing)[0][1]}{launch.cores.on_core(missing)}"
+        message = f"divergent syncthreads: {thread} does not reach it, so the threads that do would hang"
+        raise launch.cores.error(op, message + "\n  fix: move it out of the branch or loop in which threads differ")
+    launch.report_races(launch.mask.any(axis=1, keepdims=True))
+
+
+def _query(launch: Launch, op: Op) -> None:
+    topic, _, detail = op.bare_name.removeprefix("get_").rpartition("_")
+    axis, linear = "xyz".find(detail), np.arange(launch.threads)[None]
+    answer: Any
+    if topic == "tid":
+        answer = linear // math.prod(launch.dims[:axis]) % launch.dims[axis]
+    elif topic == "block_dim":
+        answer = launch.dims[axis]
+    elif topic == "grid_dim":
+        answer = launch.cores.run.grid if axis == 0 else 1
+    elif topic == "block_idx":
+        answer = launch.cores.ids[:, None] if axis == 0 else 0
+    elif topic == "lanemask":
+        answer = numerics.COMPARISONS[detail](np.arange(WARP), linear[..., None] % WARP) @ (1 << np.arange(WARP))
+    else:
+        answer = linear % WARP
+    launch.env[op.results[0].id] = answer if isinstance(answer, int) else Lanes(answer.astype(np.int32))
+
+
+def _keep(launch: Launch, op: Op) -> None:
+    launch.kept[op.attrs["slot"]] = Kept(launch.env[op.operands[0].id], op, launch.dims)
+
+
+def _resume(launch: Launch, op: Op) -> None:
+    slot, t, registers, error = op.attrs["slot"], op.results[0].type, launch.registers, launch.cores.error
+    kept = registers.slots.get(slot)
+    if kept is None and slot in registers.dropped:
+        line = registers.dropped[slot].line
+        message = f"slot {slot} is resumed, but the launch on line {line} did not keep it, and may have overwritten it"
+        raise error(op, message + "\n  fix: resume and keep it in every launch in between", line)
+    if kept is None:
+        raise error(op, f"slot {slot} is resumed but was never kept\n  fix: keep it in the launch before this one")
+    if kept.op.operands[0].type != t:
+        raise error(op, f"slot {slot} is resumed as {t}, but was kept as {kept.op.operands[0].type}", kept.op.line)
+    if kept.dims != launch.dims:
+        raise error(op, f"slot {slot} is resumed by {launch.dims} threads, but was kept by {kept.dims}", kept.op.line)
+    launch.env[op.results[0].id] = kept.value
+
+
+def _vector(launch: Launch, op: Op) -> None:
+    items = tuple(launch.env[value.id] for value in op.operands)
+    launch.env[op.results[0].id] = items * (op.results[0].type.size // len(items))
+
+
+def _extract(launch: Launch, op: Op) -> None:
+    (vector,) = op.operands
+    launch.env[op.results[0].id] = parts(launch.env[vector.id], vector.type.size)[op.attrs["index"]]
+
+
+_MATH: dict[str, Callable[..., Array]] = {
+    **{name: getattr(np, name) for name in ("floor", "ceil", "rint")},
+    "round": numerics.round_away,
+    "pow": lambda x, y: numerics.narrow(x.astype(np.float64) ** y.astype(np.float64), x.dtype),
+    "fma": lambda x, y, acc: numerics.fused_multiply_add(*np.broadcast_arrays(acc, x, y)),
+}
+
+
+def _math(launch: Launch, op: Op) -> None:
+    t = op.results[0].type
+
+    def evaluate(operands: Sequence[Any]) -> Lanes:
+        inputs = [as_lanes(x, t.dtype) for x in operands]
+        data = _MATH[op.bare_name](*(x.data for x in inputs)).astype(isa.scalar_dtype(t.dtype))
+        return Lanes(data, *lanes.spread(inputs, lambda planes: lanes.whole_lanes(lanes.any_lane(planes), data)))
+
+    if isinstance(t, VecType):
+        _each_element(op, evaluate, launch)
+    else:
+        launch.env[op.results[0].id] = evaluate([launch.env[value.id] for value in op.operands])
+
+
+def _trap(launch: Launch, op: Op) -> None:
+    raise launch.cores.error(op, f"the kernel trapped in {launch.first(launch.mask)}: a device assertion failed")
+
+
+_CONTROL = {"if": _if, "for": _for, "while": _while}
+_QUERIES = [
+    *(f"{topic}_{axis}" for topic in ("tid", "block_dim", "grid_dim", "block_idx") for axis in "xyz"),
+    *(f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
+    "laneid",
+]
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "load": memory.load,
+    "store": memory.store,
+    "trap": _trap,
+    "simt.alloc_buffer": memory.allocate,
+    "simt.syncthreads": _syncthreads,
+    "simt.keep": _keep,
+    "simt.resume": _resume,
+    "simt.Vec": _vector,
+    "simt.extract": _extract,
+    **dict.fromkeys(("simt.threadfence", "simt.threadfence_block"), lambda launch, op: None),
+    **dict.fromkeys(warps.NAMES, warps.collective),
+    **{f"simt.atomic_{kind}": memory.atomic for kind in memory.ATOMICS},
+    **{f"simt.get_{name}": _query for name in _QUERIES},
+    **{f"simt.{name}": _math for name in _MATH},
+}
+
+
+@builds("simt")
+def _simt(code: Code, op: Op) -> None:
+    ops = list(op.regions[0].walk())
+    uses = Counter(value for inner in ops for value in inner.inputs)
+    uses.update(value for inner in ops for region in inner.regions for value in region.results)
+    body = _Body(code, op.regions[0], uses)
+
+    def run(cores: Cores, env: Env) -> None:
+        dims = tuple(cores.agreed(op, env[size.id], "a launch size") for size in op.operands)
+        if min(dims) < 1 or math.prod(dims) > op.attrs["max_threads"]:
+            raise cores.error(op, f"a launch has 1 to {op.attrs['max_threads']} threads, not {dims}")
+        cores.pipes.issue(V)
+        cores.run.notes[NO_CYCLE_MODEL] = None
+        launch = Launch(cores, env.copy(), dims)
+        try:
+            body.run(launch, launch.mask)
+        except SimError:
+            launch.report_races()  # a race is often why a later address or value is wrong
+            raise
+        launch.report_races()
+        registers = launch.registers
+        registers.dropped.update(dict.fromkeys(registers.slots.keys() - launch.kept.keys(), op))
+        registers.slots = launch.kept
+        if "launched" in op.attrs:  # the assembler carries fragments only through inline regions
+            registers.fragments.clear()
+
+    code.queued(V, lambda: code.add(run, op))
