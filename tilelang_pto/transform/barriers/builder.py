@@ -81,7 +81,7 @@ class Builder:
 
     def mixing(self, shape: Shape, operands: Sequence[Value]) -> Value:
         """Any lane of the result may read any lane of each operand."""
-        return self.value(shape, (Edge(operand, first=ZERO, count=operand.lanes) for operand in operands))
+        return self.value(shape, (Edge(operand, first=ZERO, run=operand.lanes) for operand in operands))
 
     def select(self, shape: Shape, mask: Value, chosen: Value, other: Value) -> Value:
         term = None
@@ -151,6 +151,8 @@ def aligned(source: Value, lanes: int, when: Formula = TRUE) -> Edge:
     """An edge between values that cover the same ground, perhaps in different numbers of lanes."""
     if source.lanes == lanes:
         return Edge(source, when)
+    if source.lanes == 1:
+        return Edge(source, when, ZERO)
     if source.lanes > lanes:
         return Edge(source, when, LANE.term * (source.lanes // lanes), source.lanes // lanes)
     return Edge(source, when, LANE.term // (lanes // source.lanes))

@@ -163,8 +163,6 @@ class Expressions:
     def _keyword(self, value: Any) -> Any:
         if isinstance(value, tirx.StringImm):
             return value.value
-        if isinstance(value, int):
-            return Value(self.builder.block, term=constant(value))
         return self.read(value) if isinstance(value, tirx.PrimExpr) else value
 
     def _foreign(self, name: str, dtype: str, values: list[Value]) -> Value:
@@ -188,9 +186,9 @@ class Expressions:
         """The place of a `BufferLoad` or a `BufferStore` on UB. A vector index gives each lane its own."""
         width = max(bits(buffer.dtype) // 8, 1)
         term = index.term and index.term * bits(buffer.dtype) // 8
-        facts = {"term": term, "buffer": self._buffers.get(identity(buffer)), "in_ub": True}
+        owner = self._buffers.get(identity(buffer))
         self.builder.use(index)
-        return Place(self.builder.lanewise(Shape(1, width), [index], **facts), ZERO, width)
+        return Place(self.builder.lanewise(Shape(1, width), [index], term=term, buffer=owner, in_ub=True), ZERO, width)
 
     def _load(self, load: Any, dtype: str) -> Value:
         buffer, shape = load.buffer, shape_of(dtype)
@@ -239,7 +237,7 @@ class Expressions:
 
     def written_register(self, call: Any) -> tuple[Any, Any] | None:
         """The local array and the index that a call such as `T.simd.vmula` updates in place."""
-        first = call.args[0] if str(call.dtype) in ("", "void") and len(call.args) else None
+        first: Any = call.args[0] if str(call.dtype) in ("", "void") and len(call.args) else None
         name = getattr(first.op, "name", "") if isinstance(first, tirx.Call) else ""
         if name == "tirx.address_of" and first.args[0].buffer.scope().startswith("local"):
             return first.args[0].buffer, first.args[0].indices[0]

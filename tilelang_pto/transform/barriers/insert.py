@@ -7,9 +7,10 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import make_span
 
-from ...diagnostics import report
+from ...diagnostics import Diagnostic, report
 from . import remarks
 from .model import Access, Fence
+from .padding import Padding
 from .place import Placer
 from .reader import read_functions
 from .statements import changed, rebuilt, sites
@@ -28,13 +29,17 @@ def InsertMemBar() -> Any:
 
 def _insert(func: Any) -> Any:
     body = sites(func.body)
-    for function in read_functions(func, body):
+    functions = read_functions(func, body)
+    padding = Padding(func, body, [function.builder for function in functions])
+    for function in functions:
         placer = Placer(function.builder.body)
+        found: list[Diagnostic] = []
         for fence in placer.place():
             _write(fence)
-            for diagnostic in remarks.on_fence(fence):
-                report(diagnostic)
-        for diagnostic in remarks.on_written_barriers(function.builder.body, placer):
+            found += remarks.on_fence(fence)
+        found += remarks.on_written_barriers(function.builder.body, placer)
+        found += padding.remarks(function.builder) if function.hand_written else ()
+        for diagnostic in found:
             report(diagnostic)
     return func.with_body(rebuilt(body), func.span) if changed(body) else func
 

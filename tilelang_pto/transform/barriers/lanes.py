@@ -56,12 +56,12 @@ def registers(lanes: int, width: int) -> list[range]:
 
 
 class Edge(NamedTuple):
-    """Where `when` holds, lane `LANE` of a result reads `count` lanes of `source` from `first`, or just its own."""
+    """Where `when` holds, lane `LANE` of a result reads `run` lanes of `source` from `first`, or just its own."""
 
     source: Value
     when: Formula = TRUE
     first: Term | None = None
-    count: int = 1
+    run: int = 1
     block: Block | None = None
     """Where the source is read, if not where the result is defined."""
     back: Loop | None = None
@@ -96,7 +96,7 @@ def _reads(edge: Edge, result: range, held: range) -> bool:
     if any(var is not LANE for var in edge.first.variables):
         return False
     first = edge.first.evaluate({LANE: np.array(result)})
-    return bool(np.any((first < held.stop) & (first + edge.count > held.start)))
+    return bool(np.any((first < held.stop) & (first + edge.run > held.start)))
 
 
 def used_lanes(values: list[Value], uses: Iterable[Use]) -> dict[Value, Formula]:
@@ -135,7 +135,7 @@ def _source_lanes(edge: Edge, lanes: Formula, count: int) -> Formula:
         return lanes
     lane = Var(0, count - 1)
     first = edge.first.substitute({LANE: lane.term})
-    return exists(lane, lanes.substitute({LANE: lane.term}) & within(LANE.term, first, first + edge.count))
+    return exists(lane, lanes.substitute({LANE: lane.term}) & within(LANE.term, first, first + edge.run))
 
 
 def _one_iteration_earlier(loop: Loop, lanes: Formula, trip: int) -> Formula:

@@ -27,12 +27,8 @@ class Order(Generic[Fact]):
     loaded: dict[int, Fact]
     """For each loaded or carried register: it follows. Copies share this, as each bit is set before it is read."""
 
-    @staticmethod
-    def start(nothing: Fact) -> Order[Fact]:
-        return Order(nothing, [nothing] * len(Kind), [nothing] * len(Kind), {})
-
     def copy(self) -> Order[Fact]:
-        return Order(self.nothing, [*self.done], [*self.held], self.loaded)
+        return Order(self.nothing, list(self.done), list(self.held), self.loaded)
 
     def fed(self, feeds: int) -> Fact:
         fact = self.nothing
@@ -62,3 +58,7 @@ class Order(Generic[Fact]):
 
     def _hold(self, earlier: Kind, later: Kind) -> None:
         self.held[later] = self.held[later] | self.done[earlier]
+
+
+def no_order(nothing: Fact) -> Order[Fact]:
+    return Order(nothing, [nothing for _ in Kind], [nothing for _ in Kind], {})

@@ -58,7 +58,7 @@ def footprint(part: Part) -> Footprint | None:
     address, size = access.address.substitute({LANE: lane.term}), access.size
     active = access.active.substitute({LANE: lane.term}) & access.block.guard
     extent = max(address.low, -_FAR), min(address.high, _FAR) + size
-    if access.buffer and _decided_at_run_time(address, active):
+    if access.buffer and decided_at_run_time(address, active):
         # Run-time values are trusted to keep an access in its buffer, or at least its start.
         inside = access.address.substitute({LANE: ZERO}) if access.overhangs else address
         active &= within(inside, access.buffer.start, access.buffer.stop)
@@ -72,7 +72,7 @@ def footprint(part: Part) -> Footprint | None:
     return Footprint(lane, address, size, active, extent)
 
 
-def _decided_at_run_time(address: Term, active: Formula) -> bool:
+def decided_at_run_time(address: Term, active: Formula) -> bool:
     limits = [item for item in active.conjuncts if any(var in address.variables for var in item.variables)]
     variables = (*address.variables, *(var for item in limits for var in item.variables))
     return any(var.runtime or math.isinf(var.high) for var in variables)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 
 from .formulas import FALSE, TRUE, Formula, all_of, exists, within
 from .model import Access, Block, Branch, Carry, Dependence, Loop, Node
-from .order import Order
+from .order import Order, no_order
 from .terms import Term, Var
 
 # A chain may cross the back edge of one loop this many times.
@@ -25,7 +25,7 @@ def ordered(dependence: Dependence) -> Formula:
     source, target, carrier = dependence.earlier.access, dependence.later.access, dependence.carrier
     shared = [a for a, b in zip(source.block.lineage, target.block.lineage, strict=False) if a is b]
     block = carrier.body if carrier else shared[-1]
-    order = Order.start(FALSE)
+    order = no_order(FALSE)
     order.record(dependence.earlier, TRUE)
     walk = _Walk({}, ())
     order = walk.leave(source, block, order)
@@ -158,7 +158,7 @@ class _Walk:
 
     def _keeps(self, loop: Loop, carry: Carry, step: Var) -> Formula:
         """Where iteration `step` computes the register's next value from its present one."""
-        order = Order.start(FALSE)
+        order = no_order(FALSE)
         order.loaded[carry.inside] = TRUE
         return FALSE if loop.breaks else self._inside(loop, step).run(loop.body.nodes, order).fed(carry.following)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator, Iterator
 
 from .formulas import FALSE, TRUE
 from .model import Access, Block, Branch, Dependence, Fence, Loop, Node, Part, members
-from .order import Order
+from .order import Order, no_order
 from .overlap import Aliases
 from .paths import ordered
 from .solver import satisfiable
@@ -86,26 +87,29 @@ class Placer:
         near = self._aliases.near
         if not any(near.get(bit, 0) & block.bits for bit in members(block.bits)):
             return
-        end = yield from self._pass(block, Order.start(0), None, reads_only)
+        end = yield from self._pass(block, no_order(0), None, reads_only)
         if isinstance(block.owner, Loop):
             yield from self._pass(block, repeat(block.owner, end), block.owner, reads_only)
 
     def _pass(
         self, block: Block, order: Order[int], carrier: Loop | None, reads_only: bool
     ) -> Generator[tuple[Node, Dependence], None, Order[int]]:
+        """Each statement is swept again after a barrier was added, since that may stand before all of its nodes."""
         suspects: list[tuple[Part, int]] = []
         sweep = Sweep(lambda part, follows: suspects.append((part, follows)), fresh=carrier is None)
         earlier = block.bits if carrier else 0
-        for node in block.nodes:
-            while True:
+        for _, group in itertools.groupby(block.nodes, key=lambda node: node.site):
+            nodes, start = list(group), (order, earlier)
+            index = 0
+            while index < len(nodes):
                 suspects.clear()
-                after = sweep.run(node, order.copy())
-                dependence = self._first_unordered(suspects, earlier, carrier, reads_only)
-                if dependence is None:
-                    break
-                yield node, dependence
-            order = after
-            earlier |= sum(1 << part.bit for part, _ in suspects)
+                order = sweep.run(nodes[index], order if index else order.copy())
+                if dependence := self._first_unordered(suspects, earlier, carrier, reads_only):
+                    yield nodes[index], dependence
+                    (order, earlier), index = start, 0
+                else:
+                    earlier |= sum(1 << part.bit for part, _ in suspects)
+                    index += 1
         return order
 
     def _first_unordered(

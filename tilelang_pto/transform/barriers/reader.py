@@ -17,12 +17,11 @@ from .expressions import Expressions, Register, shape_of
 from .formulas import TRUE, Formula, at_most, equal, within
 from .lanes import Edge, Value
 from .model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
-from .statements import Site
+from .statements import Site, is_vector_function
 from .terms import ZERO, Term, Var, apply
 
 tirx = tvm.tirx
 
-_SCOPE = "tl.simdvf_scope"
 _EXITS = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
 
 
@@ -40,9 +39,7 @@ def read_functions(func: Any, body: list[Site]) -> list[Function]:
 
 
 def _holds_scope(site: Site) -> bool:
-    if isinstance(site.stmt, tirx.AttrStmt) and site.stmt.attr_key == _SCOPE:
-        return True
-    return any(_holds_scope(inner) for body in site.bodies for inner in body)
+    return is_vector_function(site.stmt) or any(_holds_scope(inner) for body in site.bodies for inner in body)
 
 
 def _counter(start: Term, stop: Term) -> Var:
@@ -68,7 +65,7 @@ class _Reader(Expressions):
                 condition = self.truth(stmt.condition)
                 for arm, holds in zip(site.bodies, (condition, ~condition), strict=True):
                     yield from self.outside(arm, known & holds, hand_written)
-            elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _SCOPE:
+            elif is_vector_function(stmt):
                 yield Function(self._function(site.bodies[0], known), hand_written)
             else:
                 ours = isinstance(stmt, tirx.SBlock) and "pto.vectorized" in stmt.annotations
@@ -136,7 +133,7 @@ class _Reader(Expressions):
                 case "For" | "While":
                     self._loop(site)
                 case "AttrStmt" | "SBlock" | "SBlockRealize":
-                    if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == _SCOPE:
+                    if is_vector_function(stmt):
                         builder.barrier("VST_VLD", explicit=False)
                     self._enter(stmt)
                     self._statements(site.bodies[0][:-1])

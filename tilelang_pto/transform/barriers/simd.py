@@ -51,7 +51,7 @@ def _constant_predicate(builder: Builder, call: Call) -> Value:
     lanes = REGISTER_BYTES // width
     active: Formula | None
     if count:
-        active = count[0].term and less(LANE.term, count[0].term)
+        active = None if count[0].term is None else less(LANE.term, count[0].term)
     elif first := re.fullmatch(r"PAT_VL(\d+)", call.words[0]):
         active = less(LANE.term, int(first[1]))
     else:
@@ -74,7 +74,7 @@ def _logic(builder: Builder, call: Call) -> Value:
 
 def _compare(builder: Builder, call: Call) -> Value:
     a, b, seed = call.values
-    return _predicate(builder, vmi.compare(builder, a, b, _lanes(builder, seed, a.width), call.words[0][-2:].lower()))
+    return _predicate(builder, vmi.compare(builder, call.words[0], a, b, _lanes(builder, seed, a.width)))
 
 
 def _select(builder: Builder, call: Call) -> Value:
@@ -103,7 +103,7 @@ def _convert(builder: Builder, call: Call) -> Value:
     active = FALSE
     for offset in range(width):
         active |= predicate.may.substitute({LANE: byte + offset})
-    edges = Edge(source, active, byte // source.width, width // source.width), Edge(predicate, first=byte, count=width)
+    edges = Edge(source, active, byte // source.width, width // source.width), Edge(predicate, first=byte, run=width)
     return builder.value(call.shape, edges)
 
 

@@ -41,6 +41,10 @@ def _bodies(stmt: Any) -> list[Any]:
     return [stmt.body] if isinstance(stmt, (tirx.For, tirx.While, tirx.AttrStmt, tirx.SBlock)) else []
 
 
+def is_vector_function(stmt: Any) -> bool:
+    return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "tl.simdvf_scope"
+
+
 def changed(body: list[Site]) -> bool:
     return any(site.before or site.after_operands or any(map(changed, site.bodies)) for site in body)
 

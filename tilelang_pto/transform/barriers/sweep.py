@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .model import Access, Branch, Carry, Loop, Node, Part
-from .order import Order
+from .order import Order, no_order
 
 Visitor = Callable[[Part, int], None]
 """Gets each part with the set of parts that it is sure to follow."""
@@ -91,7 +91,7 @@ def keeps(loop: Loop, carry: Carry) -> bool:
 def repeat(loop: Loop, end: Order[int]) -> Order[int]:
     """The order at the top of any later iteration, from that at the end of one."""
     if loop.breaks:
-        return _having_run(loop, Order.start(0))
+        return _having_run(loop, no_order(0))
     order = end.copy()
     order.loaded = {carry.inside: end.fed(carry.following) for carry in loop.carries if keeps(loop, carry)}
     return order

@@ -93,7 +93,7 @@ class Term:
 
     def __add__(self, other: Term | int) -> Term:
         if isinstance(other, int):
-            return Term(self.factors, self.offset + other)
+            return Term(self.factors, self.offset + other) if other else self
         factors = dict(self.factors)
         for atom, factor in other.factors.items():
             if total := factors.pop(atom, 0) + factor:
@@ -110,7 +110,7 @@ class Term:
         return Term(factors, self.offset * other)
 
     def __floordiv__(self, other: int) -> Term:
-        return apply("div", self, constant(other))
+        return apply("div", self, constant(other)) if self.factors else constant(self.offset // other)
 
     def __mod__(self, other: int) -> Term:
         return apply("mod", self, constant(other))

@@ -105,10 +105,10 @@ def logic(builder: Builder, name: str, operands: list[Value]) -> Value:
     return builder.value(shape, map(Edge, operands, when), may=may, must=must, is_mask=True)
 
 
-def compare(builder: Builder, a: Value, b: Value, seed: Value, name: str) -> Value:
+def compare(builder: Builder, name: str, a: Value, b: Value, seed: Value) -> Value:
     may, must = seed.may, FALSE
     if a.term is not None and b.term is not None:
-        holds = COMPARE[name](a.term, b.term)
+        holds = COMPARE[name[-2:].lower()](a.term, b.term)
         may, must = seed.may & holds, seed.must & holds
     edges = aligned(a, a.lanes, seed.may), aligned(b, a.lanes, seed.may), aligned(seed, a.lanes)
     return builder.value(Shape(a.lanes, a.width), edges, may=may, must=must, is_mask=True)
@@ -164,7 +164,7 @@ def _halves(builder: Builder, call: Call) -> tuple[Value, Value]:
 def select_lanes(builder: Builder, call: Call) -> Value:
     source, index = call.values
     if index.term is None:
-        return builder.value(call.shape, [Edge(source, first=ZERO, count=source.lanes), Edge(index)])
+        return builder.value(call.shape, [Edge(source, first=ZERO, run=source.lanes), Edge(index)])
     term = source.term and source.term.substitute({LANE: index.term % source.lanes})
     return builder.value(call.shape, [Edge(source, first=index.term), Edge(index)], term=call.shape.fit(term))
 
@@ -276,7 +276,7 @@ _HANDLERS: dict[str, Callable[[Builder, Call], Result]] = {
     "vmull": _multiply_long,
     "vunzip": _halves,
     "vzip": lambda builder, call: builder.lanewise(call.shape, call.values),
-    **dict.fromkeys(("vcmp", "vcmps"), lambda builder, call: compare(builder, *call.values, call.words[0][-2:])),
+    **dict.fromkeys(("vcmp", "vcmps"), lambda builder, call: compare(builder, call.words[0], *call.values)),
     **dict.fromkeys(("vcvt", "vinterpret_cast"), convert),
     **dict.fromkeys(("vintlv", "vdintlv"), interleave),
     **dict.fromkeys(("vcadd", "vcmax", "vcmin"), _reduce),

@@ -1,0 +1,477 @@
+"""Hand-written regions, each with the barriers that it needs as `(kind, depth of nesting)` in program order."""
+
+import tilelang.ascend.language as T
+
+V, S = T.vmi, T.simd
+SIZE = 1024
+REGIONS = {}
+
+
+def kernel(region):
+    """`region` gets three float buffers, an integer buffer and a run-time count. All four are copied in and out."""
+
+    @T.prim_func
+    def main(
+        X: T.Tensor((3, SIZE), "float32"),
+        Ix: T.Tensor((64,), "int32"),
+        Out: T.Tensor((3, SIZE), "float32"),
+        IxOut: T.Tensor((64,), "int32"),
+        n: T.int32,
+    ):
+        with T.Kernel(1):
+            x = T.alloc_shared((SIZE,), "float32")
+            y = T.alloc_shared((SIZE,), "float32")
+            z = T.alloc_shared((SIZE,), "float32")
+            ix = T.alloc_shared((64,), "int32")
+            T.copy(X[0, :], x)
+            T.copy(X[1, :], y)
+            T.copy(X[2, :], z)
+            T.copy(Ix, ix)
+            with T.SimdVF():
+                region(x, y, z, ix, n)
+            T.copy(x, Out[0, :])
+            T.copy(y, Out[1, :])
+            T.copy(z, Out[2, :])
+            T.copy(ix, IxOut)
+
+    return main
+
+
+def needs(*barriers):
+    def register(function):
+        REGIONS[function.__name__] = T.macro(function), list(barriers)
+
+    return register
+
+
+def load(place, size=64):
+    return V.vload(place, size=size)
+
+
+def ones(size=64):
+    return V.vbrc(T.float32(1), size=size)
+
+
+def first(count, size=64):
+    return V.create_mask(count, size=size)
+
+
+def ramp(base=0):
+    return V.vinterpret_cast(V.vci(T.int32(0) + base, size=64), "uint32")
+
+
+def indices(place):
+    return V.vinterpret_cast(load(place), "uint32")
+
+
+# Straight lines.
+
+
+@needs(("VST_VLD", 0))
+def read_after_write(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    V.vstore(load(x[56]), y[0])
+
+
+@needs(("VLD_VST", 0))
+def write_after_read(x, y, z, ix, n):
+    V.vstore(load(x[0]), y[0])
+    V.vstore(ones(), x[56])
+
+
+@needs(("VST_VST", 0))
+def write_after_write(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    V.vstore(load(y[0]), x[56])
+
+
+@needs(("VST_VLD", 0))
+def chain_settles_the_overwrite(x, y, z, ix, n):
+    V.vstore(load(x[0]), y[0])
+    V.vstore(load(y[0]), x[0])
+
+
+@needs(("VST_VLD", 0), ("VLD_VST", 0))
+def chain_breaks_at_an_independent_store(x, y, z, ix, n):
+    V.vstore(load(x[0]), y[0])
+    V.vstore(load(y[0]), z[0])
+    V.vstore(ones(), x[0])
+
+
+@needs()
+def wide_in_place(x, y, z, ix, n):
+    V.vstore(V.vabs(load(x[0], 256)), x[0])
+
+
+@needs(("VLD_VST", 0))
+def wide_shift_within_one_statement(x, y, z, ix, n):
+    V.vstore(load(x[8], 128), x[0])
+
+
+@needs()
+def narrow_shift(x, y, z, ix, n):
+    V.vstore(load(x[8]), x[0])
+
+
+@needs(("VST_LD", 0), ("VST_VLD", 0))
+def read_back_both_ways(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    z[0] = x[3]
+    V.vstore(load(x[0]), y[0])
+
+
+@needs(("ST_VLD", 0), ("LD_VST", 0), ("VLD_ST", 0))
+def scalar_kinds(x, y, z, ix, n):
+    x[3] = y[0]
+    V.vstore(load(x[0]), z[0])
+    V.vstore(ones(), y[0])
+    x[9] = y[100]
+
+
+@needs()
+def scalars_keep_their_order(x, y, z, ix, n):
+    x[0] = y[0]
+    y[0] = x[0]
+    x[0] = z[0]
+
+
+@needs()
+def scalar_feeds_the_store(x, y, z, ix, n):
+    V.vstore(V.vbrc(x[5], size=64), x[0])
+
+
+@needs(("VLD_VST", 0))
+def mask_gives_no_edge(x, y, z, ix, n):
+    V.vstore(ones(), x[0], V.vcmps(load(x[0]), T.float32(0), first(64), "gt"))
+
+
+@needs(("VST_VLD", 0))
+def view_of_another_type(x, y, z, ix, n):
+    V.vstore(ones(), x[64])
+    V.vstore(load(T.view(x, (2 * SIZE,), "float16")[16], 128), T.view(y, (2 * SIZE,), "float16")[0])
+
+
+# Lanes that are not used.
+
+
+@needs()
+def tail_lanes_are_dropped(x, y, z, ix, n):
+    V.vstore(ones(), x[40])
+    V.vstore(V.vabs(load(x[0])), y[0], first(40))
+    V.vstore(V.vsel(first(40), load(x[0]), ones()), y[64])
+    V.vstore(V.vadd(load(x[0]), ones(), first(40)), y[128])
+    V.vstore(V.vcmax(load(x[0]), first(40)), y[200])
+
+
+@needs(("VST_VLD", 0))
+def one_more_lane(x, y, z, ix, n):
+    V.vstore(ones(), x[40])
+    V.vstore(V.vcmax(load(x[0]), first(41)), y[200])
+
+
+@needs()
+def data_mask_under_a_tail(x, y, z, ix, n):
+    V.vstore(ones(), x[40])
+    v = load(x[0])
+    V.vstore(v, y[0], V.vand(V.vcmps(v, T.float32(0), first(64), "gt"), first(40)))
+
+
+@needs()
+def masks_from_a_ramp(x, y, z, ix, n):
+    low = V.vcmps(ramp(), T.uint32(20), first(64), "lt")
+    V.vstore(ones(), x[0], low)
+    V.vstore(load(y[0]), x[0], V.vnot(low))
+
+
+@needs()
+def shuffles_drop_lanes(x, y, z, ix, n):
+    V.vstore(ones(1), x[33])
+    even, _ = V.vdintlv(load(x[0]), load(x[64]), first(64))
+    V.vstore(even, y[0])
+    low, _ = V.vintlv(load(x[0]), ones(), first(64))
+    V.vstore(low, y[64])
+    V.vstore(V.vselr(load(x[0]), V.vshrs(ramp(), T.uint32(1), first(64))), y[128])
+
+
+@needs(("VST_VLD", 0))
+def shuffle_keeps_the_lane(x, y, z, ix, n):
+    V.vstore(ones(1), x[33])
+    _, odd = V.vdintlv(load(x[0]), load(x[64]), first(64))
+    V.vstore(odd, y[0])
+
+
+@needs()
+def rows_between_rows(x, y, z, ix, n):
+    V.vstore(ones(), x[0], group=8, stride=16)
+    V.vstore(load(y[0]), x[8], group=8, stride=16)
+
+
+@needs(("VST_VLD", 0))
+def rewritten_neighbours(x, y, z, ix, n):
+    V.vstore(ones(1), x[60])
+    V.vstore(V.vsel(first(10), ones(), load(x[3])), x[3])
+
+
+@needs()
+def carried_register_drops_lanes(x, y, z, ix, n):
+    V.vstore(ones(), x[200])
+    total = V.alloc_var("float32", size=64)
+    total = ones()
+    for i in T.serial(4):
+        total = V.vsel(first(200 - 64 * i), V.vadd(total, load(x[64 * i])), total)
+    V.vstore(total, y[0])
+
+
+# Loops.
+
+
+@needs()
+def disjoint_and_in_place(x, y, z, ix, n):
+    for r in T.serial(9):
+        for i in T.serial(2):
+            V.vstore(V.vabs(load(x[104 * r + 64 * i])), x[104 * r + 64 * i], first(104 - 64 * i))
+
+
+@needs(("VST_VLD", 1))
+def accumulator_in_ub(x, y, z, ix, n):
+    for i in T.serial(8):
+        V.vstore(V.vadd(load(y[0]), load(x[64 * i])), y[0])
+
+
+@needs(("VST_VST", 1))
+def fixed_address_overwritten(x, y, z, ix, n):
+    for i in T.serial(8):
+        V.vstore(load(x[64 * i]), y[0])
+
+
+@needs(("VST_VLD", 0))
+def producer_before_a_nest(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    for r in T.serial(3):
+        for i in T.serial(4):
+            V.vstore(load(x[0]), y[256 * r + 64 * i])
+
+
+@needs(("VST_VLD", 1))
+def carried_by_the_outer_loop(x, y, z, ix, n):
+    for r in T.serial(1, 4):
+        for i in T.serial(4):
+            V.vstore(load(x[256 * (r - 1) + 64 * i]), x[256 * r + 64 * i])
+
+
+@needs()
+def distance_beyond_the_extent(x, y, z, ix, n):
+    for i in T.serial(4):
+        V.vstore(load(x[64 * i]), x[64 * i + 256])
+
+
+@needs()
+def odd_and_even_rows(x, y, z, ix, n):
+    for i in T.serial(5):
+        V.vstore(load(x[128 * (4 - i)]), x[128 * i + 64])
+
+
+@needs(("VST_VLD", 1))
+def only_the_last_iteration_is_open(x, y, z, ix, n):
+    for i in T.serial(4):
+        V.vstore(load(x[64 * i]), x[64 * i + 64])
+    V.vstore(load(x[128]), y[0])
+
+
+@needs(("VST_VLD", 1), ("VST_VLD", 0))
+def the_last_iteration_is_read(x, y, z, ix, n):
+    for i in T.serial(4):
+        V.vstore(load(x[64 * i]), x[64 * i + 64])
+    V.vstore(load(x[256]), y[0])
+
+
+@needs()
+def carried_value_orders_the_store(x, y, z, ix, n):
+    total = V.alloc_var("float32", size=64)
+    for i in T.serial(4):
+        if i == 0:
+            total = load(x[0])
+        else:
+            total = V.vadd(total, load(x[64 * i]))
+    V.vstore(total, x[64])
+
+
+@needs(("VLD_VST", 0))
+def overwritten_register_orders_nothing(x, y, z, ix, n):
+    last = V.alloc_var("float32", size=64)
+    last = ones()
+    for i in T.serial(4):
+        last = load(x[64 * i])
+        V.vstore(last, y[64 * i])
+    V.vstore(last, x[64])
+
+
+@needs()
+def guards_keep_accesses_apart(x, y, z, ix, n):
+    for i in T.serial(8):
+        if i < 4:
+            V.vstore(ones(), x[64 * i])
+        else:
+            V.vstore(load(x[64 * i]), y[64 * i])
+        if i == 5:
+            V.vstore(ones(), z[0])
+
+
+@needs()
+def guarded_barrier_lies_between(x, y, z, ix, n):
+    for i in T.serial(8):
+        if i == 4:
+            S.mem_bar("VST_VLD")
+        if i < 4:
+            V.vstore(ones(), x[64 * i])
+        else:
+            V.vstore(load(x[64 * i - 256]), y[64 * i])
+
+
+@needs(("VST_VLD", 2))
+def barrier_stays_in_its_arm(x, y, z, ix, n):
+    for i in T.serial(8):
+        V.vstore(ones(), x[64 * i])
+        if i == 7:
+            V.vstore(load(x[0]), y[0])
+
+
+@needs()
+def stepped_scalar(x, y, z, ix, n):
+    at = T.alloc_var("int32")
+    at = 0
+    for _ in T.serial(8):
+        V.vstore(ones(), x[at])
+        at = at + 64
+
+
+# The author's barriers.
+
+
+@needs()
+def own_barrier_is_enough(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    S.mem_bar("VV_ALL")
+    V.vstore(load(x[0]), y[0])
+
+
+@needs(("VST_LD", 0))
+def own_barrier_of_another_row(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    S.mem_bar("VV_ALL")
+    y[0] = x[0]
+
+
+@needs(("VST_VLD", 0))
+def own_barrier_may_be_skipped(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    for i in T.serial(n // 256):
+        S.mem_bar("VST_VLD")
+        V.vstore(ones(), z[64 * i])
+    V.vstore(load(x[0]), y[0])
+
+
+# Gathers and scatters.
+
+
+@needs()
+def interleaving_scatters(x, y, z, ix, n):
+    for i in T.serial(4):
+        V.vscatter(load(y[64 * i]), x[i], V.vmuls(ramp(), T.uint32(4), first(64)), first(64))
+
+
+@needs(("VST_VST", 1))
+def colliding_scatters(x, y, z, ix, n):
+    for i in T.serial(5):
+        V.vscatter(load(y[64 * i]), x[i], V.vmuls(ramp(), T.uint32(4), first(64)), first(64))
+
+
+@needs()
+def transposing_scatter(x, y, z, ix, n):
+    m = first(64)
+    for i in T.serial(9):
+        flat = ramp(64 * i)
+        _, high = V.vmull(flat, V.vbrc(T.uint32(0xAAAAAAAB), size=64), m)
+        row = V.vshrs(high, T.uint32(4), m)
+        column = V.vsub(flat, V.vmuls(row, T.uint32(24), m))
+        V.vscatter(load(y[64 * i]), x[0], V.vadd(V.vmuls(column, T.uint32(24), m), row), m)
+
+
+@needs()
+def swizzled_scatter(x, y, z, ix, n):
+    for i in T.serial(8):
+        flat = ramp(64 * i)
+        V.vscatter(load(y[64 * i]), x[0], V.vxor(flat, V.vshrs(flat, T.uint32(3), first(64))), first(64))
+
+
+@needs(("VST_VLD", 0))
+def gather_of_a_written_buffer(x, y, z, ix, n):
+    V.vstore(ones(), y[0])
+    V.vstore(V.vgather(y[0], indices(ix[0]), first(64)), z[0])
+
+
+# Run-time values.
+
+
+@needs()
+def data_stays_in_its_buffer(x, y, z, ix, n):
+    V.vstore(ones(), x[SIZE - 64])
+    V.vstore(V.vgather(y[0], indices(ix[0]), first(64)), z[0])
+    V.vstore(load(y[ix[1] - 1]), z[64])
+    z[200] = y[ix[2]]
+
+
+@needs()
+def run_time_extent(x, y, z, ix, n):
+    for i in T.serial((n + 63) // 64):
+        V.vstore(load(x[64 * i]), y[64 * i], first(n - 64 * i))
+        V.vstore(V.vabs(load(z[64 * i])), z[64 * i], first(n - 64 * i))
+
+
+@needs(("VST_VLD", 1))
+def run_time_rows(x, y, z, ix, n):
+    for i in T.serial(4):
+        row = ix[i] % 2
+        V.vstore(V.vadd(load(y[64 * row]), load(x[64 * i])), y[64 * row])
+
+
+@needs(("LD_VST", 1))
+def branch_on_what_it_overwrites(x, y, z, ix, n):
+    if ix[0] > 0:
+        V.vstore(V.vbrc(T.int32(7), size=64), ix[0])
+
+
+@needs(("VST_VLD", 1), ("LD_VST", 1), ("VST_LD", 1))
+def while_tests_memory(x, y, z, ix, n):
+    trips = T.alloc_var("int32")
+    trips = 0
+    while ix[0] > trips:
+        trips = trips + 1
+        V.vstore(V.vadds(load(ix[0]), T.int32(-1), first(64)), ix[0])
+
+
+# Physical registers.
+
+
+@needs(("VST_VLD", 0))
+def simd_read_after_write(x, y, z, ix, n):
+    S.vsts(x[64], S.vld(y[0]))
+    S.vsts(z[0], S.vabs(S.vld(x[8])))
+
+
+@needs()
+def simd_tails_and_in_place(x, y, z, ix, n):
+    S.vsts(x[64], S.vld(y[0]))
+    S.vsts(z[0], S.vabs(S.vld(x[56])), S.pset(32, "PAT_VL8"))
+    for i in T.serial(4):
+        S.vsts(y[64 * i + 64], S.vadd(S.vld(y[64 * i + 64]), S.vld(x[63], "BRC_B32")))
+
+
+@needs(("VST_VLD", 0))
+def simd_accumulator(x, y, z, ix, n):
+    total = S.alloc_var("float32")
+    total = S.vdup(T.float32(0), "float32")
+    S.vsts(y[0], total)
+    for i in T.serial(4):
+        S.vmula(total, S.vld(x[64 * i]), S.vld(y[0]))
+    S.vsts(x[0], total)
