@@ -440,7 +440,11 @@ def _reduce(name: str, dtype: str, attr: Any, value: Expr, mask: Expr) -> Expr |
 
 
 def _permute(name: str, dtype: str, attr: Any, value: Expr, index: Expr) -> Expr | None:
-    return value if value.lanes <= 1 or index is lane(types.LANES) else None
+    if value.lanes <= 1 or index is lane(types.LANES):
+        return value
+    if dtype == "bool":
+        return lt(index, value.args[0]) if value.op == "first" else ne(permute(cast(value, "si32"), index), 0)
+    return None
 
 
 def _shuffle(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:

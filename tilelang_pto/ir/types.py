@@ -32,6 +32,12 @@ NUMPY: dict[str, Any] = {
 }
 TVM_NAMES = {name: np.dtype(kind).name for name, kind in NUMPY.items()}
 _BYTES = {name: np.dtype(kind).itemsize for name, kind in NUMPY.items()}
+_NATIVE = {
+    "f16": {"add", "sub", "mul", "min", "max", "abs", "neg"},
+    "bf16": {"add", "sub", "mul", "min", "max"},
+    **{dtype: {"add", "sub", "mul", "min", "max", "and", "or", "xor", "not"} for dtype in ("si16", "ui16")},
+    **{dtype: {"add", "sub", "min", "max", "and", "or", "xor", "not"} for dtype in ("si8", "ui8")},
+}
 
 
 def size_of(dtype: str) -> int:
@@ -56,6 +62,11 @@ def is_float(dtype: str) -> bool:
 
 def is_narrow(dtype: str) -> bool:
     return dtype != "bool" and _BYTES[dtype] < 4
+
+
+def is_native(op: str, dtype: str) -> bool:
+    """Whether one exact instruction does `op` on a narrow `dtype`, so that it need not be widened."""
+    return op in _NATIVE.get(dtype, ())
 
 
 def widened(dtype: str) -> str:

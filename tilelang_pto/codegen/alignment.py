@@ -1,0 +1,43 @@
+"""Rewrites masked stores that may not be aligned, which the machine has no instruction for.
+
+The value is rotated to its place in the aligned vector below the address, and the mask leaves the neighbours alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilelang_pto.codegen.short import ShortVectors
+from tilelang_pto.ir import build, types
+from tilelang_pto.ir.expr import stamp
+from tilelang_pto.ir.stmt import Block, Ref, Stmt, Store, rewrite
+from tilelang_pto.ir.types import LANES
+
+
+def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
+    if not isinstance(stmt, Store) or stmt.ref.buffer.is_register or stmt.ref.offsets is not None:
+        return [stmt]
+    ref, lane = stmt.ref, build.lane(LANES)
+    may_precede = ref.form.bounds()[0] < 0 and (ref.mask is not build.TRUE or ref.count.lo < 1)
+    whole = ref.active is build.TRUE and (ref.lanes > 1 or short.can_store(stmt.value))
+    if whole or (ref.lanes > 1 and ref.aligned and not may_precede):
+        return [stmt]
+    unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+    start = build.mul(build.floordiv(build.maximum(ref.index, 0) if may_precede else ref.index, unit), unit)
+    shift = build.sub(ref.index, start) if may_precede else build.canonical(build.floormod(ref.index, unit))
+    end = build.add(shift, build.clamp(ref.count, 0, ref.lanes))
+    source = build.and_(build.sub(lane, shift), LANES - 1)
+    value, mask = stamp(build.permute(stmt.value, source), stmt.span), build.permute(ref.mask, source)
+    first = build.and_(build.not_(build.first(shift, LANES)), mask)
+    parts = [
+        Ref(ref.buffer, build.canonical(start), ref.dtype, LANES, build.minimum(end, LANES), stamp(first, stmt.span))
+    ]
+    if min(shift.hi, unit - 1) + ref.width > LANES:
+        spill = build.minimum(build.sub(end, LANES), unit)
+        parts.append(Ref(ref.buffer, build.canonical(build.add(start, LANES)), ref.dtype, LANES, spill, mask))
+    return [Store(stmt.span, part, value) for part in parts if part.active is not build.FALSE]
+
+
+def align_stores(block: Block) -> Block:
+    short = ShortVectors(block)
+    return rewrite(block, lambda stmt: _aligned(stmt, short))

@@ -1,0 +1,191 @@
+"""Writes machine code as the `tl.vmi.*` TIR that TileLang schedules and prints."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tilelang import tvm
+from tvm import tirx
+
+from tilelang_pto import isa
+from tilelang_pto.codegen.machine import Code, Control, Function, Instr
+from tilelang_pto.codegen.select import held_lanes
+from tilelang_pto.diagnostics import Span
+from tilelang_pto.ir import types
+from tilelang_pto.ir.expr import Expr, postorder
+from tilelang_pto.ir.region import Lowered, Region
+from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
+
+_READ, _WRITE = 1, 2
+_NODES: dict[str, Callable[..., Any]] = {
+    "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "min": tirx.Min, "max": tirx.Max, "floordiv": tirx.FloorDiv,
+    "floormod": tirx.FloorMod, "truncdiv": tirx.Div, "truncmod": tirx.Mod, "eq": tirx.EQ, "ne": tirx.NE,
+    "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "and": tirx.bitwise_and, "or": tirx.bitwise_or,
+    "xor": tirx.bitwise_xor, "not": tirx.bitwise_not, "shl": tirx.shift_left, "shr": tirx.shift_right,
+    "neg": lambda a: tirx.Sub(_int(0), a),
+}  # fmt: skip
+
+
+def _int(value: int) -> Any:
+    return tirx.IntImm("int32", value)
+
+
+@functools.cache
+def _op(name: str) -> Any:
+    return tvm.ir.Op.get(name)
+
+
+def _tvm_type(kind: isa.VType | isa.MaskType) -> str:
+    element = types.TVM_NAMES[kind.dtype] if isinstance(kind, isa.VType) else "bool"
+    return element if kind.lanes == 1 else f"{element}x{kind.lanes}"
+
+
+def _sequence(stmts: list[Any]) -> Any:
+    return tirx.SeqStmt(stmts) if len(stmts) > 1 else stmts[0] if stmts else tirx.Evaluate(_int(0))
+
+
+class _Emitter:
+    def __init__(self, region: Region, function: Function) -> None:
+        self._region = region
+        self._scalars: dict[Expr, Any] = dict(region.parameters.items())
+        self._vectors: dict[Instr, Any] = {}
+        self._views: dict[tuple[Buffer, str], Any] = {}
+        self._spans: dict[Span, Any] = {}
+        self.allocations: dict[Buffer, Any] = {}
+        self.reach: dict[Buffer, int] = {}
+        self.registers = {register: self._register(register) for register in function.registers}
+
+    @staticmethod
+    def _register(register: Buffer) -> Any:
+        dtype = _tvm_type(isa.VType(held_lanes(register), register.dtype)) if register.lanes else "int32"
+        return tirx.decl_buffer((1,), dtype, register.name, scope="local.var")
+
+    def _span(self, span: Span) -> Any:
+        if span not in self._spans:
+            self._spans[span] = tvm.ir.Span(tvm.ir.SourceName(span.path), span.line, span.line, 0, 0)
+        return self._spans[span]
+
+    def scalar(self, root: Expr) -> Any:
+        for node in postorder([root], self._scalars):
+            args, dtype = [self._scalars[arg] for arg in node.args], types.TVM_NAMES[node.dtype]
+            if not args:
+                value = tirx.const(node.attr or (0 if node.attr is None else node.attr), dtype)
+            elif node.op == "cast":
+                value = tirx.Cast(dtype, args[0])
+            elif node.op == "not" and node.dtype == "bool":
+                value = tirx.Not(args[0])
+            else:
+                if node.op.endswith(("div", "mod")) and node.args[1].lo <= 0 <= node.args[1].hi:
+                    # Both arms of a select are evaluated, and the arm that is not chosen must not trap.
+                    args[1] = tirx.Select(tirx.EQ(args[1], _int(0)), _int(1), args[1])
+                value = _NODES[node.op](*args)
+            self._scalars[node] = value
+        return self._scalars[root]
+
+    def _view(self, ref: Ref) -> Any:
+        """A flat buffer of the access's type over the bytes of its buffer."""
+        buffer, dtype = ref.buffer, types.TVM_NAMES[ref.dtype]
+        if buffer not in self.allocations:
+            fresh = buffer.home is None
+            self.allocations[buffer] = (
+                tirx.decl_buffer((buffer.size,), types.TVM_NAMES[buffer.dtype], buffer.name, scope="shared.dyn")
+                if fresh
+                else buffer.home
+            )
+        owner = self.allocations[buffer]
+        if (buffer, dtype) not in self._views:
+            same = len(owner.shape) == 1 and str(owner.dtype) == dtype and int(owner.shape[0]) == ref.capacity
+            size = -(-buffer.nbytes // types.size_of(ref.dtype))
+            self._views[buffer, dtype] = (
+                owner if same else tirx.decl_buffer((size,), dtype, buffer.name, owner.data, scope=owner.scope())
+            )
+        return self._views[buffer, dtype]
+
+    def _address(self, instr: Instr) -> list[Any]:
+        """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
+        ref = instr.ref
+        assert ref is not None
+        element = tirx.BufferLoad(self._view(ref), [self.scalar(ref.index)])
+        size = types.size_of(ref.dtype)
+        extent = ref.lanes if instr.writes or ref.lanes == 1 else max(ref.lanes, 4 * types.LANES // size)
+        last = (
+            min(ref.form.bounds()[1], ref.capacity) + extent if ref.offsets is None else -(-ref.buffer.nbytes // size)
+        )
+        self.reach[ref.buffer] = max(self.reach.get(ref.buffer, 0), last * size)
+        if not instr.writes or ref.buffer.space == "local" or ref.buffer in self._region.overwritten:
+            return [element, _int(0)]
+        return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(extent), _int(_READ | _WRITE)]), _int(0)]
+
+    def _call(self, instr: Instr, operands: list[Any]) -> Any:
+        attrs = dict(instr.attrs)
+        if instr.name == "part":
+            return tirx.Call(str(operands[0].dtype), _op("tl.vmi.pair_get"), [operands[0], _int(attrs["index"])])
+        if instr.ref is not None:
+            operands[int(instr.writes) : int(instr.writes)] = self._address(instr)
+        if "cmp" in attrs:
+            operands.append(tirx.StringImm(attrs.pop("cmp")))
+        if "to_dtype" in attrs:
+            attrs["to_dtype"] = types.TVM_NAMES[attrs["to_dtype"]]
+        annotations = {
+            key: tirx.StringImm(value) if isinstance(value, str) else tirx.const(value) for key, value in attrs.items()
+        }
+        return tirx.Call(
+            _tvm_type(instr.type) if instr.type else "void", _op(f"tl.vmi.{instr.name}"), operands, annotations
+        )
+
+    def _instr(self, instr: Instr) -> Any:
+        operands = [self._vectors[x] if isinstance(x, Instr) else self.scalar(x) for x in instr.operands]
+        ref, span = instr.ref, self._span(instr.span)
+        if ref is not None and instr.name in ("get", "set", "load", "store"):
+            buffer = self.registers[ref.buffer] if ref.buffer.is_register else self._view(ref)
+            if instr.writes:
+                return tirx.BufferStore(buffer, operands[0], [self.scalar(ref.index)], None, span)
+            value = tirx.BufferLoad(buffer, [self.scalar(ref.index)])
+        else:
+            value = self._call(instr, operands)
+        if instr.writes:
+            return tirx.Evaluate(value, span)
+        name = f"{ref.buffer.name}_v" if ref else "mask" if isinstance(instr.type, isa.MaskType) else "v"
+        self._vectors[instr] = var = tirx.Var(name, value.dtype)
+        if instr.defines:
+            self._scalars[instr.defines] = var
+        return tirx.Bind(var, value, span)
+
+    def _control(self, item: Control) -> Any:
+        stmt, span = item.stmt, self._span(item.stmt.span)
+        if isinstance(stmt, Verbatim):
+            node, placeholders = stmt.payload
+            values = [
+                tirx.Cast(var.dtype, self.scalar(x)) if str(var.dtype) != types.TVM_NAMES[x.dtype] else self.scalar(x)
+                for var, x in zip(placeholders, stmt.operands, strict=True)
+            ]
+            self.allocations.update((buffer, buffer.home) for buffer in stmt.buffers)
+            return tirx.stmt_functor.substitute(node, dict(zip(placeholders, values, strict=True))) if values else node
+        if isinstance(stmt, For):
+            name = "".join(
+                char if char.isalnum() else "_" for char in stmt.var.name.replace(", ", "_").replace(" ", "")
+            )
+            self._scalars[stmt.var] = var = tirx.Var(name.strip("_") or "i", "int32")
+            return tirx.For(
+                var, _int(0), self.scalar(stmt.extent), tirx.ForKind.SERIAL, self.code(item.blocks[0]), span=span
+            )
+        if isinstance(stmt, While):
+            return tirx.While(tirx.NE(self.registers[stmt.flag][0], _int(0)), self.code(item.blocks[0]), span)
+        assert isinstance(stmt, If)
+        then, otherwise = item.blocks
+        return tirx.IfThenElse(
+            self.scalar(stmt.condition), self.code(then), self.code(otherwise) if otherwise else None, span
+        )
+
+    def code(self, code: Code) -> Any:
+        return _sequence([self._instr(item) if isinstance(item, Instr) else self._control(item) for item in code])
+
+
+def emit(region: Region, function: Function) -> Lowered:
+    emitter = _Emitter(region, function)
+    body = emitter.code(function.code)
+    vector = [tir for register, tir in emitter.registers.items() if register.lanes]
+    used = {tir: emitter.reach.get(buffer, 0) for buffer, tir in emitter.allocations.items()}
+    return Lowered(body, list(emitter.registers.values()), vector, used, dict(emitter.allocations))

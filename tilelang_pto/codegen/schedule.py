@@ -1,0 +1,203 @@
+"""Orders each straight line of machine code, and drops what nothing uses.
+
+The core reorders within a short window only. So chains that do not depend on each other are interleaved here, as
+far as the registers allow.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tilelang_pto import isa
+from tilelang_pto.codegen.machine import Code, Control, Instr
+from tilelang_pto.ir import types
+from tilelang_pto.ir.expr import Var
+from tilelang_pto.ir.stmt import Buffer, Ref
+
+_WINDOW = 160
+_VECTOR_REGISTERS = 30
+_PREDICATE_REGISTERS = 6
+_LATENCY = {
+    "vload": 6, "vgather": 26, "load": 20, "vexp": 13, "vexpdif": 15, "vln": 15, "vsqrt": 14, "vdiv": 14, "vcadd": 19,
+    "vcmax": 13, "vcmin": 13, "vselr": 13, "vintlv": 9, "vdintlv": 9, "vbrc": 8, "vmula": 5, "vaxpy": 5, "vmul": 4,
+    "vmuls": 4, "vinterpret_cast": 0, "part": 0, "get": 0,
+}  # fmt: skip
+_SLOTS = {"vexp": 2, "vexpdif": 2, "vln": 2, "vsqrt": 2, "vdiv": 2, "vselr": 2, "vload": 0.25, "vstore": 0.25}
+
+
+def _instrs(code: Code) -> Iterator[Instr]:
+    for item in code:
+        if isinstance(item, Instr):
+            yield item
+        else:
+            for block in item.blocks:
+                yield from _instrs(block)
+
+
+def _inputs(instr: Instr, makers: dict[Var, Instr]) -> list[Instr]:
+    loaded = sorted(
+        {var for scalar in instr.scalars for var in scalar.free if var in makers}, key=lambda var: var.order
+    )
+    return [*(makers[var] for var in loaded), *(x for x in instr.operands if isinstance(x, Instr))]
+
+
+def _apart(a: Ref, b: Ref) -> bool:
+    if a.buffer.is_register or a.offsets is not None or b.offsets is not None:
+        return False
+    size_a, size_b = types.size_of(a.dtype), types.size_of(b.dtype)
+    low, high = a.form.times(size_a).minus(b.form.times(size_b)).bounds()
+    return low >= b.width * size_b or high + a.width * size_a <= 0
+
+
+def _memory_order(line: list[Instr]) -> dict[Instr, list[Instr]]:
+    """For each access, the earlier ones that it must stay behind."""
+    before: dict[Instr, list[Instr]] = {}
+    recent: dict[Buffer, list[Instr]] = {}
+    fences: dict[Buffer, Instr] = {}
+    written = {instr.ref.buffer for instr in line if instr.ref and instr.writes}
+    for instr in line:
+        if instr.ref is None or instr.ref.buffer not in written:
+            continue
+        buffer = instr.ref.buffer
+        others = recent.setdefault(buffer, [])
+        fence = len(others) >= 64  # Keeps the work linear: this access follows all, and all follow it.
+        before[instr] = [
+            o for o in others if fence or ((o.writes or instr.writes) and not (o.ref and _apart(o.ref, instr.ref)))
+        ]
+        before[instr] += [fences[buffer]] if buffer in fences else []
+        if fence:
+            fences[buffer], recent[buffer] = instr, []
+        else:
+            others.append(instr)
+    return before
+
+
+def _depth_first(line: list[Instr], needs: dict[Instr, list[Instr]]) -> list[Instr]:
+    """Each instruction right before its first user, which holds the fewest registers."""
+    height: dict[Instr, int] = {}
+    for instr in line:
+        height[instr] = 1 + max((height[need] for need in needs[instr]), default=0)
+    used = {need for instr in line for need in needs[instr]}
+    order: dict[Instr, None] = {}
+    stack = [(instr, False) for instr in reversed(line) if instr.writes or instr not in used]
+    while stack:
+        instr, expanded = stack.pop()
+        if expanded:
+            order[instr] = None
+        elif instr not in order:
+            stack += [(instr, True), *((need, False) for need in sorted(needs[instr], key=height.__getitem__))]
+    return list(order)
+
+
+def _held(instr: Instr) -> tuple[int, int]:
+    """The vector and predicate registers that a result takes."""
+    if isinstance(instr.type, isa.MaskType):
+        return 0, max(1, instr.type.lanes // types.LANES)
+    return (instr.type.registers if instr.type else 0), 0
+
+
+def _interleaved(
+    order: list[Instr], needs: dict[Instr, list[Instr]], uses: Counter[Instr], held: list[int]
+) -> list[Instr]:
+    """List scheduling: the ready instruction with the longest chain behind it, unless registers run short."""
+    chain = dict.fromkeys(order, 0)
+    users: dict[Instr, list[Instr]] = {instr: [] for instr in order}
+    for instr in reversed(order):
+        chain[instr] += _LATENCY.get(instr.name, 3)
+        for need in needs[instr]:
+            chain[need] = max(chain[need], chain[instr])
+            users[need].append(instr)
+    position = {instr: at for at, instr in enumerate(order)}
+    waiting = {instr: len(needs[instr]) for instr in order}
+    ready_at = dict.fromkeys(order, 0.0)
+    ready: set[Instr] = set()
+    done: dict[Instr, None] = {}
+    now, head, opened = 0.0, 0, 0
+
+    def growth(instr: Instr) -> list[int]:
+        dying = [x for x in set(instr.operands) if isinstance(x, Instr) and uses[x] == instr.operands.count(x)]
+        return [_held(instr)[kind] - sum(_held(x)[kind] for x in dying) for kind in (0, 1)]
+
+    def fits(instr: Instr) -> bool:
+        vectors, predicates = growth(instr)
+        return (vectors <= 0 or held[0] + vectors <= _VECTOR_REGISTERS - 4) and (
+            predicates <= 0 or held[1] + predicates < _PREDICATE_REGISTERS
+        )
+
+    while len(done) < len(order):
+        while order[head] in done:
+            head += 1
+        ready.update(instr for instr in order[opened : head + _WINDOW] if not waiting[instr])
+        opened = max(opened, head + _WINDOW)
+        ranked = sorted(ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr], position[instr]))
+        chosen = next(filter(fits, ranked), order[head])
+        for kind, change in enumerate(growth(chosen)):
+            held[kind] += change
+        uses.subtract(x for x in chosen.operands if isinstance(x, Instr))
+        start = max(now, ready_at[chosen])
+        now = start + (_SLOTS.get(chosen.name, 0.5) if _LATENCY.get(chosen.name, 1) else 0)
+        ready.remove(chosen)
+        done[chosen] = None
+        for user in users[chosen]:
+            waiting[user] -= 1
+            ready_at[user] = max(ready_at[user], start + _LATENCY.get(chosen.name, 3))
+            if not waiting[user] and position[user] < opened:
+                ready.add(user)
+    return list(done)
+
+
+class _Scheduler:
+    def __init__(self, code: Code, interleave: bool) -> None:
+        self._interleave = interleave
+        self._makers = {instr.defines: instr for instr in _instrs(code) if instr.defines}
+        self._live: set[Instr] = set()
+        self._mark(code)
+
+    def _mark(self, code: Code) -> None:
+        for item in reversed(code):
+            if isinstance(item, Control):
+                self._live.update(self._makers[v] for expr in item.stmt.exprs for v in expr.free if v in self._makers)
+                for block in item.blocks:
+                    self._mark(block)
+            elif item.writes or item in self._live:
+                self._live.update([item, *_inputs(item, self._makers)])
+
+    def _line(self, line: list[Instr], uses: Counter[Instr], held: list[int]) -> list[Instr]:
+        memory, here = _memory_order(line), set(line)
+        needs = {
+            i: list(dict.fromkeys(x for x in (*memory.get(i, ()), *_inputs(i, self._makers)) if x in here))
+            for i in line
+        }
+        order = _depth_first(line, needs)
+        return _interleaved(order, needs, uses, held) if self._interleave else order
+
+    def block(self, code: Code, outside: list[int]) -> Code:
+        """`outside` counts the registers that the enclosing blocks hold meanwhile."""
+        kept = [item for item in code if isinstance(item, Control) or item in self._live]
+        own = set(kept)
+        uses = Counter(
+            x for i in _instrs(kept) if i in self._live for x in i.operands if isinstance(x, Instr) and x in own
+        )
+        out: Code = []
+        line: list[Instr] = []
+        held = list(outside)
+        for item in (*kept, None):
+            if isinstance(item, Instr):
+                line.append(item)
+                continue
+            out += self._line(line, uses, held)
+            line = []
+            if item is not None:
+                out.append(Control(item.stmt, [self.block(block, held) for block in item.blocks]))
+                for operand in (x for i in _instrs([item]) if i in self._live for x in i.operands if x in own):
+                    assert isinstance(operand, Instr)
+                    uses[operand] -= 1
+                    held = [
+                        count - size * (not uses[operand]) for count, size in zip(held, _held(operand), strict=True)
+                    ]
+        return out
+
+
+def schedule(code: Code, interleave: bool) -> Code:
+    return _Scheduler(code, interleave).block(code, [0, 0])

@@ -1,0 +1,38 @@
+"""One vector function, with what the code around it tells the compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from tilelang_pto.diagnostics import Span
+from tilelang_pto.ir.expr import Var
+from tilelang_pto.ir.stmt import Block, Buffer
+
+
+@dataclass(frozen=True)
+class Region:
+    """`parameters` maps each scalar from outside to its TIR. `overwritten` buffers keep none of their old contents."""
+
+    span: Span
+    body: Block
+    lanes: int
+    parameters: dict[Var, Any]
+    overwritten: frozenset[Buffer] = frozenset()
+
+    def but(self, **changes: Any) -> Region:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A region as TIR again."""
+
+    body: Any
+    variables: list[Any]
+    """The `local.var` buffers that the region allocates."""
+    vector_variables: list[Any]
+    reach: dict[Any, int]
+    """For each UB allocation that the region uses, the bytes from its start that whole registers cover."""
+    allocations: dict[Buffer, Any]

@@ -1,0 +1,1 @@
+"""Facts about region IR. Nothing here changes it."""

@@ -1,0 +1,121 @@
+"""A quick estimate of cycles, good for choosing between two forms of the same code.
+
+It adds up throughput costs and ignores overlap. The simulator's cycle model is the measure of the result.
+"""
+
+from __future__ import annotations
+
+from tilelang_pto.ir import build, types
+from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Stmt, Store
+from tilelang_pto.transform.analysis.dependence import accesses, defined, overlap
+
+BARRIER = 28.0
+BRANCH = 8.0
+SCALAR_LOAD = 20.0
+_GATHER = 10.0
+_LOOP_START = 3.0
+_UNKNOWN_TRIPS = 16
+_OPS = {
+    "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 3,
+    "exp10": 4, "log2": 3, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14, "sin": 16,
+    "cos": 16, "pow": 24, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10, "reduce": 2,
+    "permute": 2, "interleave": 1, "deinterleave": 1,
+}  # fmt: skip
+
+
+def op_cycles(node: Expr) -> float:
+    """Cycles that one register of `node` occupies the core."""
+    if node.op in ("floordiv", "floormod", "truncdiv", "truncmod"):
+        divisor = node.args[1]
+        return 16 if not divisor.is_const else 0.5 if divisor.attr & (divisor.attr - 1) == 0 else 3
+    return _OPS.get(node.op, 0.5)
+
+
+def _access_cycles(ref: Ref, writes: bool) -> float:
+    if ref.buffer.is_register:
+        return 0
+    size = types.registers(ref.dtype, ref.lanes)
+    if ref.offsets is not None:
+        scalar_loop = writes and types.size_of(ref.dtype) == 1
+        return (
+            types.LANES * (SCALAR_LOAD + 2 * BRANCH)
+            if scalar_loop
+            else _GATHER * size * (2 if types.is_narrow(ref.dtype) else 1)
+        )
+    if ref.lanes == 1:
+        return 1.5 if ref.mask is build.TRUE else 3
+    if ref.aligned:
+        return size * (1 if writes else 0.5)
+    return size * (1.5 if not writes else 4 if ref.active is build.TRUE else 6)
+
+
+def trips_of(loop: Stmt) -> int:
+    if isinstance(loop, For):
+        return loop.limit if loop.trips is not None else min(loop.limit, _UNKNOWN_TRIPS)
+    return _UNKNOWN_TRIPS
+
+
+def estimate(block: Block) -> float:
+    """The cycles of `block`, with invariant work counted where it will be hoisted to."""
+    runs: dict[Var, float] = {}
+    counted: set[Expr] = set()
+    loaded: set[Ref] = set()
+
+    def invariance(exprs: tuple[Expr, ...]) -> float:
+        return max((runs.get(var, 1.0) for expr in exprs for var in expr.free), default=1.0)
+
+    def visit(stmts: Block, times: float) -> float:
+        total = 0.0
+        for stmt in stmts:
+            for node in postorder(stmt.exprs, counted):
+                counted.add(node)
+                if node.lanes:
+                    lanes = node.attr[1] if node.op == "reduce" else node.lanes
+                    total += op_cycles(node) * types.registers(node.dtype, lanes) * invariance((node,))
+            if isinstance(stmt, Read):
+                runs[stmt.var] = invariance(stmt.exprs) if stmt.ref.buffer not in written else times
+                total += 0 if stmt.ref in loaded else runs[stmt.var] * _access_cycles(stmt.ref, False)
+                loaded.add(stmt.ref)
+            elif isinstance(stmt, Store):
+                total += times * (_access_cycles(stmt.ref, True) + (0.5 if stmt.reduction else 0))
+            elif isinstance(stmt, If):
+                total += times * BRANCH + sum(visit(arm, times) for arm in stmt.blocks) * (0.5 if stmt.otherwise else 1)
+            elif isinstance(stmt, Loop):
+                inner = times * trips_of(stmt)
+                constant = isinstance(stmt, For) and stmt.trips is not None
+                if isinstance(stmt, For):
+                    runs[stmt.var] = inner
+                overhead = times * _LOOP_START * (trips_of(stmt) > 4) if constant else inner * BRANCH / 4
+                total += overhead + visit(stmt.body, inner)
+        return total
+
+    written = {s.ref.buffer for top in block for s in (top, *top.flat) if isinstance(s, Store)}
+    return visit(block, 1.0)
+
+
+def barrier_cycles(block: Block, times: float = 1.0, pending: list[Ref] | None = None) -> float:
+    """The cycles lost to reads of what the block itself has stored."""
+    pending = [] if pending is None else pending
+    total = 0.0
+    for stmt in block:
+        varying = defined([stmt]) if stmt.blocks else ()
+        uses = [use for buffer, found in accesses(stmt).items() if not buffer.is_register for use in found]
+        reads, writes = ([use.ref for use in uses if use.writes == side][:32] for side in (False, True))
+        if any(a.buffer is b.buffer and overlap(a, b, varying) for a in reads for b in pending[-32:]):
+            total += times * BARRIER
+            pending.clear()
+        inner = times * (trips_of(stmt) if isinstance(stmt, Loop) else 1)
+        within = sum(barrier_cycles(arm, inner) for arm in stmt.blocks)
+        if isinstance(stmt, For) and any(
+            a.buffer is b.buffer and overlap(a, b, varying, stmt.var) for a in reads for b in writes
+        ):
+            within += inner * BARRIER
+        reused = (
+            isinstance(stmt, Loop)
+            and within
+            and any(not s.buffer.is_register for s in stmt.body if hasattr(s, "buffer"))
+        )
+        total += within + (inner * BARRIER if reused else 0)
+        pending += writes
+    return total

@@ -1,0 +1,85 @@
+"""Whether a block writes the elements of a buffer before it reads them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilelang_pto.ir import build
+from tilelang_pto.ir.expr import Expr
+from tilelang_pto.ir.linear import Linear
+from tilelang_pto.ir.stmt import Block, Buffer, For, If, Read, Store, Verbatim, While
+from tilelang_pto.transform.analysis.dependence import accesses, byte_span
+
+
+class Coverage(NamedTuple):
+    reads_old_contents: bool
+    writes_all: bool
+
+
+class _Box(NamedTuple):
+    """Bytes that are sure to be written: `size` from `start`, repeated at each (stride, count) of `repeats`."""
+
+    start: Linear
+    size: int
+    repeats: tuple[tuple[int, int], ...] = ()
+
+    def holds(self, other: _Box) -> bool:
+        low, high = other.start.minus(self.start).bounds()
+        return not other.repeats and low >= 0 and high + other.size <= self.size
+
+    def over(self, var: Expr, trips: int) -> _Box:
+        """The union over the iterations of a loop."""
+        stride = self.start.terms.get(var, 0)
+        start = self.start.plus(Linear({var: stride} if stride else {}), -1).shifted(min(0, stride * (trips - 1)))
+        size, repeats = self.size, sorted((*self.repeats, (abs(stride), trips)))
+        while repeats and repeats[0][0] <= size:
+            step, count = repeats.pop(0)
+            size += step * (count - 1)
+        return _Box(start, size, tuple(repeats))
+
+
+def _add(written: list[_Box], box: _Box) -> None:
+    for old in written[-16:]:
+        gap = box.start.minus(old.start)
+        if not gap.terms and old.repeats == box.repeats and -box.size <= gap.const <= old.size:
+            written.remove(old)
+            low = min(0, gap.const)
+            box = _Box(old.start.shifted(low), max(old.size, gap.const + box.size) - low, box.repeats)
+    written.append(box)
+
+
+def coverage(block: Block, buffer: Buffer) -> Coverage:
+    exposed = False
+
+    def visit(stmts: Block, before: list[_Box]) -> list[_Box]:
+        nonlocal exposed
+        written: list[_Box] = []
+        for stmt in stmts:
+            if buffer not in accesses(stmt):
+                continue
+            known = before + written
+            if isinstance(stmt, Store) and stmt.reduction is None:
+                if stmt.ref.mask is build.TRUE and stmt.ref.offsets is None and stmt.ref.count.is_const:
+                    _add(written, _Box(*byte_span(stmt.ref)))
+            elif isinstance(stmt, (Read, Store)):
+                wanted = (_Box(*byte_span(stmt.ref)), _Box(Linear({}), buffer.nbytes))
+                exposed = exposed or not any(box.holds(part) for box in reversed(known) for part in wanted)
+            elif isinstance(stmt, If):
+                then, otherwise = visit(stmt.then, known), visit(stmt.otherwise, known)
+                for box in then:
+                    if any(other.holds(box) for other in otherwise):
+                        _add(written, box)
+            elif isinstance(stmt, For):
+                for box in visit(stmt.body, known):
+                    if stmt.trips and all(atom is stmt.var or atom.op == "var" for atom in box.start.terms):
+                        _add(written, box.over(stmt.var, stmt.trips))
+            elif isinstance(stmt, While):
+                exposed = exposed or (stmt.flag is buffer and not known)
+                visit(stmt.body, known)
+            elif isinstance(stmt, Verbatim):
+                exposed = True
+        return written
+
+    everything = _Box(Linear({}), buffer.nbytes)
+    boxes = visit(block, [])
+    return Coverage(exposed, any(box.holds(everything) for box in boxes))

@@ -1,0 +1,1 @@
+"""From TileLang's front-end TIR to the region IR."""

@@ -1,0 +1,291 @@
+"""TIR statements to IR statements."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tvm import ir as tvm_ir
+from tvm import tirx
+
+from tilelang_pto.diagnostics import Diagnostic, Span, refusal, report
+from tilelang_pto.ir import build, types
+from tilelang_pto.ir.expr import Expr, Var, stamp
+from tilelang_pto.ir.stmt import (
+    Block,
+    Buffer,
+    For,
+    If,
+    Read,
+    Ref,
+    Stmt,
+    Store,
+    Verbatim,
+    While,
+    clone,
+    declare,
+    loop_var,
+    read,
+    walk,
+)
+from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.frontend.expressions import Expressions, Value, Wide
+from tilelang_pto.transform.frontend.storage import Storage
+from tilelang_pto.transform.frontend.tile_calls import REDUCTIONS, TILE_CALLS
+
+MAX_NESTING = 48
+_NO_EFFECT = ("tirx.assume", "tl.assume", "tirx.tvm_storage_sync")
+_UPDATES = {"add": tirx.Add, "max": tirx.Max, "min": tirx.Min}
+
+
+@dataclass
+class _Jumps:
+    """The flags that stand for `break` and `continue` in one loop."""
+
+    parallel: bool
+    in_round: Ref
+    alive: Ref
+    count: int = 0
+    breaks: bool = False
+
+
+class Importer(Expressions):
+    """Imports the body of one region. `hand_written` says whether it has `T.vmi` or `T.simd` statements too."""
+
+    def __init__(self, storage: Storage, span: Span, hand_written: bool) -> None:
+        super().__init__(storage, span)
+        self._hand_written = hand_written
+        self._jumps: list[_Jumps] = []
+        self._lane_values: set[Var] = set()
+        self._depth = 0
+        self._macro_pending = False
+
+    @contextlib.contextmanager
+    def _block(self) -> Iterator[list[Stmt]]:
+        if self._depth >= MAX_NESTING:
+            raise refusal(
+                "too-deep",
+                self.span,
+                f"loops and branches nest more than {MAX_NESTING} deep",
+                cause="that is the compiler's limit",
+                fix="flatten the nest, for example with T.if_then_else in place of an elif chain",
+            )
+        outer, self.out = self.out, []
+        self._depth += 1
+        yield self.out
+        self.out = outer
+        self._depth -= 1
+
+    def body(self, node: Any) -> Block:
+        with self._block() as block:
+            self._statement(node)
+        return tuple(block)
+
+    @contextlib.contextmanager
+    def loop(self, name: str, extent: Expr, kind: Literal["serial", "parallel", "scan"]) -> Iterator[Var]:
+        """Collect the statements imported inside the `with` block into a loop."""
+        span, var = self.span, loop_var(name, extent.hi)
+        if kind == "parallel":
+            self._lane_values.add(var)
+        with self._block() as body, self.nest.loop(var, extent):
+            yield var
+        loop = For(span, tuple(body), var, extent, kind)
+        if not extent.is_const and self.nest.limits.get(var, loop.limit) < loop.limit:
+            bounded = loop_var(name, self.nest.limits[var])
+            loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))
+        self.out.append(loop)
+
+    def store(self, buffer: Any, indices: list[Expr], value: Expr, reduction: str | None = None) -> None:
+        ref = self.ref(buffer, indices)
+        if not (buffer.data in self.storage.around.reducers and types.is_float(ref.dtype)):
+            value = build.cast(value, tir.dtype_of(buffer, self.span))
+        self.out.append(Store(self.span, ref, stamp(build.cast(value, ref.dtype), self.span), reduction))
+
+    def _line(self, node: Any) -> Span:
+        """The user's line of `node`. A macro of TileLang's expands to copies in, the operation, and a copy out."""
+        span = tir.span_of(node, Span())
+        if span.line or not isinstance(node, tirx.Evaluate):
+            return span if span.line else self.span
+        name = tir.call_name(node)
+        main = name.endswith(("reduce", "cumsum", "cummax"))
+        copies_in = name.endswith("copy") and node.value.args[1].args[0].buffer.name.endswith(("_frag", "scan_smem"))
+        span = tir.next_macro_call(self.span) if (main or copies_in) and not self._macro_pending else self.span
+        self._macro_pending = copies_in
+        return span
+
+    def _statement(self, node: Any) -> None:
+        if isinstance(node, tirx.SeqStmt):
+            self._sequence(list(node.seq))
+            return
+        self.begin_statement(self._line(node))
+        name = tir.call_name(node)
+        if isinstance(node, (tirx.AttrStmt, tirx.SBlock)):
+            self._statement(node.body)
+        elif isinstance(node, tirx.SBlockRealize):
+            self._statement(node.block)
+        elif self._hand_written and self._is_verbatim(node):
+            self._verbatim(node)
+        elif isinstance(node, tirx.Bind):
+            if node.var.dtype.lanes == 1:  # A slice that is given a name binds a vector that nothing uses.
+                self.values[node.var] = self.value(node.value)
+        elif isinstance(node, tirx.BufferStore):
+            self._assignment(node)
+        elif isinstance(node, tirx.IfThenElse):
+            self._branch(node)
+        elif isinstance(node, tirx.For):
+            self._for(node)
+        elif isinstance(node, tirx.While):
+            self._while(node)
+        elif name in TILE_CALLS:
+            TILE_CALLS[name](self, list(node.value.args))
+        elif name.endswith(("break_loop", "loop_break", "continue_loop")):
+            self._jump("break" in name)
+        elif isinstance(node, tirx.Evaluate):
+            if name and name not in _NO_EFFECT:
+                raise self.unknown("T." + name.rpartition(".")[2])
+        elif not isinstance(node, tirx.DeclBuffer):
+            raise self.unknown("assert" if isinstance(node, tirx.AssertStmt) else type(node).__name__)
+
+    def _sequence(self, nodes: list[Any]) -> None:
+        for position, node in enumerate(nodes):
+            jumps = self._jumps[-1].count if self._jumps else 0
+            self._statement(node)
+            if self._jumps and self._jumps[-1].count > jumps and nodes[position + 1 :]:
+                going = read(self.span, self._jumps[-1].in_round, self.out)
+                with self._block() as rest, self.nest.branch(going):
+                    self._sequence(nodes[position + 1 :])
+                self.out.append(If(self.span, going, tuple(rest)))
+                return
+
+    def _assignment(self, node: Any) -> None:
+        value, reduction = node.value, REDUCTIONS.get(self.storage.around.reducers.get(node.buffer.data, ""))
+        inner = value.value if isinstance(value, tirx.Cast) else value
+        if reduction is not None:
+            bitwise = tir.call_name(inner) == f"tirx.bitwise_{reduction}"
+            operands = list(inner.args) if bitwise else []
+            if isinstance(inner, _UPDATES.get(reduction, ())):
+                operands = [inner.a, inner.b]
+            for old, new in zip(operands, reversed(operands), strict=True):
+                old = old.value if isinstance(old, tirx.Cast) else old
+                if isinstance(old, tirx.BufferLoad) and tvm_ir.structural_equal(old, node.buffer[tuple(node.indices)]):
+                    self.store(node.buffer, [self.index(i) for i in node.indices], self.expr(new), reduction)
+                    return
+        converted = self.expr(value)
+        self.store(node.buffer, [self.index(index) for index in node.indices], converted)
+
+    def _branch(self, node: Any) -> None:
+        span, condition = self.span, self.condition(node.condition)
+        for stmt in self.out:
+            if isinstance(stmt, Read) and stmt.ref.index.free & self._lane_values:
+                self._lane_values.add(stmt.var)
+        with self.nest.branch(condition):
+            then = self.body(node.then_case)
+        with self.nest.branch(build.not_(condition)):
+            otherwise = () if node.else_case is None else self.body(node.else_case)
+        self.out.append(If(span, condition, then, otherwise, bool(condition.free & self._lane_values)))
+
+    def _round(self, node: Any, parallel: bool) -> _Jumps:
+        """Import one iteration of a loop into the current block."""
+        jumps = _Jumps(parallel, Ref.of(Buffer("in_round", "bool")), Ref.of(Buffer("alive", "bool")))
+        self._jumps.append(jumps)
+        span, body = self.span, self.body(node)
+        self._jumps.pop()
+        if jumps.count:
+            declare(span, jumps.in_round.buffer, self.out, build.TRUE)
+        self.out.extend(body)
+        return jumps
+
+    def _jump(self, breaks: bool) -> None:
+        if not self._jumps or (breaks and self._jumps[-1].parallel):
+            raise refusal(
+                "break",
+                self.span,
+                "this statement leaves a T.Parallel loop or the T.SimdVF region",
+                cause="lanes run at the same time, so there are no later iterations to skip",
+                fix="put the work under an if, or use T.serial",
+            )
+        jumps = self._jumps[-1]
+        jumps.count += 1
+        jumps.breaks |= breaks
+        self.out.extend(Store(self.span, flag, build.FALSE) for flag in (jumps.in_round, jumps.alive)[: 1 + breaks])
+
+    def _for(self, node: Any) -> None:
+        span, start, extent = self.span, self.index(node.min), self.index(node.extent)
+        step = build.const(1) if node.step is None else self.index(node.step)
+        extent = build.floordiv(build.add(extent, build.sub(step, 1)), step)
+        parallel = tir.needs_vectorizer(node)
+        if "pto.tile" in node.annotations:
+            report(
+                Diagnostic(
+                    "note",
+                    "tile",
+                    span,
+                    str(getattr(node.annotations["pto.tile"], "value", node.annotations["pto.tile"])),
+                )
+            )
+        with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
+            index: Value = build.add(start, build.mul(var, step))
+            if node.loop_var.dtype.bits == 64:
+                index = Wide(build.add(start, build.mul(var, step)), index.lo, index.hi)
+            self.values[node.loop_var] = index
+            may_end_early = not parallel and any("break" in tir.call_name(inner) for inner in tir.nodes(node.body))
+            with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):
+                jumps = self._round(node.body, parallel)
+        loop = self.out.pop()
+        if any(isinstance(stmt, Verbatim) for stmt in walk([loop])):
+            loop = loop.but(kind="serial")
+        if jumps.breaks:
+            declare(span, jumps.alive.buffer, self.out, build.TRUE)
+            head: list[Stmt] = []
+            alive = read(span, jumps.alive, head)
+            loop = loop.with_blocks(lambda body: (*head, If(span, alive, body)))
+        self.out.append(loop)
+
+    def _while(self, node: Any) -> None:
+        span, first = self.span, self.condition(node.condition)
+        with self._block() as body, self.nest.branch(build.undef("bool")):
+            jumps = self._round(node.body, False)
+            self.begin_statement(span)
+            if jumps.breaks:
+                alive = read(span, jumps.alive, body)
+                with self._block() as test:
+                    test.append(Store(span, jumps.alive, self.condition(node.condition)))
+                body.append(If(span, alive, tuple(test)))
+            else:
+                body.append(Store(span, jumps.alive, self.condition(node.condition)))
+        declare(span, jumps.alive.buffer, self.out, first)
+        self.out.append(While(span, tuple(body), jumps.alive.buffer))
+
+    def _is_mine(self, node: Any) -> bool:
+        """Whether `node` accesses a variable or fragment that the vectorizer keeps."""
+        buffer = node.buffer
+        scalar_local = buffer.data in self.storage.inside and buffer.scope() not in tir.UB_SCOPES
+        return buffer.dtype.lanes == 1 and (scalar_local or buffer.scope() in tir.FRAGMENT_SCOPES)
+
+    def _is_verbatim(self, node: Any) -> bool:
+        found = tir.nodes(node)
+        if isinstance(node, (tirx.For, tirx.While, tirx.IfThenElse)):
+            scalar_code = any(map(tir.needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
+            jumps = not isinstance(node, (tirx.For, tirx.While)) and any("loop" in tir.call_name(n) for n in found)
+            return not scalar_code and not jumps and any(map(tir.is_vector_code, found))
+        vector_value = isinstance(node, tirx.Bind) and not isinstance(node.value, tirx.BufferLoad)
+        pointer_or_vector = vector_value and (node.var.dtype.lanes > 1 or str(node.var.dtype) == "handle")
+        return pointer_or_vector or any(map(tir.is_vector_code, found))
+
+    def _verbatim(self, node: Any) -> None:
+        """Keep a hand-written statement, with a placeholder for each scalar of ours that it uses."""
+        operands: dict[Any, Expr] = {}
+
+        def placeholder(use: Any) -> Any:
+            if not (self._is_mine(use) if isinstance(use, tirx.BufferLoad) else use in self.values):
+                return None
+            stand_in = tirx.Var("operand", str(use.dtype))
+            operands[stand_in] = self.index(use) if use.dtype.bits == 64 else self.expr(use)
+            return stand_in
+
+        kept = tirx.stmt_functor.ir_transform(node, placeholder, None, ["tirx.BufferLoad", "tirx.Var"])
+        in_ub = [use.buffer for use in tir.accesses(tir.nodes(kept)) if use.buffer.scope() in tir.UB_SCOPES]
+        buffers = dict.fromkeys(self.storage.lookup(buffer, self.span) for buffer in in_ub)
+        self.out.append(Verbatim(self.span, (kept, tuple(operands)), tuple(operands.values()), tuple(buffers)))

@@ -1,0 +1,116 @@
+"""Which IR buffer stands behind each TIR buffer of a region."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm import tirx
+
+from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto.ir import types
+from tilelang_pto.ir.stmt import Buffer
+from tilelang_pto.transform.frontend import tir
+
+
+@dataclass
+class Surroundings:
+    """What the kernel around a region holds. Buffers are keyed by their data variable, which views share."""
+
+    allocations: dict[Any, Any] = field(default_factory=dict)
+    reducers: dict[Any, str] = field(default_factory=dict)
+    bindings: dict[Any, Any] = field(default_factory=dict)
+    ranges: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
+    read_elsewhere: set[Any] = field(default_factory=set)
+    used_elsewhere: set[Any] = field(default_factory=set)
+    repeats: bool = False
+
+
+def static(extent: Any, buffer: Any, span: Span) -> int:
+    if not isinstance(extent, tirx.IntImm):
+        raise refusal(
+            "dynamic-buffer",
+            span,
+            f"{buffer.name} has a run-time shape",
+            cause="UB and fragments are laid out at compile time",
+            fix="allocate the largest size, and give the loop the run-time extent",
+        )
+    return int(extent)
+
+
+def strides_of(buffer: Any, span: Span) -> list[int]:
+    if len(buffer.strides):
+        return [static(stride, buffer, span) for stride in buffer.strides]
+    shape = [static(extent, buffer, span) for extent in buffer.shape]
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+class Storage:
+    """Creates the IR buffers of one region as they are first used."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self.around = around
+        self.inside: dict[Any, Any] = {}
+        self.buffers: dict[Any, Buffer] = {}
+        self.pinned: set[Any] = set()
+        self.fragments: set[Buffer] = set()
+        self.variables: set[Buffer] = set()
+
+    def is_outer_scalar(self, buffer: Any) -> bool:
+        return buffer.data not in self.inside and buffer.scope() in ("local", "local.var")
+
+    def element_type(self, buffer: Any, span: Span) -> str:
+        """The type that accesses through `buffer` move: bytes for `bool`, and 32 bits for a narrow reducer."""
+        dtype = tir.dtype_of(buffer, span)
+        if types.bits_of(dtype) > 32:
+            raise refusal(
+                "64-bit",
+                span,
+                f"{buffer.name} holds 64-bit data",
+                cause="the vector unit has no 64-bit lanes",
+                fix=f"make {buffer.name} a 32-bit type",
+            )
+        if buffer.data in self.around.reducers:
+            dtype = types.widened(dtype) if types.is_float(dtype) else dtype
+        return "ui8" if dtype == "bool" and buffer.scope() != "local.var" else dtype
+
+    def lookup(self, buffer: Any, span: Span) -> Buffer:
+        if buffer.data not in self.buffers:
+            self.buffers[buffer.data] = self._create(buffer, span)
+        return self.buffers[buffer.data]
+
+    def _create(self, view: Any, span: Span) -> Buffer:
+        data, scope = view.data, view.scope()
+        owner = self.inside.get(data) or self.around.allocations.get(data)
+        if owner is None or scope not in (*tir.UB_SCOPES, *tir.FRAGMENT_SCOPES, "local", "local.var"):
+            raise refusal(
+                "global-access",
+                span,
+                f"{view.name} is in {scope} memory, which T.SimdVF cannot reach",
+                cause="a vector function reads and writes UB only",
+                fix=f"move {view.name} to or from a T.alloc_shared buffer with T.copy, outside the region",
+            )
+        if self.is_outer_scalar(view):
+            raise refusal(
+                "outer-variable",
+                span,
+                f"{view.name} is declared outside T.SimdVF and is changed or indexed inside it",
+                cause="a vector function takes scalars in and gives none back",
+                fix=f"declare {view.name} inside the region, or make it a T.alloc_shared buffer",
+            )
+        extents = [static(extent, owner, span) for extent in owner.shape]
+        size = 1 + sum((extent - 1) * stride for extent, stride in zip(extents, strides_of(owner, span), strict=True))
+        name = data.name if owner.name in ("buffer", "src_buffer", "dst_buffer") and data.name else owner.name
+        buffer = Buffer(name, self.element_type(owner, span), size, "local", span=tir.span_of(owner, span))
+        if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
+            buffer = buffer.but(home=owner)
+        if data not in self.inside or data in self.pinned:
+            buffer = buffer.but(space="ub", live_out=data in self.around.read_elsewhere or data in self.pinned)
+        elif scope == "local.var" and size == 1:
+            buffer = buffer.but(space="register")
+        if scope in tir.FRAGMENT_SCOPES:
+            self.fragments.add(buffer)
+        elif scope not in tir.UB_SCOPES:
+            self.variables.add(buffer)
+        return buffer

@@ -1,0 +1,169 @@
+"""Copies, fills, reductions and scans, written out as the loops that they mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tilelang_pto.diagnostics import refusal
+from tilelang_pto.ir import build, types
+from tilelang_pto.ir.expr import Expr
+from tilelang_pto.ir.stmt import Buffer, Store, declare, read
+from tilelang_pto.transform.frontend import tir
+
+if TYPE_CHECKING:
+    from tilelang_pto.transform.frontend.statements import Importer
+
+REDUCTIONS = {
+    "sum": "add", "abssum": "add", "add": "add", "max": "max", "absmax": "max", "min": "min", "bitand": "and",
+    "bitor": "or", "bitxor": "xor",
+}  # fmt: skip
+
+
+class Tile(NamedTuple):
+    """A box of a TIR buffer."""
+
+    buffer: Any
+    starts: list[Expr]
+    extents: list[Expr]
+
+    @property
+    def shape(self) -> list[Expr]:
+        """The extents other than 1, which are the ones that pair up between operands."""
+        return [extent for extent in self.extents if not extent.equals(1)]
+
+    def at(self, point: list[Expr]) -> list[Expr]:
+        """The indices of the element at `point` of `shape`."""
+        offsets = iter(point)
+        pairs = zip(self.starts, self.extents, strict=True)
+        return [start if extent.equals(1) else build.add(start, next(offsets)) for start, extent in pairs]
+
+
+def _tile(into: Importer, node: Any) -> Tile:
+    if tir.call_name(node) == "":
+        return Tile(node.buffer, [into.index(index) for index in node.indices], [build.const(1)] * len(node.indices))
+    origin, _, *extents = node.args
+    return Tile(origin.buffer, [into.index(i) for i in origin.indices], [into.index(extent) for extent in extents])
+
+
+def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None], point: tuple[Expr, ...] = ()) -> None:
+    """Call `body` inside parallel loops over `shape`."""
+    if len(point) == len(shape):
+        body(list(point))
+        return
+    with into.loop(f"axis{len(point)}", shape[len(point)], "parallel") as index:
+        _each(into, shape, body, (*point, index))
+
+
+def _paired(into: Importer, source: Tile, target: Tile) -> list[Expr]:
+    """The shape that both tiles cover."""
+    if len(source.shape) != len(target.shape):
+        raise refusal(
+            "shape-mismatch",
+            into.span,
+            f"the parts of {source.buffer.name} and {target.buffer.name} differ in shape",
+            cause="axes are paired in order, leaving out those of extent 1",
+            fix="give both the same shape, with T.reshape if they hold the same elements",
+        )
+    return [build.minimum(a, b) for a, b in zip(source.shape, target.shape, strict=True)]
+
+
+def _copy(into: Importer, args: list[Any], reduction: str | None = None) -> None:
+    source, target = _tile(into, args[0]), _tile(into, args[1])
+
+    def move(point: list[Expr]) -> None:
+        into.store(target.buffer, target.at(point), into.load(source.buffer, source.at(point)), reduction)
+
+    _each(into, _paired(into, source, target), move)
+
+
+def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None:
+    target = _tile(into, args[0])
+    if len(args) > 1:
+        value = into.expr(args[1])
+    else:
+        kind = into.storage.around.reducers[target.buffer.data]
+        value = build.identity(REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span))
+    _each(into, target.shape, lambda point: into.store(target.buffer, target.at(point), value, reduction))
+
+
+def _accumulator_type(source: str, target: str) -> str:
+    return "f32" if types.is_float(source) or types.is_float(target) else types.widened(target.replace("bool", "ui8"))
+
+
+def _along(tile: Tile, axis: int, step: Expr) -> Tile:
+    """The slice of `tile` at position `step` of `axis`."""
+    starts, extents = list(tile.starts), list(tile.extents)
+    starts[axis], extents[axis] = build.add(starts[axis], step), build.const(1)
+    return Tile(tile.buffer, starts, extents)
+
+
+def _reduce(into: Importer, args: list[Any]) -> None:
+    source, target = _tile(into, args[0]), _tile(into, args[1])
+    kind, axis, clear = args[2].value, int(args[3]), bool(args[4].value)
+    reduction, result = REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span)
+    dtype = _accumulator_type(tir.dtype_of(source.buffer, into.span), result)
+
+    def row(point: list[Expr]) -> None:
+        start = build.identity(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
+        total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
+        with into.loop(f"axis{axis}", source.extents[axis], "parallel") as step:
+            value = into.load(source.buffer, _along(source, axis, step).at(point))
+            value = build.cast(value if types.is_float(dtype) else build.cast(value, result), dtype)
+            into.out.append(Store(into.span, total, build.op("abs", value) if "abs" in kind else value, reduction))
+        into.store(target.buffer, target.at(point), read(into.span, total, into.out))
+
+    _each(into, _paired(into, _along(source, axis, build.ZERO), target), row)
+
+
+def _scan(into: Importer, args: list[Any], reduction: str) -> None:
+    source, target = _tile(into, args[0]), _tile(into, args[1])
+    axis, backwards = int(args[2]) % len(source.extents), bool(args[3].value)
+    dtype = _accumulator_type(tir.dtype_of(source.buffer, into.span), tir.dtype_of(target.buffer, into.span))
+    length, line = source.extents[axis], _along(source, axis, build.ZERO)
+
+    def row(point: list[Expr]) -> None:
+        total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.identity(reduction, dtype))
+        with into.loop(f"axis{axis}", length, "scan") as count:
+            step = build.sub(build.sub(length, 1), count) if backwards else count
+            value = into.load(source.buffer, _along(source, axis, step).at(point))
+            into.out.append(Store(into.span, total, build.cast(value, dtype), reduction))
+            full = [*point]
+            if not length.equals(1):
+                full.insert(sum(not extent.equals(1) for extent in source.extents[:axis]), step)
+            into.store(target.buffer, target.at(full), read(into.span, total, into.out))
+
+    _paired(into, source, target)
+    _each(into, line.shape, row)
+
+
+def _atomic(into: Importer, args: list[Any], reduction: str) -> None:
+    if tir.call_name(args[0]).endswith("region"):
+        _copy(into, args, reduction)
+    else:
+        _fill(into, args[1::-1], reduction)
+
+
+def _update(into: Importer, element: Any, value: Any, reduction: str | None = None) -> None:
+    reduction = reduction or REDUCTIONS[into.storage.around.reducers[element.buffer.data]]
+    into.store(element.buffer, [into.index(index) for index in element.indices], into.expr(value), reduction)
+
+
+TILE_CALLS: dict[str, Callable[[Importer, list[Any]], None]] = {
+    "tl.tileop.copy": _copy,
+    "tl.tileop.ascend_copy": _copy,
+    "tl.tileop.fill": _fill,
+    "tl.tileop.reduce": _reduce,
+    "tl.tileop.cumsum": lambda into, args: _scan(into, args, "add"),
+    "tl.tileop.cummax": lambda into, args: _scan(into, args, "max"),
+    "tl.tileop.reducer_init": _fill,
+    "tl.reducer_update": lambda into, args: _update(into, args[0], args[1]),
+    "tl.tileop.finalize_reducer_v2": _copy,
+    "tl.tileop.finalize_reducer": lambda into, args: None,
+    "tl.tileop.atomicadd": lambda into, args: _atomic(into, args, "add"),
+    "tl.tileop.atomicmax": lambda into, args: _atomic(into, args, "max"),
+    "tl.tileop.atomicmin": lambda into, args: _atomic(into, args, "min"),
+    "tl.atomic_add_elem_op": lambda into, args: _update(into, args[0].args[0], args[1], "add"),
+    "tl.atomic_max_elem_op": lambda into, args: _update(into, args[0].args[0], args[1], "max"),
+    "tl.atomic_min_elem_op": lambda into, args: _update(into, args[0].args[0], args[1], "min"),
+}

@@ -1,0 +1,48 @@
+"""Moves reads and uniform branches that do not change out of loops. Arithmetic follows its operands by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilelang_pto.ir import types
+from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite
+from tilelang_pto.transform.analysis.dependence import accesses, conflict, defined, is_pinned
+
+_MAX_REGISTERS = 12
+"""The most registers that the reads hoisted from one loop may hold."""
+
+
+def _out_of(stmt: Stmt) -> Iterable[Stmt]:
+    if not isinstance(stmt, Loop) or is_pinned(stmt.body):
+        return [stmt]
+    varying, inside = defined([stmt]), accesses(stmt)
+    runs = isinstance(stmt, For) and stmt.extent.lo > 0
+    hoisted: list[Stmt] = []
+    body: list[Stmt] = []
+    room = _MAX_REGISTERS
+    for inner in stmt.body:
+        if (
+            isinstance(inner, Read)
+            and inner.ref.buffer in inside
+            and room > 0
+            and all(expr.free.isdisjoint(varying) for expr in inner.exprs)
+            and (runs or inner.ref.in_bounds)
+            and not conflict(accesses(inner), inside, varying)
+        ):
+            hoisted.append(inner)
+            varying.discard(inner.var)
+            room -= types.registers(inner.var.dtype, inner.var.lanes)
+        else:
+            body.append(inner)
+    loop = stmt.but(body=tuple(body))
+    branch = body[0] if len(body) == 1 and runs else None
+    if isinstance(branch, If) and isinstance(loop, For) and branch.condition.free.isdisjoint(varying):
+        return [
+            *hoisted,
+            branch.with_blocks(lambda arm: rewrite(clone([loop.but(body=arm)], {}), _out_of) if arm else ()),
+        ]
+    return [*hoisted, loop]
+
+
+def hoist(block: Block) -> Block:
+    return rewrite(block, _out_of)

@@ -1,0 +1,94 @@
+"""Unrolling, whole and by a factor. Inner loops and branches of independent iterations are jammed together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tilelang_pto.ir import build
+from tilelang_pto.ir.expr import Expr
+from tilelang_pto.ir.stmt import Block, Declare, For, If, Stmt, clone, loop_var, rewrite
+from tilelang_pto.transform.analysis.dependence import is_independent, is_pinned
+
+MAX_STATEMENTS = 1200
+"""No loop is unrolled into more statements than this."""
+_SHORT = 4
+
+
+def _jammed(copies: list[Block]) -> Block:
+    """The copies of one body side by side, with each inner loop or branch that they agree on run once for all."""
+    out: list[Stmt] = []
+    start = 0
+    for position, stmts in enumerate(zip(*copies, strict=True)):
+        first = stmts[0]
+        if not first.blocks:
+            continue
+        out += [stmt for copy in copies for stmt in copy[start:position]]
+        start = position + 1
+        if isinstance(first, For) and all(stmt.exprs == first.exprs for stmt in stmts):
+            bodies = [clone(s.body, {s.var: first.var}, rename=False) for s in stmts if isinstance(s, For)]
+            out.append(first.but(body=_jammed(bodies)))
+        elif isinstance(first, If) and all(stmt.exprs == first.exprs for stmt in stmts):
+            then, otherwise = (_jammed([stmt.blocks[arm] for stmt in stmts]) for arm in (0, 1))
+            out.append(first.but(then=then, otherwise=otherwise))
+        else:
+            out += stmts
+    return (*out, *(stmt for copy in copies for stmt in copy[start:]))
+
+
+def _iterations(loop: For, indices: list[Expr], jam: bool) -> Block:
+    copies = [clone(loop.body, {loop.var: index}) for index in indices]
+    return _jammed(copies) if jam and copies else tuple(stmt for copy in copies for stmt in copy)
+
+
+def can_jam(loop: For) -> bool:
+    """Each copy of a jammed body has its own buffers, so those must be registers."""
+    scratch = any(isinstance(stmt, Declare) and not stmt.buffer.is_register for stmt in loop.flat)
+    return not scratch and is_independent(loop)
+
+
+def unrolled(loop: For, factor: int, jam: bool = False) -> Block:
+    """`loop` with `factor` iterations to a round. Those left over follow it."""
+    trips = loop.trips
+    if trips is not None and trips < 2 * factor:
+        groups = [range(start, min(start + factor, trips)) for start in range(0, trips, factor)]
+        return tuple(stmt for group in groups for stmt in _iterations(loop, list(map(build.const, group)), jam))
+    rounds = build.floordiv(build.maximum(loop.extent, 0), factor)
+    var = loop_var(loop.var.name, loop.limit // factor)
+    body = _iterations(loop, [build.add(build.mul(var, factor), step) for step in range(factor)], jam)
+    main = loop.but(var=var, extent=rounds, body=body)
+    if trips is not None:
+        return (main, *_iterations(loop, list(map(build.const, range(trips - trips % factor, trips))), jam))
+    rest = loop_var(loop.var.name, factor - 1)
+    tail = _iterations(loop, [build.add(build.mul(rounds, factor), rest)], False)
+    return main, loop.but(var=rest, extent=build.floormod(build.maximum(loop.extent, 0), factor), body=tail)
+
+
+def unroll_where(block: Block, wanted: Callable[[For], bool]) -> Block:
+    """Unroll whole each constant loop that is `wanted`, innermost first."""
+
+    def change(stmt: Stmt) -> Iterable[Stmt]:
+        if not isinstance(stmt, For) or not stmt.trips or stmt.trips * len(stmt.flat) > MAX_STATEMENTS:
+            return [stmt]
+        return unrolled(stmt, stmt.trips) if not is_pinned(stmt.body) and wanted(stmt) else [stmt]
+
+    return rewrite(block, change)
+
+
+def unroll_short(block: Block) -> Block:
+    """Unroll the short serial loops outside parallel ones, so that their scalars are forwarded before vectorization."""
+
+    def wanted(loop: For) -> bool:
+        nested = any(isinstance(stmt, For) for stmt in loop.flat)
+        return loop.kind == "serial" and loop.limit <= _SHORT and not (nested and is_independent(loop))
+
+    out: list[Stmt] = []
+    for stmt in block:
+        if not isinstance(stmt, For) or stmt.kind == "serial":
+            stmt = stmt.with_blocks(unroll_short)
+        short = isinstance(stmt, For) and stmt.trips and stmt.trips * len(stmt.flat) <= MAX_STATEMENTS // 4
+        out += (
+            unrolled(stmt, stmt.limit)
+            if short and isinstance(stmt, For) and wanted(stmt) and not is_pinned([stmt])
+            else [stmt]
+        )
+    return tuple(out)

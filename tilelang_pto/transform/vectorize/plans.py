@@ -1,0 +1,93 @@
+"""The ways in which a loop nest can take the lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tilelang_pto.ir import build, types
+from tilelang_pto.ir.expr import postorder
+from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Read, Store, clone, loop_var
+from tilelang_pto.transform.analysis.dependence import accesses
+from tilelang_pto.transform.optimize.interchange import sole_loop
+
+GROUPS = 8
+"""Groups that one grouped reduction or broadcast handles."""
+
+
+class NoPlan(Exception):
+    """The plan being tried needs an instruction that the machine lacks."""
+
+
+class Plan(NamedTuple):
+    """`loop` runs `step` iterations to a vector of `lanes` lanes. With 8 lanes, its inner loops fill the groups."""
+
+    loop: For
+    lanes: int
+    step: int
+
+
+def _flattened(outer: For) -> tuple[For, int] | None:
+    """`outer` and the loop inside it as one loop, and the inner extent."""
+    found = sole_loop(outer.body)
+    if found is None or not found[0].trips or outer.limit * found[0].trips >= 2**31 and outer.trips:
+        return None
+    inner, body = found
+    width = inner.limit
+    var = loop_var(f"{outer.var.name}, {inner.var.name}", min(outer.limit * width, 2**31 - 1))
+    body = clone(body, {outer.var: build.floordiv(var, width), inner.var: build.floormod(var, width)}, rename=False)
+    return outer.but(var=var, extent=build.mul(outer.extent, width), body=body), width
+
+
+def _element_bits(loop: For) -> int | None:
+    """The width of all the data in a loop without inner loops, if it has just one and needs no widening."""
+    if any(isinstance(stmt, Loop) for stmt in loop.flat):
+        return None
+    data = [
+        stmt.value if isinstance(stmt, Store) else stmt.condition for stmt in loop.flat if isinstance(stmt, (Store, If))
+    ]
+    nodes = [node for node in postorder(data) if node.dtype != "bool"]
+    refs = [stmt.ref for stmt in loop.flat if isinstance(stmt, (Read, Store))]
+    widths = {types.bits_of(thing.dtype) for thing in (*nodes, *refs) if thing.dtype != "bool"}
+    if len(widths) != 1:
+        return None
+    branches = any(isinstance(stmt, If) or (isinstance(stmt, Store) and stmt.reduction) for stmt in loop.flat)
+    native = not branches and all(not node.args or types.is_native(node.op, node.dtype) for node in nodes)
+    return widths.pop() if native or widths == {32} else None
+
+
+def _wide_lanes(loop: For, preferred: int, shared: set[Buffer]) -> int | None:
+    """More than 64 lanes suit a loop of one width, unless its values would then not line up with another loop's."""
+    bits = _element_bits(loop)
+    if bits is None or loop.kind == "scan":
+        return None
+    lanes = preferred if bits == 32 else types.LANES * 32 // bits
+    long_and_narrow = bits < 32 and loop.limit > 24 * types.LANES
+    fills = loop.limit >= (lanes if bits == 32 else types.LANES + 1)
+    return lanes if lanes > types.LANES and fills and (long_and_narrow or shared.isdisjoint(accesses(loop))) else None
+
+
+def _groups_fit(loop: For) -> bool:
+    inner = [stmt for stmt in loop.body if stmt.blocks]
+    sizes = {stmt.trips if isinstance(stmt, For) and stmt.kind == "parallel" else None for stmt in inner}
+    return len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
+
+
+def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
+    """The plans whose lanes start at `loop`, those to prefer at equal cost first."""
+    row = 1
+    while True:
+        wide = _wide_lanes(loop, preferred, shared)
+        if wide:
+            yield Plan(loop, wide, wide)
+        yield Plan(loop, types.LANES, types.LANES)
+        if row < types.LANES and types.LANES % row:
+            yield Plan(loop, types.LANES, types.LANES // row * row)
+        if loop.kind != "parallel":
+            return
+        if _groups_fit(loop):
+            yield Plan(loop, GROUPS, GROUPS)
+        flat = _flattened(loop)
+        if flat is None:
+            return
+        loop, row = flat
