@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import importlib
@@ -23,6 +22,7 @@ from tilelang.backend.pass_pipeline import PassPipeline
 from tilelang.backend.target import register_target_normalizer
 
 from .. import config
+from ..transform.barriers import keep_buffer_bounds
 from . import errors, pipeline, printer, state
 from .adapter import SimAdapter, SimKernelCache
 
@@ -124,12 +124,7 @@ def _check_unless_ours(stock: Any, mod: tvm.IRModule) -> None:
 def _merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
     """The merge forgets which buffer an address is in, and barrier placement needs to know."""
     merge = stock(*args, **kwargs)
-    if _lowering_ours.get() and config.current().barriers:
-        with contextlib.suppress(ImportError):  # TEMPORARY
-            from ..transform.barriers import keep_buffer_bounds
-
-            return keep_buffer_bounds(merge)
-    return merge
+    return keep_buffer_bounds(merge) if _lowering_ours.get() and config.current().barriers else merge
 
 
 def _choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:

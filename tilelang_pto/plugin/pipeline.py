@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Callable
 
 from tilelang import tvm
@@ -10,29 +9,26 @@ from tilelang.ascend.pipeline import AscendPassPipelineBody
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from .. import config
-from ..transform import simt
+from ..transform import InsertMemBar, simt
 from .capacity import check_ub_size
 from .errors import rewording_tilelang, without_tvm_traceback
+from .vectorize import VectorizeParallel
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
 
 
 def stages(options: config.Options) -> list[Stage]:
     """The whole way from the kernel as written to the final host and device TIR."""
-    import tilelang_pto
-
-    transform = tilelang_pto.transform if importlib.util.find_spec("tilelang_pto.transform") else None
-
     return [
-        *([simt.SimtToSimd(transform.VectorizeParallel())] if hasattr(transform, "VectorizeParallel") else []),
-        # First: TileLang's Simplify folds float `x - x`, and its layout inference refuses most fragments.
-        *([transform.VectorizeParallel()] if hasattr(transform, "VectorizeParallel") else []),
+        simt.SimtToSimd(VectorizeParallel()),
+        # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
+        VectorizeParallel(),
         _tilelang_passes,
         # Only now is it known which elements each SIMT thread holds.
         simt.CheckPersistentFragments(),
         simt.PersistFragments(),
         # Last: only now do buffers have their addresses.
-        *([transform.InsertMemBar()] if options.barriers and hasattr(transform, "InsertMemBar") else []),
+        *([InsertMemBar()] if options.barriers else []),
     ]
 
 
