@@ -107,9 +107,10 @@ def _compare(call: _Call, a: Value, b: Value, seed: np.ndarray, predicate: str) 
 
 
 def _reduce(kind: str, call: _Call, values: Value, mask: Value) -> np.ndarray:
-    combiner, values = COMBINERS[kind], cast(values, widened(values.dtype))
-    active = np.where(mask, values, combiner.identity(values.dtype)).reshape(call.groups, -1)
-    return cast(combiner.fold(active, 1), call.dtype)
+    combiner, dtype = COMBINERS[kind], widened(values.dtype)
+    active = np.full(values.size, combiner.identity(dtype))
+    active[mask] = cast(values[mask], dtype)
+    return cast(combiner.fold(active.reshape(call.groups, -1), 1), call.dtype)
 
 
 def _convert(call: _Call, source: np.ndarray) -> np.ndarray:

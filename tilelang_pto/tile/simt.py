@@ -52,7 +52,8 @@ def respelled(value: Any, operands: Sequence[Any]) -> Any:
 
 def needs_scalar_code(tiles: Sequence[Tile]) -> bool:
     """Whether a thread must take one element at a time, because some operand has no short-vector arithmetic."""
-    return any(tile.buffer.dtype not in ("float32", "float16", "bfloat16") for tile in tiles)
+    target, *sources = (tile.buffer.dtype for tile in tiles)
+    return kind_of(target) != "float" or any(dtype not in ("float32", "float16", "bfloat16") for dtype in sources)
 
 
 def scalar_guard(index: Any) -> Any:
@@ -69,7 +70,7 @@ def access_width(value: Any, tiles: Sequence[Tile]) -> int | None:
         return 1
     if any(call.op.name == "tirx.rsqrt" for call in nodes(value, tirx.Call)):
         return 1
-    return 2 if any(nodes(value, kind) for kind in _PAIRWISE) else None
+    return 2 if value.dtype.bits == 8 or any(nodes(value, kind) for kind in _PAIRWISE) else None
 
 
 def sliced_fragment(target: Tile, tiles: Sequence[Tile]) -> Tile | None:

@@ -1,0 +1,1 @@
+"""Random race-free kernels, compiled, simulated and compared with the reference. See `python -m tests.fuzz --help`."""

@@ -1,0 +1,59 @@
+"""Fuzz the compiler: compare simulated code with the reference on random race-free kernels."""
+
+import argparse
+import collections
+import functools
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from tqdm import tqdm
+
+from tests.fuzz.campaign import run_batch
+from tests.fuzz.oracle import FAULTS, judge
+
+BATCH = 50
+LEAST_COMPILED = 0.99
+
+
+def replay(paths):
+    failed = False
+    for path in paths:
+        verdict, _ = judge(path.read_text())
+        print(f"{path}: {verdict.kind} {verdict.detail}", flush=True)
+        failed |= verdict.kind in FAULTS
+    return failed
+
+
+def fuzz(options):
+    sizes = [min(BATCH, options.count - done) for done in range(0, options.count, BATCH)]
+    seeds = [f"{options.seed}/{number}" for number in range(len(sizes))]
+    run = functools.partial(run_batch, folder=options.out, shrink_seconds=options.shrink)
+    counts, signatures = collections.Counter(), collections.Counter()
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        batches = (pool.map if options.jobs > 1 else map)(run, seeds, sizes)
+        for found, groups in tqdm(batches, total=len(sizes), unit="batch", disable=None):
+            counts.update(found)
+            signatures.update(groups)
+    for name, number in signatures.most_common():
+        print(f"{number:5}  {options.out / name}")
+    print(f"{options.count} kernels: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", *FAULTS)))
+    print(f"{counts['inexact']} more were left out, because the order of a float sum would change their results")
+    return counts["passed"] + min(counts["refused"], (1 - LEAST_COMPILED) * options.count) < options.count
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help="judge these saved kernels instead of generating any")
+    parser.add_argument("--count", type=int, default=500, help="how many kernels to judge (default: 500)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="worker processes")
+    parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="for each new fault; 0 for none")
+    parser.add_argument("--out", type=Path, default=Path("fuzz-faults"), help="gets a folder for each kind of fault")
+    options = parser.parse_args()
+    return int(replay(options.files) if options.files else fuzz(options))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

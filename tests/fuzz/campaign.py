@@ -1,0 +1,119 @@
+"""A seeded batch of generated kernels: judge each one, shrink the first of each kind of fault, and save it."""
+
+import collections
+import contextlib
+import itertools
+import re
+import time
+import zlib
+
+from hypothesis import HealthCheck, Phase, given, seed, settings
+
+from tests.fuzz.kernels import kernels
+from tests.fuzz.oracle import FAULTS, judge
+
+
+class _StillFails(Exception):
+    """Tells Hypothesis that a kernel has the fault being shrunk."""
+
+
+class _Enough(BaseException):
+    """Ends a Hypothesis run from inside. It is no `Exception`, so Hypothesis does not take it for a failure."""
+
+
+def _body(source):
+    return set(source.partition("T.SimdVF")[2].partition("ARGUMENTS")[0].splitlines()[1:])
+
+
+class Batch:
+    """`counts` has the number of kernels of each verdict, and `signatures` the number for each group of faults."""
+
+    def __init__(self, folder, shrink_seconds):
+        self.counts, self.signatures = collections.Counter(), collections.Counter()
+        self._folder, self._shrink_seconds = folder, shrink_seconds
+        self._bodies = []
+        self._shrink = None
+
+    def run(self, first_seed, count):
+        for attempt in itertools.count():
+            if self._judged() >= count:
+                return self
+
+            @seed(f"{first_seed}/{attempt}")
+            @settings(
+                max_examples=1000,
+                database=None,
+                deadline=None,
+                suppress_health_check=list(HealthCheck),
+                phases=[Phase.generate, Phase.shrink],
+                report_multiple_bugs=False,
+            )
+            @given(kernels())
+            def test(source):
+                if not self._shrink and self._judged() >= count:
+                    raise _Enough
+                if self._shrink(source) if self._shrink else self._try(source):
+                    raise _StillFails
+
+            with contextlib.suppress(_StillFails, _Enough):
+                test()
+            self._shrink = None
+
+    def _judged(self):
+        return self.counts.total() - self.counts["inexact"]
+
+    def _try(self, source):
+        """Judge a kernel, and say whether to shrink it now."""
+        # Hypothesis follows each fresh example with small mutations of it, which would pad the count.
+        body = _body(source)
+        if any(len(body & earlier) > 0.6 * len(body) for earlier in self._bodies):
+            return False
+        self._bodies.append(body)
+        verdict, configuration = judge(source)
+        self.counts[verdict.kind] += 1
+        if verdict.kind not in FAULTS:
+            return False
+        group = self._folder / "-".join([verdict.kind, *re.findall(r"[A-Za-z_]+", verdict.signature)])[:80]
+        self.signatures[group.name] += 1
+        is_new = not group.exists()
+        group.mkdir(parents=True, exist_ok=True)
+        name = f"{zlib.crc32(source.encode()):08x}"
+        _save(group / f"{name}.py", source, verdict)
+        # Wrong values all share a signature whatever their cause, so each of them is shrunk.
+        if self._shrink_seconds and (is_new or verdict.kind == "wrong"):
+            self._shrink = _Shrink(source, verdict, configuration, group / f"{name}-shrunk.py", self._shrink_seconds)
+        return self._shrink is not None
+
+
+class _Shrink:
+    """Whether a smaller kernel has the same fault. The best so far is always on disk."""
+
+    def __init__(self, source, verdict, configuration, path, seconds):
+        self._fault, self._configuration, self._path = (verdict.kind, verdict.signature), configuration, path
+        self._known, self._shortest = {source: True}, len(source)
+        self._deadline = time.monotonic() + seconds
+
+    def __call__(self, source):
+        if time.monotonic() > self._deadline:
+            raise _Enough
+        if source not in self._known:
+            self._known[source] = len(source) <= self._shortest and self._fails(source)
+        return self._known[source]
+
+    def _fails(self, source):
+        verdict, _ = judge(source, [self._configuration])
+        if (verdict.kind, verdict.signature) != self._fault:
+            return False
+        self._shortest = len(source)
+        _save(self._path, source, verdict)
+        return True
+
+
+def _save(path, source, verdict):
+    header = "".join(f"# {line}\n" for line in f"{verdict.kind}: {verdict.detail}".splitlines())
+    path.write_text(f"{source}\n{header}")
+
+
+def run_batch(first_seed, count, folder, shrink_seconds):
+    batch = Batch(folder, shrink_seconds).run(first_seed, count)
+    return batch.counts, batch.signatures

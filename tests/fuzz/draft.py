@@ -1,0 +1,202 @@
+"""A kernel while it is being written: its buffers, its lines, what is in scope, and the random choices behind it."""
+
+import contextlib
+import dataclasses
+import math
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+FLOATS = ("float32", "float16", "bfloat16")
+INTEGERS = ("int32", "int16", "int8", "uint32", "uint16", "uint8")
+STORAGE_ONLY = ("bool", "float8_e4m3fn", "float8_e5m2")
+COLUMNS = (64, 128, 8, 1, 3, 16, 24, 32, 40, 63, 65, 72, 96, 100, 127, 129, 161, 192, 200, 255, 256, 257, 300, 520)
+ROWS = (2, 1, 3, 4, 5, 8, 9, 16)
+UB_BUDGET = 72 * 1024
+
+
+@dataclasses.dataclass(eq=False)
+class Buffer:
+    """`data` is the call in `data.py` that fills a UB buffer. With no `data`, the kernel has to fill it."""
+
+    name: str
+    shape: tuple
+    dtype: str
+    data: str | None = None
+    base: "Buffer | None" = None
+    written: bool = False
+    tolerance: tuple | None = None
+
+    @property
+    def storage(self):
+        return self.base or self
+
+
+@dataclasses.dataclass(frozen=True)
+class Name:
+    """A scalar in scope. A loop counter stays below `extent`. Only the nest of `depth` may assign a variable."""
+
+    text: str
+    dtype: str
+    extent: int | None = None
+    depth: int | None = None
+
+
+@dataclasses.dataclass
+class Nest:
+    """A `T.Parallel` loop being written.
+
+    To keep it race-free, a buffer that it writes is claimed: some of its indices are fixed, to one-to-one functions of
+    the counters, for every access in the loop. A buffer that it has read with no claim cannot be claimed any more.
+    """
+
+    counters: list
+    claims: dict = dataclasses.field(default_factory=dict)
+    read: set = dataclasses.field(default_factory=set)
+
+
+@st.composite
+def _span(draw, action):
+    """Hypothesis shrinks the choices of one composite draw as a unit, so it can drop a whole statement at once."""
+    draw(st.just(None))
+    return action()
+
+
+class Draft:
+    """Every choice lists its simplest option first, because that is the one that shrinking moves towards."""
+
+    def __init__(self, draw):
+        self._draw = draw
+        self.lines, self.depth = [], 0
+        self.shared, self.visible, self.names, self.nests, self.scalars = [], [], [], [], {}
+        self._serial = 0
+        self.columns, self.rows = self.pick(COLUMNS), self.pick(ROWS)
+        if self.columns <= 32 and self.chance(30):
+            self.rows = self.pick((20, 32, 64, 70))
+        elif self.rows * self.columns > 1600:
+            self.rows = 3
+        self.dtype = self.pick(("float32",) * 6 + ("int32",) * 2 + FLOATS[1:] * 2 + INTEGERS[1:])
+        self.data = self.pick(("tame", "tame", "wild"))
+
+    def below(self, count):
+        return self._draw(st.integers(0, count - 1)) if count > 1 else 0
+
+    def pick(self, options):
+        return options[self.below(len(options))]
+
+    def chance(self, percent):
+        return self.below(20) >= 20 - percent // 5
+
+    def weighted(self, options):
+        """One key of a dictionary of weights."""
+        return self.pick([option for option, weight in options.items() for _ in range(weight)])
+
+    def unit(self, action):
+        return self._draw(_span(action))
+
+    def repeat(self, action, percent, most):
+        """Run `action` once, and then again with the given chance each time."""
+        self.unit(action)
+        for _ in range(most - 1):
+            if not self.unit(lambda: self.chance(percent) and (action() or True)):
+                break
+
+    def fresh(self, stem):
+        self._serial += 1
+        return f"{stem}{self._serial}"
+
+    def any_dtype(self, storage=False):
+        if not self.chance(30):
+            return self.dtype
+        return self.pick(("float32", "int32") * 2 + FLOATS + INTEGERS + (STORAGE_ONLY if storage else ()))
+
+    def write(self, *lines):
+        self.lines += ["    " * self.depth + line for line in lines]
+
+    @contextlib.contextmanager
+    def block(self, header, *names):
+        """An indented block. What is declared inside it goes out of scope at its end."""
+        self.write(header)
+        before = list(self.names), list(self.visible)
+        self.names += names
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.names = before[0]
+        self.visible = [b for b in self.visible if b in before[1] or b.data]
+
+    def new_shared(self, shape, dtype, data=None, stem="a"):
+        """A UB buffer of the kernel, which `data` fills from global memory unless it is empty."""
+        buffer = Buffer(self.fresh(stem), tuple(shape), dtype, self.data if data is None else data)
+        self.shared.append(buffer)
+        assume(sum(math.prod(b.shape) * np.dtype(b.dtype).itemsize for b in self.shared) <= UB_BUDGET)
+        if buffer.data in ("tame", "wild"):
+            self.visible.append(buffer)
+        return buffer
+
+    def scalar(self, name, dtype, value):
+        """A scalar parameter of the kernel."""
+        self.scalars.setdefault(name, (dtype, value))
+        return name
+
+    def source(self, well_conditioned):
+        """A Python module with the kernel `main`, its `ARGUMENTS`, and the `TOLERANCES` of its inexact outputs.
+
+        In a `well_conditioned` kernel, a reordered sum or a fused product stays within those tolerances.
+        """
+        cores, tiles = self.pick((1, 1, 1, 2, 3)), self.pick((1, 1, 1, 1, 3))
+        slot = "t" if cores == 1 and tiles > 1 else "bx" if tiles == 1 else f"bx * {tiles} + t"
+        lead = (cores * tiles,) if cores * tiles > 1 else ()
+        parameters, arguments, tolerances, loads, stores = [], [], {}, [], []
+
+        def tensor(name, buffer, data):
+            function, _, extra = data.partition(":")
+            shape = lead + buffer.shape
+            parameters.append(f'{name}: T.Tensor({shape}, "{buffer.dtype}")')
+            arguments.append(f'data.{function}({shape}, "{buffer.dtype}", {len(arguments)}{extra and ", " + extra})')
+            return f"{name}[{slot}{', :' * len(buffer.shape)}]" if lead else name
+
+        for buffer in self.shared:
+            if buffer.data:
+                loads.append(f"T.copy({tensor(buffer.name.upper(), buffer, buffer.data)}, {buffer.name})")
+            if buffer.written:
+                if buffer.tolerance:
+                    tolerances[len(arguments)] = buffer.tolerance
+                stores.append(f"T.copy({buffer.name}, {tensor(buffer.name.upper() + '_out', buffer, 'tame')})")
+        assume(stores)
+        for name, (dtype, value) in self.scalars.items():
+            parameters.append(f"{name}: T.{dtype}")
+            arguments.append(repr(value))
+        body = [*loads, *self.lines, *stores]
+        if tiles > 1:
+            loop = self.pick((f"T.serial({tiles})", f"T.Pipelined({tiles}, num_stages=2)"))
+            body = [f"for t in {loop}:", *("    " + line for line in body)]
+        body = [f'{b.name} = T.alloc_shared({b.shape}, "{b.dtype}")' for b in self.shared] + body
+        return _MODULE.format(
+            parameters=", ".join(parameters),
+            cores=cores,
+            body="\n".join(" " * 8 + line for line in body),
+            arguments=", ".join(arguments),
+            tolerances=tolerances,
+            well_conditioned=well_conditioned,
+        )
+
+
+_MODULE = """\
+import tilelang.ascend.language as T
+
+from tests.fuzz import data
+from tilelang_pto import tile
+
+
+@T.prim_func
+def main({parameters}):
+    with T.Kernel({cores}) as bx:
+{body}
+
+
+ARGUMENTS = [{arguments}]
+TOLERANCES = {tolerances}
+WELL_CONDITIONED = {well_conditioned}
+"""

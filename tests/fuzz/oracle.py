@@ -1,0 +1,162 @@
+"""One generated kernel, run by the reference and by the simulator, and the verdict on it."""
+
+import contextlib
+import dataclasses
+import re
+import runpy
+import tempfile
+import traceback
+import warnings
+import zlib
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import tilelang_pto
+from tests.cases import LANES, with_lanes
+from tilelang_pto.interpreter import memory, numerics
+from tilelang_pto.sim import HazardError, SimError
+
+FAULTS = ("wrong", "crashed", "hazard", "refused")
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """`kind` is "passed", one of `FAULTS`, or "inexact" for a kernel whose result depends on the order of a sum."""
+
+    kind: str
+    signature: str = ""
+    detail: str = ""
+
+
+@dataclasses.dataclass
+class Freedom:
+    """Where the language leaves the compiler a choice that shows in this kernel's values."""
+
+    rounded_product: bool = False
+    rounded_sum: bool = False
+    float_sum: bool = False
+
+
+def _sums_exactly(terms):
+    """Whether every partial sum of `terms`, in any order, is a float32."""
+    terms = terms.astype(np.float64)
+    terms = np.abs(terms[np.isfinite(terms)])
+    total = terms.sum()
+    return not total or (total < 1e38 and not (terms % 2.0 ** (np.ceil(np.log2(total)) - 23)).any())
+
+
+@contextlib.contextmanager
+def observed():
+    """Watch the reference's arithmetic, to learn which comparisons are exact rather than guess a tolerance."""
+    freedom, apply = Freedom(), numerics.apply
+
+    def watch_product(name, dtype, *operands):
+        result = apply(name, dtype, *operands)
+        if name == "Mul" and numerics.is_float(dtype):
+            a, b, rounded = (x.astype(np.float64) for x in (*operands, result))
+            freedom.rounded_product |= not np.array_equal(a * b, rounded, equal_nan=True)
+        return result
+
+    def watch_sum(name):
+        method = getattr(numerics.Combiner, name)
+
+        def watched(self, *arguments):
+            terms = [x.ravel() for x in arguments if isinstance(x, np.ndarray) and numerics.is_float(x.dtype)]
+            if self.ufunc is np.add and terms:
+                freedom.float_sum = True
+                freedom.rounded_sum |= not _sums_exactly(np.concatenate(terms))
+            return method(self, *arguments)
+
+        return mock.patch.object(numerics.Combiner, name, watched)
+
+    race = AssertionError("the generator wrote a kernel with a race")
+    with (
+        mock.patch.object(numerics, "apply", watch_product),
+        mock.patch.object(memory.Watch, "undo", side_effect=race),
+        watch_sum("fold"),
+        watch_sum("fold_into"),
+        watch_sum("scan"),
+        watch_sum("__call__"),
+    ):
+        yield freedom
+
+
+def _difference(got, expected, tolerance, signed_zeros):
+    """(signature, text) for the first element that differs, or None."""
+    dtype, got, expected = got.dtype, got.astype(np.float64), expected.astype(np.float64)
+    rtol, atol = tolerance or (0, 0)
+    wrong, kind = ~np.isclose(got, expected, rtol, atol, equal_nan=True), "inexact value" if tolerance else "value"
+    if not wrong.any() and signed_zeros and not tolerance:
+        wrong, kind = (got == 0) & (np.signbit(got) != np.signbit(expected)), "sign of zero"
+    if not wrong.any():
+        return None
+    first = tuple(map(int, np.argwhere(wrong)[0]))
+    return kind, f"{wrong.sum()} of {wrong.size} {dtype} differ; {first} is {got[first]}, not {expected[first]}"
+
+
+def _signature(error):
+    """The message without the names and numbers that differ from kernel to kernel."""
+    if isinstance(error, tilelang_pto.VectorizeError):
+        found = error.diagnostic
+        text = f"{found.code}: {found.cause if found.code == 'tilelang' else found.message}"
+    elif isinstance(error, SimError):
+        text = re.sub(r"^\S+:\d+: ", "", str(error))
+    else:
+        text = f"{type(error).__name__} in {traceback.extract_tb(error.__traceback__)[-1].name}: {error}"
+    return re.sub(r"\b[a-z]{0,5}\d+\b|\d+", "#", text.partition("\n")[0])[:100]
+
+
+def _copies(arguments):
+    return [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+
+
+def configurations(source):
+    """Every lane count with all optimizations, and one that depends on the kernel with none of them."""
+    from tilelang_pto.transform import OPTIONAL_PASSES
+
+    plain = LANES[zlib.crc32(source.encode()) % len(LANES)]
+    return [(lanes, ()) for lanes in LANES] + [(plain, tuple(OPTIONAL_PASSES))]
+
+
+def judge(source, chosen=None):
+    """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", DeprecationWarning)
+        path = Path(folder, "kernel.py")
+        path.write_text(source)
+        kernel = runpy.run_path(str(path))
+        expected = _copies(kernel["ARGUMENTS"])
+        with observed() as freedom:
+            tilelang_pto.reference(kernel["main"], *expected)
+        if freedom.rounded_sum and not kernel["WELL_CONDITIONED"]:
+            return Verdict("inexact"), None
+        contract = kernel["WELL_CONDITIONED"] or not freedom.rounded_product
+        for lanes, disabled in chosen or configurations(source):
+            with tilelang_pto.options(contract=contract, disable_passes=disabled):
+                verdict = _compare(kernel, lanes, expected, freedom)
+            if verdict.kind != "passed":
+                setting = f"lanes={lanes}, contract={contract}, disable_passes={disabled}"
+                return dataclasses.replace(verdict, detail=f"{setting}\n{verdict.detail}"), (lanes, disabled)
+    return Verdict("passed"), None
+
+
+def _compare(kernel, lanes, expected, freedom):
+    arguments = _copies(kernel["ARGUMENTS"])
+    try:
+        tilelang_pto.simulate(with_lanes(kernel["main"], lanes), *arguments)
+    except tilelang_pto.VectorizeError as error:
+        return Verdict("crashed" if error.diagnostic.code == "internal" else "refused", _signature(error), str(error))
+    except HazardError as error:
+        return Verdict("hazard", _signature(error), str(error))
+    except Exception as error:
+        return Verdict(
+            "crashed", _signature(error), str(error) if isinstance(error, SimError) else traceback.format_exc(-4)
+        )
+    for position, (got, wanted) in enumerate(zip(arguments, expected, strict=True)):
+        if isinstance(got, np.ndarray):
+            found = _difference(got, wanted, kernel["TOLERANCES"].get(position), not freedom.float_sum)
+            if found:
+                return Verdict("wrong", found[0], f"argument {position}: {found[1]}")
+    return Verdict("passed")
