@@ -106,7 +106,7 @@ def _retyping(function: Callable[..., Any]) -> Meaning:
 
 
 def _multiply_long(operands: Sequence[Any], results: Sequence[Any], attrs: Mapping[str, Any]) -> Callable[..., Any]:
-    return functools.partial(numerics.multiply_long, signed=results[0].dtype == "i32")
+    return functools.partial(numerics.multiply_long, signed=results[0].dtype != "ui32")
 
 
 def _convert(operands: Sequence[Any], results: Sequence[Any], attrs: Mapping[str, Any]) -> Callable[..., Any]:
@@ -235,7 +235,8 @@ _ENTRIES = (
     _unmasked("vbrc", (Operand("value", Kind.SEED),), LANE_DTYPES, _plain(numerics.broadcast, size=None),
               rules.broadcast, keywords=("size", "group")),
     _unmasked("vci", (Operand("base", Kind.SCALAR),), INTEGERS + _REAL,
-              _plain(numerics.iota, size=None, order=None, group=None), rules.iota, keywords=("size", "order", "group")),
+              _plain(numerics.iota, size=None, order=None, group=None), rules.iota,
+              keywords=("size", "order", "group")),
     _unmasked("vselr", _vectors("source", "index"), LANE_DTYPES, _plain(numerics.permute), rules.permute),
     Instr("vintlv", (*_PAIR, _MASK), LANE_DTYPES, _plain(numerics.interleave), rules.pair, Inactive.UNDEFINED),
     Instr("vdintlv", (*_PAIR, _MASK), LANE_DTYPES, _plain(numerics.deinterleave), rules.pair, Inactive.UNDEFINED),

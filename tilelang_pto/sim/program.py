@@ -3,7 +3,7 @@
 | Operation | Operands | Regions | Results |
 |---|---|---|---|
 | `for` | start, stop, step, initial values | body: index and carried values in, next values out | final values |
-| `while` | initial values | test: carried values in, one `i1` out; body: the same arguments, next values out | final values |
+| `while` | initial values | test: carried values in, `i1` out; body: the same in, next values out | final values |
 | `if` | condition | then, else: merged values out | merged values |
 | `vecscope` | | body | |
 | `undefined` | | | a placeholder that nothing has assigned yet |
@@ -67,7 +67,7 @@ class Block:
 
 @dataclasses.dataclass(eq=False, slots=True, repr=False)
 class Op:
-    """One operation. `attrs` holds the keywords that are set; one whose value is known only at run time is a `Value`."""
+    """One operation. `attrs` holds the keywords that are set; a run-time one is a `Value`."""
 
     name: str
     operands: tuple[Any, ...]

@@ -74,7 +74,7 @@ class Code:
                 self.add(step, op)
 
     def queued(self, pipe: int, fill: Callable[[], object], ready: Callable[[Cores, Env], bool] | None = None) -> None:
-        """Add the steps that `fill` adds, as work for `pipe`. It is held back while that pipe waits, or until `ready`."""
+        """The steps that `fill` adds are work for `pipe`: held back while that pipe waits, or until `ready`."""
         start = self.add(None)
         fill()
         end = len(self.steps)

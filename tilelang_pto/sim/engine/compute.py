@@ -22,11 +22,11 @@ Function = Callable[..., Any]
 Rule = Callable[[Function, Sequence[Lanes], list[Array], Array], Any]
 
 
-def _by_lane(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
+def by_lane(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
     return whole_lanes(any_lane(planes), result)
 
 
-def _by_bit(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Any:
+def by_bit(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Any:
     """For an instruction that only moves bits: the spoiled ones move the same way."""
     return function(*(plane.view(value.data.dtype) for plane, value in zip(planes, inputs, strict=True)))
 
@@ -62,18 +62,18 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("vxor", "vnot"), _same_bits),
     **dict.fromkeys(("vshl", "vshr", "vshls", "vshrs", "vselr"), _steered),
     **dict.fromkeys(
-        ("vbrc", "vintlv", "vdintlv", "channel_split", "channel_merge", "vinterpret_cast", "vunzip", "vzip"), _by_bit
+        ("vbrc", "vintlv", "vdintlv", "channel_split", "channel_merge", "vinterpret_cast", "vunzip", "vzip"), by_bit
     ),
 }
 
 
-def _rule(op: Op) -> Rule:
-    if op.bare_name == "vcvt":
+def _rule(op: Op, name: str) -> Rule:
+    if name == "vcvt":
         source, target = op.operands[0].type.dtype, op.results[0].type.dtype
         if isa.is_integer(source) and isa.is_integer(target):
             _, saturates = conversions.conversion_options(source, target, None, op.attrs.get("saturate"))
-            return _by_lane if saturates else _by_bit
-    return RULES.get(op.bare_name, _by_lane)
+            return by_lane if saturates else by_bit
+    return RULES.get(name, by_lane)
 
 
 def _registers(t: Any) -> int:
@@ -87,7 +87,7 @@ def _as_tuple(outcome: Any) -> tuple[Array, ...]:
 def rearranged(inputs: Sequence[Lanes], function: Function, t: Any) -> list[Lanes]:
     """The values of type `t` that `function` makes by moving the bits of `inputs`."""
     results = _as_tuple(function(*(value.data for value in inputs)))
-    taints = lanes.spread(inputs, lambda planes: _by_bit(function, inputs, planes, results[0]), len(results))
+    taints = lanes.spread(inputs, lambda planes: by_bit(function, inputs, planes, results[0]), len(results))
     deps = lanes.joined(inputs, _registers(t))
     return [Lanes(data, taint, deps) for data, taint in zip(results, taints, strict=True)]
 
@@ -231,16 +231,21 @@ def create_mask(code: Code, op: Op) -> Step:
     return step
 
 
-@builds(*(f"vmi.{name}" for name, entry in isa.INSTRUCTIONS.items() if entry.meaning and name != "create_mask"))
-def _instruction(code: Code, op: Op) -> Step:
-    entry = isa.INSTRUCTIONS[op.bare_name]
+def instruction(op: Op, entry: isa.Instr, inactive: Inactive) -> Step:
+    """The step for an operation that means what `entry` means."""
     assert entry.meaning is not None
     function = entry.meaning([x and x.type for x in op.operands], [x.type for x in op.results], op.attrs)
-    if entry.inactive is Inactive.UNMASKED:
-        return lanewise(op, function, [x for x in op.operands if x], None, entry.inactive, _rule(op))
+    if inactive is Inactive.UNMASKED:
+        return lanewise(op, function, [x for x in op.operands if x], None, inactive, _rule(op, entry.name))
     *sources, mask = op.operands
-    if entry.inactive is not Inactive.IDENTITY:
-        return lanewise(op, function, sources, mask, entry.inactive, _rule(op))
+    if inactive is not Inactive.IDENTITY:
+        return lanewise(op, function, sources, mask, inactive, _rule(op, entry.name))
     count = op.results[0].type.lanes
     groups = (lambda spoiled: spoiled.reshape(len(spoiled), count, -1).any(axis=2)) if len(sources) == 1 else None
     return reducing(op, function, sources, mask, groups)
+
+
+@builds(*(f"vmi.{name}" for name, entry in isa.INSTRUCTIONS.items() if entry.meaning and name != "create_mask"))
+def _vmi(code: Code, op: Op) -> Step:
+    entry = isa.INSTRUCTIONS[op.bare_name]
+    return instruction(op, entry, entry.inactive)

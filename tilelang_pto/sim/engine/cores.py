@@ -87,14 +87,14 @@ class Run:
         self.hazards[hazard] = None
 
 
-class Diverge(Exception):  # noqa: N818
+class Diverge(Exception):
     """The cores disagree. Raised before a step has any effect; it runs again for each set with equal `keys`."""
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
 
 
-class Reschedule(Exception):  # noqa: N818
+class Reschedule(Exception):
     """A step has finished, and put other tasks on top of its own."""
 
 

@@ -100,7 +100,7 @@ class GlobalMemory:
 
 
 def _pieces(accesses: list[Access]) -> tuple[Array, Array, Array] | None:
-    """Cut memory wherever a run starts or ends. Returns (first byte, core, access) for the pieces of runs that overlap."""
+    """Cut the runs that overlap wherever one starts or ends. Returns each piece's first byte, core and access."""
     starts = np.concatenate([a.starts.ravel() for a in accesses])
     cores = np.concatenate([np.repeat(a.cores.astype(np.int32), a.starts.shape[1]) for a in accesses])
     owners = np.repeat(np.arange(len(accesses), dtype=np.int32), [a.starts.size for a in accesses])

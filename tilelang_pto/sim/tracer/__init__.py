@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilelang_pto.sim.program import Program
-from tilelang_pto.sim.tracer import system, vmi  # noqa: F401
+from tilelang_pto.sim.tracer import simd, system, vmi  # noqa: F401
 from tilelang_pto.sim.tracer.loader import load
 
 DEFAULT_PATH = "<ptodsl>"

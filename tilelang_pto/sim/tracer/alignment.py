@@ -48,6 +48,8 @@ def _arithmetic(op: Op, inputs: list[Residue]) -> Residue:
     if name in ("add", "sub", "addptr"):
         scale = isa.itemsize(op.results[0].type.dtype) if name == "addptr" else 1 if name == "add" else -1
         return _sum(inputs[0], inputs[1], scale)
+    if name == "neg":
+        return _residue(inputs[0].modulus, -inputs[0].rest)
     if name == "mul":
         return _product(*inputs)
     if name in ("select", "min", "max"):

@@ -200,7 +200,8 @@ class _Lower:
         inner = self.block(node.body, body.reads.union(names))
         end = f"BODY\n{_targets(names)} = {handle}.end(locals())"
         if isinstance(node, ast.For):
-            start = f"{handle} = {RUNTIME}.For(RANGE, {state})\nINDEX = {handle}.index\n{_targets(names)} = {handle}.top()\n"
+            start = f"{handle} = {RUNTIME}.For(RANGE, {state})\nINDEX = {handle}.index\n"
+            start += f"{_targets(names)} = {handle}.top()\n"
             return _code(node, start + end, RANGE=_device_range(node), INDEX=head, BODY=inner)
         start = (
             f"{handle} = {RUNTIME}.While({state}, counted={'counted' in vars(node)})\n"

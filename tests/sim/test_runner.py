@@ -1,0 +1,104 @@
+"""Arguments, limits, failed runs and the report."""
+
+import numpy as np
+import pytest
+
+from tests.sim.kernels import kernel, scalar_results, simulate
+from tilelang_pto import sim
+from tilelang_pto.sim import runner
+
+PARAMS = 'X: pto.ptr(pto.f32, "gm"), Y: pto.ptr(pto.f32, "gm"), n: pto.si32'
+COPY = kernel("for i in range(n):\n  pto.store(pto.load(X, i) + 1.0, Y, i)", PARAMS)
+
+
+def floats(n=4):
+    return np.zeros(n, np.float32)
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"X": None}, "X must be a NumPy array"),
+        ({"X": np.zeros(4)}, "X holds float64"),
+        ({"X": np.zeros(4, np.int32)}, "X holds int32"),
+        ({"X": floats(8)[::2]}, "X is not contiguous"),
+        ({"Y": np.frombuffer(bytes(16), np.float32)}, "writes Y, but that array is read-only"),
+        ({"n": 1.5}, "n must be an integer"),
+        ({"n": 2**31}, "does not fit si32"),
+        ({"Z": 1}, "no parameter Z; its parameters are X, Y, n"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(sim.SimError, match=message):
+        sim.run_source(COPY, {"X": floats(), "Y": floats(), "n": 4, **change})
+
+
+def test_missing_argument_and_bad_grid():
+    with pytest.raises(sim.SimError, match="missing argument Y, n"):
+        sim.run_source(COPY, {"X": floats()})
+    with pytest.raises(sim.SimError, match="grid"):
+        sim.run_source(COPY, {"X": floats(), "Y": floats(), "n": 4}, grid=-1)
+    assert not sim.run_source(COPY, {"X": floats(0), "Y": floats(0), "n": 4}, grid=0, timing=True).op_counts
+
+
+def test_a_failed_run_changes_nothing():
+    y = floats(8)
+    with pytest.raises(sim.SimError, match="out of range"):
+        sim.run_source(COPY, {"X": floats(), "Y": y, "n": 5})
+    with pytest.raises(sim.HazardError):
+        sim.run_source(COPY, {"X": floats(), "Y": y, "n": 4}, grid=2)
+    assert not y.any()
+
+
+def test_overlapping_arguments_share_memory():
+    both = floats(5)
+    sim.run_source(COPY, {"X": both[:4], "Y": both[1:], "n": np.int64(4)})
+    assert both.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_tensors_are_written_in_place():
+    torch = pytest.importorskip("torch")
+    y = torch.zeros(4, dtype=torch.bfloat16)
+    sim.run_source(COPY.replace("f32", "bf16"), {"X": torch.ones(4, dtype=torch.bfloat16), "Y": y, "n": 3})
+    assert y.tolist() == [2, 2, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        ("while n > 0:\n  n = n | 1", "may never end"),
+        ("for i in range(10**6):\n  for j in range(10**6):\n    pass", "100,000,000 simulated steps"),
+        ("for i in range(n * 2**30):\n  pass", "100,000,000 simulated steps"),
+    ],
+)
+def test_endless_loops_stop(body, message):
+    with pytest.raises(sim.SimError, match=message):
+        scalar_results(body, n=1)
+
+
+def test_memory_limits():
+    with pytest.raises(sim.SimError, match="Limits.scope_accesses"):
+        simulate("for i in range(11):\n  v.vload(x, 0, size=64)", limits=sim.Limits(scope_accesses=10))
+    with pytest.raises(sim.SimError, match="Limits.gm_runs"):
+        sim.run_source(COPY, {"X": floats(), "Y": floats(), "n": 4}, limits=sim.Limits(gm_runs=7))
+
+
+def test_progress_shows_only_when_wanted(monkeypatch, capsys):
+    monkeypatch.setattr(runner, "_QUIET_SECONDS", 0)
+    text = kernel("for i in range(30000):\n  pass")
+    sim.run_source(text, {})
+    assert capsys.readouterr().err == ""
+    sim.run_source(text, {}, progress=True)
+    assert "simulating k" in capsys.readouterr().err
+
+
+def test_timing_takes_the_busiest_core():
+    body = "for i in range(TRIPS):\n  v.vstore(v.vexp(v.vload(x, 0, size=64)), y, i * 64)"
+    reports = [
+        simulate(body.replace("TRIPS", trips), np.zeros((3, 64)), timing=True)[1]
+        for trips in ("1", "21", "1 + core * 10")
+    ]
+    assert reports[0].vf_cycles < reports[1].vf_cycles
+    assert [[launch.decisions for launch in core] for core in reports[2].launches] == [[(1,)], [(11,)], [(21,)]]
+    assert reports[2].vf_cycles == sim.timing.launch_cycles(reports[2].program, *reports[2].launches[2])
+    assert simulate(body.replace("TRIPS", "1"))[1].vf_cycles is None

@@ -1,0 +1,66 @@
+"""The physical-register calls."""
+
+import numpy as np
+import pytest
+
+from tests.sim.kernels import run
+from tilelang_pto import sim
+
+LANE = np.arange(64)
+START = "m = pto.pset_b32('PAT_ALL')\na, b = pto.vlds(x, 0), pto.vlds(x, 64, pto.vreg_type(64, pto.f32))\n"
+HALVES = "pto.vbitcast(pto.vor(*(pto.vbitcast(pto.vcvt(r, pto.f16, m, part=p), pto.ui16) for r, p in ((a, 'EVEN'), (b, 'ODD'))), pto.pset_b16('PAT_ALL')), pto.f16)"  # noqa: E501
+
+
+def front(*values):
+    return np.pad(values, (0, 64 - len(values)))
+
+
+@pytest.mark.parametrize(
+    "expression, expected",
+    [
+        ("pto.vadd(a, b, pto.pset_b32('PAT_VL8'))", (2 * LANE + 64) * (LANE < 8)),
+        ("pto.vmuls(a, 2.0, pto.make_mask(pto.ui32, core + 5)[0])", 2 * LANE * (LANE < 5)),
+        ("pto.vmadd(a, b, a, m)", LANE * (LANE + 65)),
+        ("pto.vaxpy(2.0, a, b, m)", 3 * LANE + 64),
+        ("pto.vsel(a, b, pto.pnot(pto.vcmps(a, 9.0, m, pto.CmpMode.LT), m))", LANE + 64 * (LANE < 9)),
+        ("pto.vcadd(a, m)", front(LANE.sum())),
+        ("pto.vcgmax(a, m)", front(*range(7, 64, 8))),
+        ("pto.vcpadd(a, m)", front(*range(1, 128, 4))),
+        ("pto.vdup(pto.vcmax(b, m), m, position='LOWEST')", LANE * 0 + 127),
+        (
+            "pto.vcvt(pto.vbitcast(pto.vcmax(a, pto.pge_b32('PAT_H')), pto.si32), pto.f32, pto.pset_b32('PAT_ALL'))",
+            front(0x41F80000, 31),
+        ),
+        ("pto.vsqz(a, pto.pset_b32('PAT_M4'))", front(*range(0, 64, 4))),
+        ("pto.vintlv(a, b)[0]", LANE // 2 + LANE % 2 * 64),
+        ("pto.vldsx2(x, 0, 'DINTLV_B32')[1]", 2 * LANE + 1),
+        ("pto.vlds(x, 5, dist='BRC_B32')", LANE * 0 + 5),
+        ("pto.vlds(x, 8, dist='E2B_B32')", LANE // 8 + 8),
+        ("pto.vgather2(x, pto.vbitcast(pto.vci(pto.si32(3), order='ASC'), pto.ui32), m)", LANE + 3),
+        (f"pto.vcvt({HALVES}, pto.f32, pto.pset_b16('PAT_ALL'), part='ODD')", LANE + 64),
+        ("tl.vdiv_precise_f32(pto.vbr(pto.f32(1e-40)), pto.vbr(pto.f32(1)), m)", np.full(64, 1e-40, np.float32)),
+    ],
+)
+def test_results(expression, expected):
+    assert (run(START + f"pto.vsts({expression}, y, 0, m, dist='NORM_B32')") == expected).all()
+
+
+def test_unpacking_load_and_packing_store():
+    body = """
+        m = pto.pset_b32("PAT_ALL")
+        wide = pto.vcvt(pto.vlds(x, 0, dist="UNPK_B16"), pto.f32, pto.pbitcast(m, pto.mask_b16), part="EVEN")
+        pto.vsts(pto.vcvt(pto.vadds(wide, 1.0, m), pto.f16, m, rnd="R", sat="SAT", part="EVEN"), y, 0, m, dist="PK_B32")
+    """
+    assert (run(body, LANE, dtype="f16") == LANE + 1).all()
+
+
+def test_predicates_go_through_ub_and_need_barriers():
+    body = START + "pto.psts(pto.vcmps(a, 3.0, m, 'gt'), t, 0)\nBAR\npto.vsts(pto.vsel(a, b, pto.plds(t, 0)), y, 0, m)"
+    assert (run(body.replace("BAR", "pto.mem_bar('VST_VLD')")) == LANE + 64 * (LANE <= 3)).all()
+    with pytest.raises(sim.HazardError):
+        run(body.replace("BAR", "pass"))
+
+
+def test_whole_register_accesses_must_be_aligned():
+    with pytest.raises(sim.SimError, match="32-byte aligned"):
+        run("pto.vlds(x, 1)")

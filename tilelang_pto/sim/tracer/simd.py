@@ -1,0 +1,335 @@
+"""The physical-register calls that `T.simd` emits. Each becomes one `simd.NAME` operation.
+
+A register is a `VType` of 256 bytes, and a predicate is a `MaskType` with a lane for each element of its granularity.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tilelang_pto import isa
+from tilelang_pto.isa.numerics import COMPARISONS
+from tilelang_pto.sim.program import Value
+from tilelang_pto.sim.tracer.builder import PTO, TL, builder, names, require
+from tilelang_pto.sim.tracer.values import (
+    Traced,
+    binary,
+    coerce,
+    dtype_name,
+    integer,
+    is_scalar,
+    pointer,
+    results,
+    unwrap,
+)
+
+#: Calls that mean what the VMI instruction of the same name means, on one register.
+LIKE_VMI = (
+    *"vadd vsub vmul vdiv vmax vmin vand vor vxor vshl vshr vabs vneg vnot vrelu vexp vln vsqrt".split(),
+    *"vadds vmuls vmaxs vmins vshls vshrs vlrelu vprelu vmula vmull vaddc vaddcs vsubc vsubcs".split(),
+)
+REDUCTIONS = ("vcadd", "vcmax", "vcmin", "vcgadd", "vcgmax", "vcgmin", "vcpadd", "vsqz")
+_BITS = 8 * isa.REGISTER_BYTES
+
+
+def _register(dtype: str) -> isa.VType:
+    return isa.VType(isa.lanes_per_register(dtype), dtype)
+
+
+def _predicate(width: int) -> isa.MaskType:
+    return isa.MaskType(_BITS // width)
+
+
+def _emit(name: str, operands: Sequence[Value | None], *types: Any, **attrs: Any) -> Any:
+    return results(builder().emit("simd." + name, operands, types, **attrs))
+
+
+def _vector(x: Any) -> Value:
+    value = unwrap(x)
+    whole = isinstance(value.type, isa.VType) and value.type.nbytes == isa.REGISTER_BYTES
+    require(whole, f"expected one whole vector register, not a {value.type}")
+    return value
+
+
+@PTO
+def pbitcast(mask: Any, t: isa.MaskType) -> Traced:
+    value = unwrap(mask)
+    require(isinstance(value.type, isa.MaskType), f"expected a predicate, not a {value.type}")
+    # A predicate keeps all its 256 bits through a chain of casts.
+    if value.op is not None and value.op.name == "simd.pbitcast":
+        value = value.op.operands[0]
+    return Traced(value) if value.type == t else _emit("pbitcast", [value], t)
+
+
+def _governing(mask: Any, lanes: int) -> Value:
+    return pbitcast(mask, isa.MaskType(lanes)).value
+
+
+def _like_vmi(name: str, meaning: str, *args: Any, **attrs: Any) -> Any:
+    entry = isa.INSTRUCTIONS[meaning]
+    require(len(args) == len(entry.operands), f"{name} takes {len(entry.operands)} operands, not {len(args)}")
+    t = _vector(args[entry.operands[0].kind is isa.Kind.MASK]).type
+    operands, types = [], []
+    for operand, x in zip(entry.operands, args, strict=True):
+        if operand.kind is isa.Kind.MASK:
+            operands.append(_governing(x, t.lanes))
+        elif operand.kind is isa.Kind.SCALAR:
+            operands.append(coerce(x, isa.ScalarType("i16" if name in ("vshls", "vshrs") else t.dtype)))
+        else:
+            operands.append(_vector(x))
+        # Unlike VMI, a shift count may differ in signedness, and a long multiply may be signed.
+        counts = name in ("vshl", "vshr") and getattr(operands[-1].type, "dtype", "").lstrip("sui") == t.dtype.lstrip(
+            "sui"
+        )
+        types.append(t if counts else operands[-1].type)
+    if name == "vmull" and types[:2] == [_register("si32")] * 2:
+        return _emit(name, operands, t, t, like=meaning)
+    return _emit(name, operands, *isa.result_types(meaning, types, attrs), like=meaning, **attrs)
+
+
+for _name in LIKE_VMI:
+    setattr(PTO, _name, functools.partial(_like_vmi, _name, _name))
+PTO.vmadd = lambda acc, lhs, rhs, mask: _like_vmi("vmadd", "vmula", rhs, acc, lhs, mask)
+PTO.vaxpy = lambda alpha, x, y, mask: _like_vmi("vaxpy", "vaxpy", x, y, alpha, mask)
+PTO.vsel = lambda on, off, mask: _like_vmi("vsel", "vsel", mask, on, off)
+PTO.vselr = lambda source, index: _like_vmi("vselr", "vselr", source, index)
+PTO.vcmp = lambda lhs, rhs, mask, mode: _like_vmi("vcmp", "vcmp", lhs, rhs, mask, cmp=mode)
+PTO.vcmps = lambda lhs, rhs, mask, mode: _like_vmi("vcmps", "vcmps", lhs, rhs, mask, cmp=mode)
+PTO.vbitcast = lambda x, dtype: _like_vmi("vbitcast", "vinterpret_cast", x, to_dtype=dtype_name(dtype))
+
+
+@PTO
+def vexpdif(x: Any, largest: Any, mask: Any, part: str = "ODD") -> Traced:
+    require(_vector(x).type.dtype == "f32", "vexpdif is simulated on f32 only")
+    return _like_vmi("vexpdif", "vexpdif", x, largest, mask)
+
+
+def _interleaving(name: str, lhs: Any, rhs: Any) -> Any:
+    left, right = unwrap(lhs), unwrap(rhs)
+    require(left.type == right.type, f"{name} needs operands of one type, not {left.type} and {right.type}")
+    return _emit(name, [left, right], left.type, left.type)
+
+
+def _pattern(name: str, t: isa.MaskType, pattern: str) -> Traced:
+    known = re.fullmatch(r"PAT_(ALL|ALLF|H|Q|M3|M4|VL\d+)", pattern)
+    require(known, f"{pattern!r} is not a predicate pattern")
+    return _emit(name, [], t, pattern=pattern.removeprefix("PAT_"))
+
+
+def _tail(width: int, count: Any) -> tuple[Traced, Traced]:
+    t = _predicate(width)
+    return _emit(f"plt_b{width}", [integer(count)], t), binary("max", binary("sub", count, t.lanes), 0)
+
+
+@PTO
+def make_mask(dtype: Any, value: Any) -> Any:
+    width = isa.bits(dtype_name(dtype))
+    return _pattern(f"pset_b{width}", _predicate(width), value) if isinstance(value, str) else _tail(width, value)
+
+
+def _predicate_pair(name: str, t: isa.MaskType, lhs: Any, rhs: Any) -> Any:
+    return _interleaving(name, pbitcast(lhs, t), pbitcast(rhs, t))
+
+
+for _width in (8, 16, 32):
+    setattr(PTO, f"mask_b{_width}", _predicate(_width))
+    setattr(PTO, f"plt_b{_width}", functools.partial(_tail, _width))
+    for _stem, _call in (
+        ("pset", _pattern),
+        ("pge", _pattern),
+        ("pintlv", _predicate_pair),
+        ("pdintlv", _predicate_pair),
+    ):
+        setattr(PTO, f"{_stem}_b{_width}", functools.partial(_call, f"{_stem}_b{_width}", _predicate(_width)))
+for _name in ("vintlv", "vdintlv"):
+    setattr(PTO, _name, functools.partial(_interleaving, _name))
+
+
+def _predicate_logic(name: str, *masks: Any) -> Traced:
+    require(len(masks) == 2 + (name != "pnot"), f"{name} has the wrong number of operands")
+    t = unwrap(masks[0]).type
+    return _emit(name, [_governing(mask, t.lanes) for mask in masks], t)
+
+
+def _upper(part: Any) -> bool:
+    part = unwrap(part).const if isinstance(part, Traced) else part
+    require(part in ("LOWER", "HIGHER", 0, 1), f"the part is LOWER or HIGHER, not {part!r}")
+    return part in ("HIGHER", 1)
+
+
+def _repack_predicate(name: str, mask: Any, part: Any) -> Traced:
+    return _emit(name, [_governing(mask, isa.REGISTER_BYTES)], _predicate(8), upper=_upper(part))
+
+
+def _resized(dtype: str, factor: float) -> isa.VType:
+    require(isa.is_integer(dtype) and isa.bits(dtype) * factor in (8, 16, 32), f"{dtype} has no such integer width")
+    return _register(f"{dtype.rstrip('0123456789')}{int(isa.bits(dtype) * factor)}")
+
+
+@PTO
+def vpack(x: Any, part: Any) -> Traced:
+    narrow = _resized(_vector(x).type.dtype, 0.5)
+    return _emit("vpack", [x.value], _register(f"ui{isa.bits(narrow.dtype)}"), upper=_upper(part))
+
+
+@PTO
+def vunpack(x: Any, part: Any) -> Traced:
+    return _emit("vunpack", [_vector(x)], _resized(x.type.dtype, 2), upper=_upper(part))
+
+
+def _reduction(name: str, x: Any, mask: Any) -> Traced:
+    t = _vector(x).type
+    require(name == "vsqz" or t.dtype in ("f16", "f32") or isa.is_integer(t.dtype), f"{name} does not take {t.dtype}")
+    widens = name == "vcadd" and isa.is_integer(t.dtype) and isa.bits(t.dtype) < 32
+    return _emit(name, [x.value, _governing(mask, t.lanes)], _resized(t.dtype, 2) if widens else t)
+
+
+for _names, _call in (
+    (("pand", "por", "pxor", "pnot", "psel"), _predicate_logic),  # type: ignore[assignment]
+    (("ppack", "punpack"), _repack_predicate),  # type: ignore[assignment]
+    (REDUCTIONS, _reduction),  # type: ignore[assignment]
+):
+    for _name in _names:
+        setattr(PTO, _name, functools.partial(_call, _name))
+
+
+def _typed(x: Any) -> Value:
+    require(isinstance(x, Traced) and is_scalar(x), f"expected a typed scalar, such as pto.f32(0.0), not {x!r}")
+    return unwrap(x)
+
+
+@PTO
+def vbr(x: Any) -> Traced:
+    return _emit("vbr", [_typed(x)], _register(x.type.dtype))
+
+
+@PTO
+def vdup(x: Any, mask: Any, position: str | None = None) -> Traced:
+    value = _typed(x) if is_scalar(x) else _vector(x)
+    t = _register(value.type.dtype)
+    return _emit("vdup", [value, _governing(mask, t.lanes)], t, upper=position == "HIGHEST")
+
+
+@PTO
+def vci(base: Any, order: str | None = None) -> Traced:
+    return _emit("vci", [_typed(base)], _register(base.type.dtype), descending=order == "DESC")
+
+
+@PTO
+def vcvt(x: Any, dtype: Any, mask: Any, *, rnd: Any = None, sat: Any = None, part: Any = None) -> Traced:
+    source, result = _vector(x).type, _register(dtype_name(dtype))
+    for name in (source.dtype, result.dtype):
+        plain = isa.is_float(name) or (isa.is_integer(name) and isa.bits(name) <= 32)
+        require(plain, f"a physical vcvt with {name} is not simulated")
+    require(rnd in (None, *"RAFCZOH") and sat in (None, "SAT", "NOSAT"), "vcvt has an unknown rnd or sat")
+    parts = {"EVEN": 0, "ODD": 1, "P0": 0, "P1": 1, "P2": 2, "P3": 3}
+    ratio = max(source.lanes, result.lanes) // min(source.lanes, result.lanes)
+    require(
+        ratio == 1 or parts.get(part, ratio) < ratio, f"{source.dtype} to {result.dtype} needs one of {ratio} parts"
+    )
+    operands = [x.value, _governing(mask, source.lanes)]
+    return _emit("vcvt", operands, result, rnd=rnd or "R", sat=sat == "SAT", part=parts[part] if ratio > 1 else 0)
+
+
+def _distribution(dist: str | None, dtype: str, forms: tuple[str, ...]) -> dict[str, Any]:
+    """The attributes of a load or store: `dist` as written, its form, and the bytes of an element that it moves."""
+    form, _, width = (dist or "NORM").replace("BRC_BLK", "BLK").partition("_B")
+    require(form in forms and width in ("", "8", "16", "32", "64"), f"distribution {dist} is not simulated")
+    return {
+        "dist": dist,
+        "form": form,
+        "size": int(width) // 8 if width else 1 if form == "UNPK4" else isa.itemsize(dtype),
+    }
+
+
+@PTO
+def vlds(source: Any, offset: Any = 0, result_vreg_type: Any = None, *, dist: str | None = None) -> Traced:
+    t = result_vreg_type or _register(pointer(source).type.dtype)
+    form = _distribution(dist, t.dtype, ("NORM", "BRC", "US", "DS", "UNPK", "UNPK4", "BLK", "E2B"))
+    return _emit("vlds", [pointer(source, "ub"), integer(offset)], t, **form)
+
+
+@PTO
+def vldsx2(source: Any, offset: Any, dist: str, *, result_vreg_type: Any = None) -> Any:
+    t = result_vreg_type or _register(pointer(source).type.dtype)
+    return _emit("vldsx2", [pointer(source, "ub"), integer(offset)], t, t, **_distribution(dist, t.dtype, ("DINTLV",)))
+
+
+@PTO
+def vsts(x: Any, destination: Any, offset: Any, mask: Any, *, dist: str | None = None) -> None:
+    dtype = _vector(x).type.dtype
+    form = _distribution(dist, dtype, ("NORM", "1PT", "PK", "PK4"))
+    if form["form"] == "NORM":
+        # The predicate picks elements, whatever width the distribution is spelled with.
+        form["size"] = isa.REGISTER_BYTES // unwrap(mask).type.lanes
+    governing = _governing(mask, isa.REGISTER_BYTES // form["size"])
+    _emit("vsts", [x.value, pointer(destination, "ub"), integer(offset), governing], **form)
+
+
+@PTO
+def vstsx2(low: Any, high: Any, destination: Any, offset: Any, dist: str, mask: Any = None) -> None:
+    form = _distribution(dist, _vector(low).type.dtype, ("INTLV",))
+    _emit("vstsx2", [low.value, _vector(high), pointer(destination, "ub"), integer(offset)], **form)
+
+
+@PTO
+def vsstb(
+    x: Any, destination: Any, block_stride: Any, repeat_stride: Any, mask: Any, *, post_update: str = "OFF"
+) -> Any:
+    """With `post_update` it stores at the pointer and returns the next one; otherwise it stores at the next one."""
+    moved = destination + repeat_stride * (isa.BLOCK_BYTES // isa.itemsize(pointer(destination, "ub").type.dtype))
+    at = destination if post_update == "ON" else moved
+    operands = [_vector(x), at.value, integer(0), _governing(mask, x.type.lanes)]
+    _emit("vsstb", operands, block_stride=integer(block_stride))
+    return moved if post_update == "ON" else None
+
+
+@PTO
+def vgather2(source: Any, offsets: Any, mask: Any, result_vreg_type: Any = None) -> Traced:
+    t, lanes = result_vreg_type or _register(pointer(source).type.dtype), _vector(offsets).type.lanes
+    require(t.lanes == lanes, f"a gather of {t} needs {t.lanes} offsets, not {lanes}")
+    return _emit("vgather2", [pointer(source, "ub"), offsets.value, _governing(mask, lanes)], t)
+
+
+@PTO
+def vscatter(x: Any, destination: Any, offsets: Any, mask: Any) -> None:
+    t, lanes = _vector(x).type, _vector(offsets).type.lanes
+    require(t.lanes == lanes, f"a scatter of {t} with {lanes} offsets is not simulated")
+    require(isa.bits(t.dtype) == isa.bits(pointer(destination, "ub").type.dtype), f"{t} does not fit the pointer")
+    _emit("vscatter", [x.value, destination.value, offsets.value, _governing(mask, lanes)])
+
+
+@PTO
+def plds(source: Any, offset: Any, *, dist: str = "NORM") -> Traced:
+    require(dist == "NORM", f"distribution {dist} is not simulated")
+    return _emit("plds", [pointer(source, "ub"), integer(offset)], _predicate(8))
+
+
+@PTO
+def psts(mask: Any, destination: Any, offset: Any, *, dist: str = "NORM") -> None:
+    require(dist == "NORM", f"distribution {dist} is not simulated")
+    _emit("psts", [_governing(mask, isa.REGISTER_BYTES), pointer(destination, "ub"), integer(offset)])
+
+
+def _precise(name: str, *args: Any) -> Traced:
+    """TileLang's precise maths: the instruction's result, with subnormals kept."""
+    return _like_vmi(name + "_precise", name, *args)
+
+
+TL.vdiv_precise_f32 = functools.partial(_precise, "vdiv")
+TL.vexp_1ulp_ftz_false = functools.partial(_precise, "vexp")
+TL.vln_1ulp_ftz_false = functools.partial(_precise, "vln")
+TL.vsqrt_0ulp_ftz_false = functools.partial(_precise, "vsqrt")
+
+PTO.vreg_type = lambda lanes, dtype: isa.VType(lanes, dtype_name(dtype))
+PTO.mask_type = lambda granularity="b32": _predicate(int(granularity.removeprefix("b")))
+PTO.unspecified_value = lambda t: t
+PTO.CmpMode = names("pto.CmpMode", **{name.upper(): name for name in COMPARISONS})
+PTO.PostUpdate = names("pto.PostUpdate", ON="ON", OFF="OFF")
+PTO.MaskPattern = names(
+    "pto.MaskPattern",
+    **{name: "PAT_" + name for name in ("ALL", "ALLF", "H", "Q", "M3", "M4", *(f"VL{n}" for n in range(1, 129)))},
+)
