@@ -4,6 +4,7 @@ Every private name of TileLang that the project touches is in here, and `hooks` 
 """
 
 from . import compatibility  # noqa: F401  (first, so that a wrong TileLang fails with its message and no other)
+
 from .. import transform  # isort: skip
 from .compiled import Build, build, emit, simulate
 from .hooks import install

@@ -49,7 +49,10 @@ class Host:
     def idle_launch(self) -> Launch:
         """A launch on no cores."""
         entry, kernel = next(iter(self._kernels.items()))
-        args = [np.empty(0, np.uint8) if var.dtype == "handle" else 0 for var in kernel.params]
+        args = [
+            np.empty(0, arrays.numpy_dtype(str(var.type_annotation.element_type.dtype))) if var.dtype == "handle" else 0
+            for var in kernel.params
+        ]
         return Launch(entry, dict(zip(self._parameters[entry], args, strict=True)), 0)
 
     def _follow(self, stmt: Any, values: Values) -> Iterator[Launch]:

@@ -1,0 +1,121 @@
+"""Files as people save them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cli.sources import HEADER, PTODSL, factory, kernel, save
+
+SAVED_AS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "tabs": lambda text: text.replace("    ", "\t").encode(),
+    "chinese": lambda text: text.replace(":\n", ":  # 向量计算\n").encode(),
+    "declared_gbk": lambda text: ("# coding: gbk\n" + text.replace(":\n", ":  # 向量计算\n")).encode("gbk"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_the_way_a_file_is_saved_changes_nothing(cli, form):
+    plain = cli("emit", save(factory() + "k = make(128)"))
+    path = Path("my kernels: 二", "a b.py")
+    path.parent.mkdir()
+    path.write_bytes(SAVED_AS[form](HEADER + factory()))
+    assert cli("emit", f"{path}:make(128)") == plain and "pto.vmi" in plain.out
+    path.write_bytes(SAVED_AS[form](PTODSL))
+    assert cli("check", path, "--grid", 2, "--reference", "k.py").status == 0
+
+
+def test_a_script_keeps_its_prints_its_arguments_and_its_main_block_to_itself(cli):
+    save("FACTOR = 7.0", "beside.py")
+    script = """
+import argparse, beside
+argparse.ArgumentParser().parse_args()
+print("loading")
+k = same = make(64, beside.FACTOR)
+if __name__ == "__main__":
+    import torch_npu
+"""
+    outcome = cli("emit", save(factory() + script))
+    assert (outcome.status, outcome.err) == (0, "loading\n")
+    assert outcome.out.startswith("import") and "0x1.cp+2" in outcome.out
+
+
+def test_one_of_several_kernels_is_chosen_by_name(cli):
+    save(kernel(name="first") + kernel(name="second"))
+    assert "def second_kernel" in cli("emit", "k.py:second").out
+    assert (
+        cli("emit", "k.py").err
+        == "tilelang-pto: k.py has several kernels: first, second. Choose one, as in k.py:first\n"
+    )
+    save(PTODSL + PTODSL.replace("triple", "other"))
+    assert "other: ok" in cli("check", "k.py:other").out
+    assert "triple, other" in cli("check", "k.py").err
+
+
+@pytest.mark.parametrize("decorator", ["", "@tilelang.jit", '@tilelang.jit(out_idx=[-1], target="ascend")'])
+def test_a_factory_is_called(cli, decorator):
+    save(factory(decorator))
+    assert "0, 400," in cli("emit", "k.py:make(100, factor=2.0)").out
+    assert cli("emit", "k.py").err == "tilelang-pto: k.py:make needs arguments. Write 'k.py:make(n=...)'\n"
+    save(factory(decorator).replace("(n, factor", "(n=50, factor"))
+    assert "0, 200," in cli("emit", "k.py").out
+
+
+def test_an_eager_function_takes_its_sizes_by_name(cli):
+    save("""
+@tilelang.jit(pass_configs={tilelang.PassConfigKey.TL_ENABLE_AUTO_SCHEDULE: False})
+def copy(A, B):
+    n = T.const("n")
+    A: T.Tensor[[n], T.float32]
+    B: T.Tensor[[n], T.float32]
+    with T.Kernel(1):
+        a = T.alloc_shared((n,), "float32")
+        T.copy(A, a)
+        T.copy(a, B)
+""")
+    text = cli("emit", "k.py:copy(n=100)").out
+    assert "0, 400," in text
+    assert "set_flag" not in text, "the decorator's pass_configs were dropped"
+
+
+def test_a_kernel_that_the_file_compiles_is_found(cli):
+    save(factory() + 'compiled = tilelang.compile(make(64), target="ascend")')
+    assert cli("emit", "k.py").out.startswith("import tilelang.contrib")
+
+
+@pytest.mark.parametrize(
+    ("content", "choice", "message"),
+    [
+        (None, "", "k.py: No such file or directory"),
+        (None, ":main", "k.py: No such file or directory"),
+        (b"", "", "no kernel found"),
+        (b"x = (\n", "", "k.py:1: SyntaxError"),
+        (b"\x93NUMPY\x00", "", "k.py"),
+        ("x = 1".encode("utf-16"), "", "k.py"),
+        (b"\nimport no_such_module", "", "k.py:2: ModuleNotFoundError"),
+        (b"raise SystemExit(0)", "", "k.py:1: SystemExit"),
+        (b"x = 1", ":x", "is of type int"),
+        ((HEADER + kernel("y[i] = z[i]")).encode(), "", "NameError"),
+        ((HEADER + kernel()).encode(), ":nope", "no kernel named nope; it has gather"),
+        ((HEADER + kernel()).encode(), ":make(", "neither a kernel's name nor a call"),
+        (PTODSL.encode(), ":nope", "no kernel named nope; it has triple"),
+    ],
+    ids=range(13),
+)
+def test_a_bad_file_gets_one_line(cli, content, choice, message):
+    if content is not None:
+        Path("k.py").write_bytes(content)
+    outcome = cli("emit", f"k.py{choice}")
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert message in outcome.err
+
+
+def test_the_command_as_a_process(tmp_path):
+    (tmp_path / "k.py").write_text(HEADER + kernel("y[i] = z[i]"))
+    command = [sys.executable, "-m", "tilelang_pto", "check", "k.py"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr == "tilelang-pto: k.py:14: NameError: name 'z' is not defined\n"
