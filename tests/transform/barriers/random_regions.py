@@ -113,7 +113,10 @@ class _Writer:
             return f"{values[-1]} = V.vabs({value})"
         if draw < 0.8:
             register = self.pick("a", "b")
-            return f"{register} = " + self.pick(f"V.vabs({value})", f"V.vmax({register}, {value})")
+            dropping = f"V.vsel({self.mask(loops)}, {value}, {register})"
+            if draw < 0.7:
+                return f"V.vstore({register}, {self.place(loops)}); {register} = V.vabs({value})"
+            return f"{register} = " + self.pick(f"V.vmax({register}, {value})", dropping)
         return self.pick(
             f"{self.place(loops)} = {self.place(loops)}",
             f"V.vstore(V.vcmin({value}, full), {self.place(loops)})",

@@ -301,8 +301,8 @@ def overwritten_register_orders_nothing(x, y, z, ix, n):
     last = V.alloc_var("float32", size=64)
     last = ones()
     for i in T.serial(4):
-        last = load(x[64 * i])
         V.vstore(last, y[64 * i])
+        last = load(x[64 * i])
     V.vstore(last, x[64])
 
 

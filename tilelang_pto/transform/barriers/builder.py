@@ -70,8 +70,8 @@ class Builder:
     def value(self, shape: Shape, edges: Iterable[Edge] = (), **facts: Any) -> Value:
         edges = list(edges)
         feeds = feeds_through(edges, shape.lanes, shape.width)
-        followed = [edge for edge in edges if edge.source.edges or edge.source.load]
-        value = Value(self.block, shape.lanes, shape.width, feeds, edges=followed, **facts)
+        followed = [edge for edge in edges if edge.source.traced]
+        value = Value(self.block, shape.lanes, shape.width, feeds, edges=followed, traced=bool(followed), **facts)
         self.values.append(value)
         return value
 
@@ -112,7 +112,7 @@ class Builder:
         access = self._access(kind, place, active, value.registers, [0] * len(value.feeds))
         value.feeds = tuple(fed | 1 << part.bit for fed, part in zip(value.feeds, access.parts, strict=True))
         if kind is Kind.VLD:
-            value.load = access
+            value.load, value.traced = access, True
         return value
 
     def store(self, kind: Kind, value: Value, place: Place, mask: Value | None = None) -> None:

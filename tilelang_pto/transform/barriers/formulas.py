@@ -11,6 +11,9 @@ import numpy as np
 
 from .terms import ZERO, Term, Var, apply, constant
 
+# A quantifier over this many values is written out.
+_FEW = 8
+
 
 class Formula:
     """Negation is pushed down to the inequalities, and stops only at a quantifier."""
@@ -68,6 +71,14 @@ class Formula:
         if isinstance(self, Junction):
             return self.rebuild(item.assuming(unknown, outcome) for item in self.items)
         return outcome
+
+    def filled(self, blanks: Mapping[Var, Formula]) -> Formula:
+        """Replace each `blank(var)`, none of which is negated, by a formula."""
+        if not any(var in blanks for var in self.variables):
+            return self
+        if isinstance(self, Junction):
+            return self.rebuild(item.filled(blanks) for item in self.items)
+        return exists(self.var, self.body.filled(blanks)) if isinstance(self, Exists) else blanks[self.variables[0]]
 
     def evaluate(self, values: Mapping[Var, Any]) -> Any:
         """The formula at NumPy arrays of values. Quantified variables must have a finite range."""
@@ -145,6 +156,11 @@ def non_negative(term: Term) -> Formula:
     if step > 1:
         term = Term({atom: factor // step for atom, factor in term.factors.items()}, term.offset // step)
     return NonNegative(term)
+
+
+def blank(var: Var) -> Formula:
+    """A stand-in for a formula that `Formula.filled` will supply."""
+    return NonNegative(var.term)
 
 
 def at_most(a: Term, b: Term | int) -> Formula:
@@ -244,6 +260,9 @@ def exists(var: Var, body: Formula) -> Formula:
         rest = all_of(item for item in inside if item is not split)
         return outside & any_of(exists(var, rest & item) for item in split.items)
     shadow = _eliminate(var, inside)
+    if shadow is None and var.high - var.low < _FEW and sum(item.size for item in inside) <= 12:
+        values = range(int(var.low), int(var.high) + 1)
+        shadow = any_of(all_of(inside).substitute({var: constant(value)}) for value in values)
     return outside & (Exists(var, all_of(inside)) if shadow is None else shadow)
 
 

@@ -34,6 +34,8 @@ class Value:
     must: Formula = FALSE
     """Where a mask or a boolean may be true, and where it must be."""
     edges: list[Edge] = dataclasses.field(default_factory=list)
+    traced: bool = False
+    """Some lane may come from a vector load. Edges to other values are left out."""
     load: Access | None = None
     is_mask: bool = False
     in_ub: bool = False
@@ -106,7 +108,7 @@ def used_lanes(values: list[Value], uses: Iterable[Use]) -> dict[Value, Formula]
     trips: collections.Counter[Value] = collections.Counter()
 
     def add(value: Value, lanes: Formula, block: Block) -> None:
-        if not value.edges and value.load is None:
+        if not value.traced:
             return
         before = used.get(value, FALSE)
         if before is not TRUE:

@@ -74,9 +74,7 @@ class Block:
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
-            yield node
-            for block in node.blocks:
-                yield from block.walk()
+            yield from node.walk()
 
 
 @dataclasses.dataclass(eq=False)
@@ -93,6 +91,16 @@ class Node:
         self.blocks: list[Block] = []
         self.fences: list[Fence] = []
         """The barriers that we put before this node."""
+
+    @property
+    def barriers(self) -> tuple[tuple[Kind, Kind], ...]:
+        """The pairs of earlier and later classes that are ordered on reaching this node."""
+        return tuple(fence.reason.orders for fence in self.fences) if self.fences else ()
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for block in self.blocks:
+            yield from block.walk()
 
     def ancestor_in(self, block: Block) -> Node:
         """The node of `block` that is or holds this one."""
@@ -135,6 +143,10 @@ class Barrier(Node):
     orders: tuple[tuple[Kind, Kind], ...]
     explicit: bool = True
     """False for the one that TileLang prints on entering a nested function."""
+
+    @property
+    def barriers(self) -> tuple[tuple[Kind, Kind], ...]:
+        return super().barriers + self.orders
 
 
 class Merge(NamedTuple):

@@ -10,7 +10,7 @@ import dataclasses
 from typing import Generic, TypeVar
 
 from .formulas import Formula
-from .model import Access, Barrier, Kind, Node, Part, members
+from .model import Access, Kind, Node, Part, members
 
 Fact = TypeVar("Fact", int, Formula)
 
@@ -49,15 +49,8 @@ class Order(Generic[Fact]):
             self.loaded[part.bit] = fact
 
     def pass_barriers(self, node: Node) -> None:
-        """Our barriers before `node`, and `node` itself if it is one."""
-        for fence in node.fences:
-            self._hold(*fence.reason.orders)
-        if isinstance(node, Barrier):
-            for earlier, later in node.orders:
-                self._hold(earlier, later)
-
-    def _hold(self, earlier: Kind, later: Kind) -> None:
-        self.held[later] = self.held[later] | self.done[earlier]
+        for earlier, later in node.barriers:
+            self.held[later] = self.held[later] | self.done[earlier]
 
 
 def no_order(nothing: Fact) -> Order[Fact]:

@@ -8,23 +8,23 @@ extent. Every shortcut errs towards "not ordered".
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 
-from .formulas import FALSE, TRUE, Formula, all_of, exists, within
-from .model import Access, Block, Branch, Carry, Dependence, Loop, Node
+from .formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
+from .model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node
 from .order import Order, no_order
 from .terms import Term, Var
 
 # A chain may cross the back edge of one loop this many times.
 _ROUNDS = 4
-_LARGEST = 120
+_LARGEST = 60
 
 
 def ordered(dependence: Dependence) -> Formula:
     """Where the later access follows the earlier one, in the variables of `Aliases.overlap`."""
     source, target, carrier = dependence.earlier.access, dependence.later.access, dependence.carrier
-    shared = [a for a, b in zip(source.block.lineage, target.block.lineage, strict=False) if a is b]
-    block = carrier.body if carrier else shared[-1]
+    block = _meeting_block(dependence)
     order = no_order(FALSE)
     order.record(dependence.earlier, TRUE)
     walk = _Walk({}, ())
@@ -34,6 +34,21 @@ def ordered(dependence: Dependence) -> Formula:
         order = walk.finish(carrier, block.nodes[resume:], order, carrier.later[carrier.var])
         walk, resume = _Walk(carrier.later, ()), 0
     return walk.enter(target, block, resume, order).follows(dependence.later)
+
+
+def barriers_on_the_way(dependence: Dependence) -> frozenset[tuple[Node, tuple[tuple[Kind, Kind], ...]]]:
+    """The barriers that `ordered` may meet. While they stay the same, so does its answer."""
+    block = _meeting_block(dependence)
+    first, last = (part.access.ancestor_in(block).index for part in (dependence.earlier, dependence.later))
+    stretch = block.nodes if dependence.carrier else block.nodes[first : last + 1]
+    return frozenset((node, node.barriers) for outer in stretch for node in outer.walk() if node.barriers)
+
+
+def _meeting_block(dependence: Dependence) -> Block:
+    if dependence.carrier is not None:
+        return dependence.carrier.body
+    lineages = dependence.earlier.access.block.lineage, dependence.later.access.block.lineage
+    return [a for a, b in zip(*lineages, strict=False) if a is b][-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +129,11 @@ class _Walk:
     def iterate(
         self, loop: Loop, start: Term, stop: Term, order: Order[Formula], carried: list[Formula]
     ) -> Order[Formula]:
-        """The iterations from `start` up to `stop`. `carried` holds the facts of the loop's registers before them."""
+        """The iterations from `start` up to `stop`. `carried` holds the facts of the loop's registers before them.
+
+        The body is run with blanks for the facts at its top. That tells what an iteration gains from which other
+        facts, and filling in the blanks a few times follows chains round the back edge.
+        """
         initial = [*order.done, *order.held, *carried]
         fixed = len(initial) - len(carried)
 
@@ -125,32 +144,37 @@ class _Walk:
         if loop.breaks:
             return unpack(initial[:fixed] + [FALSE] * len(carried))
         step = loop.var.copy()
-        gained = [FALSE] * len(initial)
-        survival: dict[int, Formula] = {}
+        blanks = [Var() for _ in initial]
 
-        def before(iteration: Term) -> list[Formula]:
-            """Each fact at the top of an iteration: it held or was gained, and no iteration since has lost it."""
+        @functools.cache
+        def keeps(index: int) -> Formula:
+            return TRUE if index < fixed else self._keeps(loop, loop.carries[index - fixed], step)
+
+        def before(iteration: Term, index: int, gain: Formula) -> Formula:
+            """A fact at the top of an iteration: it held or was gained, and no iteration since has lost it."""
+            held = initial[index]
+            if held is not FALSE:
+                held &= _throughout(keeps(index), step, start, iteration)
+            if gain is FALSE or held is TRUE:
+                return held
             other = step.copy()
-            facts = []
-            for index, (held, gain) in enumerate(zip(initial, gained, strict=True)):
-                if index >= fixed and index not in survival and (held is not FALSE or gain is not FALSE):
-                    survival[index] = self._keeps(loop, loop.carries[index - fixed], step)
-                lasts = _lasting(survival.get(index, TRUE), step, iteration)
-                if gain is not FALSE and (index >= fixed or gain != held):
-                    gain = gain.substitute({step: other.term}) & within(other.term, start, iteration)
-                    facts.append(_bounded(held & lasts(start) | exists(other, gain & lasts(other.term + 1))))
-                else:
-                    facts.append(held & lasts(start))
-            return facts
+            gain = gain.substitute({step: other.term}) & within(other.term, start, iteration)
+            return _bounded(held | exists(other, gain & _throughout(keeps(index), step, other.term + 1, iteration)))
 
-        entering = before(step.term)
+        gains, top = [FALSE] * len(initial), None
         for _ in range(_ROUNDS):
-            end = self._inside(loop, step).run(loop.body.nodes, unpack(entering))
-            gained = [*end.done, *end.held, *(end.fed(carry.following) for carry in loop.carries)]
-            entering, previous = before(step.term), entering
-            if entering == previous:
+            entering = [before(step.term, index, gain) for index, gain in enumerate(gains)]
+            wanted = [x if x is TRUE or x is FALSE else blank(var) for x, var in zip(entering, blanks, strict=True)]
+            if wanted != top:
+                top = wanted
+                end = self._inside(loop, step).run(loop.body.nodes, unpack(top))
+                bottom = [*end.done, *end.held, *(end.fed(carry.following) for carry in loop.carries)]
+            known = dict(zip(blanks, entering, strict=True))
+            previous = gains
+            gains = [fact.filled({**known, var: FALSE}) for fact, var in zip(bottom, blanks, strict=True)]
+            if gains == previous:
                 break
-        return unpack(before(stop))
+        return unpack([before(stop, index, gain) for index, gain in enumerate(gains)])
 
     def _inside(self, loop: Loop, step: Var) -> _Walk:
         unknown = (*self.unknown, *(var for var in loop.body.variables if var is not loop.var))
@@ -163,18 +187,18 @@ class _Walk:
         return FALSE if loop.breaks else self._inside(loop, step).run(loop.body.nodes, order).fed(carry.following)
 
 
-def _lasting(keeps: Formula, step: Var, stop: Term) -> Callable[[Term], Formula]:
-    """Given a first iteration, whether `keeps` holds from there up to `stop`."""
-
-    def lasts(start: Term) -> Formula:
-        if keeps is TRUE:
-            return TRUE
-        other = step.copy()
-        return ~exists(other, within(other.term, start, stop) & ~keeps.substitute({step: other.term}))
-
-    return lasts
+def _throughout(holds: Formula, step: Var, start: Term, stop: Term) -> Formula:
+    """Whether `holds` for every `step` from `start` up to `stop`."""
+    if holds is TRUE:
+        return TRUE
+    other = step.copy()
+    return ~exists(other, within(other.term, start, stop) & ~holds.substitute({step: other.term}))
 
 
 def _bounded(fact: Formula) -> Formula:
     """Forget the alternatives of a fact that have grown too large."""
-    return fact if fact.size <= _LARGEST else ~all_of(item for item in (~fact).conjuncts[:8] if item.size <= 12)
+    if fact.size <= _LARGEST:
+        return fact
+    if isinstance(fact, Junction) and not fact.every:
+        return any_of(item for item in sorted(fact.items, key=lambda item: item.size)[:4] if item.size <= 10)
+    return FALSE

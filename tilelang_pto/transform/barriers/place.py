@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Generator, Iterator
 
-from .formulas import FALSE, TRUE
+from .formulas import FALSE
 from .model import Access, Block, Branch, Dependence, Fence, Loop, Node, Part, members
 from .order import Order, no_order
 from .overlap import Aliases
-from .paths import ordered
+from .paths import barriers_on_the_way, ordered
 from .solver import satisfiable
 from .sweep import Sweep, repeat
 
@@ -19,6 +19,7 @@ class Placer:
 
     def __init__(self, body: Block) -> None:
         self._body = body
+        self._verdicts: dict[object, bool] = {}
         nodes = list(body.walk())
         self._aliases = Aliases([part for node in nodes if isinstance(node, Access) for part in node.parts])
         blocks = [body, *(block for node in nodes for block in node.blocks)]
@@ -68,7 +69,7 @@ class Placer:
             home.fences.remove(fence)
             fence.node = node
             node.fences.append(fence)
-            if self.any_hazard() is None:
+            if not self._unordered(fence.reason) and self.any_hazard() is None:
                 return True
             node.fences.remove(fence)
             fence.node = home
@@ -76,8 +77,11 @@ class Placer:
         return False
 
     def _unordered(self, dependence: Dependence) -> bool:
-        where = ordered(dependence)
-        return where is FALSE or where is not TRUE and satisfiable(self._aliases.overlap(dependence) & ~where)
+        key = dependence, barriers_on_the_way(dependence)
+        if key not in self._verdicts:
+            where = ordered(dependence)
+            self._verdicts[key] = where is FALSE or satisfiable(self._aliases.overlap(dependence) & ~where)
+        return self._verdicts[key]
 
     def _hazards(self, block: Block, reads_only: bool) -> Iterator[tuple[Node, Dependence]]:
         """The unordered dependences between the nodes of `block`, and round its back edge, with the later node.

@@ -164,6 +164,7 @@ class _Reader(Expressions):
         """A register where paths meet, and its bits."""
         value = self.builder.value(shape_of(dtype)._replace(width=like.width), in_ub=like.in_ub)
         bits = [next(self.builder.bits) for _ in value.feeds]
+        value.traced = True
         value.feeds = tuple(1 << bit for bit in bits)
         return value, bits
 
