@@ -11,6 +11,8 @@ INT_MAX = 2**31 - 1
 # The least scale of SV2 and SV5 to SV8.
 SCALE_FLOOR = 1e-6
 
+NO_THREAD_LAYOUT = "TileLang finds no thread layout for this shape"
+
 # Relative tolerances: a few float32 roundings, and one float16 rounding that may fall either way.
 F32_RTOL = 1e-6
 F16_RTOL = 2.0**-10

@@ -8,7 +8,7 @@ import tilelang.ascend.language as T
 
 from st_suite.bound import Work
 from st_suite.case import Arrays, Case, Frame, InputSets, PrimFunc
-from st_suite.kernels.common import f32
+from st_suite.kernels.common import NO_THREAD_LAYOUT, f32
 
 CORES, TIMED_TOKENS, EPSILON = 4, 8, 1e-6
 _NUMPY_TYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16}
@@ -97,6 +97,7 @@ def _case(width: int, dtype: str, style: str) -> Case:
         group="product",
         threads=128,
         cores=CORES,
+        not_simt=NO_THREAD_LAYOUT if width % 128 else "",
     )
 
 

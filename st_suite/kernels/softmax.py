@@ -33,8 +33,10 @@ def build(frame: Frame, cols: int) -> PrimFunc:
                     for i, j in T.Parallel(TILE, cols):
                         e[i, j] = T.exp(e[i, j] - top[i])
                     T.reduce_sum(e, total, dim=1)
+                    for i in T.Parallel(TILE):
+                        total[i] = 1.0 / total[i]
                     for i, j in T.Parallel(TILE, cols):
-                        y[i, j] = e[i, j] / total[i]
+                        y[i, j] = e[i, j] * total[i]
                 T.copy(y, Y[tile, :, :])
 
     return softmax
@@ -63,12 +65,12 @@ CASES = [
         partial(build, cols=cols),
         partial(inputs, cols),
         golden,
-        # A maximum, a sum, an exponential and a division an element.
-        Work(8 * TILE * cols, ops=2 * TILE * cols, slow_ops=2 * TILE * cols, launches=TIMED_TILES // CORES),
+        # A maximum, a sum, a product and an exponential an element.
+        Work(8 * TILE * cols, ops=3 * TILE * cols, slow_ops=TILE * cols, launches=TIMED_TILES // CORES),
         rtol=1e-5,
         twin={"COLS": cols},
         group="product",
         cores=CORES,
     )
-    for cols in (200, 512, 2048)
+    for cols in (200, 512, 1024)
 ]

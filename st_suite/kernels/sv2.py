@@ -7,7 +7,7 @@ import tilelang.ascend.language as T
 
 from st_suite.bound import Work
 from st_suite.case import Arrays, Case, Frame, InputSets, PrimFunc
-from st_suite.kernels.common import F16_RTOL, F16_TINY, SCALE_FLOOR, f16, f32, magnitude, normal
+from st_suite.kernels.common import F16_RTOL, F16_TINY, NO_THREAD_LAYOUT, SCALE_FLOOR, f16, f32, magnitude, normal
 
 
 def build(frame: Frame, rows: int, cols: int, width: int, arm: str) -> PrimFunc:
@@ -77,9 +77,7 @@ def _case(rows: int, cols: int, arm: str, width: int = 32) -> Case:
         twin={"ROWS": rows, "COLS": cols, "ARM": arm} if wide else None,
         group="extra" if wide else "st",
         threads=width,
-        not_simt="TileLang finds no thread layout for the kept input"
-        if (arm, cols) == ("input_keep", 2 * width)
-        else "",
+        not_simt=NO_THREAD_LAYOUT if (arm, cols) == ("input_keep", 2 * width) else "",
     )
 
 

@@ -83,7 +83,7 @@ def _case(size: int, batch: int, arm: str, threads: int = 32) -> Case:
         atol=1e-5,
         twin={"ARM": arm} if (size, batch) == (256, 8) and reads_idx else None,
         threads=threads,
-        not_simt="TileLang finds no thread layout for an index bound from UB" if arm == "remat_idx" else "",
+        not_simt="TileLang cannot place thread barriers around an index bound from UB" if arm == "remat_idx" else "",
     )
 
 

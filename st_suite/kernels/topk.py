@@ -7,7 +7,7 @@ import tilelang.ascend.language as T
 
 from st_suite.bound import Work
 from st_suite.case import Arrays, Case, Frame, InputSets, PrimFunc
-from st_suite.kernels.common import INT_MAX, normal
+from st_suite.kernels.common import INT_MAX, NO_THREAD_LAYOUT, normal
 
 CORES, PICKS, TIMED_TOKENS = 4, 8, 16
 
@@ -79,6 +79,7 @@ CASES = [
         twin={"EXPERTS": experts},
         group="product",
         cores=CORES,
+        not_simt=NO_THREAD_LAYOUT if experts % 32 else "",
     )
     for experts in (161, 256, 384)
 ]

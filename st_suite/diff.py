@@ -1,0 +1,31 @@
+"""Compares a case's compiled code with its twin, through `tilelang-pto diff`."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from st_suite import twin
+from st_suite.case import Case
+from st_suite.run import compile_case
+from tilelang_pto import cli
+
+
+def show(case: Case, lanes: int) -> int:
+    """Print the diff on the case's first input set, and give the command's exit status."""
+    func, sample = case.simd(lanes), case.samples()[0]
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = Path(folder, "ours.py"), Path(folder, "twin.py")
+        ours.write_text(compile_case(case, func).get_kernel_source(), encoding="utf-8")
+        theirs.write_text(twin.source(case.kernel, case.twin or {}), encoding="utf-8")
+        command = ["diff", str(ours), str(theirs), "--grid", str(case.cores)]
+        command += ["--rtol", str(2 * case.rtol), "--atol", str(2 * case.atol)]  # Each side may err by the tolerance.
+        for name, value in twin.named_arguments(func, (*sample.inputs, *sample.blank_outputs())).items():
+            if isinstance(value, np.ndarray):
+                np.save(Path(folder, name), value)
+                command += ["--in", f"{name}={Path(folder, name)}.npy"]
+            else:
+                command += ["--set", f"{name}={value}"]
+        return cli.main(command)

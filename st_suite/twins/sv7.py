@@ -1,0 +1,78 @@
+"""SV7's twin: a scalar program in one-lane vectors, over groups of 64 or 128.
+
+As published it is float32 and stores each result as a whole vector. Like for like it folds in float16, which is
+exact, widens once a group and stores one lane. In `multiwarp_ub` the published rows share their scratch slots, with no
+barrier before the next row's stores; like for like each row has its own.
+"""
+
+from ptodsl import pto
+
+# True gives the program as published; False gives the like-for-like form.
+AS_PUBLISHED = False
+ARM = "reload"
+GROUP = 128
+
+DATA, ITEM = (pto.f32, 4) if AS_PUBLISHED else (pto.f16, 2)
+ROWS, COLS = 64, 128
+GROUPS = COLS // GROUP
+X_BYTES, Y_BYTES = ROWS * COLS * ITEM, ROWS * GROUPS * (256 if AS_PUBLISHED else 4)
+PART = 8
+PARTS = COLS // PART
+
+
+@pto.jit(
+    name="sv7", target="a5", backend="vpto", mode="explicit", kernel_kind="vector", insert_sync=False, ast_rewrite=False
+)
+def sv7(Y: pto.ptr(pto.f32, "gm"), X: pto.ptr(DATA, "gm")) -> None:
+    x = pto.castptr(pto.const(0, dtype=pto.i64), pto.ptr(DATA, "ub"))
+    y = pto.castptr(pto.const(X_BYTES, dtype=pto.i64), pto.ptr(pto.f32, "ub"))
+    scratch = pto.castptr(pto.const(X_BYTES + Y_BYTES, dtype=pto.i64), pto.ptr(DATA, "ub"))
+    pto.mte_load(X, x, 0, X_BYTES, nburst=(1, X_BYTES, X_BYTES))
+    pto.set_flag("MTE2", "V", event_id=0)
+    pto.wait_flag("MTE2", "V", event_id=0)
+
+    full, one = pto.vmi.create_mask(64, size=64), pto.vmi.create_mask(1, size=1)
+    minus_one = pto.vmi.vbrc(DATA(-1.0), size=1)
+
+    def peak(values):
+        best = pto.vmi.vbrc(DATA(0.0), size=1)
+        for value in values:
+            best = pto.vmi.vmax(best, pto.vmi.vmax(value, pto.vmi.vmul(value, minus_one, one), one), one)
+        return best
+
+    def store_inverse(best, place):
+        if not AS_PUBLISHED:
+            # A one-lane vector cannot be widened, so it goes through a full one.
+            best = pto.vmi.vcmax(pto.vmi.vcvt(pto.vmi.vbrc(best, size=64), pto.f32), full)
+        best = pto.vmi.vmax(best, pto.vmi.vbrc(pto.f32(1e-6), size=1), one)
+        inverse = pto.vmi.vdiv(pto.vmi.vbrc(pto.f32(1.0), size=1), best, one)
+        if AS_PUBLISHED:
+            pto.vmi.vstore(pto.vmi.vbrc(inverse, size=64), y, place * 64, full)
+        else:
+            pto.vmi.vstore(inverse, y, place)
+
+    def elements(row, first, count):
+        return (pto.vmi.vload(x, row * COLS + (first + t), size=1) for t in range(count))
+
+    with pto.for_(0, ROWS, step=1) as row:
+        if ARM == "reload":
+            for g in range(GROUPS):
+                store_inverse(peak(elements(row, g * GROUP, GROUP)), row * GROUPS + g)
+        else:
+            slots = [part * 64 if AS_PUBLISHED else row * PARTS + part for part in range(PARTS)]
+            for part, slot in enumerate(slots):
+                partial = peak(elements(row, part * PART, PART))
+                if AS_PUBLISHED:
+                    pto.vmi.vstore(pto.vmi.vbrc(partial, size=64), scratch, slot, full)
+                else:
+                    pto.vmi.vstore(partial, scratch, slot)
+            pto.mem_bar("VST_VLD")
+            for g in range(GROUPS):
+                best = pto.vmi.vbrc(DATA(0.0), size=1)
+                for slot in slots[g * GROUP // PART : (g + 1) * GROUP // PART]:
+                    best = pto.vmi.vmax(best, pto.vmi.vload(scratch, slot, size=1), one)
+                store_inverse(best, row * GROUPS + g)
+
+    pto.set_flag("V", "MTE3", event_id=0)
+    pto.wait_flag("V", "MTE3", event_id=0)
+    pto.mte_store(y, Y, Y_BYTES, nburst=(1, Y_BYTES, Y_BYTES))
