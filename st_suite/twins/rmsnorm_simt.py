@@ -5,6 +5,8 @@ Thread t of 128 owns the four elements from 512 k + 4 t, for each k. Slot 4 k + 
 
 from ptodsl import pto
 
+WIDTH = 4096
+
 THREADS, WARP, EPSILON = 128, 32, 1e-6
 GROUP = 4 * THREADS
 UB = pto.ptr(pto.f32, "ub")
@@ -12,7 +14,7 @@ GM = pto.ptr(pto.f32, "gm")
 
 
 @pto.simt(max_threads=THREADS)
-def load_weights(w: UB, *, WIDTH: pto.const_expr):
+def load_weights(w: UB):
     held = pto.alloc_buffer((WIDTH // THREADS,), pto.f32)
     first = pto.get_tid_x() * 4
     for k in pto.static_range(WIDTH // GROUP):
@@ -23,7 +25,7 @@ def load_weights(w: UB, *, WIDTH: pto.const_expr):
 
 
 @pto.simt(max_threads=THREADS)
-def normalize(x: UB, y: UB, r: UB, partials: UB, *, WIDTH: pto.const_expr):
+def normalize(x: UB, y: UB, r: UB, partials: UB):
     weights = [pto.resume(pto.f32, slot=slot) for slot in range(WIDTH // THREADS)]
     thread = pto.get_tid_x()
     first = thread * 4
@@ -53,7 +55,7 @@ def normalize(x: UB, y: UB, r: UB, partials: UB, *, WIDTH: pto.const_expr):
 
 
 @pto.jit(name="rmsnorm_simt", kernel_kind="vector", target="a5", mode="explicit")
-def rmsnorm_simt(X: GM, W: GM, Y: GM, R: GM, tokens: pto.i32, *, WIDTH: pto.const_expr = 4096):
+def rmsnorm_simt(X: GM, W: GM, Y: GM, R: GM, tokens: pto.i32):
     row_bytes = 4 * WIDTH
     w = pto.castptr(pto.const(0, dtype=pto.i64), UB)
     partials = pto.addptr(w, WIDTH)
@@ -62,7 +64,7 @@ def rmsnorm_simt(X: GM, W: GM, Y: GM, R: GM, tokens: pto.i32, *, WIDTH: pto.cons
     pto.mte_gm_ub(W, w, 0, row_bytes, nburst=(1, row_bytes, row_bytes))
     pto.set_flag("MTE2", "V", event_id=0)
     pto.wait_flag("MTE2", "V", event_id=0)
-    load_weights[THREADS, 1, 1](w, WIDTH=WIDTH)
+    load_weights[THREADS, 1, 1](w)
 
     for stage in pto.static_range(2):
         pto.set_flag("V", "MTE2", event_id=stage)
@@ -78,7 +80,7 @@ def rmsnorm_simt(X: GM, W: GM, Y: GM, R: GM, tokens: pto.i32, *, WIDTH: pto.cons
         pto.set_flag("MTE2", "V", event_id=side)
         pto.wait_flag("MTE2", "V", event_id=side)
         pto.wait_flag("MTE3", "V", event_id=side)
-        normalize[THREADS, 1, 1](x, y, r, partials, WIDTH=WIDTH)
+        normalize[THREADS, 1, 1](x, y, r, partials)
         pto.set_flag("V", "MTE2", event_id=side)
         pto.set_flag("V", "MTE3", event_id=side)
         pto.wait_flag("V", "MTE3", event_id=side)
