@@ -78,13 +78,17 @@ class _AllReduce:
 
     def two_levels(self, x: Traced) -> Traced:
         scale, lane, warps = self.scale, self.lane, self.threads // WARP
+        require(
+            scale > 1 or warps <= WARP,
+            f"TileLang's all-reduce combines at most {WARP} warps, so over {self.threads} threads it would drop the rest",
+        )
         partial = self.whole_warp(x)
         _when(lane < scale, lambda: store(partial, self.scratch, self.thread // WARP * scale + lane))
         PTO.syncthreads()
         base, rank = self.thread // self.threads * (warps * scale), self.thread % self.threads
 
         def gather() -> Traced:
-            if scale == 1 or warps * scale <= WARP:
+            if warps * scale <= WARP:
                 used = lane < warps * scale
                 return self.whole_warp(select(used, load(self.scratch, base + lane), self.identity(x)), warps * scale)
             partials = (load(self.scratch, base + warp * scale + lane % scale) for warp in range(warps))
