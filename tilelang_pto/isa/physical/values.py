@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from math import ceil
 from typing import Any
@@ -198,7 +199,7 @@ class Shuffler:
         """Gather the first lane of each register into one register."""
         one, dtype = self.builder.one, f"b{8 * width}"
         if self.file == "p":
-            return one("por", dtype, *registers, gives="p")
+            return functools.reduce(lambda a, b: one("por", dtype, a, b, gives="p"), registers)
         packed, *others = (one("vdup", dtype, register) for register in registers)
         for lane, other in enumerate(others, 1):
             packed = one("vsel", dtype, other, packed, lane_range(self.builder, lane, lane + 1, width))

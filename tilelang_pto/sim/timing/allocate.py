@@ -18,7 +18,7 @@ from tilelang_pto.sim.timing.sets import DisjointSets
 
 CAPACITY = {"v": VECTOR_REGISTERS, "p": PREDICATE_REGISTERS - 1}
 #: The instructions that overwrite one of their operands, and which one.
-_ACCUMULATING = {"vmula": 0, "vmadd": 0, "vaxpy": 1, "dhistv2": 0, "chistv2": 0}
+_ACCUMULATING = {"vmula": 0, "vmadd": 1, "vaxpy": 1, "dhistv2": 0, "chistv2": 0}
 _SPILL_OPS = {"v": ("vsts", "vlds"), "p": ("psts", "plds")}
 _LOOP_WEIGHT = 16
 
@@ -224,7 +224,7 @@ def allocate(nodes: list[Node]) -> Allocation:
     _merge_copies(nodes)
     writes = Counter(result for node in _physical(nodes) for result in node.results)
     # A pattern predicate is made again where it is needed, and never stored.
-    constants = {n.results[0]: n for n in _physical(nodes) if n.op == "pset" and writes[n.results[0]] == 1}
+    constants = {n.results[0]: n for n in _physical(nodes) if n.op in ("pset", "pge") and writes[n.results[0]] == 1}
     intervals = _intervals(nodes)
     demand = _assign(intervals)[1]
     pinned: set[Register] = set()

@@ -28,10 +28,12 @@ RELEASE_AFTER_READ = 4
 FIRST_LOOP_OPENS = 3
 NEXT_LOOP_OPENS = 2
 LOOP_STARTS_APART = 7
-# The launch brings the first line of code along. The others arrive one after another, and then stay cached.
+# The launch brings the first line of code along, and the first miss a few more. The rest arrive one after another, and
+# all stay cached. The vendor publishes none of this: the figures are fitted to straight-line programs.
 FETCH_LINE = 32
-FETCH_FIRST_MISS = 30
-FETCH_NEXT_MISS = 18
+FETCH_FIRST_MISS = 24
+FETCH_FIRST_LINES = 4
+FETCH_NEXT_MISS = 20
 # Cycles from a barrier's release to a held access, and from that access to the issue of the next barrier.
 HELD_STARTS = {VECTOR_LOAD: 1, VECTOR_STORE: 4}
 HELD_TO_NEXT_BARRIER = {VECTOR_LOAD: 3, VECTOR_STORE: 4}
@@ -187,7 +189,10 @@ class _Core:
             if not (compute or ports or self.position > position or self.units[0].queue or self.units[1].queue):
                 unblocks = self.blocked_until if self.blocked_until > self.now else _NEVER
                 upcoming = min(unblocks, min(self.wakeups, default=_NEVER), min(self.releases, default=_NEVER))
-                step = 1 if upcoming == _NEVER else upcoming - self.now
+                if upcoming < _NEVER:
+                    step = upcoming - self.now
+                elif self.position < len(self.stream):
+                    raise ValueError("the program names more registers than the core has")
             self.account(compute, ports, step)
             self.now += step
 
@@ -326,8 +331,8 @@ class _Core:
     def admits(self, instruction: Instruction) -> bool:
         """Whether the instruction's code, scalar operands, queue entry and result registers are all there."""
         if instruction.address >= FETCH_LINE:
-            lines = instruction.address // FETCH_LINE
-            self.block(FIRST_DISPATCH + FETCH_FIRST_MISS + (lines - 1) * FETCH_NEXT_MISS, FETCH)
+            later_lines = max(0, instruction.address // FETCH_LINE - FETCH_FIRST_LINES)
+            self.block(FIRST_DISPATCH + FETCH_FIRST_MISS + later_lines * FETCH_NEXT_MISS, FETCH)
         for name in instruction.scalars:
             self.block(self.scalar_ready.get(name, 0), SCALAR)
         if _SCATTER < instruction.unit < _BRANCH:

@@ -45,6 +45,7 @@ class Function:
                 else:
                     self._names.setdefault(result, f"{result.file}{len(self._names)}")
         self._steps = self._lay_out(self.nodes)
+        self.size = next(self._addresses)
 
     def _sources(self, registers: Sequence[Register]) -> list[str]:
         """The names that an instruction waits for, looking through free scalar arithmetic."""

@@ -26,6 +26,7 @@ class _Urgency(enum.IntEnum):
     NARROWING = enum.auto()
     WIDENING = enum.auto()
     WHOLE_REDUCTION = enum.auto()
+    FIXED_RESULT = enum.auto()
     STORE = enum.auto()
     OTHER = enum.auto()
 
@@ -96,14 +97,17 @@ class LayoutPlan:
         return (widths or [self._mask_widths[value] for value in values if value in self._mask_widths] or [4])[0]
 
     def _note_mask_widths(self, op: Op) -> None:
-        variables = merges(op) if op.regions else [(*op.inputs, result) for result in op.results]
-        for values in variables:
-            if isinstance(values[-1].type, MaskType):
-                if any(isinstance(value.type, VType) or value in self._mask_widths for value in values):
-                    known = [self._mask_widths[value] for value in values if value in self._mask_widths]
-                    width = known[0] if op.regions else self._width(op)
-                    for value in values[: 1 if op.name == "if" else 2] if op.regions else values[-1:]:
-                        self._mask_widths[value] = width
+        widths = self._mask_widths
+        if op.regions:
+            for variable in merges(op):
+                for known in [widths[value] for value in variable if value in widths][:1]:
+                    widths.update({value: known for value in variable if value.op is op})
+            return
+        for mask in (result for result in op.results if isinstance(result.type, MaskType)):
+            if op.name.startswith("simd."):
+                widths[mask] = REGISTER_BYTES // mask.type.lanes
+            elif any(isinstance(value.type, VType) or value in widths for value in op.inputs):
+                widths[mask] = self._width(op)
 
     def _tie(self, item: Op | Value, values: Any) -> None:
         for value in values:
@@ -115,19 +119,20 @@ class LayoutPlan:
         if pitch is not None:
             self._wishes.append((urgency, item, pitch))
 
-    def _wish_contiguous(self, values: Any, ways: int = 1) -> None:
+    def _wish_contiguous(self, values: Any, ways: int = 1, urgency: _Urgency = _Urgency.OTHER) -> None:
         for value in values:
             if isinstance(value.type, VType):
-                self._wish(_Urgency.OTHER, value, itemsize(value.type.dtype) / ways)
+                self._wish(urgency, value, itemsize(value.type.dtype) / ways)
 
     def _relate(self, op: Op) -> None:
         name, width = op.bare_name, self._width(op)
         vectors = [value.type for value in (*op.inputs, *op.results) if isinstance(value.type, VType)]
         lanes = vectors[0].lanes if vectors else 0
         if name in lanewise.RECIPES and len({vector.lanes for vector in vectors}) <= 1:
-            self._tie(op, (*op.inputs, *op.results))
             if name in ("vcvt", "vexpdif"):
                 self._relate_conversion(op, lanes, width, itemsize(vectors[-1].dtype))
+            else:
+                self._tie(op, (*op.inputs, *op.results))
         elif name in ("vcadd", "vcmax", "vcmin"):
             self._tie(op, op.inputs)
             groups = vectors[-1].lanes
@@ -151,15 +156,19 @@ class LayoutPlan:
                 self._wish_contiguous(op.inputs, 2 if name == "vdintlv" else 1)
                 self._wish_contiguous(op.results, 1 if name == "vdintlv" else 2)
         else:
-            self._wish_contiguous((*op.inputs, *op.results))
+            self._wish_contiguous(op.inputs)
+            self._wish_contiguous(op.results, urgency=_Urgency.FIXED_RESULT)
 
     def _relate_conversion(self, op: Op, lanes: int, source: int, target: int) -> None:
-        wide = max(source, target)
+        wide, values = max(source, target), (*op.inputs, *op.results)
+        if source != target and wide == 2 and lanes * wide < REGISTER_BYTES:
+            # The 16-bit side must be contiguous here, and may have a lane stride for its other users.
+            values = tuple(value for value in values if self._width(value) == 1)
+        self._tie(op, values)
         if source == target:
             return
         if lanes * wide <= REGISTER_BYTES:
-            # Short vectors share one pitch, which must fit the widest of them.
-            self._wishes.insert(0 if wide == 4 else len(self._wishes), (_Urgency.ONE_REGISTER_CONVERSION, op, wide))
+            self._wish(_Urgency.ONE_REGISTER_CONVERSION, op, wide)
         else:
             self._wish(_Urgency.NARROWING if target < source else _Urgency.WIDENING, op, source)
 

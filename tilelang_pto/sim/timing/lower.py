@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tilelang_pto.isa import MaskType, PtrType, ScalarType, VType
+from tilelang_pto.isa import MaskType, VType
 from tilelang_pto.isa.physical import expand
 from tilelang_pto.isa.physical.code import (
     Branch,
@@ -19,7 +19,8 @@ from tilelang_pto.isa.physical.code import (
     move,
     remove_dead_code,
 )
-from tilelang_pto.isa.physical.values import Call, Layout, Wide, held
+from tilelang_pto.isa.physical.precise import SEQUENCES, emit_sequence
+from tilelang_pto.isa.physical.values import Call, Wide, held
 from tilelang_pto.sim.program import Block, Op, Value
 from tilelang_pto.sim.timing.layouts import LayoutPlan, merges
 
@@ -34,7 +35,7 @@ _SCALAR_ACCESSES = {"load": ("scalar_load", "s"), "store": ("scalar_store", "")}
 
 
 def _file(value: Value) -> str:
-    return "v" if isinstance(value.type, VType) else "s" if isinstance(value.type, ScalarType | PtrType) else "p"
+    return "v" if isinstance(value.type, VType) else "p" if isinstance(value.type, MaskType) else "s"
 
 
 class _Lowering:
@@ -60,10 +61,10 @@ class _Lowering:
         count = self.plan.of(value).registers(value.type.lanes) if isinstance(value.type, VType | MaskType) else 1
         return [Register(_file(value), depth) for _ in range(count)]
 
-    def bind(self, value: Value, registers: list[Register], layout: Layout | None = None) -> Any:
+    def bind(self, value: Value, registers: list[Register]) -> Any:
         if isinstance(value.type, VType | MaskType):
             dtype = getattr(value.type, "dtype", None)
-            return held(self.builder, registers, value.type.lanes, dtype, layout or self.plan.of(value))
+            return held(self.builder, registers, value.type.lanes, dtype, self.plan.of(value))
         return registers[0]
 
     def block(self, block: Block) -> None:
@@ -106,15 +107,12 @@ class _Lowering:
         mode = str(op.attrs.get("dist", ""))
         if name == "vdup" and not isinstance(op.operands[0].type, VType):
             mode = "scalar"
-        if name == "make_mask":
-            name = "plt"
         if name in ("vbitcast", "pbitcast"):
             registers = inputs[:1]
+        elif name in SEQUENCES:
+            registers = emit_sequence(self.builder, name, dtype, inputs[: len(op.operands)])
         else:
-            gives = "".join(file for file in map(_file, op.results) if file != "s")
-            made = iter(self.builder.emit(name, dtype, *inputs, gives=gives, mode=mode))
-            scalars = [value for value in inputs if not isinstance(value, Register) or value.file == "s"]
-            registers = [self.builder.address(name, *scalars) if _file(v) == "s" else next(made) for v in op.results]
+            registers = self.builder.emit(name, dtype, *inputs, gives="".join(map(_file, op.results)), mode=mode)
         return [self.bind(value, [register]) for value, register in zip(op.results, registers, strict=True)]
 
     def scalar(self, op: Op) -> Sequence[Any]:

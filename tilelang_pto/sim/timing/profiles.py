@@ -13,7 +13,18 @@ from typing import Any
 from tilelang_pto.isa.costs import Basis, Unit, dma_cycles
 from tilelang_pto.sim.program import Launch, Program
 from tilelang_pto.sim.report import Report
-from tilelang_pto.sim.timing.core import CAUSES, START, UB_PORTS, CoreResult, Event, run_stream
+from tilelang_pto.sim.timing.core import (
+    BARRIERS,
+    CAUSES,
+    COMPUTE,
+    PORTS,
+    SCALAR,
+    START,
+    UB_PORTS,
+    CoreResult,
+    Event,
+    run_stream,
+)
 from tilelang_pto.sim.timing.function import Function
 from tilelang_pto.sim.timing.stream import Instruction
 
@@ -69,6 +80,8 @@ class Profile:
     launches: Counter[Launch] = dataclasses.field(default_factory=Counter)
     #: Executed physical instructions, by line and name.
     ops_by_line: defaultdict[int | None, Counter[str]] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
+    #: The same by name, under the one of `causes` that each keeps busy.
+    ops_by_cause: defaultdict[str, Counter[str]] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
     #: For each resource, the cycles that the work would take if nothing else held it up.
     pressure: defaultdict[str, float] = dataclasses.field(default_factory=lambda: defaultdict(float))
     #: Executed barriers by kind, those of spills included.
@@ -84,7 +97,10 @@ class Profile:
     assumed_ops: Counter[str] = dataclasses.field(default_factory=Counter)
     #: Cycles of the busier DMA direction. They can overlap `cycles`, and are no part of them.
     dma_cycles: int = 0
-    notes: list[str] = dataclasses.field(default_factory=list)
+    #: Instructions in the code of the functions that ran.
+    code_size: int = 0
+    #: SIMT regions in the kernel. They have no cycle model, and their time is left out.
+    untimed_regions: int = 0
 
     @property
     def ops(self) -> Counter[str]:
@@ -103,6 +119,8 @@ class Profile:
     def _count(self, instruction: Instruction, count: int) -> None:
         cost = instruction.cost
         self.ops_by_line[instruction.line][instruction.op] += count
+        cause = COMPUTE if cost.unit < Unit.LOAD else PORTS if cost.unit <= Unit.SCATTER else SCALAR
+        self.ops_by_cause[BARRIERS if cost.unit is Unit.BARRIER else cause][instruction.op] += count
         if cost.basis is Basis.ASSUMED:
             self.assumed_ops[instruction.op] += count
         if instruction.mode == "spill":
@@ -131,8 +149,7 @@ def profile(report: Report) -> Profile:
     if report.vf_cycles is None:
         raise ValueError("this run was not timed; pass timing=True")
     program, result = report.program, Profile()
-    if any(op.name == "simt" for op in program.body.walk()):
-        result.notes.append("SIMT regions have no cycle model, and their time is left out")
+    result.untimed_regions = sum(op.name == "simt" for op in program.body.walk())
     totals = [sum(launch_cycles(program, launch) * n for launch, n in core.items()) for core in report.launches]
     if not totals:
         return result
@@ -150,11 +167,10 @@ def profile(report: Report) -> Profile:
     for function in {_function(program, launch) for launch in result.launches}:
         result.peak_registers = max(result.peak_registers, function.allocation.demand["v"])
         result.peak_predicates = max(result.peak_predicates, function.allocation.demand["p"])
+        result.code_size += function.size
         result.spilled_registers += function.allocation.spills
     directions = [0.0, 0.0]
-    for (to_ub, row_bytes, rows, strided), repeats in (getattr(report, "copies", None) or [Counter()] * len(totals))[
-        busiest
-    ].items():
+    for (to_ub, row_bytes, rows, strided), repeats in report.copies[busiest].items():
         directions[to_ub] += dma_cycles(to_ub, row_bytes, rows, strided, shared=len(totals) > 1) * repeats
     result.dma_cycles = round(max(directions))
     return result

@@ -1,0 +1,47 @@
+import json
+
+from tests.cli.sources import PTODSL, factory, save
+
+
+def test_a_kernel_against_its_own_emitted_text(cli):
+    save(factory())
+    assert cli("emit", "k.py:make(256)", "-o", "emitted.py").status == 0
+    result = cli("diff", "emitted.py", "k.py:make(256)")
+    assert result.status == 0
+    assert "outputs agree" in result.out and "the code is the same" in result.out
+
+
+def test_a_kernel_against_hand_written_code_as_json(cli):
+    result = cli("diff", save(factory()) + ":make(64)", save(PTODSL, "hand.py"), "--json")
+    report = json.loads(result.out)
+    assert (result.status, report["format"], report["outputs_agree"]) == (0, "tilelang-pto-diff/1", True)
+    assert [output["name"] for output in report["outputs"]] == ["Y"]
+    assert (report["a"]["barriers"], report["b"]["barriers"]) == ({}, {"VST_VLD": 1})
+    assert report["a"]["vf_cycles"] < report["b"]["vf_cycles"]
+    assert report["b"]["op_counts"]["vadd"] == report["b"]["peak_registers"] == 2
+    assert any(line.startswith("+") and "mem_bar" in line for line in report["code_diff"])
+
+
+def test_outputs_that_differ_fail(cli):
+    save(factory())
+    result = cli("diff", "k.py:make(64)", "k.py:make(64, 3.01)")
+    assert result.status == 1 and "outputs DO NOT AGREE" in result.out and "Y DIFFERS" in result.out
+    assert cli("diff", "k.py:make(64)", "k.py:make(64, 3.01)", "--rtol", "0.01").status == 0
+
+
+def test_a_hazard_fails_even_when_the_numbers_agree(cli):
+    racy = save(PTODSL.replace("= True", "= False"), "racy.py")
+    result = cli("diff", save(PTODSL, "hand.py"), racy, "--shape", "Source=64", "--shape", "Result=64")
+    assert result.status == 1 and "hazard in B" in result.out
+
+
+def test_simt_cycles_are_not_compared(cli):
+    simt = save(factory().replace("SimdVF()", "SimtVF(threads=32)"), "simt.py")
+    result = cli("diff", save(factory()) + ":make(64)", simt + ":make(64)")
+    assert result.status == 0 and "cannot be compared, because SIMT regions have no cycle model" in result.out
+
+
+def test_kernels_that_take_different_arguments_are_a_usage_error(cli):
+    save(factory())
+    result = cli("diff", "k.py:make(64)", "k.py:make(128)")
+    assert result.status == 2 and len(result.err.splitlines()) == 1
