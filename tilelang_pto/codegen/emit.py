@@ -54,7 +54,6 @@ class _Emitter:
         self._views: dict[tuple[Buffer, str], Any] = {}
         self._spans: dict[Span, Any] = {}
         self.allocations: dict[Buffer, Any] = {}
-        self.reach: dict[Buffer, int] = {}
         self.registers = {register: self._register(register) for register in function.registers}
 
     @staticmethod
@@ -108,15 +107,9 @@ class _Emitter:
         ref = instr.ref
         assert ref is not None
         element = tirx.BufferLoad(self._view(ref), [self.scalar(ref.index)])
-        size = types.size_of(ref.dtype)
-        extent = ref.lanes if instr.writes or ref.lanes == 1 else max(ref.lanes, 4 * types.LANES // size)
-        last = (
-            min(ref.form.bounds()[1], ref.capacity) + extent if ref.offsets is None else -(-ref.buffer.nbytes // size)
-        )
-        self.reach[ref.buffer] = max(self.reach.get(ref.buffer, 0), last * size)
         if not instr.writes or ref.buffer.space == "local" or ref.buffer in self._region.overwritten:
             return [element, _int(0)]
-        return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(extent), _int(_READ | _WRITE)]), _int(0)]
+        return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(ref.lanes), _int(_READ | _WRITE)]), _int(0)]
 
     def _call(self, instr: Instr, operands: list[Any]) -> Any:
         attrs = dict(instr.attrs)
@@ -186,6 +179,4 @@ class _Emitter:
 def emit(region: Region, function: Function) -> Lowered:
     emitter = _Emitter(region, function)
     body = emitter.code(function.code)
-    vector = [tir for register, tir in emitter.registers.items() if register.lanes]
-    used = {tir: emitter.reach.get(buffer, 0) for buffer, tir in emitter.allocations.items()}
-    return Lowered(body, list(emitter.registers.values()), vector, used, dict(emitter.allocations))
+    return Lowered(body, list(emitter.registers.values()), list(emitter.allocations.values()))

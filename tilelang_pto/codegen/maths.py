@@ -1,4 +1,7 @@
-"""Float32 functions, built from the four that the machine has: `exp`, `log`, `sqrt` and division."""
+"""Float32 functions, built from the four that the machine has: `exp`, `log`, `sqrt` and division.
+
+The polynomials are minimax fits on the ranges named beside them, highest power first.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +9,54 @@ import math
 from collections.abc import Callable
 
 from tilelang_pto.ir import build as b
+from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
 
+_TANH = (0.0164587327, -0.052684129, 0.133209416, -0.333329575)  # (tanh(x) / x - 1) / x**2 in x**2, |x| < 0.55
+_ERF = (7.88911989e-05, -0.000802084171, 0.00518953543, -0.0268544447, 0.112836002, -0.376126271, 0.128379166)
+"""erf(x) / x - 1 in x**2, for |x| < 1."""
+_LOG_ERFC = (0.000154241718, -0.00171366287, 0.00974940379, -0.0414245816, -0.843135361, -2.63896555, -1.84960553)
+"""log(erfc(1 + t)) in t, for t from 0 to 3."""
+_SIN = (-0.000195135194, 0.00833215096, -0.166666545)  # (sin(r) / r - 1) / r**2 in r**2, |r| < pi / 4
+_COS = (2.43856541e-05, -0.00138867138, 0.0416666218, -0.499999997)  # (cos(r) - 1) / r**2
+_INVERSE_TAU = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EA << 2
+"""2**226 / (2 pi)."""
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding it rounds to an integer, and leaves that integer's biased exponent in the low bits."""
+_SMALLEST_NORMAL = 2.0**-126
+_SIGN = 1 << 31
 
-def _copysign(size: Expr, sign: Expr) -> Expr:
-    bits = b.or_(b.bitcast(b.op("abs", size), "ui32"), b.and_(b.bitcast(sign, "ui32"), 1 << 31))
+
+def _bits(x: Expr, dtype: str = "ui32") -> Expr:
+    return b.bitcast(x, dtype)
+
+
+def _float(bits: Expr) -> Expr:
     return b.bitcast(bits, "f32")
 
 
+def _abs(x: Expr) -> Expr:
+    return b.op("abs", x)
+
+
+def _fma(x: b.Operand, y: b.Operand, z: b.Operand) -> Expr:
+    return b.op("fma", x, y, z)
+
+
+def _polynomial(x: Expr, coefficients: tuple[float, ...]) -> Expr:
+    total = b.const(coefficients[0], "f32")
+    for coefficient in coefficients[1:]:
+        total = b.add(b.mul(x, total), coefficient)
+    return total
+
+
+def _with_sign(size: Expr, sign: Expr) -> Expr:
+    """A value that is not negative, with the sign bit of `sign`."""
+    return _float(b.or_(_bits(size), b.and_(_bits(sign), _SIGN)))
+
+
 def _round(x: Expr) -> Expr:
-    size = b.op("abs", x)
-    return b.select(b.lt(size, 2.0**23), _copysign(b.sub(b.add(size, 2.0**23), 2.0**23), x), x)
+    return b.select(b.lt(_abs(x), 2.0**23), _with_sign(b.sub(b.add(_abs(x), 2.0**23), 2.0**23), x), x)
 
 
 def _floor(x: Expr) -> Expr:
@@ -24,23 +64,159 @@ def _floor(x: Expr) -> Expr:
     return b.select(b.lt(x, near), b.sub(near, 1.0), near)
 
 
+def _nearest_power(exponent: Expr) -> tuple[Expr, Expr]:
+    """The integer n nearest `exponent` for which 2**n is a normal float, and 2**n."""
+    shifted = b.add(b.clamp(exponent, -126.0, 127.0), _ROUNDER)
+    return b.sub(shifted, _ROUNDER), _float(b.shl(_bits(shifted), 23))
+
+
+def _exp2(x: Expr) -> Expr:
+    """Exact at integers. What is left of an exponent out of range makes `exp` overflow or vanish."""
+    whole, power = _nearest_power(x)
+    return b.mul(b.op("exp", b.mul(b.sub(x, whole), math.log(2))), power)
+
+
+def _exp10(x: Expr) -> Expr:
+    whole, power = _nearest_power(b.mul(x, math.log2(10)))
+    high = types.represent(math.log10(2), "f32")
+    rest = _fma(whole, high - math.log10(2), _fma(whole, -high, x))
+    return b.mul(b.op("exp", b.mul(rest, math.log(10))), power)
+
+
+def _split_log(x: Expr) -> tuple[Expr, Expr]:
+    """e and log(m), where x is m * 2**e with m near 1. For anything but a positive normal number, e is 0."""
+    bits = _bits(x, "si32")
+    normal = b.lt(b.sub(_bits(x), 0x00800000), 0x7F000000)
+    exponent = b.select(normal, b.shr(b.sub(bits, 0x3F3504F3), 23), 0)
+    return b.cast(exponent, "f32"), b.op("log", _float(b.sub(bits, b.shl(exponent, 23))))
+
+
+def _log2(x: Expr) -> Expr:
+    exponent, rest = _split_log(x)
+    return _fma(rest, 1 / math.log(2), exponent)
+
+
+def _log1p(x: Expr) -> Expr:
+    """log(u) * x / (u - 1) with u = 1 + x, whose rounding the quotient undoes."""
+    u = b.add(x, 1.0)
+    corrected = b.mul(b.op("log", u), b.div(x, b.sub(u, 1.0)))
+    return b.select(b.or_(b.eq(u, 1.0), b.eq(x, math.inf)), x, corrected)
+
+
+def _pow(x: Expr, y: Expr) -> Expr:
+    exponent, rest = _split_log(_abs(x))
+    bounded = b.clamp(y, -(2.0**64), 2.0**64)
+    part = b.mul(bounded, b.mul(rest, 1 / math.log(2)))
+    whole, power = _nearest_power(_fma(bounded, exponent, part))
+    fraction = b.add(_fma(bounded, exponent, b.op("neg", whole)), part)
+    size = b.mul(b.op("exp", b.mul(fraction, math.log(2))), power)
+    integer = b.eq(_round(y), y)
+    odd = b.and_(integer, b.ne(_round(b.mul(y, 0.5)), b.mul(y, 0.5)))
+    complex_ = b.and_(b.not_(integer), b.and_(b.lt(x, 0.0), b.lt(-math.inf, x)))
+    signed = b.select(complex_, math.nan, b.select(odd, _with_sign(size, x), size))
+    return b.select(b.or_(b.eq(y, 0.0), b.eq(x, 1.0)), 1.0, signed)
+
+
 def _tanh(x: Expr) -> Expr:
-    return b.sub(1.0, b.div(2.0, b.add(b.op("exp", b.mul(x, 2.0)), 1.0)))
+    size, square = _abs(x), b.mul(x, x)
+    near = _fma(b.mul(size, square), _polynomial(square, _TANH), size)
+    far = b.add(b.div(-2.0, b.add(b.op("exp", b.add(size, size)), 1.0)), 1.0)
+    return _with_sign(b.select(b.lt(size, 0.55), near, far), x)
+
+
+def _erf(x: Expr) -> Expr:
+    size = _abs(x)
+    near = _fma(size, _polynomial(b.mul(x, x), _ERF), size)
+    far = b.sub(1.0, b.op("exp", _polynomial(b.sub(b.minimum(size, 4.0), 1.0), _LOG_ERFC)))
+    return _with_sign(b.select(b.le(1.0, size), far, near), x)
+
+
+def _inverse_tau_table() -> Expr:
+    """In lane j, the 32 bits of `_INVERSE_TAU` from its byte j on."""
+    lane = b.lane(types.LANES)
+    words = b.const(_INVERSE_TAU, "ui32")
+    for word in range(6, -1, -1):
+        words = b.select(b.lt(lane, 4 * word + 4), b.const(_INVERSE_TAU >> 32 * (7 - word), "ui32"), words)
+    shift = b.cast(b.shl(b.and_(lane, 3), 3), "ui32")
+    following = b.permute(words, b.and_(b.add(lane, 4), types.LANES - 1))
+    return b.or_(b.shl(words, shift), b.shr(b.shr(following, 1), b.sub(31, shift)))
+
+
+def _quarter_turns(size: Expr) -> tuple[Expr, Expr]:
+    """n and r with `size` = n * pi / 2 + r, for every finite size: the turns are found in 64-bit fixed point."""
+    bits, table = _bits(size), _inverse_tau_table()
+    mantissa = b.shl(b.or_(b.and_(bits, 0x7FFFFF), 0x800000), b.and_(b.shr(bits, 23), 7))
+    byte = b.maximum(b.sub(b.cast(b.shr(bits, 26), "si32"), 15), 0)
+    first, second, third = (b.permute(table, b.add(byte, skip)) for skip in (0, 4, 8))
+    middle = b.mul(mantissa, second)
+    low = b.add(middle, b.op("mulhi", mantissa, third))
+    high = b.add(b.mul(mantissa, first), b.op("mulhi", mantissa, second))
+    high = b.select(b.lt(low, middle), b.add(high, 1), high)
+    turns = b.shr(b.add(high, 1 << 29), 30)
+    rest = b.cast(b.sub(high, b.shl(turns, 30)), "si32")
+    fraction = _fma(b.cast(b.cast(b.shr(low, 1), "si32"), "f32"), 2.0**-31, b.cast(rest, "f32"))
+    small = b.lt(size, math.pi / 4)
+    return b.select(small, b.const(0, "ui32"), turns), b.select(small, size, b.mul(fraction, math.tau / 2**32))
+
+
+def _sine(x: Expr, cosine: bool) -> Expr:
+    turns, rest = _quarter_turns(_abs(x))
+    turns, square = b.add(turns, int(cosine)), b.mul(rest, rest)
+    odd = _fma(b.mul(rest, square), _polynomial(square, _SIN), rest)
+    even = b.add(b.mul(square, _polynomial(square, _COS)), 1.0)
+    sign = b.shl(turns, 30) if cosine else b.xor(b.shl(turns, 30), _bits(x))
+    value = b.xor(_bits(b.select(b.eq(b.and_(turns, 1), 0), odd, even)), b.and_(sign, _SIGN))
+    return b.select(b.lt(_abs(x), math.inf), _float(value), math.nan)
+
+
+def _unpacked(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """|x| scaled out of the subnormals, its 24-bit mantissa, and its true biased exponent."""
+    tiny = b.lt(_abs(x), _SMALLEST_NORMAL)
+    size = b.select(tiny, b.mul(_abs(x), 2.0**24), _abs(x))
+    bits = _bits(size, "si32")
+    exponent = b.shr(bits, 23)
+    return size, b.or_(b.and_(bits, 0x7FFFFF), 0x800000), b.select(tiny, b.sub(exponent, 24), exponent)
 
 
 def precise_division(x: Expr, y: Expr) -> Expr:
-    return b.div(x, y)
+    """The IEEE quotient, subnormals included: the mantissas are divided as integers, and rounded once."""
+    (size_x, top, exponent_x), (size_y, bottom, exponent_y) = _unpacked(x), _unpacked(y)
+    smaller = b.lt(top, bottom)
+    top = b.select(smaller, b.shl(top, 1), top)
+    exponent = b.add(b.sub(exponent_x, exponent_y), b.select(smaller, 126, 127))
+    inverse = b.div(1.0 - 2.0**-20, b.cast(bottom, "f32"))
+    quotient, rest = b.ZERO, b.shl(top, 24)
+    for scaled in (b.mul(b.cast(top, "f32"), 2.0**24), None):
+        step = b.cast(b.mul(b.cast(rest, "f32") if scaled is None else scaled, inverse), "si32")
+        quotient, rest = b.add(quotient, step), b.sub(rest, b.mul(step, bottom))
+    over = b.le(bottom, rest)
+    quotient, rest = b.select(over, b.add(quotient, 1), quotient), b.select(over, b.sub(rest, bottom), rest)
+    sticky = b.or_(b.shl(quotient, 1), b.minimum(rest, 1))
+    drop = b.clamp(b.sub(3, exponent), 2, 28)
+    half = b.sub(b.shr(b.shl(1, drop), 1), 1)
+    rounded = b.shr(b.add(b.add(sticky, half), b.and_(b.shr(sticky, drop), 1)), drop)
+    size = b.minimum(b.cast(b.add(rounded, b.shl(b.sub(b.clamp(exponent, 1, 255), 1), 23)), "ui32"), 0x7F800000)
+    ordinary = b.and_(*(b.lt(b.sub(_bits(value), 1), 0x7F7FFFFF) for value in (size_x, size_y)))
+    special = _abs(b.div(size_x, size_y))
+    return _with_sign(b.select(ordinary, _float(size), special), _float(b.xor(_bits(x), _bits(y))))
 
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "rsqrt": lambda x: b.div(1.0, b.op("sqrt", x)),
     "sigmoid": lambda x: b.div(1.0, b.add(b.op("exp", b.op("neg", x)), 1.0)),
-    "exp2": lambda x: b.op("exp", b.mul(x, math.log(2))),
-    "log2": lambda x: b.mul(b.op("log", x), 1 / math.log(2)),
+    "exp2": _exp2,
+    "exp10": _exp10,
+    "log2": _log2,
+    "log10": lambda x: b.mul(b.op("log", x), 1 / math.log(10)),
+    "log1p": _log1p,
+    "pow": _pow,
     "tanh": _tanh,
+    "erf": _erf,
+    "sin": lambda x: _sine(x, cosine=False),
+    "cos": lambda x: _sine(x, cosine=True),
     "round": _round,
     "floor": _floor,
     "ceil": lambda x: b.op("neg", _floor(b.op("neg", x))),
-    "trunc": lambda x: _copysign(_floor(b.op("abs", x)), x),
-    "copysign": _copysign,
+    "trunc": lambda x: _with_sign(_floor(_abs(x)), x),
+    "copysign": lambda size, sign: _with_sign(_abs(size), sign),
 }

@@ -32,7 +32,5 @@ class Lowered:
     body: Any
     variables: list[Any]
     """The `local.var` buffers that the region allocates."""
-    vector_variables: list[Any]
-    reach: dict[Any, int]
-    """For each UB allocation that the region uses, the bytes from its start that whole registers cover."""
-    allocations: dict[Buffer, Any]
+    buffers: list[Any]
+    """The UB allocations that it uses, new scratch among them."""

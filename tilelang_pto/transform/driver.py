@@ -1,4 +1,4 @@
-"""Runs passes by name: skips those switched off, and with `dump_dir` verifies and writes the IR after each."""
+"""Runs passes by name: skips those switched off, verifies the IR after each, and writes it to `dump_dir`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tilelang_pto import config
+from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block
@@ -15,13 +16,17 @@ from tilelang_pto.ir.verify import InvalidIR, verify
 
 
 class Driver:
-    def __init__(self, region: Region, name: str, options: config.Options) -> None:
-        self._region = region
+    def __init__(self, name: str, options: config.Options) -> None:
         self._off = options.disable_passes
         self._folder = Path(options.dump_dir, name) if options.dump_dir else None
+        self._parameters: tuple[Var, ...] = ()
         self._count = 0
         self.current = "import"
+
+    def start(self, region: Region) -> Region:
+        self._parameters = tuple(region.parameters)
         self._finish((), region.body, 0.0)
+        return region
 
     def is_on(self, switch: str) -> bool:
         return switch not in self._off
@@ -47,6 +52,6 @@ class Driver:
                 stem.with_suffix(".diff").write_text("\n".join(changes) + "\n", "utf-8")
             self._count += 1
         try:
-            verify(after, self._region.parameters)
+            verify(after, self._parameters)
         except InvalidIR as error:
             raise InvalidIR(f"after {self.current}: {error}") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilelang.ir import get_stmt_span
 from tvm import tirx
@@ -12,8 +12,8 @@ from tvm import tirx
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir.region import Lowered, Region
-from tilelang_pto.ir.types import BLOCK_BYTES
 from tilelang_pto.transform.advice import advise
+from tilelang_pto.transform.allocations import fragments_in_ub, padded
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, is_ours
@@ -21,22 +21,13 @@ from tilelang_pto.transform.frontend.storage import Surroundings
 from tilelang_pto.transform.pipeline import PASSES, optimize
 
 Generator = Callable[[Region, config.Options], Lowered]
-_REGION, _ROOT = "SIMD_VF", "tilelang_root"
+_REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
+_VMI_VARIABLES = "tl.vmi.alloc_kind"
 
 
 def _block(old: Any, body: Any, allocations: list[Any], annotations: dict[str, Any]) -> Any:
-    return tirx.SBlock(
-        old.iter_vars,
-        old.reads,
-        old.writes,
-        old.name_hint,
-        body,
-        old.init,
-        allocations,
-        old.match_buffers,
-        annotations,
-        get_stmt_span(old),
-    )
+    parts = (old.iter_vars, old.reads, old.writes, old.name_hint, body, old.init, allocations, old.match_buffers)
+    return tirx.SBlock(*parts, annotations, get_stmt_span(old))
 
 
 def _children(stmt: Any) -> list[Any]:
@@ -47,18 +38,44 @@ def _children(stmt: Any) -> list[Any]:
     return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
 
 
-def _touches(node: Any) -> tuple[Counter[Any], Counter[Any]]:
-    """How often `node` mentions each buffer, and how often that may be a read."""
-    found = tir.nodes(node)
-    used = Counter(use.buffer.data for use in tir.accesses(found))
-    read = Counter(use.buffer.data for use in found if isinstance(use, tirx.BufferLoad))
-    for call in (call for call in found if isinstance(call, tirx.Call)):
-        if tir.call_name(call).endswith(".region") and int(call.args[1]) == 2:
-            read[call.args[0].buffer.data] -= 1
-        raw = [arg for arg in call.args if isinstance(arg, tirx.Var) and str(arg.dtype) == "handle"]
-        used.update(raw)
-        read.update(raw)
-    return used, read
+class _Mentions(NamedTuple):
+    """How often a piece of TIR may read each buffer, and how often it may write it."""
+
+    reads: Counter[Any]
+    writes: Counter[Any]
+
+    def without(self, part: _Mentions) -> _Mentions:
+        return _Mentions(self.reads - part.reads, self.writes - part.writes)
+
+    def __contains__(self, data: object) -> bool:
+        return data in self.reads or data in self.writes
+
+
+def _mentions(stmt: Any) -> _Mentions:
+    reads, writes = Counter[Any](), Counter[Any]()
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tirx.BufferLoad):
+            reads[node.buffer.data] += 1
+        elif isinstance(node, tirx.BufferStore):
+            writes[node.buffer.data] += 1
+        elif isinstance(node, tirx.Call):
+            name = tir.call_name(node)
+            takes_address = not name.startswith("tirx.") or "ptr" in name or "address" in name or "extern" in name
+            for operand in node.args if takes_address else ():
+                if isinstance(operand, tirx.Var):
+                    reads[operand] += 1
+                    writes[operand] += 1
+                elif isinstance(operand, tirx.BufferLoad):
+                    mode = int(node.args[1]) if name.endswith(".region") and operand.same_as(node.args[0]) else 3
+                    reads[operand.buffer.data] -= mode == 2
+                    writes[operand.buffer.data] += mode != 1
+            if name.startswith("tl.tileop.atomic"):
+                reads.update(use.buffer.data for use in tir.accesses(tir.nodes(node)))
+
+    # A walk that skips no shared node, so that the counts of the parts add up to those of the whole.
+    tirx.stmt_functor.ir_transform(stmt, visit, None, ["tirx.BufferLoad", "tirx.BufferStore", "tirx.Call"])
+    return _Mentions(+reads, +writes)
 
 
 class _Kernel:
@@ -66,18 +83,17 @@ class _Kernel:
 
     def __init__(self, root: Any, around: Surroundings, name: str, generate: Generator) -> None:
         self._root, self._around, self._name, self._generate = root, around, name, generate
+        self._span = tir.span_of(root, Span())
         self._regions: dict[Any, bool] = {}
         self._added: dict[Any, None] = {}
-        self._reach: dict[Any, int] = {}
-        self._kinds = dict(root.annotations.get("tl.vmi.alloc_kind", {}).items())
-        for key in ("reducer_info", "reducer_info_v2"):
-            around.reducers.update((data, _text(info["op"])) for data, info in root.annotations.get(key, {}).items())
-        self._survey(root, False)
-        self._used, self._read = _touches(root)
+        self._vector_variables = dict(root.annotations.get(_VMI_VARIABLES, {}).items())
+        for key in _REDUCER_KEYS:
+            around.reducers.update((data, tir.text(info["op"])) for data, info in root.annotations.get(key, {}).items())
 
     def _survey(self, stmt: Any, repeats: bool) -> None:
-        if isinstance(stmt, tirx.SBlock) and stmt.name_hint in (_REGION, "SIMT_VF"):
-            if stmt.name_hint == _REGION and is_ours(stmt):
+        """Note our regions with whether each runs more than once, and the buffers and scalars around them."""
+        if isinstance(stmt, tirx.SBlock) and stmt.name_hint in (tir.REGION, "SIMT_VF"):
+            if stmt.name_hint == tir.REGION and is_ours(stmt):
                 self._regions[stmt] = repeats
             return
         if isinstance(stmt, tirx.SBlock):
@@ -89,83 +105,91 @@ class _Kernel:
         for child in _children(stmt):
             self._survey(child, repeats or isinstance(stmt, (tirx.For, tirx.While)))
 
-    def _compile(self, block: Any) -> Any:
-        if block not in self._regions:
-            return block if block.name_hint == _REGION else None
-        options, around = config.current(), self._around
-        used, read = _touches(block)
-        around.used_elsewhere, around.read_elsewhere = set(self._used - used), set(+self._read - +read)
+    def _share_fragments(self, body: Any) -> Any:
+        outer = [buffer for buffer in self._around.allocations.values() if buffer.scope() in tir.FRAGMENT_SCOPES]
+        whole, parts = _mentions(body), [_mentions(region) for region in self._regions] if outer else []
+        shared = [b for b in outer if any(b.data in part and b.data in whole.without(part) for part in parts)]
+        if not shared:
+            return body
+        body, homes = fragments_in_ub(body, shared, self._span)
+        for data, home in homes.items():
+            self._around.allocations[home.data], self._added[home] = home, None
+            if data in self._around.reducers:
+                self._around.reducers[home.data] = self._around.reducers[data]
+        self._regions.clear()
+        self._survey(body, False)
+        return body
+
+    def _compile(self, block: Any, elsewhere: _Mentions) -> Any:
+        options, around, span = config.current(), self._around, tir.span_of(block, self._span)
+        around.read_elsewhere, around.written_elsewhere = set(elsewhere.reads), set(elsewhere.writes)
         around.repeats = self._regions[block]
-        span = tir.span_of(block, tir.span_of(self._root, Span()))
+        run = Driver(f"{self._name}-{list(self._regions).index(block)}", options)
         try:
-            region = import_region(block, around, span)
-        except RecursionError:
-            raise refusal(
-                "too-deep", span, "an expression in this region is nested too deeply",
-                cause="Python's recursion limit was reached while reading it",
-                fix="give names to its parts, or accumulate in a T.alloc_var",
-            ) from None  # fmt: skip
-        run = Driver(region, f"{self._name}-{list(self._regions).index(block)}", options)
-        try:
+            region = run.start(import_region(block, around, span))
             final = optimize(region, run, options)
             advise(region, final)
             run.current = "code generation"
-            lowered = self._generate(final, options)
+            return self._installed(block, self._generate(final, options))
         except (VectorizeError, OSError):
             raise
+        except RecursionError:
+            raise refusal(
+                "too-deep",
+                span,
+                "an expression in this region is nested too deeply",
+                cause="it goes past Python's recursion limit",
+                fix="give names to its parts, or accumulate in a T.alloc_var",
+            ) from None
         except Exception as error:
             raise refusal(
-                "internal", span, f"the compiler failed on this region, in {run.current}",
+                "internal",
+                span,
+                f"the compiler failed on this region, in {run.current}",
                 cause=f"a fault of tilelang_pto, not of the kernel: {type(error).__name__}: {error}",
                 fix="report it with the files that options(dump_dir=...) writes; disable_passes may get round it",
-            ) from error  # fmt: skip
-        return self._installed(block, lowered)
+            ) from error
 
     def _installed(self, block: Any, lowered: Lowered) -> Any:
-        for buffer, reach in lowered.reach.items():
-            self._reach[buffer.data] = max(reach, self._reach.get(buffer.data, 0))
-            if buffer.data not in self._around.allocations:
-                self._added[buffer] = None
-        self._kinds.update((variable.data, "data") for variable in lowered.vector_variables)
-        theirs = [
-            b
-            for inner in tir.nodes(block)
-            if isinstance(inner, tirx.SBlock)
-            for b in inner.alloc_buffers
-            if b.dtype.lanes > 1
-        ]
-        scope = block.body
-        body = (
-            tirx.AttrStmt(scope.node, scope.attr_key, scope.value, lowered.body)
-            if isinstance(scope, tirx.AttrStmt)
-            else lowered.body
-        )
-        return _block(block, body, theirs + lowered.variables, {**block.annotations, "pto.vectorized": 1})
+        self._added.update(dict.fromkeys(b for b in lowered.buffers if b.data not in self._around.allocations))
+        self._vector_variables.update((b.data, "data") for b in lowered.variables if b.dtype.lanes > 1)
+        blocks = (inner for inner in tir.nodes(block) if isinstance(inner, tirx.SBlock))
+        hand_written = [buffer for inner in blocks for buffer in inner.alloc_buffers if buffer.dtype.lanes > 1]
+        body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, lowered.body)
+        return _block(block, body, hand_written + lowered.variables, {**block.annotations, "pto.vectorized": 1})
 
     def rewritten(self) -> Any:
+        self._survey(self._root, False)
         if not self._regions:
             return self._root
-        body = tirx.stmt_functor.ir_transform(self._root.body, self._compile, None, ["tirx.SBlock"])
-        remaining, _ = _touches(body)
+        body = self._share_fragments(self._root.body)
+        whole = _mentions(body)
+
+        def replace(block: Any) -> Any:
+            if block in self._regions:
+                return self._compile(block, whole.without(_mentions(block)))
+            return block if block.name_hint == tir.REGION else None
+
+        body = tirx.stmt_functor.ir_transform(body, replace, None, ["tirx.SBlock"])
+        allocations = [buffer for buffer in self._root.alloc_buffers if buffer.scope() not in tir.FRAGMENT_SCOPES]
         annotations = dict(self._root.annotations.items())
-        if self._kinds:
-            annotations["tl.vmi.alloc_kind"] = self._kinds
-        for key in ("reducer_info", "reducer_info_v2"):
-            kept = {data: info for data, info in annotations.pop(key, {}).items() if data in remaining}
-            annotations.update({key: kept} if kept else {})
-        allocations = [
-            b for b in self._root.alloc_buffers if b.data in remaining or b.scope() not in tir.FRAGMENT_SCOPES
-        ]
-        pipelined = any(self._regions.values())
-        padded = [self._padded(buffer) if pipelined else buffer for buffer in (*allocations, *self._added)]
-        return _block(self._root, body, padded, annotations)
-
-    def _padded(self, buffer: Any) -> Any:
-        return buffer
-
-
-def _text(value: Any) -> str:
-    return str(getattr(value, "value", value))
+        if self._vector_variables:
+            annotations[_VMI_VARIABLES] = self._vector_variables
+        if len(allocations) < len(self._root.alloc_buffers) or self._around.reducers:
+            left = _mentions(body)
+            allocations = [
+                b for b in self._root.alloc_buffers if b.data in left or b.scope() not in tir.FRAGMENT_SCOPES
+            ]
+            for key in _REDUCER_KEYS:
+                if kept := {data: info for data, info in annotations.pop(key, {}).items() if data in left}:
+                    annotations[key] = kept
+        allocations += self._added
+        return _block(
+            self._root,
+            body,
+            list(map(padded, allocations)) if any(self._regions.values()) else allocations,
+            annotations,
+        )
 
 
 def vectorize_kernels(func: Any, generate: Generator) -> Any:
@@ -181,10 +205,9 @@ def vectorize_kernels(func: Any, generate: Generator) -> Any:
             around.ranges[stmt.loop_var] = stmt.min, stmt.extent
         elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
             around.ranges[stmt.node.var] = tirx.IntImm("int32", 0), stmt.value
-        elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == _ROOT:
+        elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == "tilelang_root":
             return _Kernel(stmt, around, name, generate).rewritten()
         return None
 
-    return func.with_body(
-        tirx.stmt_functor.ir_transform(func.body, visit, None, ["tirx.For", "tirx.AttrStmt", "tirx.SBlock"]), func.span
-    )
+    body = tirx.stmt_functor.ir_transform(func.body, visit, None, ["tirx.For", "tirx.AttrStmt", "tirx.SBlock"])
+    return func.with_body(body, func.span)

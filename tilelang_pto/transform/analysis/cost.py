@@ -17,9 +17,9 @@ _GATHER = 10.0
 _LOOP_START = 3.0
 _UNKNOWN_TRIPS = 16
 _OPS = {
-    "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 3,
-    "exp10": 4, "log2": 3, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14, "sin": 16,
-    "cos": 16, "pow": 24, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10, "reduce": 2,
+    "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 6,
+    "exp10": 7, "log2": 6, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14, "sin": 30,
+    "cos": 30, "pow": 30, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10, "reduce": 2,
     "permute": 2, "interleave": 1, "deinterleave": 1,
 }  # fmt: skip
 

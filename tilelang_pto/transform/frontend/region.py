@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Stmt, retarget
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Stmt, Store, While, retarget, walk
 from tilelang_pto.transform.analysis.coverage import coverage
 from tilelang_pto.transform.analysis.dependence import accesses
 from tilelang_pto.transform.frontend import tir
@@ -48,6 +48,14 @@ def _declared(block: Block, buffer: Buffer) -> Block:
     return sink(block) or (Declare(buffer.span, buffer), *block)
 
 
+def _same_stores_each_run(block: Block, buffer: Buffer) -> bool:
+    """Whether constants alone decide which elements of `buffer` the block writes."""
+    counters = {stmt.var for stmt in walk(block) if isinstance(stmt, For)}
+    steering = [stmt for stmt in walk(block) if any(use.writes for use in accesses(stmt).get(buffer, ()))]
+    exprs = [expr for stmt in steering for expr in (stmt.ref.exprs if isinstance(stmt, Store) else stmt.exprs)]
+    return not any(isinstance(stmt, While) for stmt in steering) and all(expr.free <= counters for expr in exprs)
+
+
 def import_region(block: Any, around: Surroundings, span: Span) -> Region:
     found = tir.nodes(block)
     storage = Storage(around)
@@ -62,7 +70,7 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
 
     overwritten = set()
     for data, buffer in storage.buffers.items():
-        alone = data in storage.inside or data not in around.used_elsewhere
+        alone = data in storage.inside or not (data in around.read_elsewhere or data in around.written_elsewhere)
         if buffer in storage.fragments and alone:
             check_written_before_read(body, buffer, repeats=around.repeats and data not in storage.inside)
         if buffer.space == "ub" and data not in storage.pinned:
@@ -74,7 +82,8 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
             elif carried and not buffer.live_out:
                 old, buffer = buffer, buffer.but(live_out=True)
                 body = retarget(body, old, buffer)
-            if buffer.space == "ub" and covered.writes_all:
+            sole_writer = data not in around.written_elsewhere and not covered.reads_old_contents
+            if buffer.space == "ub" and (covered.writes_all or (sole_writer and _same_stores_each_run(body, buffer))):
                 overwritten.add(buffer)
         if buffer.space != "ub":
             body = _declared(body, buffer) if buffer in storage.variables else (Declare(buffer.span, buffer), *body)

@@ -222,7 +222,7 @@ class Importer(Expressions):
                     "note",
                     "tile",
                     span,
-                    str(getattr(node.annotations["pto.tile"], "value", node.annotations["pto.tile"])),
+                    tir.text(node.annotations["pto.tile"]),
                 )
             )
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:

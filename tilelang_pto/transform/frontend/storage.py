@@ -23,7 +23,7 @@ class Surroundings:
     bindings: dict[Any, Any] = field(default_factory=dict)
     ranges: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
     read_elsewhere: set[Any] = field(default_factory=set)
-    used_elsewhere: set[Any] = field(default_factory=set)
+    written_elsewhere: set[Any] = field(default_factory=set)
     repeats: bool = False
 
 
@@ -71,7 +71,7 @@ class Storage:
                 cause="the vector unit has no 64-bit lanes",
                 fix=f"make {buffer.name} a 32-bit type",
             )
-        if buffer.data in self.around.reducers:
+        if buffer.data in self.around.reducers and buffer.scope() in tir.FRAGMENT_SCOPES:
             dtype = types.widened(dtype) if types.is_float(dtype) else dtype
         return "ui8" if dtype == "bool" and buffer.scope() != "local.var" else dtype
 

@@ -15,6 +15,7 @@ from tvm import tirx
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
 
+REGION = "SIMD_VF"
 UB_SCOPES = ("shared", "shared.dyn")
 FRAGMENT_SCOPES = ("local.fragment", "local.reducer")
 _DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
@@ -40,6 +41,10 @@ def call_name(node: Any) -> str:
     if isinstance(node, tirx.Evaluate):
         node = node.value
     return str(getattr(node.op, "name", "")) if isinstance(node, tirx.Call) else ""
+
+
+def text(value: Any) -> str:
+    return str(getattr(value, "value", value))
 
 
 def nodes(root: Any) -> list[Any]:

@@ -13,6 +13,8 @@ from tilelang_pto.transform.optimize.interchange import sole_loop
 
 GROUPS = 8
 """Groups that one grouped reduction or broadcast handles."""
+_USE_TABLE = ("sin", "cos")
+"""Their expansions look up a register, which works at 64 lanes only."""
 
 
 class NoPlan(Exception):
@@ -76,16 +78,18 @@ def _groups_fit(loop: For) -> bool:
 def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
     """The plans whose lanes start at `loop`, those to prefer at equal cost first."""
     row = 1
+    stored = (expr for stmt in loop.flat for expr in stmt.exprs)
+    any_width = not any(node.op in _USE_TABLE for node in postorder(stored))
     while True:
         wide = _wide_lanes(loop, preferred, shared)
-        if wide:
+        if wide and any_width:
             yield Plan(loop, wide, wide)
         yield Plan(loop, types.LANES, types.LANES)
         if row < types.LANES and types.LANES % row:
             yield Plan(loop, types.LANES, types.LANES // row * row)
         if loop.kind != "parallel":
             return
-        if _groups_fit(loop):
+        if any_width and _groups_fit(loop):
             yield Plan(loop, GROUPS, GROUPS)
         flat = _flattened(loop)
         if flat is None:

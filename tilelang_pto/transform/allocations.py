@@ -1,0 +1,88 @@
+"""Changes to a kernel's buffers that its regions need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from tilelang.ir import get_buffer_span, get_stmt_span
+from tvm import tirx
+
+from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto.ir.types import BLOCK_BYTES
+from tilelang_pto.transform.frontend import tir
+
+
+def padded(buffer: Any) -> Any:
+    """An allocation of whole 32-byte blocks, of which `buffer` is a view.
+
+    TileLang cannot multi-buffer one of any other size if a whole-register access reaches past its end.
+    """
+    if buffer.scope() not in tir.UB_SCOPES or not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape):
+        return buffer
+    size, unit = (
+        math.prod(map(int, buffer.shape)),
+        max(1, 8 * BLOCK_BYTES // max(buffer.dtype.bits * buffer.dtype.lanes, 8)),
+    )
+    if size % unit == 0:
+        return buffer
+    shape = (-(-size // unit) * unit,)
+    return tirx.decl_buffer(
+        shape, buffer.dtype, buffer.name, buffer.data, scope=buffer.scope(), span=get_buffer_span(buffer)
+    )
+
+
+def _in_region(stmt: Any) -> Any:
+    body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, stmt)
+    return tirx.SBlock(
+        [],
+        [],
+        [],
+        tir.REGION,
+        body,
+        annotations={"tl.simdvf_lanes": tirx.IntImm("int64", 64)},
+        span=get_stmt_span(stmt),
+    )
+
+
+def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[Any, dict[Any, Any]]:
+    """Move to UB the `fragments` that several parts of a kernel share, since no register outlives a region.
+
+    Returns the new body, and each fragment's new allocation by its old data variable. A fill or an on-chip copy of one
+    outside any region becomes a region.
+    """
+    homes = {old.data: tirx.decl_buffer(old.shape, old.dtype, old.name, scope="shared.dyn") for old in fragments}
+    views = {old: homes[old.data] for old in fragments}
+
+    def wrap(stmt: Any) -> Any:
+        if isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.REGION:
+            return stmt
+        used = [use.buffer for use in tir.accesses(tir.nodes(stmt))]
+        shared = next((buffer for buffer in used if buffer.data in homes), None)
+        if shared is not None and isinstance(stmt, tirx.SBlock) and stmt.name_hint == "SIMT_VF":
+            raise refusal(
+                "shared-fragment",
+                tir.span_of(stmt, span),
+                f"{shared.name} is used by both T.SimdVF and T.SimtVF",
+                cause="the two keep a fragment in different registers",
+                fix=f"make {shared.name} a T.alloc_shared buffer",
+            )
+        on_chip = tir.call_name(stmt).startswith("tl.tileop.") and all(buffer.scope() != "global" for buffer in used)
+        return _in_region(stmt) if shared is not None and on_chip else None
+
+    def move(use: Any) -> Any:
+        old = use.buffer
+        if old.data not in homes:
+            return None
+        if old not in views:
+            home = homes[old.data]
+            views[old] = tirx.decl_buffer(
+                old.shape, old.dtype, old.name, home.data, old.strides, old.elem_offset, home.scope()
+            )
+        if isinstance(use, tirx.BufferLoad):
+            return tirx.BufferLoad(views[old], use.indices)
+        return tirx.BufferStore(views[old], use.value, use.indices, None, get_stmt_span(use))
+
+    body = tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.Evaluate"])
+    return tirx.stmt_functor.ir_transform(body, None, move, ["tirx.BufferLoad", "tirx.BufferStore"]), homes
