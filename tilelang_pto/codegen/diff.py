@@ -15,6 +15,7 @@ from tilelang_pto.sim.timing import Profile, core, profile
 FORMAT = "tilelang-pto-diff/1"
 #: A cause that explains less than this share of the gap is left out of the explanation.
 _LEAST_SHARE = 0.05
+_POINTER_WORK = ("castptr", "addptr", "cast", "bitcast")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Side:
             "cycles_by_cause": timing.causes,
             "bottleneck": timing.bottleneck,
             "dma_cycles": timing.dma_cycles,
-            "op_counts": dict(sorted(self.report.op_counts.items())),
+            "op_counts": {op: count for op, count in sorted(self.report.op_counts.items()) if op not in _POINTER_WORK},
             "physical_op_counts": dict(sorted(timing.ops.items())),
             "barriers": dict(sorted(timing.barriers.items())),
             "peak_registers": timing.peak_registers,

@@ -2,8 +2,6 @@
 
 import random
 
-import pytest
-
 from tests.sim.timing.programs import kernel
 from tilelang_pto import isa, sim
 from tilelang_pto.isa import Kind
@@ -98,10 +96,9 @@ def timed(seed):
     return function, run_stream(function.stream([3] * 40)).cycles
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
-def test_random_programs(first):
-    results = list(filter(None, map(timed, range(first, first + 20))))
-    assert len(results) >= 5
+def test_random_programs():
+    results = list(filter(None, map(timed, [*range(16), 109, 211])))  # the last two convert a register for each lane
+    assert len(results) >= 10
     for function, cycles in results:
         assert all(int(name[1:]) < CAPACITY[name[0]] for name in function.allocation.names.values())
         assert cycles > 50

@@ -61,7 +61,8 @@ class Layout:
 
     def of(self, dtype: str) -> Layout:
         """The layout that a conversion to `dtype` gives."""
-        return dataclasses.replace(self, width=itemsize(dtype))
+        width = itemsize(dtype)
+        return Layout(width, width if self.spread else self.pitch, self.spread)
 
 
 @dataclasses.dataclass(frozen=True)
