@@ -75,6 +75,14 @@ def test_check_takes_a_dynamic_size(cli):
     assert outcome.status == 0 and outcome.out.count("rows = 3") == 2
 
 
+@pytest.mark.parametrize(
+    ("size", "message"), [("0", "nothing was checked"), ("-1", "is a size"), ("many", "is a size")]
+)
+def test_check_refuses_a_size_that_tests_nothing(cli, size, message):
+    outcome = cli("check", f"{kernels.__file__}:scale_rows", "--set", f"rows={size}")
+    assert outcome.status == 2 and message in outcome.err
+
+
 def test_check_says_that_it_skipped_the_assembler(cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
     outcome = cli("check", save(kernel()), "--assembler")

@@ -43,6 +43,12 @@ if __name__ == "__main__":
     assert outcome.out.startswith("import") and "0x1.cp+2" in outcome.out
 
 
+def test_a_ptodsl_script_does_too(cli):
+    text = PTODSL + 'print("loading")\nif __name__ == "__main__":\n    import torch_npu\n'
+    outcome = cli("emit", save(text))
+    assert (outcome.status, outcome.out, outcome.err) == (0, text, "loading\n")
+
+
 def test_one_of_several_kernels_is_chosen_by_name(cli):
     save(kernel(name="first") + kernel(name="second"))
     assert "def second_kernel" in cli("emit", "k.py:second").out
@@ -101,9 +107,10 @@ def test_a_kernel_that_the_file_compiles_is_found(cli):
         ((HEADER + kernel("y[i] = z[i]")).encode(), "", "NameError"),
         ((HEADER + kernel()).encode(), ":nope", "no kernel named nope; it has gather"),
         ((HEADER + kernel()).encode(), ":make(", "neither a kernel's name nor a call"),
+        (("import no_such_module\n" + PTODSL).encode(), "", "k.py:1: ModuleNotFoundError"),
         (PTODSL.encode(), ":nope", "no kernel named nope; it has triple"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_file_gets_one_line(cli, content, choice, message):
     if content is not None:

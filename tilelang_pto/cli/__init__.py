@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UsageError, OSError) as error:
+    except (UsageError, OSError, MemoryError) as error:
         print(f"tilelang-pto: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -39,27 +39,32 @@ def run(args: argparse.Namespace) -> int:
             print(diagnostic)
 
     given = files.given_values(meaning, args, also_settable=kernel.setting_names)
-    passed = True
+    verdicts: list[bool] = []
     for style in (inputs.SIGNED, inputs.POSITIVE):
         values = inputs.seeded(meaning, style, args.seed, given, dict(args.shape))
         scalars = "".join(f", {name} = {value:g}" for name, value in values.items() if isinstance(value, int | float))
         print(f"{style.name} inputs, seed {args.seed}{scalars}", flush=True)
         if isinstance(meaning, TileLangKernel):
-            passed &= _agrees(kernel, meaning, values, args)
+            verdicts += _verdicts(kernel, meaning, values, args)
         else:
             kernel.simulate(values)
             print("  no hazard or fault; results not compared, since PTODSL has no reference (see --reference)")
+    if isinstance(meaning, TileLangKernel) and not verdicts:
+        raise UsageError(
+            f"{kernel.name} changed no tensor, so nothing was checked; try other values with --set or --in"
+        )
     if args.assembler:
-        passed &= _assembles(kernel)
-    print(f"{kernel.name}: {'ok' if passed else 'FAILED'}")
-    return 0 if passed else 1
+        verdicts.append(_assembles(kernel))
+    print(f"{kernel.name}: {'ok' if all(verdicts) else 'FAILED'}")
+    return 0 if all(verdicts) else 1
 
 
 def _copied(values: Values) -> Values:
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
-def _agrees(kernel: Kernel, meaning: TileLangKernel, values: Values, args: argparse.Namespace) -> bool:
+def _verdicts(kernel: Kernel, meaning: TileLangKernel, values: Values, args: argparse.Namespace) -> list[bool]:
+    """For each tensor that either side changes, whether the two agree."""
     want, got = _copied(meaning.checked(values)), _copied(values)
     # The reference goes first: only it knows the buffers, so it names an index that leaves one.
     reference(meaning.func, *(want[parameter.name] for parameter in meaning.parameters))
@@ -67,15 +72,13 @@ def _agrees(kernel: Kernel, meaning: TileLangKernel, values: Values, args: argpa
 
     tensors = [parameter for parameter in meaning.parameters if not parameter.is_scalar]
     written = [p for p in tensors if {got[p.name].tobytes(), want[p.name].tobytes()} != {values[p.name].tobytes()}]
-    if not written:
-        print("  the kernel changed no tensor, so nothing was compared; try other sizes with --set")
-    agrees = True
+    verdicts = []
     for output in written:
         rtol = default_rtol(output.dtype, *meaning.arithmetic_dtypes) if args.rtol is None else args.rtol
         result = compare(got[output.name], want[output.name], rtol, args.atol)
         print(f"  {output.name} {result.summary}")
-        agrees &= result.agrees
-    return agrees
+        verdicts.append(result.agrees)
+    return verdicts
 
 
 def _assembles(kernel: Kernel) -> bool:

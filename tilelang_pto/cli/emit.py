@@ -19,7 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     kernel = loader.load(args.kernel, dict(args.set))
-    # Listing a PTODSL kernel's settings traces it.
     files.require_names(
         kernel, "--set", dict(args.set), kernel.setting_names if isinstance(kernel, PtodslKernel) else ()
     )

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import config
+from ..transform.pipeline import PASSES
 
 _SWITCHES = {
     "contract": "let a*b + c become one fused instruction",
@@ -37,7 +38,12 @@ def add_compiler_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, action=argparse.BooleanOptionalAction, help=f"{meaning} ({default} by default)")
     group.add_argument("--simt-vector-bits", type=int, choices=(64, 128), help="widest SIMT access (64 by default)")
     group.add_argument(
-        "--disable-pass", action="append", dest="disable_passes", metavar="NAME", help="skip an optional pass"
+        "--disable-pass",
+        action="append",
+        dest="disable_passes",
+        choices=PASSES,
+        metavar="NAME",
+        help="skip an optional pass: %(choices)s",
     )
     group.add_argument("--dump-dir", metavar="DIR", help="write the IR after each pass to numbered files in DIR")
 

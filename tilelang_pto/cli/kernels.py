@@ -69,6 +69,9 @@ class TileLangKernel:
 
     def checked(self, given: Mapping[str, Any]) -> Values:
         """Some of the arguments, checked, with the run-time sizes that they imply."""
+        for name in self.signature.size_names:
+            if not isinstance(size := given.get(name, 0), int) or not 0 <= size < 2**31:
+                raise UsageError(f"{name} is a size, so it must be a whole number from 0 to 2^31 - 1, not {size!r}")
         try:
             return self.signature.resolve(given)
         except (TypeError, ValueError) as error:
@@ -90,15 +93,9 @@ class PtodslKernel:
 
     def __init__(self, source: str, path: str, name: str, constants: Mapping[str, Any], grid: int) -> None:
         self.source, self.name, self.grid = source, name, grid
-        self._path, self._constants = path, dict(constants)
-
-    @functools.cached_property
-    def program(self) -> Any:
-        return sim.trace(self.source, kernel=self.name, path=self._path, constants=self._constants)
-
-    @functools.cached_property
-    def parameters(self) -> list[Parameter]:
-        return [
+        self._constants = list(constants)
+        self.program = sim.trace(source, kernel=name, path=path, constants=constants)
+        self.parameters = [
             Parameter(name, isa.scalar_dtype(value.type.dtype), isinstance(value.type, isa.ScalarType))
             for name, value in self.program.params.items()
         ]
@@ -111,6 +108,8 @@ class PtodslKernel:
     def checked(self, given: Mapping[str, Any]) -> Values:
         """A pointer would take any bytes, but a float64 file behind a float32 pointer is surely a slip."""
         for parameter in self.parameters:
+            if parameter.is_scalar and not isinstance(given.get(parameter.name, 0), int | float):
+                raise UsageError(f"{parameter.name} must be a number, not {given[parameter.name]!r}")
             have, want = getattr(given.get(parameter.name), "dtype", parameter.dtype), parameter.dtype
             as_bits = want.kind in "iu" and (want.itemsize == 1 or have.kind in "iu" and have.itemsize == want.itemsize)
             if have != want and not as_bits:

@@ -1,4 +1,4 @@
-"""From `FILE[:KERNEL]` to a kernel. A TileLang file runs as a module, so its `__main__` block does not."""
+"""From `FILE[:KERNEL]` to a kernel. The file runs as a module, so its `__main__` block does not."""
 
 from __future__ import annotations
 
@@ -41,9 +41,9 @@ def load(spec: str, settings: Mapping[str, Any] | None = None, grid: int = 1) ->
         raise UsageError(f"{path}{f':{error.lineno}' if error.lineno else ''}: SyntaxError: {error.msg}") from None
     except ValueError as error:
         raise UsageError(f"{path}: not Python source in UTF-8: {error}") from None
-    if "ptodsl" in _imports(tree) and any(map(_is_pto_jit, ast.walk(tree))):
-        return _load_ptodsl(path, text, tree, choice, settings or {}, grid)
     with _running(path) as module:
+        if "ptodsl" in _imports(tree) and any(map(_is_pto_jit, ast.walk(tree))):
+            return _load_ptodsl(path, text, tree, choice, settings or {}, grid)
         exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), vars(module))
         return TileLangKernel(_evaluate(choice or _only(path, _candidates(module)), module, path))
 
@@ -79,9 +79,9 @@ def _unknown(path: str, name: str, names: list[str]) -> UsageError:
 
 def _load_ptodsl(path: str, text: str, tree: ast.AST, choice: str, settings: Mapping[str, Any], grid: int) -> Kernel:
     try:
-        names = sim.kernel_names(text)
-    except sim.SimError as error:
-        raise UsageError(f"{path}: {one_line(error)}") from None
+        names = sim.kernel_names(text, path=path)
+    except sim.SimError as error:  # The file's top level failed, before any kernel was traced.
+        raise UsageError(str(error).partition("\n")[0]) from None
     name = choice or _only(path, names)
     if name not in names:
         raise _unknown(path, name, names)
@@ -102,7 +102,7 @@ def _running(path: str) -> Iterator[types.ModuleType]:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield module
-    except (UsageError, VectorizeError):
+    except (UsageError, VectorizeError, sim.SimError):
         raise
     except (Exception, SystemExit) as error:
         lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == location]
