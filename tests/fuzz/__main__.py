@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import functools
 import multiprocessing
 import sys
@@ -29,10 +30,11 @@ def replay(paths):
 def fuzz(options):
     sizes = [min(BATCH, options.count - done) for done in range(0, options.count, BATCH)]
     seeds = [f"{options.seed}/{number}" for number in range(len(sizes))]
-    run = functools.partial(run_batch, folder=options.out, shrink_seconds=options.shrink)
+    run = functools.partial(run_batch, folder=options.out, shrink_seconds=options.shrink, quick=options.quick)
     counts, signatures = collections.Counter(), collections.Counter()
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        batches = (pool.map if options.jobs > 1 else map)(run, seeds, sizes)
+    with contextlib.ExitStack() as stack:
+        pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) if options.jobs > 1 else None
+        batches = (stack.enter_context(pool).map if pool else map)(run, seeds, sizes)
         for found, groups in tqdm(batches, total=len(sizes), unit="batch", disable=None):
             counts.update(found)
             signatures.update(groups)
@@ -50,6 +52,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="for each new fault; 0 for none")
+    parser.add_argument("--quick", action="store_true", help="compile each kernel in one of its four settings")
     parser.add_argument("--out", type=Path, default=Path("fuzz-faults"), help="gets a folder for each kind of fault")
     options = parser.parse_args()
     return int(replay(options.files) if options.files else fuzz(options))

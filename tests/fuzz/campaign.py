@@ -10,7 +10,7 @@ import zlib
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from tests.fuzz.kernels import kernels
-from tests.fuzz.oracle import FAULTS, judge
+from tests.fuzz.oracle import FAULTS, configurations, judge
 
 
 class _StillFails(Exception):
@@ -28,9 +28,9 @@ def _body(source):
 class Batch:
     """`counts` has the number of kernels of each verdict, and `signatures` the number for each group of faults."""
 
-    def __init__(self, folder, shrink_seconds):
+    def __init__(self, folder, shrink_seconds, quick=False):
         self.counts, self.signatures = collections.Counter(), collections.Counter()
-        self._folder, self._shrink_seconds = folder, shrink_seconds
+        self._folder, self._shrink_seconds, self._quick = folder, shrink_seconds, quick
         self._bodies = []
         self._shrink = None
 
@@ -69,7 +69,7 @@ class Batch:
         if any(len(body & earlier) > 0.6 * len(body) for earlier in self._bodies):
             return False
         self._bodies.append(body)
-        verdict, configuration = judge(source)
+        verdict, configuration = judge(source, configurations(source, self._quick))
         self.counts[verdict.kind] += 1
         if verdict.kind not in FAULTS:
             return False
@@ -114,6 +114,6 @@ def _save(path, source, verdict):
     path.write_text(f"{source}\n{header}")
 
 
-def run_batch(first_seed, count, folder, shrink_seconds):
-    batch = Batch(folder, shrink_seconds).run(first_seed, count)
+def run_batch(first_seed, count, folder, shrink_seconds, quick):
+    batch = Batch(folder, shrink_seconds, quick).run(first_seed, count)
     return batch.counts, batch.signatures

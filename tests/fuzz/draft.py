@@ -145,7 +145,7 @@ class Draft:
 
         In a `well_conditioned` kernel, a reordered sum or a fused product stays within those tolerances.
         """
-        cores, tiles = self.pick((1, 1, 1, 2, 3)), self.pick((1, 1, 1, 1, 3))
+        cores, tiles = self.pick((1, 1, 1, 2, 3)), self.pick((1,) * 6 + (3,))
         slot = "t" if cores == 1 and tiles > 1 else "bx" if tiles == 1 else f"bx * {tiles} + t"
         lead = (cores * tiles,) if cores * tiles > 1 else ()
         parameters, arguments, tolerances, loads, stores = [], [], {}, [], []
@@ -170,7 +170,9 @@ class Draft:
             arguments.append(repr(value))
         body = [*loads, *self.lines, *stores]
         if tiles > 1:
-            loop = self.pick((f"T.serial({tiles})", f"T.Pipelined({tiles}, num_stages=2)"))
+            # TileLang's scheduler takes seconds over a pipeline of many copies.
+            pipelined = len(loads + stores) <= 5 and self.chance(70)
+            loop = f"T.Pipelined({tiles}, num_stages=2)" if pipelined else f"T.serial({tiles})"
             body = [f"for t in {loop}:", *("    " + line for line in body)]
         body = [f'{b.name} = T.alloc_shared({b.shape}, "{b.dtype}")' for b in self.shared] + body
         return _MODULE.format(

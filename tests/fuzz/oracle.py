@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
+import random
 import re
 import runpy
 import tempfile
 import traceback
 import warnings
-import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +17,7 @@ import tilelang_pto
 from tests.cases import LANES, with_lanes
 from tilelang_pto.interpreter import memory, numerics
 from tilelang_pto.sim import HazardError, SimError
+from tilelang_pto.transform.pipeline import PASSES
 
 FAULTS = ("wrong", "crashed", "hazard", "refused")
 
@@ -100,7 +101,7 @@ def _signature(error):
     """The message without the names and numbers that differ from kernel to kernel."""
     if isinstance(error, tilelang_pto.VectorizeError):
         found = error.diagnostic
-        text = f"{found.code}: {found.cause if found.code == 'tilelang' else found.message}"
+        text = f"{found.code}: {found.cause.rpartition('kernel: ')[2] if found.code in ('tilelang', 'internal') else found.message}"
     elif isinstance(error, SimError):
         text = re.sub(r"^\S+:\d+: ", "", str(error))
     else:
@@ -112,12 +113,14 @@ def _copies(arguments):
     return [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
 
 
-def configurations(source):
-    """Every lane count with all optimizations, and one that depends on the kernel with none of them."""
-    from tilelang_pto.transform import OPTIONAL_PASSES
+def configurations(source, quick=False):
+    """(lanes, disabled passes) pairs: every lane count with all optimizations, and one lane count with none.
 
-    plain = LANES[zlib.crc32(source.encode()) % len(LANES)]
-    return [(lanes, ()) for lanes in LANES] + [(plain, tuple(OPTIONAL_PASSES))]
+    Which one that is depends on the kernel, and so does the single pair that `quick` keeps.
+    """
+    chance = random.Random(source)
+    pairs = [(lanes, ()) for lanes in LANES] + [(chance.choice(LANES), PASSES)]
+    return [chance.choice(pairs)] if quick else pairs
 
 
 def judge(source, chosen=None):
