@@ -76,3 +76,44 @@ def test_what_the_assembler_rejects_is_refused_with_its_line(settings, code, lin
     assert (found.code, found.span.path) == (code, __file__)
     assert line in found.span.text
     assert "held" in found.message
+
+
+def declared_at_the_top(d, running_total=False):
+    @T.prim_func
+    def main(X: T.Tensor((4, d), "float32"), W: T.Tensor((d,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((d,), "float32")
+            w = T.alloc_shared((d,), "float32")
+            row = T.alloc_fragment((d,), "float32")
+            weights = T.alloc_fragment((d,), "float32")
+            T.copy(W, w)
+            for t in T.serial(4):
+                T.copy(X[t, :], x)
+                with T.SimtVF(threads=32):
+                    T.copy(w, weights)
+                    for i in T.Parallel(d):
+                        if running_total:
+                            row[i] = T.Select(t == 0, 0.0, row[i]) + x[i]
+                        else:
+                            row[i] = x[i]
+                    for i in T.Parallel(d):
+                        x[i] = row[i] * weights[i]
+                T.copy(x, X[t, :])
+
+    return main
+
+
+@pytest.mark.parametrize("slots_each", [50, 100])
+@pytest.mark.parametrize(("persist", "weight_reads"), [(True, 1), (False, 4)])
+def test_fragments_that_one_region_needs_take_no_slots_from_the_rest(slots_each, persist, weight_reads):
+    d = 32 * slots_each
+    x, w = np.full((4, d), 2, np.float32), np.arange(d, dtype=np.float32)
+    with tilelang_pto.options(persist_fragments=persist):
+        report = tilelang_pto.simulate(declared_at_the_top(d), x, w)
+    np.testing.assert_array_equal(x, np.tile(2 * w, (4, 1)))
+    assert report.ub_bytes_read == x.nbytes + weight_reads * w.nbytes
+
+
+def test_a_fragment_that_carries_a_value_round_the_loop_is_not_moved_into_its_region():
+    with pytest.raises(tilelang_pto.VectorizeError, match="row is used before it is filled"):
+        tilelang_pto.emit(declared_at_the_top(64, running_total=True))

@@ -186,7 +186,7 @@ def verdicts(built, name="w"):
         (direct, {"d": 1000}),
         (direct, {"d": 128}),
         (direct, {"dtype": "bfloat16"}),
-        (direct, {"dtype": "int32"}),
+        (direct, {"dtype": "int32", "d": 128}),
     ],
 )
 def test_weights_are_read_once_a_core(body, settings):

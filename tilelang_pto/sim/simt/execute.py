@@ -63,7 +63,7 @@ def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
     if shared is None:
         return None
     if op.name == "select" and any(_only_selected(arm, uses) for arm in op.operands[1:]):
-        return lambda launch: (shared(launch.cores, launch.env), _drop_unselected(launch, op, uses))
+        return functools.partial(_select_of_loads, op, shared, uses)
     return lambda launch: shared(launch.cores, launch.env)
 
 
@@ -71,8 +71,9 @@ def _only_selected(arm: Value, uses: Counter[Value]) -> bool:
     return arm.op is not None and arm.op.name == "load" and uses[arm] == 1
 
 
-def _drop_unselected(launch: Launch, op: Op, uses: Counter[Value]) -> None:
+def _select_of_loads(op: Op, select: Callable[[Cores, Env], object], uses: Counter[Value], launch: Launch) -> None:
     """A load that feeds nothing but a `select` cannot race in the threads that take the other arm."""
+    select(launch.cores, launch.env)
     test = launch.lanes(op.operands[0]).data
     for arm, taken in zip(op.operands[1:], (test, ~test), strict=True):
         for access in launch.latest.get(arm.op, ()) if _only_selected(arm, uses) else ():
@@ -90,9 +91,7 @@ def _assign(launch: Launch, targets: Sequence[Value], values: Sequence[Any]) -> 
         launch.env[target.id] = value
 
 
-def _merged(launch: Launch, mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence[Any]) -> list[Any]:
-    if mask is launch.mask:
-        return list(on)
+def _merged(mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence[Any]) -> list[Any]:
     return [blend(mask, a, b, value.type) for value, a, b in zip(like, on, off, strict=True)]
 
 
@@ -102,7 +101,7 @@ def _if(op: Op, arms: list[_Body], launch: Launch) -> None:
     if on is None or off is None:
         results = arms[on is None].run(launch, launch.mask)
     else:
-        results = _merged(launch, on, op.results, arms[0].run(launch, on), arms[1].run(launch, off))
+        results = _merged(on, op.results, arms[0].run(launch, on), arms[1].run(launch, off))
     _assign(launch, op.results, results)
 
 
@@ -124,7 +123,7 @@ def _for(op: Op, bodies: list[_Body], launch: Launch) -> None:
     for trip in range(trips.max()):
         mask = launch.mask if trip < everyone else trips > trip
         _assign(launch, [index, *carried], [position if isinstance(position, int) else Lanes(position), *state])
-        state = _merged(launch, mask, carried, body.run(launch, mask), state)
+        state = _merged(mask, carried, body.run(launch, mask), state)
         position = position + step
         _poll(launch, op)
     _assign(launch, op.results, state)
@@ -142,7 +141,7 @@ def _while(op: Op, bodies: list[_Body], launch: Launch) -> None:
             break
         launch.mask = mask
         results = body.run(launch, mask)
-        state = [blend(mask, *both, value.type) for value, *both in zip(op.results, results, state, strict=True)]
+        state = _merged(mask, op.results, results, state)
         _poll(launch, op)
         cores.expect_end(op, began)
     launch.mask = outer
@@ -222,7 +221,8 @@ def _math(launch: Launch, op: Op) -> None:
     def evaluate(operands: Sequence[Any]) -> Lanes:
         inputs = [as_lanes(x, t.dtype) for x in operands]
         data = _MATH[op.bare_name](*(x.data for x in inputs)).astype(isa.scalar_dtype(t.dtype))
-        return Lanes(data, *lanes.spread(inputs, lambda planes: lanes.whole_lanes(lanes.any_lane(planes), data)))
+        (taint,) = lanes.spread(inputs, lambda planes: lanes.whole_lanes(lanes.any_lane(planes), data))
+        return Lanes(data, taint)
 
     if isinstance(t, VecType):
         _each_element(op, evaluate, launch)

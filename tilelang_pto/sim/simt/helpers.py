@@ -80,7 +80,7 @@ class _AllReduce:
         scale, lane, warps = self.scale, self.lane, self.threads // WARP
         require(
             scale > 1 or warps <= WARP,
-            f"TileLang's all-reduce combines at most {WARP} warps, so over {self.threads} threads it would drop the rest",
+            f"TileLang's all-reduce combines at most {WARP} warps; it would drop the rest of {self.threads} threads",
         )
         partial = self.whole_warp(x)
         _when(lane < scale, lambda: store(partial, self.scratch, self.thread // WARP * scale + lane))

@@ -119,7 +119,7 @@ class Launch:
     def running_cores(self) -> int:
         return self.shape[0] if len(self.mask) == 1 else int(self.mask.any(axis=1).sum())
 
-    def first(self, flagged: Array) -> str:
+    def first(self, flagged: Any) -> str:
         """For messages: the first running thread that is flagged."""
         flagged = np.broadcast_to(flagged & self.mask, self.shape)
         return f"thread {np.argwhere(flagged)[0][1]}{self.cores.on_core(flagged)}"
@@ -128,7 +128,7 @@ class Launch:
         self.time += 1
         return self.time
 
-    def report_races(self, synchronized: Array = EVERYONE) -> None:
+    def report_races(self, synchronized: Any = EVERYONE) -> None:
         """Examine the logged accesses, and forget those of the cores that have reached a barrier."""
         run = self.cores.run
         for memory, log in self.logs.items():

@@ -19,7 +19,7 @@ from tilelang_pto.sim.simt import races
 from tilelang_pto.sim.simt.launch import EVERYONE, Launch, Scalar, blend, parts, unset
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType, width
 
-ATOMICS: dict[str, Callable[..., Array]] = {
+ATOMICS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "min": numerics.minimum,

@@ -50,7 +50,7 @@ def Vec(dtype: Any, size: int, *, init: Any = None) -> Any:
 def load(source: Any, offset: Any = 0, *, contiguous: int | None = None) -> Any:
     if contiguous in (None, 1):
         return system.load(source, offset)
-    t = Vec(isa.ScalarType(pointer(source).type.dtype), contiguous)  # type: ignore[arg-type]
+    t = Vec(isa.ScalarType(pointer(source).type.dtype), contiguous)
     if not current_launch():
         return tuple(system.load(source, offset + i) for i in range(t.size))
     return Traced(builder().emit("load", [source.value, integer(offset)], [t]).results[0])

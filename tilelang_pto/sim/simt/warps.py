@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tilelang_pto.sim.simt.launch import Launch, parts
 from tilelang_pto.sim.simt.types import width
 
 _REDUCTIONS = {"add": numerics.reduce_add, "max": numerics.reduce_max, "min": numerics.reduce_min}
-_VOTES: dict[str, Callable[[Array, Array], Array]] = {
+_VOTES: dict[str, Callable[[Array, Array], Any]] = {
     "all": lambda yes, active: (yes | ~active).all(-1),
     "any": lambda yes, active: (yes & active).any(-1),
     "uni": lambda yes, active: ~((yes & active).any(-1) & (~yes & active).any(-1)),
@@ -51,7 +52,8 @@ def _across_warp(launch: Launch, x: Lanes, reduce: Callable[[Array, Array], Arra
         return np.repeat(function(*both), WARP, axis=1)[:, : launch.threads]
 
     data = each(reduce, x.data)
-    return Lanes(data, *lanes.spread([x], lambda planes: lanes.whole_lanes(each(_VOTES["any"], planes[0] != 0), data)))
+    (taint,) = lanes.spread([x], lambda planes: lanes.whole_lanes(each(_VOTES["any"], planes[0] != 0), data))
+    return Lanes(data, taint)
 
 
 def _shuffle(launch: Launch, op: Op, x: Lanes) -> Lanes:

@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from tilelang_pto.isa.machine import UB_BYTES
+from tilelang_pto.transform.frontend.tir import call_name
 from tilelang_pto.transform.simt.outline import (
     SIMD,
     Access,
     Outline,
     Site,
-    call_name,
     constant,
     in_ub,
     is_block,
@@ -31,7 +32,6 @@ from tilelang_pto.transform.simt.outline import (
 
 Interval = tuple[Any, Any]  # inclusive float bounds, scalars or grids
 
-UB_BYTES = 256 * 1024
 _ANY: Interval = (-math.inf, math.inf)
 _MAX_GRID = 1 << 18
 _WRITE_FLAG = 2
@@ -175,7 +175,7 @@ def ub_writes(outline: Outline) -> list[Write]:
         elif site.region is not None:  # an atomic, or the scratch of an all-reduce
             _, _, start, count, _ = call.args
             writes.append(Write(site, "V", covered(outline, site, start, _width(call), count, site.guards)))
-        elif call_name(getattr(site.stmt, "value", None)) == "tl.ascend_copy_gm_to_ubuf":
+        elif call_name(site.stmt) == "tl.ascend_copy_gm_to_ubuf":
             writes.append(Write(site, "MTE2", _dma_bytes(outline, site)))
         else:
             writes.append(Write(site, "ALL", None))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,12 +12,13 @@ import tilelang
 from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.frontend.tir import call_name, span_of
 
 tirx = tvm.tirx
 
 SIMT = "SIMT_VF"
 SIMD = "SIMD_VF"
-_TILELANG = os.path.dirname(tilelang.__file__) + os.sep
 _OPERANDS = ("condition", "a", "b", "value", "true_value", "false_value", "base", "stride", "body")
 _OPERAND_LISTS = ("args", "indices", "vectors")
 
@@ -56,11 +56,7 @@ class Site:
     @property
     def span(self) -> Span:
         """The nearest line of the user's own source."""
-        for site in (self, *reversed(self.ancestors)):
-            span = tilelang.ir.get_stmt_span(site.stmt)
-            if span is not None and not span.source_name.name.startswith(_TILELANG):
-                return Span(span.source_name.name, span.line)
-        return Span()
+        return span_of(self.stmt, Span() if self.parent is None else self.parent.span)
 
     def inside(self, other: Site) -> bool:
         return other in self.ancestors
@@ -148,6 +144,10 @@ class Outline:
         launches = [site.stmt for site in self.sites if site.region is region and is_launch(site.stmt)]
         return [(launch.node.var, int(launch.value)) for launch in launches]
 
+    def innermost_launch(self, region: Site) -> Site:
+        """The statement whose body is what each thread runs."""
+        return [site for site in self.sites if site.region is region and is_launch(site.stmt)][-1]
+
     def dims(self, region: Site) -> tuple[int, ...]:
         return tuple(extent for _, extent in self.threads(region))
 
@@ -191,10 +191,6 @@ def in_ub(buffer: Any) -> bool:
     return buffer.scope() in ("shared", "shared.dyn")
 
 
-def call_name(expr: Any) -> str:
-    return getattr(expr.op, "name", "") if isinstance(expr, tirx.Call) else ""
-
-
 def constant(expr: Any) -> int | None:
     return int(expr.value) if isinstance(expr, tirx.IntImm) else None
 
@@ -209,9 +205,7 @@ def iterations(loop: Any) -> range | None:
 
 def nodes(root: Any, kind: Any) -> list[Any]:
     """The distinct nodes of one kind under a statement or expression."""
-    found: list[Any] = []
-    tirx.stmt_functor.post_order_visit(root, lambda node: found.append(node) if isinstance(node, kind) else None)
-    return found
+    return [node for node in tir.nodes(root) if isinstance(node, kind)]
 
 
 def variables(expr: Any) -> set[Any]:
@@ -228,24 +222,24 @@ def describe_dims(dims: tuple[int, ...]) -> str:
 
 
 def rebuild(outline: Outline, edits: dict[Site, Any]) -> Any:
-    """The function's body with each edited site replaced by `edit(statement)`. Inner edits apply first."""
+    """The function's body with each edited site replaced by `edit(statement)`, inner ones first. None deletes."""
     children: dict[Site, list[Site]] = {}
     for site in outline.sites[1:]:
         children.setdefault(site.ancestors[-1], []).append(site)
     touched = {above for site in edits for above in site.ancestors}
 
     def visit(site: Site) -> Any:
-        stmt = with_children(site.stmt, [visit(child) for child in children[site]]) if site in touched else site.stmt
+        stmt = _with_children(site.stmt, [visit(child) for child in children[site]]) if site in touched else site.stmt
         return edits[site](stmt) if site in edits else stmt
 
     return visit(outline.sites[0])
 
 
-def with_children(stmt: Any, children: list[Any]) -> Any:
+def _with_children(stmt: Any, children: list[Any]) -> Any:
     span = tilelang.ir.get_stmt_span(stmt)
     body = children[0]
     if isinstance(stmt, tirx.SeqStmt):
-        return sequence(children)
+        return sequence([child for child in children if child is not None])
     if isinstance(stmt, tirx.IfThenElse):
         return tirx.IfThenElse(stmt.condition, body, children[1] if len(children) > 1 else None, span)
     if isinstance(stmt, tirx.For):
@@ -258,6 +252,11 @@ def with_children(stmt: Any, children: list[Any]) -> Any:
         return tirx.SBlockRealize(stmt.iter_values, stmt.predicate, body, span)
     header = (stmt.iter_vars, stmt.reads, stmt.writes, stmt.name_hint)
     return tirx.SBlock(*header, body, stmt.init, stmt.alloc_buffers, stmt.match_buffers, stmt.annotations, span)
+
+
+def prefixed(stmts: list[Any], launch: Any, body: Any = None) -> Any:
+    """A launch whose threads run `stmts` before its body, or before `body` in its place."""
+    return _with_children(launch, [sequence([*stmts, launch.body if body is None else body])])
 
 
 def with_kind(loop: Any, kind: Any, body: Any) -> Any:

@@ -6,30 +6,33 @@ survives from launch to launch, or fails. TileLang checks none of its conditions
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 from typing import Any
 
-import tilelang
 from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
+from tilelang_pto.isa.machine import SIMT_SLOTS
+from tilelang_pto.transform.frontend.tir import call_name, span_of
 from tilelang_pto.transform.simt.footprint import loop_values
 from tilelang_pto.transform.simt.outline import (
     SIMT,
     Access,
     Outline,
     Site,
-    call_name,
     constant,
     describe_dims,
     is_block,
     nodes,
+    prefixed,
+    rebuild,
     tirx,
     variables,
 )
 
-SLOTS = 123
 _MOVE_INSIDE = "allocate the fragment inside the T.SimtVF region and fill it there"
 
 
@@ -44,29 +47,57 @@ class Fragment:
 
 def persistent_fragments(outline: Outline) -> list[Fragment]:
     """The function's persistent fragments. Raises `VectorizeError` for one that the assembler would reject."""
-    groups = [
-        outline.accesses_to(site.stmt.buffer)
-        for site in outline.allocations("local", "local.fragment")
-        if site.region is None
-    ]
-    groups = [accesses for accesses in groups if any(map(_in_simt, accesses))]
+    groups = list(_declared_outside(outline).values())
     unrolled = _unrolled_variables([access for accesses in groups for access in accesses])
     fragments: list[Fragment] = []
     for accesses in groups:
         fragment = _checked(outline, accesses, unrolled)
         others = sum(other.slots for other in fragments)
-        if others + fragment.slots > SLOTS:
+        if others + fragment.slots > SIMT_SLOTS:
             beside = f", and {', '.join(other.name for other in fragments)} take {others}" if fragments else ""
             raise refusal(
                 "persistent-slots",
                 _declaration(accesses),
                 f"the persistent fragment {fragment.name} needs too many register slots",
                 cause=f"on {describe_dims(outline.dims(fragment.init))} it takes {fragment.slots} slots a thread"
-                f"{beside}; a kernel has {SLOTS}",
+                f"{beside}; a kernel has {SIMT_SLOTS}",
                 fix=f"use more threads, or {_MOVE_INSIDE}",
             )
         fragments.append(fragment)
     return fragments
+
+
+def _declared_outside(outline: Outline) -> dict[Site, list[Access]]:
+    """The allocations outside every region that SIMT code uses, with their accesses."""
+    outer = [site for site in outline.allocations("local", "local.fragment") if site.region is None]
+    found = {site: outline.accesses_to(site.stmt.buffer) for site in outer}
+    return {site: accesses for site, accesses in found.items() if any(map(_in_simt, accesses))}
+
+
+def localized(outline: Outline) -> Any:
+    """The function's body, with each fragment that carries nothing between launches allocated in its one region.
+
+    Authors often declare all fragments at the top of a kernel, and TileLang then makes every one of them persistent.
+    """
+    edits: dict[Site, Any] = {}
+    moved: dict[Site, list[Any]] = {}
+    for allocation, accesses in _declared_outside(outline).items():
+        region = accesses[0].site.region
+        if region is None or any(access.site.region is not region for access in accesses):
+            continue
+        if not region.loops or _stored_before_use(accesses):
+            edits[allocation] = lambda stmt: None
+            moved.setdefault(outline.innermost_launch(region), []).append(allocation.stmt)
+    edits.update({launch: functools.partial(prefixed, stmts) for launch, stmts in moved.items()})
+    return rebuild(outline, edits)
+
+
+def _stored_before_use(accesses: list[Access]) -> bool:
+    try:
+        _resident_elements(accesses, {var for access in accesses for var in loop_values(access.site)})
+    except VectorizeError:
+        return False
+    return True
 
 
 def _in_simt(access: Access) -> bool:
@@ -74,8 +105,7 @@ def _in_simt(access: Access) -> bool:
 
 
 def _declaration(accesses: list[Access]) -> Span:
-    span = tilelang.ir.get_buffer_span(accesses[0].node.buffer)
-    return accesses[0].site.span if span is None else Span(span.source_name.name, span.line)
+    return span_of(accesses[0].node.buffer, accesses[0].site.span)
 
 
 def _unrolled_variables(accesses: list[Access]) -> set[Any]:
@@ -102,6 +132,22 @@ def _checked(outline: Outline, accesses: list[Access], unrolled: set[Any]) -> Fr
             cause="it is allocated outside T.SimtVF, and TileLang keeps only float32 in registers between regions",
             fix=f"make it float32, or {_MOVE_INSIDE}",
         )
+    slots, init = _resident_elements(accesses, unrolled), accesses[0].site.region
+    assert init is not None
+    if (other := other_launch(outline, init, outline.dims(init))) is not None:
+        raise refusal(
+            "persistent-threads",
+            other.span,
+            f"this region's thread count differs from the one that filled the persistent fragment {name}",
+            cause=f"it has {describe_dims(outline.dims(other))}, and the region on line {init.span.line} has "
+            f"{describe_dims(outline.dims(init))}; every later region carries the fragment, used or not",
+            fix=f"give both regions the same threads, or {_MOVE_INSIDE}",
+        )
+    return Fragment(name, init, slots)
+
+
+def _resident_elements(accesses: list[Access], unrolled: set[Any]) -> int:
+    """How many elements the first region stores. Raises if anything is used that it may not have stored."""
     touches = sorted(touch for number, access in enumerate(accesses) for touch in _touches(access, number, unrolled))
     init = accesses[0].site.region
     assert init is not None
@@ -124,16 +170,7 @@ def _checked(outline: Outline, accesses: list[Access], unrolled: set[Any]) -> Fr
         elif element not in resident:
             cause = f"only elements that the first region (line {init.span.line}) has stored get a register"
             raise _rejected("init", access, "is used before it is filled", cause, "fill all of it in the first region")
-    if (other := other_launch(outline, init, outline.dims(init))) is not None:
-        raise refusal(
-            "persistent-threads",
-            other.span,
-            f"this region's thread count differs from the one that filled the persistent fragment {name}",
-            cause=f"it has {describe_dims(outline.dims(other))}, and the region on line {init.span.line} has "
-            f"{describe_dims(outline.dims(init))}; every later region carries the fragment, used or not",
-            fix=f"give both regions the same threads, or {_MOVE_INSIDE}",
-        )
-    return Fragment(name, init, len(resident))
+    return len(resident)
 
 
 def other_launch(outline: Outline, start: Site, dims: tuple[int, ...]) -> Site | None:
@@ -197,12 +234,21 @@ def _touches(access: Access, number: int, unrolled: set[Any]) -> list[tuple[tupl
 
 
 def CheckPersistentFragments() -> Any:
-    """A TVM pass on the final device TIR that refuses hand-hoisted fragments which the assembler would reject."""
+    """A TVM pass on the final device TIR that refuses hand-hoisted fragments which the assembler would reject.
+
+    If the trouble comes from fragments that only one region needs, they move into it instead.
+    """
 
     def check(func: Any, mod: Any, context: Any) -> Any:
-        if has_simt(func):
-            persistent_fragments(Outline(func.body))
-        return func
+        if not has_simt(func):
+            return func
+        outline = Outline(func.body)
+        with contextlib.suppress(VectorizeError):
+            persistent_fragments(outline)
+            return func
+        body = localized(outline)
+        persistent_fragments(Outline(body))
+        return func.with_body(body)
 
     return tirx.transform.prim_func_pass(check, opt_level=0, name="pto.CheckPersistentFragments")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.transform.frontend.tir import call_name
 from tilelang_pto.transform.simt.footprint import Write, access_bytes, loop_values
 from tilelang_pto.transform.simt.outline import (
     SIMD,
@@ -16,7 +17,6 @@ from tilelang_pto.transform.simt.outline import (
     Access,
     Outline,
     Site,
-    call_name,
     in_ub,
     is_block,
     nodes,

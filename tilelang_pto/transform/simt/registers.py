@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tilelang_pto.transform.simt.outline import Access, Outline, Site, call_name, size, tirx
+from tilelang_pto.transform.frontend.tir import call_name
+from tilelang_pto.transform.simt.outline import Access, Outline, Site, size, tirx
 
 RESERVED = 8  # addresses, counters and temporaries
 _BARRIERS = ("tirx.tvm_storage_sync", "tirx.call_extern")  # an all-reduce is an external call

@@ -22,26 +22,25 @@ import tilelang.ascend.language as T
 from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
+from tilelang_pto.isa.machine import EVENT_IDS, SIMT_SLOTS
+from tilelang_pto.transform.frontend.tir import call_name
 from tilelang_pto.transform.simt import registers
 from tilelang_pto.transform.simt.footprint import Bounds, Write, ub_writes
 from tilelang_pto.transform.simt.outline import (
     Access,
     Outline,
     Site,
-    call_name,
     describe_dims,
     is_block,
-    is_launch,
+    prefixed,
     rebuild,
     sequence,
     tirx,
-    with_children,
     with_kind,
 )
-from tilelang_pto.transform.simt.persistent import SLOTS, Fragment, has_simt, other_launch, persistent_fragments
+from tilelang_pto.transform.simt.persistent import Fragment, has_simt, localized, other_launch, persistent_fragments
 from tilelang_pto.transform.simt.reads import InvariantRead, Stays, looped_reads, prove_invariant
 
-_EVENT_IDS = 8
 _WIDENED = ("float32", "float16", "bfloat16", "int8", "uint8")  # float32 holds every value of these exactly
 _REINTERPRETED = ("int32", "uint32")
 
@@ -52,7 +51,7 @@ def PersistFragments() -> Any:
     def transform(func: Any, mod: Any, context: Any) -> Any:
         if not config.current().persist_fragments or not has_simt(func):
             return func
-        outline = Outline(func.body)
+        outline = Outline(localized(Outline(func.body)))
         plan = _Plan(outline)
         return func.with_body(rebuild(outline, _edits(plan))) if plan.residents else func
 
@@ -96,7 +95,7 @@ class _Plan:
             except Stays as reason:
                 outcome = ("not-resident", f"{name} is read from UB in every iteration", str(reason))
             else:
-                cause = f"nothing in the loop on line {loop.span.line} changes its address or writes its bytes"
+                cause = f"nothing in {_named(loop)} changes its address or writes its bytes"
                 outcome = ("resident", f"{name} is read once and stays in registers, {read.slots} a thread", cause)
                 break
         code, message, cause = outcome
@@ -120,8 +119,10 @@ class _Plan:
                 resident.reads.append(read)
                 return
         taken = sum(fragment.slots for fragment in self._by_hand) + sum(r.first.slots for r in self.residents)
-        if taken + read.slots > SLOTS:
-            raise Stays(f"it needs {read.slots} register slots a thread, and {SLOTS - taken} of {SLOTS} are free")
+        if taken + read.slots > SIMT_SLOTS:
+            raise Stays(
+                f"it needs {read.slots} register slots a thread, and {SIMT_SLOTS - taken} of {SIMT_SLOTS} are free"
+            )
         moved = {read.load} | {other.load for resident in self.residents for other in resident.reads}
         fills = [(fragment.init, fragment.slots) for fragment in self._by_hand]
         fills += [(resident.first.loop, resident.first.slots) for resident in self.residents]
@@ -143,6 +144,11 @@ class _Plan:
         return bool(
             tvm.ir.structural_equal(*(_fill(self.outline, read, ids, target, a.load.buffer) for read in (a, b)))
         )
+
+
+def _named(loop: Site) -> str:
+    """TileLang's scheduler drops the line of a `while`."""
+    return f"the loop on line {loop.span.line}" if loop.span.line else "the loop"
 
 
 def _local(name: str, count: int, dtype: Any) -> Any:
@@ -229,7 +235,7 @@ def _init_region(outline: Outline, residents: list[_Resident]) -> Any:
 def _handshake(outline: Outline, source: str, target: str) -> list[Any]:
     """Make `target` wait for all earlier work on `source`, on an event id that the kernel leaves unused."""
     event = f"{source}_{target}"
-    free = set(range(_EVENT_IDS))
+    free = set(range(EVENT_IDS))
     for call, site in outline.calls:
         if call_name(call) in ("tl.ascend_set_flag", "tl.ascend_wait_flag") and call.args[0].value == event:
             low, high = Bounds(outline, site).of(call.args[1])
@@ -280,7 +286,7 @@ def _use_registers(launch: Any, residents: list[_Resident], region: Site) -> Any
         return None
 
     body = tirx.stmt_functor.ir_transform(launch.body, replacements.get, unroll, ["tirx.BufferLoad", "tirx.For"])
-    return with_children(launch, [sequence([*prologue, body])])
+    return prefixed(prologue, launch, body)
 
 
 def _before(stmts: list[Any], stmt: Any) -> Any:
@@ -295,6 +301,5 @@ def _edits(plan: _Plan) -> dict[Site, Any]:
         filled = [resident for resident in residents if resident.first.loop is loop]
         edits[loop] = functools.partial(_before, _prologue(plan, loop, filled))
     for region in dict.fromkeys(read.region for resident in residents for read in resident.reads):
-        innermost = [site for site in outline.sites if site.region is region and is_launch(site.stmt)][-1]
-        edits[innermost] = functools.partial(_use_registers, residents=residents, region=region)
+        edits[outline.innermost_launch(region)] = functools.partial(_use_registers, residents=residents, region=region)
     return edits

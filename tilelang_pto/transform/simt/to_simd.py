@@ -9,11 +9,11 @@ import tilelang
 from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
+from tilelang_pto.transform.frontend.tir import call_name
 from tilelang_pto.transform.simt.outline import (
     SIMD,
     Outline,
     Site,
-    call_name,
     is_launch,
     nodes,
     rebuild,
@@ -116,7 +116,7 @@ def _converted(func: Any, outline: Outline, regions: list[Site]) -> Any:
 def _as_simd(block: Any) -> Any:
     def drop_fence(node: Any) -> Any:
         # A SIMD region runs its statements in order, and gets the barriers that this takes.
-        return tirx.Evaluate(0) if call_name(node.value) in _FENCES else None
+        return tirx.Evaluate(0) if call_name(node) in _FENCES else None
 
     span = tilelang.ir.get_stmt_span(block)
     body = tirx.stmt_functor.ir_transform(_body(block), None, drop_fence, ["tirx.Evaluate"])
