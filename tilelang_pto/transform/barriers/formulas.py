@@ -20,19 +20,25 @@ class Formula:
 
     variables: tuple[Var, ...]
     size: int
-    _key: Any
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return self._hash
+
+    def _identify(self, key: Any) -> None:
+        self._key, self._hash = key, hash(key)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or isinstance(other, Formula) and self._key == other._key
+        return self is other or isinstance(other, Formula) and self._hash == other._hash and self._key == other._key
 
     def __and__(self, other: Formula) -> Formula:
-        return self if other is TRUE else other if self is TRUE else all_of((self, other))
+        if other is TRUE or self is FALSE or self is other:
+            return self
+        return other if self is TRUE or other is FALSE else all_of((self, other))
 
     def __or__(self, other: Formula) -> Formula:
-        return self if other is FALSE else other if self is FALSE else any_of((self, other))
+        if other is FALSE or self is TRUE or self is other:
+            return self
+        return other if self is FALSE or other is TRUE else any_of((self, other))
 
     def __invert__(self) -> Formula:
         return self._negation
@@ -107,7 +113,8 @@ class Formula:
 
 class NonNegative(Formula):
     def __init__(self, term: Term) -> None:
-        self.term = self._key = term
+        self.term = term
+        self._identify((term.slope, term.offset))
         self.variables, self.size = term.variables, term.size
 
 
@@ -116,8 +123,8 @@ class Junction(Formula):
 
     def __init__(self, every: bool, items: tuple[Formula, ...]) -> None:
         self.every, self.items = every, items
-        self._key = (every, frozenset(items))
-        self.variables = tuple(dict.fromkeys(var for item in items for var in item.variables))
+        self._identify((every, frozenset(items)))
+        self.variables = tuple({var: None for item in items for var in item.variables})
         self.size = sum(item.size for item in items)
 
     def rebuild(self, items: Iterable[Formula]) -> Formula:
@@ -129,7 +136,7 @@ class Exists(Formula):
 
     def __init__(self, var: Var, body: Formula, holds: bool = True) -> None:
         self.var, self.body, self.holds = var, body, holds
-        self._key = (var, body, holds)
+        self._identify((var, body, holds))
         self.variables = tuple(other for other in body.variables if other is not var)
         self.size = body.size + 1
 
@@ -194,18 +201,20 @@ def choose(condition: Formula, a: Term, b: Term) -> Term:
 
 
 def all_of(items: Iterable[Formula]) -> Formula:
-    return _join(True, items)
+    parts = [item for item in items if item is not TRUE]
+    return parts[0] if len(parts) == 1 else _join(True, parts)
 
 
 def any_of(items: Iterable[Formula]) -> Formula:
     """Factors out what the items share, so that the two sides of a select merge again."""
     choices = [item for item in items if item is not FALSE]
-    if len(choices) > 1:
-        shared = [part for part in choices[0].conjuncts if all(part in other.conjuncts for other in choices[1:])]
-        if shared:
-            rests = (all_of(part for part in choice.conjuncts if part not in shared) for choice in choices)
-            return all_of((*shared, any_of(rests)))
-    return _join(False, choices)
+    if len(choices) < 2:
+        return choices[0] if choices else FALSE
+    shared = [part for part in choices[0].conjuncts if all(part in other.conjuncts for other in choices[1:])]
+    if not shared:
+        return _join(False, choices)
+    rests = (all_of(part for part in choice.conjuncts if part not in shared) for choice in choices)
+    return all_of((*shared, any_of(rests)))
 
 
 def _join(every: bool, items: Iterable[Formula]) -> Formula:
@@ -238,7 +247,7 @@ def _join(every: bool, items: Iterable[Formula]) -> Formula:
         if isinstance(item, Junction):
             if any(settles(inner) for inner in item.items):
                 continue
-            live = [inner for inner in item.items if not settles(~inner)]
+            live = [inner for inner in item.items if not (isinstance(inner, NonNegative) and settles(~inner))]
             if len(live) < len(item.items):
                 item, changed = item.rebuild(live), True
         kept.append(item)

@@ -150,6 +150,7 @@ class _Walk:
         def keeps(index: int) -> Formula:
             return TRUE if index < fixed else self._keeps(loop, loop.carries[index - fixed], step)
 
+        @functools.cache
         def before(iteration: Term, index: int, gain: Formula) -> Formula:
             """A fact at the top of an iteration: it held or was gained, and no iteration since has lost it."""
             held = initial[index]
@@ -171,7 +172,7 @@ class _Walk:
                 bottom = [*end.done, *end.held, *(end.fed(carry.following) for carry in loop.carries)]
             known = dict(zip(blanks, entering, strict=True))
             previous = gains
-            gains = [fact.filled({**known, var: FALSE}) for fact, var in zip(bottom, blanks, strict=True)]
+            gains = [_bounded(fact.filled({**known, var: FALSE})) for fact, var in zip(bottom, blanks, strict=True)]
             if gains == previous:
                 break
         return unpack([before(stop, index, gain) for index, gain in enumerate(gains)])

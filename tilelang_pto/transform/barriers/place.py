@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Generator, Iterator
 
 from .formulas import FALSE
@@ -13,6 +14,9 @@ from .paths import barriers_on_the_way, ordered
 from .solver import satisfiable
 from .sweep import Sweep, repeat
 
+# Moving a barrier into a branch only saves time, so it is not worth much of the compiler's.
+_TESTS_TO_SINK = 6
+
 
 class Placer:
     """Works on one function's model, whose nodes get the barriers as their `fences`."""
@@ -20,6 +24,8 @@ class Placer:
     def __init__(self, body: Block) -> None:
         self._body = body
         self._verdicts: dict[object, bool] = {}
+        self._patience = math.inf
+        """Past this many exact tests, a dependence that needs another counts as unordered."""
         nodes = list(body.walk())
         self._aliases = Aliases([part for node in nodes if isinstance(node, Access) for part in node.parts])
         blocks = [body, *(block for node in nodes for block in node.blocks)]
@@ -36,9 +42,14 @@ class Placer:
                 for node, dependence in self._hazards(block, reads_only):
                     self._fence(node, dependence)
         self._prune()
+        moved = False
         for fence in self._fences():
+            self._patience = len(self._verdicts) + _TESTS_TO_SINK
             while self._sink(fence):
-                pass
+                moved = True
+        self._patience = math.inf
+        if moved:
+            self._prune()
         return self._fences()
 
     def any_hazard(self) -> Dependence | None:
@@ -79,6 +90,8 @@ class Placer:
     def _unordered(self, dependence: Dependence) -> bool:
         key = dependence, barriers_on_the_way(dependence)
         if key not in self._verdicts:
+            if len(self._verdicts) >= self._patience:
+                return True
             where = ordered(dependence)
             self._verdicts[key] = where is FALSE or satisfiable(self._aliases.overlap(dependence) & ~where)
         return self._verdicts[key]
