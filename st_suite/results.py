@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
+import operator
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 from xml.etree import ElementTree
 
 from st_suite import published
 from st_suite.case import Case
 
 FORMAT = "st-suite-results/1"
+# Some costs, such as a gather's, are assumed. These factors on them show how much a comparison leans on that: the
+# first brings gathers to the rate of the published probes.
+COST_SCALES = (0.4, 2.0)
 
 
 @dataclasses.dataclass
@@ -29,6 +35,9 @@ class Result:
     input_sets: int = 0
     vf_cycles: int | None = None
     twin_vf_cycles: int | None = None
+    #: `vf_cycles` and `twin_vf_cycles` again, at each of `COST_SCALES`.
+    rescaled_cycles: list[int] = dataclasses.field(default_factory=list)
+    rescaled_twin_cycles: list[int] = dataclasses.field(default_factory=list)
     bound_cycles: int | None = None
     published_twin_cycles: int | None = None
     published_simt_cycles: int | None = None
@@ -68,21 +77,31 @@ def _count(value: int | None) -> str:
     return "-" if value is None else f"{value:,}"
 
 
-def geometric_means(results: Sequence[Result]) -> list[dict[str, float | int | bool | None]]:
+def geometric_means(results: Sequence[Result]) -> list[dict[str, Any]]:
     """Our cycles over the twin's for the ST kernels, at each lane count, with and without the weak twins."""
-    means: list[dict[str, float | int | bool | None]] = []
-    for lanes in dict.fromkeys(result.lanes for result in results):
-        for weak in (True, False):
-            ratios = [
-                r.vf_cycles / r.twin_vf_cycles
-                for r in results
-                if r.lanes == lanes and r.group != "product" and r.vf_cycles and r.twin_vf_cycles
-                if weak or r.kernel not in published.WEAK_TWINS
-            ]
-            if ratios:
-                mean = statistics.geometric_mean(ratios)
-                means.append({"lanes": lanes, "with_weak_twins": weak, "cases": len(ratios), "ratio": mean})
+    means = []
+    for lanes, weak in itertools.product(dict.fromkeys(result.lanes for result in results), (True, False)):
+        ratios = [
+            map(operator.truediv, [r.vf_cycles, *r.rescaled_cycles], [r.twin_vf_cycles, *r.rescaled_twin_cycles])
+            for r in results
+            if r.lanes == lanes and r.group != "product" and r.vf_cycles and r.twin_vf_cycles
+            if weak or r.kernel not in published.WEAK_TWINS
+        ]
+        if ratios:
+            ratio, *rescaled = map(statistics.geometric_mean, zip(*ratios, strict=True))
+            mean = {"lanes": lanes, "with_weak_twins": weak, "cases": len(ratios), "ratio": ratio}
+            means.append({**mean, "ratio_by_cost_scale": dict(zip(map(str, COST_SCALES), rescaled, strict=False))})
     return means
+
+
+def describe_mean(mean: Mapping[str, Any]) -> str:
+    scope = "all twins" if mean["with_weak_twins"] else "without the weak twins (SV5 to SV8, SP1)"
+    lanes = f" at {mean['lanes']} lanes" if mean["lanes"] else ""
+    rescaled = ", ".join(f"{ratio:.2f} at x{scale}" for scale, ratio in mean["ratio_by_cost_scale"].items())
+    return (
+        f"Geometric mean of cycles / twin{lanes}, {scope}: {mean['ratio']:.2f} over {mean['cases']} cases "
+        f"(assumed costs scaled: {rescaled})."
+    )
 
 
 def table(results: Sequence[Result], skipped: dict[str, str]) -> str:
@@ -101,10 +120,7 @@ def table(results: Sequence[Result], skipped: dict[str, str]) -> str:
     for r in results:
         if r.problem:
             lines += [f"{r.label}: {r.problem}", *([f"  files kept in {r.artifacts}"] if r.artifacts else [])]
-    for mean in geometric_means(results):
-        scope = "all twins" if mean["with_weak_twins"] else "without the weak twins (SV5 to SV8, SP1)"
-        lanes = f" at {mean['lanes']} lanes" if mean["lanes"] else ""
-        lines.append(f"geometric mean of cycles / twin{lanes}, {scope}: {mean['ratio']:.3f} over {mean['cases']} cases")
+    lines += map(describe_mean, geometric_means(results))
     passed, slower = sum(r.passed for r in results), sum(bool(r.regression) for r in results)
     totals = f"{passed} passed, {len(results) - passed} failed, {len(skipped)} skipped"
     lines.append(totals + (f", {slower} slower than the baseline" if slower else "") + ". Nothing ran on a device.")

@@ -15,7 +15,8 @@ import tilelang
 import tilelang_pto
 from st_suite import twin
 from st_suite.case import Arrays, Case, PrimFunc, Sample
-from st_suite.results import Result
+from st_suite.results import COST_SCALES, Result
+from tilelang_pto import sim
 
 MODES = ("simd", "simt", "simt-to-simd")
 _UB_ACCESSES = ("vload", "vstore", "vgather", "vscatter", "load", "store")
@@ -63,6 +64,16 @@ def _require_golden(case: Case, sample: Sample, outputs: Arrays) -> None:
         raise CaseFailure(problem)
 
 
+def _rescaled_cycles(report: sim.Report) -> list[int]:
+    if report.vf_cycles is None:
+        return []
+    cycles = []
+    for scale in COST_SCALES:
+        with sim.timing.assumed_costs(scale):
+            cycles.append(sim.timing.profile(report).cycles)
+    return cycles
+
+
 class _Attempt:
     """One case at one lane count. It remembers what it has made so far, to keep it if a step fails."""
 
@@ -72,10 +83,10 @@ class _Attempt:
         self.texts: dict[str, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
 
-    def run(self, twin_cycles: int | None) -> Result:
+    def run(self, previous: Result | None) -> Result:
         started = time.perf_counter()
         try:
-            self._check(twin_cycles)
+            self._check(previous)
             self.result.passed = True
         except Exception as error:  # Whatever goes wrong in one case, the others still run.
             self.result.error = f"{type(error).__name__}: {error}"
@@ -85,7 +96,7 @@ class _Attempt:
         self.result.seconds = round(time.perf_counter() - started, 3)
         return self.result
 
-    def _check(self, twin_cycles: int | None) -> None:
+    def _check(self, previous: Result | None) -> None:
         case, result = self.case, self.result
         vector = self.plan.mode != "simt"
         func = case.simd(result.lanes) if result.lanes else case.simt()
@@ -93,15 +104,23 @@ class _Attempt:
         samples = case.samples()
         if case.twin is not None and (vector or case.not_simd):
             text = self._record("twin.py", f"{case.name}-twin.py", twin.source(case.kernel, case.twin))
-            try:
-                result.twin_vf_cycles = twin_cycles or self._measure(func, text, samples[0], timing=vector).vf_cycles
-            except (CaseFailure, tilelang_pto.sim.SimError) as error:
-                raise CaseFailure(f"in the twin: {error}") from error
+            if previous and previous.twin_vf_cycles:
+                result.twin_vf_cycles, result.rescaled_twin_cycles = (
+                    previous.twin_vf_cycles,
+                    previous.rescaled_twin_cycles,
+                )
+            else:
+                try:
+                    report = self._measure(func, text, samples[0], timing=vector)
+                except (CaseFailure, sim.SimError) as error:
+                    raise CaseFailure(f"in the twin: {error}") from error
+                result.twin_vf_cycles, result.rescaled_twin_cycles = report.vf_cycles, _rescaled_cycles(report)
 
         kernel = compile_case(case, func, self.plan.mode)
         text = self._record("kernel.py", f"{result.label}.py", kernel.get_kernel_source())
         report = self._measure(func, text, samples[0], timing=vector)
         result.vf_cycles, result.op_counts = report.vf_cycles, dict(sorted(report.op_counts.items()))
+        result.rescaled_cycles = _rescaled_cycles(report)
         if vector:
             require_vector_code(report.op_counts, samples[0])
         for sample in samples:
@@ -110,7 +129,7 @@ class _Attempt:
             _require_golden(case, sample, outputs)
             result.input_sets += 1
 
-    def _measure(self, func: PrimFunc, text: str, sample: Sample, timing: bool) -> tilelang_pto.sim.Report:
+    def _measure(self, func: PrimFunc, text: str, sample: Sample, timing: bool) -> sim.Report:
         outputs = self._blank_outputs(func, sample)
         report = twin.run_text(self.case, text, twin.named_arguments(func, (*sample.inputs, *outputs)), timing=timing)
         _require_golden(self.case, sample, outputs)
@@ -145,5 +164,5 @@ def run_case(case: Case, plan: Plan) -> list[Result]:
     """A result for each lane count. The twin is the same at all of them, so it runs once."""
     results: list[Result] = []
     for lanes in plan.lane_counts:
-        results.append(_Attempt(case, plan, lanes).run(results[-1].twin_vf_cycles if results else None))
+        results.append(_Attempt(case, plan, lanes).run(results[-1] if results else None))
     return results

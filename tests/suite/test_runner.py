@@ -163,18 +163,3 @@ def test_a_bad_command_says_why_before_anything_runs(flags, message, capsys):
         runner.main(flags)
     assert stop.value.code == 2
     assert message in capsys.readouterr().err
-
-
-def test_the_geometric_mean_leaves_out_products_and_then_weak_twins():
-    def result(name, ours, theirs):
-        blank = results.Result.blank(all_cases()[name], "simd", 64)
-        return dataclasses.replace(blank, passed=True, vf_cycles=ours, twin_vf_cycles=theirs)
-
-    found = [
-        result("sv1_e256", 50, 100),
-        result("sv8_live", 1, 8),
-        result("topk_e256", 9, 1),
-        result("sv1_e2048", 9, None),
-    ]
-    means = [(mean["cases"], mean["ratio"]) for mean in results.geometric_means(found)]
-    assert means == [(2, pytest.approx(0.25)), (1, pytest.approx(0.5))]

@@ -14,7 +14,7 @@ TWINNED = [case for case in CASES.values() if case.twin is not None and not case
 
 def test_every_st_kernel_has_a_twin_and_a_published_run():
     kernels = {case.kernel for case in CASES.values() if case.group == "st"}
-    twinned = [case for case in TWINNED if case.group == "st"]
+    twinned = [case for case in TWINNED if case.group != "product"]
     assert len(twinned) >= 30
     assert {case.kernel for case in twinned} == kernels
     assert {CASES[run.case].kernel for run in published.TWIN_RUNS} == kernels
@@ -35,12 +35,8 @@ def test_as_published_has_the_published_counts_and_faults(run):
     report = run.run()
     assert bool(report.hazards) == run.lacks_barriers
     if run.op_counts:
-        frame = ("mte_", "set_flag", "wait_flag")
-        assert {
-            op: count
-            for op, count in report.op_counts.items()
-            if op in run.op_counts or op[0] == "v" and op != "vecscope" or op == "mem_bar"
-        } == run.op_counts
+        vector_calls = {op for op in report.op_counts if op.startswith("v") or op in ("create_mask", "mem_bar")}
+        assert {op: report.op_counts[op] for op in vector_calls - {"vecscope"}} == run.op_counts
 
 
 def published_run(name):
