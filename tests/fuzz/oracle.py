@@ -101,7 +101,8 @@ def _signature(error):
     """The message without the names and numbers that differ from kernel to kernel."""
     if isinstance(error, tilelang_pto.VectorizeError):
         found = error.diagnostic
-        text = f"{found.code}: {found.cause.rpartition('kernel: ')[2] if found.code in ('tilelang', 'internal') else found.message}"
+        cause = found.cause.rpartition("kernel: ")[2]
+        text = f"{found.code}: {cause if found.code in ('tilelang', 'internal') else found.message}"
     elif isinstance(error, SimError):
         text = re.sub(r"^\S+:\d+: ", "", str(error))
     else:

@@ -56,9 +56,9 @@ def cast(value: Value, dtype: np.dtype) -> Value:
     if is_float(dtype):
         return value.astype(widened(dtype)).astype(dtype)
     if is_float(value.dtype):
-        bits = 64 if dtype.itemsize == 8 else 32
-        top = 2.0**32 if dtype == np.uint32 else 2.0 ** (bits - 1)
-        value = np.clip(np.nan_to_num(value.astype(F64)), -(2.0 ** (bits - 1)), np.nextafter(top, 0)).astype(np.int64)
+        limits = np.iinfo(dtype if dtype.itemsize >= 4 else np.dtype(np.int32))
+        top = np.nextafter(float(limits.max + 1), 0)
+        value = np.clip(np.nan_to_num(value.astype(F64)), float(limits.min), top).astype(limits.dtype)
     return value.astype(dtype)
 
 
