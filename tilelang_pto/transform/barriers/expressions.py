@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,15 @@ _INTEGER: dict[str, Callable[..., Term | None]] = {
 _LOGIC = {name: name.lower() for name in ("And", "Or", "Not")} | {
     f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")
 }
+_INDEXED = ("tl.vmi.vgather", "tl.vmi.vscatter")
+
+
+def _bound_by_pointer(call: Any, pointer: Value) -> None:
+    """TileLang gives a gather or a scatter a pointer that spans its buffer, which serves if there is no record."""
+    if pointer.buffer is None and isinstance(call, tirx.Call) and isinstance(call.args[3], tirx.IntImm):
+        if pointer.term is not None and math.isfinite(pointer.term.high - pointer.term.low):
+            stop = int(pointer.term.high) + call.args[3].value * pointer.width
+            pointer.buffer = Buffer("UB", int(pointer.term.low), stop)
 
 
 @functools.cache
@@ -149,16 +159,17 @@ class Expressions:
         target = self.written_register(call)
         words = [arg.value for arg in args if isinstance(arg, tirx.StringImm)]
         values = [self.read(arg) for arg in args[bool(target) :] if not isinstance(arg, tirx.StringImm)]
+        if name in _INDEXED:
+            _bound_by_pointer(*next(pair for pair in zip(args, values, strict=True) if pair[1].in_ub))
         if target:
             return self._update(short, target, values)
         if family not in ("tl.vmi", "tl.simd"):
             return self._foreign(name, dtype, values)
-        keywords = {str(key): self._keyword(value) for key, value in (call.annotations or {}).items()}
+        annotations = call.annotations if short in vmi.WITH_KEYWORDS else None
+        keywords = {str(key): self._keyword(value) for key, value in (annotations or {}).items()}
         instruction = vmi.Call(short, shape_of(dtype), values, words, keywords, dtype.startswith("bool"))
         result = (vmi if family == "tl.vmi" else simd).read(self.builder, instruction)
-        if isinstance(result, Value) and instruction.is_mask:
-            result.is_mask = True
-        return result
+        return self.settle(result, dtype) if isinstance(result, Value) else result
 
     def _keyword(self, value: Any) -> Any:
         if isinstance(value, tirx.StringImm):

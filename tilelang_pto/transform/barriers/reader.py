@@ -35,7 +35,7 @@ class Function:
 
 def read_functions(func: Any, body: list[Site]) -> list[Function]:
     """`body` holds the sites of `func`."""
-    return list(_Reader(func).outside(body, TRUE, True))
+    return list(_Reader(func).outside(body, TRUE, True)) if any(map(_holds_scope, body)) else []
 
 
 def _holds_scope(site: Site) -> bool:

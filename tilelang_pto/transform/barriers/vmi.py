@@ -54,6 +54,8 @@ LANEWISE = frozenset(
     "vadd vsub vmul vdiv vmax vmin vand vor vxor vnot vshl vshr vabs vneg vrelu vexp vln vsqrt vadds vmuls vmaxs vmins "
     "vshls vshrs vexpdif vaxpy vlrelu vprelu vmula vmadd vabsdif".split()
 )
+WITH_KEYWORDS = frozenset(("vload", "vstore", "create_mask", "vci", "vcvt"))
+"""The instructions whose keywords matter here."""
 # The lane that a masked multiply-add leaves out may keep the accumulator, which is this operand.
 _ACCUMULATOR = {"vmula": 0, "vaxpy": 1}
 
