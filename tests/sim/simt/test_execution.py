@@ -33,7 +33,7 @@ def test_a_launched_body_takes_run_time_sizes():
     """
     body = """
     core = pto.get_block_idx()
-    count[pto.load(x, core), 1, 1](y + core * 4, pto.const(10, dtype=pto.i32), STEP=2)
+    count[pto.load(x, core), 1, 1](y + core * 4, 10, STEP=2)
     """
     y, _ = run(body, np.array([4, 2, 0, 0, 0, 0, 0, 0], np.int32), grid=2, prelude=prelude)
     assert y.tolist() == [0, 12, 14, 16, 0, 12, 0, 0]
@@ -149,6 +149,7 @@ def test_float_maths():
         ("pto.vmi.create_mask(1, size=64)", "not allowed inside SIMT"),
         ("pto.set_flag('V', 'MTE3')", "not allowed inside SIMT"),
         ("with pto.simt(1, 1, 1):\n    pass", "cannot launch"),
+        ("v = pto.ld_dev(x, t)", "not allowed inside SIMT"),
         ("v = pto.redux_max(v)", "needs signedness"),
     ],
 )

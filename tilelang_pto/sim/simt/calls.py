@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from tilelang_pto.sim.tracer.values import (
     condition,
     dtype_name,
     integer,
+    is_literal,
     is_scalar,
     pointer,
     results,
@@ -61,6 +63,20 @@ def _launch(dims: Sequence[Any], max_threads: int, **attrs: Any) -> Iterator[Non
         yield
 
 
+def _argument(name: str, x: Any, annotation: Any) -> Traced:
+    """A run-time argument of a launch. A scalar takes the type of its parameter."""
+    if isinstance(annotation, DType):
+        return Traced(coerce(x, isa.ScalarType(annotation.name)))
+    if is_literal(x):
+        return cast(x, DType("f32" if isinstance(x, float) else "i32"))
+    t = unwrap(x).type
+    require(not isinstance(t, LocalPtr), "a launch takes pointers and scalars, not a buffer")
+    require(
+        not isinstance(annotation, isa.PtrType) or t == annotation, f"parameter {name} is a {annotation}, not a {t}"
+    )
+    return x
+
+
 class Body:
     """A function under `@pto.simt`. Each launch traces it in line."""
 
@@ -76,11 +92,14 @@ class Body:
         simt_launch(self, *args, **constants)
 
     def launch(self, dims: Sequence[Any], args: Sequence[Any], constants: dict[str, Any]) -> None:
-        for arg in args:
-            require(not isinstance(unwrap(arg).type, LocalPtr), "a launch takes pointers and scalars, not a buffer")
+        signature = inspect.signature(self._function)
+        bound = signature.bind(*args, **constants)
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and name in bound.arguments:
+                bound.arguments[name] = _argument(name, bound.arguments[name], parameter.annotation)
         function = with_device_control_flow(self._function) if self._ast_rewrite else self._function
         with _launch(dims, self._max_threads, launched=True):
-            require(function(*args, **constants) is None, "a @pto.simt body returns nothing")
+            require(function(*bound.args, **bound.kwargs) is None, "a @pto.simt body returns nothing")
 
 
 @PTO

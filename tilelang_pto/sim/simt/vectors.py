@@ -97,6 +97,14 @@ def ptr(dtype: Any, space: str = "ub") -> isa.PtrType:
     return values.ptr(dtype, space)
 
 
+def _scalar_unit_only(call: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    require(not current_launch(), "ld_dev and st_dev are not allowed inside SIMT code; use pto.ldg and pto.stg")
+    return call(*args, **keywords)
+
+
+PTO.ld_dev, PTO.st_dev = (functools.partial(_scalar_unit_only, call) for call in (PTO.ld_dev, PTO.st_dev))
+
+
 def _global(name: str, address: Any) -> Any:
     require(current_launch(), f"pto.{name} only works inside SIMT code")
     pointer(address, "gm")
