@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tilelang_pto.codegen import integers, maths
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, Verbatim, While, read, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, While, read, steering_variables
 from tilelang_pto.ir.types import LANES
 
 _MOVES = ("select", "permute", "interleave", "deinterleave")
@@ -69,7 +69,7 @@ class _Legalizer:
         self._expansions = {**integers.EXPANSIONS, **maths.EXPANSIONS}
         if precise_division:
             self._expansions["div"] = maths.precise_division
-        self._scalars = {var for stmt in walk(block) for expr in _scalar_operands(stmt) for var in expr.free}
+        self._scalars = steering_variables(block)
 
     def forms(self, root: Expr) -> _Forms:
         for node in postorder([root], self._forms):
@@ -199,14 +199,6 @@ class _Legalizer:
             else:
                 out.append(stmt.map(self.expr).with_blocks(self.block))
         return tuple(out)
-
-
-def _scalar_operands(stmt: Stmt) -> tuple[Expr, ...]:
-    if isinstance(stmt, (If, For, Verbatim)):
-        return stmt.exprs
-    if isinstance(stmt, Store) and stmt.ref.buffer.is_register:
-        return () if stmt.ref.buffer.lanes else (stmt.value,)
-    return (stmt.ref.index,) if isinstance(stmt, (Read, Store)) and stmt.ref.offsets is None else ()
 
 
 def legalize(block: Block, precise_division: bool) -> Block:

@@ -6,7 +6,9 @@ from tilelang_pto import config
 from tilelang_pto.codegen.alignment import align_stores
 from tilelang_pto.codegen.contract import contract
 from tilelang_pto.codegen.emit import emit
+from tilelang_pto.codegen.estimate import estimate
 from tilelang_pto.codegen.legalize import legalize
+from tilelang_pto.codegen.machine import Function
 from tilelang_pto.codegen.registers import initialize_registers
 from tilelang_pto.codegen.scalarize import scalarize
 from tilelang_pto.codegen.schedule import schedule
@@ -14,11 +16,24 @@ from tilelang_pto.codegen.select import select
 from tilelang_pto.ir.region import Lowered, Region
 
 
-def generate(region: Region, options: config.Options) -> Lowered:
+_SPILL_SHARE = 0.25
+"""How much longer code is taken to run for each register that it is short of."""
+
+
+def _machine_code(region: Region, options: config.Options) -> tuple[Function, int]:
     body = scalarize(align_stores(region.body))
     if "contract" not in options.disable_passes:  # Before the expansions, whose roundings are deliberate.
         body = contract(body, options.contract)
-    body = initialize_registers(legalize(body, options.precise_division))
-    function = select(body, region.span)
-    function.code = schedule(function.code, interleave="schedule" not in options.disable_passes)
-    return emit(region, function)
+    function = select(initialize_registers(legalize(body, options.precise_division)), region.span)
+    function.code, registers = schedule(function.code, interleave="schedule" not in options.disable_passes)
+    return function, registers
+
+
+def cycles(region: Region, options: config.Options) -> float:
+    """About how long the region would run, barriers apart."""
+    function, registers = _machine_code(region, options)
+    return estimate(function.code) * (1 + _SPILL_SHARE * max(0, registers - 32))
+
+
+def generate(region: Region, options: config.Options) -> Lowered:
+    return emit(region, _machine_code(region, options)[0])

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tilelang_pto import isa
-from tilelang_pto.codegen.machine import Code, Control, Instr
+from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupancy
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Buffer, Ref
@@ -18,12 +18,7 @@ from tilelang_pto.ir.stmt import Buffer, Ref
 _WINDOW = 160
 _VECTOR_REGISTERS = 30
 _PREDICATE_REGISTERS = 6
-_LATENCY = {
-    "vload": 6, "vgather": 26, "load": 20, "vexp": 13, "vexpdif": 15, "vln": 15, "vsqrt": 14, "vdiv": 14, "vcadd": 19,
-    "vcmax": 13, "vcmin": 13, "vselr": 13, "vintlv": 9, "vdintlv": 9, "vbrc": 8, "vmula": 5, "vaxpy": 5, "vmul": 4,
-    "vmuls": 4, "vinterpret_cast": 0, "part": 0, "get": 0,
-}  # fmt: skip
-_SLOTS = {"vexp": 2, "vexpdif": 2, "vln": 2, "vsqrt": 2, "vdiv": 2, "vselr": 2, "vload": 0.25, "vstore": 0.25}
+_PACE = {"compute": 0.5, "slow": 0.5, "across": 0.5, "memory": 0.25, "store": 0.25, "gather": 0.1}
 
 
 def _instrs(code: Code) -> Iterator[Instr]:
@@ -97,6 +92,11 @@ def _held(instr: Instr) -> tuple[int, int]:
     return (instr.type.registers if instr.type else 0), 0
 
 
+def _growth(instr: Instr, uses: Counter[Instr]) -> list[int]:
+    dying = [x for x in set(instr.operands) if isinstance(x, Instr) and uses[x] == instr.operands.count(x)]
+    return [_held(instr)[kind] - sum(_held(x)[kind] for x in dying) for kind in (0, 1)]
+
+
 def _interleaved(
     order: list[Instr], needs: dict[Instr, list[Instr]], uses: Counter[Instr], held: list[int]
 ) -> list[Instr]:
@@ -104,7 +104,7 @@ def _interleaved(
     chain = dict.fromkeys(order, 0)
     users: dict[Instr, list[Instr]] = {instr: [] for instr in order}
     for instr in reversed(order):
-        chain[instr] += _LATENCY.get(instr.name, 3)
+        chain[instr] += latency(instr)
         for need in needs[instr]:
             chain[need] = max(chain[need], chain[instr])
             users[need].append(instr)
@@ -115,12 +115,8 @@ def _interleaved(
     done: dict[Instr, None] = {}
     now, head, opened = 0.0, 0, 0
 
-    def growth(instr: Instr) -> list[int]:
-        dying = [x for x in set(instr.operands) if isinstance(x, Instr) and uses[x] == instr.operands.count(x)]
-        return [_held(instr)[kind] - sum(_held(x)[kind] for x in dying) for kind in (0, 1)]
-
     def fits(instr: Instr) -> bool:
-        vectors, predicates = growth(instr)
+        vectors, predicates = _growth(instr, uses)
         return (vectors <= 0 or held[0] + vectors <= _VECTOR_REGISTERS - 4) and (
             predicates <= 0 or held[1] + predicates < _PREDICATE_REGISTERS
         )
@@ -132,16 +128,16 @@ def _interleaved(
         opened = max(opened, head + _WINDOW)
         ranked = sorted(ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr], position[instr]))
         chosen = next(filter(fits, ranked), order[head])
-        for kind, change in enumerate(growth(chosen)):
+        for kind, change in enumerate(_growth(chosen, uses)):
             held[kind] += change
         uses.subtract(x for x in chosen.operands if isinstance(x, Instr))
         start = max(now, ready_at[chosen])
-        now = start + (_SLOTS.get(chosen.name, 0.5) if _LATENCY.get(chosen.name, 1) else 0)
+        now = start + max((_PACE[unit] * cycles for unit, cycles in occupancy(chosen)), default=0)
         ready.remove(chosen)
         done[chosen] = None
         for user in users[chosen]:
             waiting[user] -= 1
-            ready_at[user] = max(ready_at[user], start + _LATENCY.get(chosen.name, 3))
+            ready_at[user] = max(ready_at[user], start + latency(chosen))
             if not waiting[user] and position[user] < opened:
                 ready.add(user)
     return list(done)
@@ -150,6 +146,7 @@ def _interleaved(
 class _Scheduler:
     def __init__(self, code: Code, interleave: bool) -> None:
         self._interleave = interleave
+        self.peak = 0
         self._makers = {instr.defines: instr for instr in _instrs(code) if instr.defines}
         self._live: set[Instr] = set()
         self._mark(code)
@@ -170,7 +167,12 @@ class _Scheduler:
             for i in line
         }
         order = _depth_first(line, needs)
-        return _interleaved(order, needs, uses, held) if self._interleave else order
+        order = _interleaved(order, needs, Counter(uses), list(held)) if self._interleave else order
+        for instr in order:
+            held[:] = map(sum, zip(held, _growth(instr, uses), strict=True))
+            uses.subtract(x for x in instr.operands if isinstance(x, Instr))
+            self.peak = max(self.peak, held[0])
+        return order
 
     def block(self, code: Code, outside: list[int]) -> Code:
         """`outside` counts the registers that the enclosing blocks hold meanwhile."""
@@ -199,5 +201,7 @@ class _Scheduler:
         return out
 
 
-def schedule(code: Code, interleave: bool) -> Code:
-    return _Scheduler(code, interleave).block(code, [0, 0])
+def schedule(code: Code, interleave: bool) -> tuple[Code, int]:
+    """The code in its new order, and the most vector registers that it holds at once."""
+    scheduler = _Scheduler(code, interleave)
+    return scheduler.block(code, [0, 0]), scheduler.peak

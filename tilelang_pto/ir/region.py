@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+from tilelang_pto.config import Options
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer
@@ -20,6 +21,8 @@ class Region:
     lanes: int
     parameters: dict[Var, Any]
     overwritten: frozenset[Buffer] = frozenset()
+    spare_bytes: int = 0
+    """UB that the kernel is sure to leave free for scratch."""
 
     def but(self, **changes: Any) -> Region:
         return dataclasses.replace(self, **changes)
@@ -34,3 +37,11 @@ class Lowered:
     """The `local.var` buffers that the region allocates."""
     buffers: list[Any]
     """The UB allocations that it uses, new scratch among them."""
+
+
+class Backend(Protocol):
+    """What the passes need from the code generator."""
+
+    def cycles(self, region: Region, options: Options) -> float: ...
+
+    def generate(self, region: Region, options: Options) -> Lowered: ...

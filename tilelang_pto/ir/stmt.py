@@ -286,6 +286,19 @@ def rewrite(block: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> 
     return tuple(new for stmt in block for new in change(stmt.with_blocks(lambda inner: rewrite(inner, change))))
 
 
+def steering_variables(block: Block) -> set[Var]:
+    """The variables that the scalar unit needs: for an address, a branch, a loop or a scalar register."""
+    found: set[Var] = set()
+    for stmt in walk(block):
+        exprs = stmt.exprs
+        if isinstance(stmt, Store) and stmt.ref.buffer.is_register:
+            exprs = () if stmt.ref.buffer.lanes else (stmt.value,)
+        elif isinstance(stmt, (Read, Store)):
+            exprs = (stmt.ref.index,) if stmt.ref.offsets is None else ()
+        found.update(*(expr.free for expr in exprs))
+    return found
+
+
 def loop_var(name: str, limit: int) -> Var:
     return Var(name, "si32", 0, (0, max(limit, 1) - 1))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.codegen.pipeline import generate
+from tilelang_pto.codegen import pipeline
 from tilelang_pto.transform.kernel import vectorize_kernels
 
 
@@ -16,5 +16,5 @@ def VectorizeParallel() -> Any:
     Run it before TileLang's own passes. It reads `tilelang_pto.options` when it runs, and places no barriers.
     """
     return tvm.tirx.transform.prim_func_pass(
-        lambda func, mod, context: vectorize_kernels(func, generate), opt_level=0, name="pto.VectorizeParallel"
+        lambda func, mod, context: vectorize_kernels(func, pipeline), opt_level=0, name="pto.VectorizeParallel"
     )

@@ -14,20 +14,22 @@ from tilelang_pto.ir.types import BLOCK_BYTES
 from tilelang_pto.transform.frontend import tir
 
 
+def ub_bytes(buffer: Any) -> int:
+    """The UB that an allocation takes; 0 for one elsewhere, or of a size that is not constant."""
+    if buffer.scope() not in tir.UB_SCOPES or not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape):
+        return 0
+    return int(math.prod(map(int, buffer.shape)) * buffer.dtype.bits * buffer.dtype.lanes // 8)
+
+
 def padded(buffer: Any) -> Any:
     """An allocation of whole 32-byte blocks, of which `buffer` is a view.
 
     TileLang cannot multi-buffer one of any other size if a whole-register access reaches past its end.
     """
-    if buffer.scope() not in tir.UB_SCOPES or not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape):
+    size = ub_bytes(buffer)
+    if size % BLOCK_BYTES == 0:
         return buffer
-    size, unit = (
-        math.prod(map(int, buffer.shape)),
-        max(1, 8 * BLOCK_BYTES // max(buffer.dtype.bits * buffer.dtype.lanes, 8)),
-    )
-    if size % unit == 0:
-        return buffer
-    shape = (-(-size // unit) * unit,)
+    shape = (-(-size // BLOCK_BYTES) * BLOCK_BYTES * 8 // (buffer.dtype.bits * buffer.dtype.lanes),)
     return tirx.decl_buffer(
         shape, buffer.dtype, buffer.name, buffer.data, scope=buffer.scope(), span=get_buffer_span(buffer)
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tilelang.ir import get_stmt_span
@@ -11,17 +10,18 @@ from tvm import tirx
 
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.ir.region import Lowered, Region
+from tilelang_pto.ir.region import Backend, Lowered
 from tilelang_pto.transform.advice import advise
-from tilelang_pto.transform.allocations import fragments_in_ub, padded
+from tilelang_pto.transform.allocations import fragments_in_ub, padded, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
 from tilelang_pto.transform.pipeline import PASSES, optimize
 
-Generator = Callable[[Region, config.Options], Lowered]
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
+_UB_BYTES = 216 * 1024
+"""The least UB that TileLang lets a kernel have."""
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
 
 
@@ -81,10 +81,11 @@ def _mentions(stmt: Any) -> _Mentions:
 class _Kernel:
     """One `tilelang_root` block."""
 
-    def __init__(self, root: Any, around: Surroundings, name: str, generate: Generator) -> None:
-        self._root, self._around, self._name, self._generate = root, around, name, generate
+    def __init__(self, root: Any, around: Surroundings, name: str, backend: Backend) -> None:
+        self._root, self._around, self._name, self._backend = root, around, name, backend
         self._span = tir.span_of(root, Span())
         self._regions: dict[Any, bool] = {}
+        self._stages = 1
         self._added: dict[Any, None] = {}
         self._vector_variables = dict(root.annotations.get(_VMI_VARIABLES, {}).items())
         for key in _REDUCER_KEYS:
@@ -102,6 +103,7 @@ class _Kernel:
             self._around.bindings[stmt.var] = stmt.value
         elif isinstance(stmt, tirx.For):
             self._around.ranges[stmt.loop_var] = stmt.min, stmt.extent
+            self._stages = max(self._stages, int(stmt.annotations.get("num_stages", 1)))
         for child in _children(stmt):
             self._survey(child, repeats or isinstance(stmt, (tirx.For, tirx.While)))
 
@@ -126,11 +128,11 @@ class _Kernel:
         around.repeats = self._regions[block]
         run = Driver(f"{self._name}-{list(self._regions).index(block)}", options)
         try:
-            region = run.start(import_region(block, around, span))
-            final = optimize(region, run, options)
+            region = run.start(import_region(block, around, span).but(spare_bytes=self._spare_bytes()))
+            final = optimize(region, run, options, self._backend)
             advise(region, final)
             run.current = "code generation"
-            return self._installed(block, self._generate(final, options))
+            return self._installed(block, self._backend.generate(final, options))
         except (VectorizeError, OSError):
             raise
         except RecursionError:
@@ -149,6 +151,11 @@ class _Kernel:
                 cause=f"a fault of tilelang_pto, not of the kernel: {type(error).__name__}: {error}",
                 fix="report it with the files that options(dump_dir=...) writes; disable_passes may get round it",
             ) from error
+
+    def _spare_bytes(self) -> int:
+        """What is left of UB if TileLang gives every buffer a version for each pipeline stage."""
+        used = sum(map(ub_bytes, dict.fromkeys([*self._around.allocations.values(), *self._added])))
+        return max(0, _UB_BYTES - used * self._stages) // self._stages
 
     def _installed(self, block: Any, lowered: Lowered) -> Any:
         self._added.update(dict.fromkeys(b for b in lowered.buffers if b.data not in self._around.allocations))
@@ -192,8 +199,8 @@ class _Kernel:
         )
 
 
-def vectorize_kernels(func: Any, generate: Generator) -> Any:
-    """`func` with the scalar code of each `T.SimdVF` region turned into vector code by `generate`."""
+def vectorize_kernels(func: Any, backend: Backend) -> Any:
+    """`func` with the scalar code of each `T.SimdVF` region turned into vector code by `backend`."""
     unknown = sorted(set(config.current().disable_passes) - set(PASSES))
     if unknown:
         raise ValueError(f"disable_passes has no pass named {unknown[0]!r}; the passes are {', '.join(PASSES)}")
@@ -206,7 +213,7 @@ def vectorize_kernels(func: Any, generate: Generator) -> Any:
         elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
             around.ranges[stmt.node.var] = tirx.IntImm("int32", 0), stmt.value
         elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == "tilelang_root":
-            return _Kernel(stmt, around, name, generate).rewritten()
+            return _Kernel(stmt, around, name, backend).rewritten()
         return None
 
     body = tirx.stmt_functor.ir_transform(func.body, visit, None, ["tirx.For", "tirx.AttrStmt", "tirx.SBlock"])

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tilelang_pto import config
-from tilelang_pto.diagnostics import Diagnostic, report
-from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, Declare, walk
+from tilelang_pto.diagnostics import Diagnostic, collecting, report
+from tilelang_pto.ir.expr import postorder
+from tilelang_pto.ir.region import Backend, Region
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, walk
 from tilelang_pto.transform.analysis import cost
-from tilelang_pto.transform.analysis.residency import resident_buffers
+from tilelang_pto.transform.analysis.residency import BUDGET, residents
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
@@ -19,12 +20,12 @@ from tilelang_pto.transform.optimize.forward import REMEMBERED, forward
 from tilelang_pto.transform.optimize.fuse import fuse, split_groups
 from tilelang_pto.transform.optimize.hoist import hoist
 from tilelang_pto.transform.optimize.interchange import interchange
-from tilelang_pto.transform.optimize.overlap import overlap_iterations, unroll_into_registers
+from tilelang_pto.transform.optimize.overlap import overlap_iterations
 from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
-from tilelang_pto.transform.optimize.unroll import unroll_short
+from tilelang_pto.transform.optimize.unroll import unroll_short, unroll_where
 from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
@@ -35,78 +36,136 @@ PASSES = (
 
 _NEARBY = 4
 """Values remembered of a buffer that does not stay in registers."""
+_LARGEST_TUNED = 600
 
 
 class _Candidate(NamedTuple):
-    cycles: float
     body: Block
+    resident: set[Buffer]
+    unrolled: bool
     notes: list[Diagnostic]
 
-    @property
-    def in_scratch(self) -> set[str]:
-        return {s.buffer.name for s in walk(self.body) if isinstance(s, Declare) and not s.buffer.is_register}
+
+class _Passes:
+    """The pass list. Where no one form is always the fastest, each stage yields several."""
+
+    def __init__(self, region: Region, run: Driver, options: config.Options) -> None:
+        self._region, self._run, self._options = region, run, options
+
+    def _tidy(self, body: Block, resident: Collection[Buffer] | None = None) -> Block:
+        """With `forward` off, values still pass through registers; it only stops them passing through memory."""
+
+        def remembered(buffer: Buffer) -> int:
+            if buffer.is_register or self._run.is_on("forward"):
+                return REMEMBERED if resident is None or buffer in resident else _NEARBY
+            return 0
+
+        body = self._run("", lambda block: forward(block, remembered), body, "forward")
+        return self._run("dead-code", remove_dead_code, body)
+
+    def _promote_elements(self, body: Block) -> Block:
+        return self._tidy(self._run("promote", lambda block: promote(block, lambda _: True, vector=False), body))
+
+    def scalar(self) -> Block:
+        run = self._run
+        body = run("", privatize, self._region.body, "privatize")  # First: a shared temporary is no dependence.
+        check_independence(body)
+        body = self._tidy(run("unroll", unroll_short, self._tidy(body)))
+        body = self._promote_elements(body)  # An accumulator in UB must be a register to be seen as a reduction.
+        body = run("parallelize", lambda block: parallelize(block, self._options.reassociate), body)
+        return run("interchange", interchange, body)  # Before fusion, which then joins the clearing and the storing.
+
+    def contracted(self, body: Block) -> Block:
+        return self._promote_elements(self._tidy(self._run("", privatize, self._tidy(body), "privatize")))
+
+    def fused(self, body: Block) -> Iterator[Block]:
+        """Fusing only the outer loops of two nests can cost lanes, or put a barrier in a loop."""
+        eager = self._run("fuse", lambda block: fuse(split_groups(block)), body)
+        yield self.contracted(eager)
+        if _size(eager) != _size(body):
+            careful = self._run("fuse", lambda block: fuse(block, whole_nests_only=True), body)
+            if _size(careful) != _size(eager):
+                yield self.contracted(careful)
+
+    def vectorized(self, body: Block, registers: int) -> _Candidate:
+        run, notes = self._run, list[Diagnostic]()
+        body = run("", lambda block: vectorize(block, self._region.lanes, notes), body, "vectorize")
+        resident, loops = residents(body, registers)
+        body = run("unroll", lambda block: unroll_where(block, lambda loop: loop.var in loops), body)
+        body = run(
+            "promote", lambda block: promote(block, resident.__contains__, vector=True), self._tidy(body, resident)
+        )
+        return _Candidate(
+            self._tidy(run("hoist", hoist, self._tidy(body, resident)), resident), resident, bool(loops), notes
+        )
+
+    def placed(self, body: Block, registers: int) -> Iterator[_Candidate]:
+        """A fragment that does not stay in registers is either kept in scratch or computed again."""
+        yield (kept := self.vectorized(body, registers))
+        spilled = {buffer.name for buffer in _scratch(kept.body)}
+        again = self._run("rematerialize", lambda block: rematerialize(block, spilled), body) if spilled else body
+        if _size(again) != _size(body):
+            fused = self._run("fuse", lambda block: fuse(block, whole_nests_only=True), self._tidy(again))
+            yield self.vectorized(self.contracted(fused), registers)
+
+    def candidates(self) -> Iterator[_Candidate]:
+        for body in self.fused(self.scalar()):
+            found = list(self.placed(body, BUDGET))
+            yield from found
+            if found[0].unrolled and _has_row_reduction(found[0].body):
+                # A row that fills the registers leaves none to overlap its reductions with another row's.
+                yield from self.placed(body, 0)
+
+    def overlapped(self, candidate: _Candidate, scale: float) -> Block:
+        run, resident = self._run, candidate.resident
+        body = run("overlap", lambda block: overlap_iterations(block, self._region.spare_bytes, scale), candidate.body)
+        body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
+        return self._tidy(run("hoist", hoist, self._tidy(body, resident)), resident)
 
 
-def _tidy(run: Driver, body: Block, remembered: Callable[..., int] = lambda buffer: REMEMBERED) -> Block:
-    """Values always pass through registers by name; `forward` being off only stops them from passing through memory."""
-    on = run.is_on("forward")
-    body = run("", lambda block: forward(block, lambda b: remembered(b) if on or b.is_register else 0), body, "forward")
-    return run("dead-code", remove_dead_code, body)
+def _size(block: Block) -> int:
+    return sum(1 for _ in walk(block))
 
 
-def _scalar(run: Driver, body: Block, options: config.Options) -> Block:
-    body = run("", privatize, body, "privatize")  # First: a temporary that iterations share is no dependence.
-    check_independence(body)
-    body = _tidy(run, run("unroll", unroll_short, _tidy(run, body)))
-    body = _tidy(run, run("promote", lambda block: promote(block, lambda buffer: True, vector=False), body))
-    body = run("parallelize", lambda block: parallelize(block, options.reassociate), body)
-    return run("interchange", interchange, body)
+def _scratch(block: Block) -> list[Buffer]:
+    return [stmt.buffer for stmt in walk(block) if isinstance(stmt, Declare) and not stmt.buffer.is_register]
 
 
-def _fused(run: Driver, body: Block, whole_nests_only: bool) -> Block:
-    body = run("fuse", lambda block: fuse(block if whole_nests_only else split_groups(block), whole_nests_only), body)
-    body = _tidy(run, run("", privatize, _tidy(run, body), "privatize"))
-    return _tidy(run, run("promote", lambda block: promote(block, lambda buffer: True, vector=False), body))
+def _has_row_reduction(block: Block) -> bool:
+    exprs = (expr for loop in block if isinstance(loop, For) for stmt in loop.flat for expr in stmt.exprs)
+    return any(node.op == "reduce" for node in postorder(exprs))
 
 
-def _vector(run: Driver, body: Block, lanes: int) -> _Candidate:
-    notes: list[Diagnostic] = []
-    body = run("", lambda block: vectorize(block, lanes, notes), body, "vectorize")
-    resident = resident_buffers(body)
-
-    def tidy(block: Block) -> Block:
-        return _tidy(run, block, lambda buffer: REMEMBERED if buffer in resident else _NEARBY)
-
-    body = tidy(run("unroll", lambda block: unroll_into_registers(block, resident), body))
-    body = tidy(run("promote", lambda block: promote(block, resident.__contains__, vector=True), body))
-    body = tidy(run("hoist", hoist, body))
-    cycles = cost.estimate(body) + cost.barrier_cycles(body)
-    body = run("overlap", lambda block: overlap_iterations(block, tidy), body)
-    body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
-    return _Candidate(cycles, tidy(run("hoist", hoist, tidy(body))), notes)
-
-
-def optimize(region: Region, run: Driver, options: config.Options) -> Region:
-    """Fusing outer loops can cost lanes or put a barrier in a loop, so the form with less fusion competes."""
-    scalar = _scalar(run, region.body, options)
-    candidates: list[_Candidate] = []
-    for whole_nests_only in (False, True):
-        if whole_nests_only and not run.is_on("fuse") or whole_nests_only and _same_fusion(scalar):
-            break
-        body = _fused(run, scalar, whole_nests_only)
-        candidates.append(_vector(run, body, region.lanes))
-        if spilled := candidates[-1].in_scratch:
-            again = run("rematerialize", lambda block, names=spilled: rematerialize(block, names), body)
-            if len(tuple(walk(again))) != len(tuple(walk(body))):
-                candidates.append(_vector(run, _fused(run, _tidy(run, again), whole_nests_only), region.lanes))
-    best = min(candidates, key=lambda candidate: candidate.cycles)
-    for note in best.notes:
-        report(note)
-    return region.but(body=run("", lambda _: best.body, scalar, "chosen"))
-
-
-def _same_fusion(body: Block) -> bool:
-    eager, careful = (
-        sum(1 for stmt in walk(block) if stmt.blocks) for block in (fuse(split_groups(body)), fuse(body, True))
+def _is_worth_tuning(block: Block) -> bool:
+    """Short independent iterations overlap by themselves; reductions and carried values need the right unrolling."""
+    loops = [stmt for stmt in walk(block) if isinstance(stmt, For)]
+    carried = any(isinstance(s, Store) and s.ref.buffer.is_register for loop in loops for s in loop.flat)
+    return (
+        carried
+        or _has_row_reduction(block)
+        or any(len(postorder(e for s in loop.body for e in s.exprs)) > 24 for loop in loops)
     )
-    return eager == careful
+
+
+def optimize(region: Region, run: Driver, options: config.Options, backend: Backend) -> Region:
+    """The fastest of the forms that the passes give, by estimate."""
+    passes = _Passes(region, run, options)
+
+    def cycles(form: tuple[Block, _Candidate]) -> float:
+        too_big = sum(buffer.nbytes for buffer in _scratch(form[0])) > region.spare_bytes
+        with collecting():
+            return (backend.cycles(region.but(body=form[0]), options) + cost.barrier_cycles(form[0])) * (
+                1 + 99 * too_big
+            )
+
+    forms = [(passes.overlapped(candidate, 1), candidate) for candidate in passes.candidates()]
+    scores = list(map(cycles, forms)) if len(forms) > 1 else [0.0]
+    best = forms[scores.index(min(scores))]
+    if run.is_on("overlap") and _is_worth_tuning(best[1].body) and _size(best[0]) < _LARGEST_TUNED:
+        others = [(passes.overlapped(best[1], scale), best[1]) for scale in (0.5, 2)]
+        others = [form for form in others if _size(form[0]) != _size(best[0])]
+        if others:
+            best = min([best, *others], key=cycles)
+    for note in best[1].notes:
+        report(note)
+    return region.but(body=run("", lambda _: best[0], region.body, "chosen"))

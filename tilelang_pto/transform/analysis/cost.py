@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Stmt, Store
+from tilelang_pto.ir.stmt import Block, Declare, For, If, Loop, Read, Ref, Stmt, Store
 from tilelang_pto.transform.analysis.dependence import accesses, defined, overlap
 
 BARRIER = 28.0
@@ -111,11 +111,8 @@ def barrier_cycles(block: Block, times: float = 1.0, pending: list[Ref] | None =
             a.buffer is b.buffer and overlap(a, b, varying, stmt.var) for a in reads for b in writes
         ):
             within += inner * BARRIER
-        reused = (
-            isinstance(stmt, Loop)
-            and within
-            and any(not s.buffer.is_register for s in stmt.body if hasattr(s, "buffer"))
-        )
+        scratch = any(isinstance(inner, Declare) and not inner.buffer.is_register for inner in stmt.flat)
+        reused = isinstance(stmt, Loop) and within and scratch
         total += within + (inner * BARRIER if reused else 0)
         pending += writes
     return total

@@ -147,6 +147,18 @@ def conflict(first: Accesses, second: Accesses, varying: Collection[Var] = (), a
     return False
 
 
+def must_follow(later: Stmt, earlier: Stmt) -> bool:
+    """Whether two statements of one block have to keep their order."""
+    if isinstance(earlier, Declare):
+        return earlier.buffer in accesses(later)
+    if is_pinned([earlier, later]):
+        return True
+    if isinstance(earlier, Read) and any(earlier.var in expr.free for stmt in walk([later]) for expr in stmt.exprs):
+        return True
+    first, second = accesses(earlier), accesses(later)
+    return not first.keys().isdisjoint(second) and conflict(first, second, defined([earlier, later]))
+
+
 def is_independent(loop: For) -> bool:
     """Whether the iterations provably meet only in reduction updates."""
     inside = accesses(loop)

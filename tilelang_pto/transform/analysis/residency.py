@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tilelang_pto.ir import types
+from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer, For, Loop, Stmt
-from tilelang_pto.transform.analysis.dependence import Access, accesses
+from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, overlap
 
 BUDGET = 24
 """Registers for such values. The rest of the 32 hold constants and the values being worked on."""
+_COMPARED = 16
 
 
 def _vectors(stmts: list[Stmt], buffer: Buffer) -> int:
@@ -27,38 +31,56 @@ def _vectors(stmts: list[Stmt], buffer: Buffer) -> int:
 
 
 def _comes_back(users: list[Stmt], buffer: Buffer) -> tuple[bool, bool]:
-    """Whether a later statement or iteration reads what an earlier one wrote, or else what it read."""
-    uses: list[list[Access]] = [accesses(stmt)[buffer] for stmt in users]
-    reads = [any(not use.writes for use in found) for found in uses]
-    first_write = next((at for at, found in enumerate(uses) if any(use.writes for use in found)), len(uses))
-    carried = any(
-        isinstance(stmt, Loop) and use.writes and getattr(stmt, "var", None) not in use.ref.index.free
-        for stmt, found in zip(users, uses, strict=True)
-        for use in found
-    )
-    return carried or any(reads[first_write + 1 :]), sum(reads) > 1
+    """Whether a later statement or iteration reads what an earlier one wrote, and whether it reads what that read."""
+    varying, earlier = defined(users), list[Access]()
+    rewritten = reread = False
+    for stmt in users:
+        uses = accesses(stmt)[buffer]
+        repeats = [inner for inner in (stmt, *stmt.flat) if isinstance(inner, Loop) and buffer in accesses(inner)]
+        rewritten |= any(
+            use.writes and use.ref.lanes > 1 and getattr(loop, "var", None) not in use.ref.index.free
+            for loop in repeats[:1]
+            for use in uses
+        )
+        for use in (use for use in uses[:_COMPARED] if not use.writes):
+            met = [old for old in earlier[-_COMPARED:] if old.ref.lanes > 1 and overlap(old.ref, use.ref, varying)]
+            rewritten, reread = rewritten or any(old.writes for old in met), reread or bool(met and use.ref.lanes > 1)
+        earlier += uses
+    return rewritten, reread
 
 
-def resident_buffers(block: Block, room: int = BUDGET) -> set[Buffer]:
+class Residents(NamedTuple):
+    """The buffers, and the variables of the loops that must be unrolled to give each of their vectors a name."""
+
+    buffers: set[Buffer]
+    loops: set[Var]
+
+
+def residents(block: Block, room: int = BUDGET) -> Residents:
     """Fragments come first, then UB that is written and read again, then UB that is read twice; the small first."""
     users: dict[Buffer, list[int]] = {}
     for position, stmt in enumerate(block):
         for buffer in accesses(stmt):
             users.setdefault(buffer, []).append(position)
-    wishes = []
+    wishes: list[tuple[tuple[bool, bool, int, int], Buffer]] = []
     for buffer, at in users.items():
         stmts = [block[position] for position in at]
         rewritten, reread = (False, False) if buffer.is_register else _comes_back(stmts, buffer)
         if (rewritten or reread) and all(use.ref.offsets is None for stmt in stmts for use in accesses(stmt)[buffer]):
             wishes.append(((not rewritten, buffer.space != "local", _vectors(stmts, buffer), len(wishes)), buffer))
-    taken, chosen = [0] * len(block), set()
+    taken, found = [0] * len(block), Residents(set(), set())
     for (only_read, _, size, _), buffer in sorted(wishes):
         live = range(users[buffer][0], users[buffer][-1] + 1)
-        if max(taken[position] for position in live) + size <= (room * 2 // 3 if only_read else room):
-            chosen.add(buffer)
+        if max(taken[position] for position in live) + size <= max(1, room * 2 // 3 if only_read else room):
+            found.buffers.add(buffer)
+            inside = defined(block[position] for position in users[buffer])
+            refs = (use.ref for position in users[buffer] for use in accesses(block[position])[buffer])
+            found.loops.update(var for ref in refs if ref.lanes > 1 for var in ref.index.free & inside)
             for position in live:
                 taken[position] += size
     for position, stmt in enumerate(block):
         for inner in stmt.blocks:
-            chosen |= resident_buffers(inner, room - taken[position])
-    return chosen
+            nested = residents(inner, room - taken[position])
+            found.buffers.update(nested.buffers)
+            found.loops.update(nested.loops)
+    return found

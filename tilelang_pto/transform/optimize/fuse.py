@@ -12,7 +12,14 @@ from collections.abc import Iterable
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Block, Declare, For, Read, Stmt, Verbatim, clone, loop_var, rewrite, walk
-from tilelang_pto.transform.analysis.dependence import accesses, block_accesses, conflict, defined, is_pinned
+from tilelang_pto.transform.analysis.dependence import (
+    accesses,
+    block_accesses,
+    conflict,
+    defined,
+    is_pinned,
+    must_follow,
+)
 
 _LOOK_BACK = 24
 _MAX_BODY = 400
@@ -24,26 +31,13 @@ def _shape(loop: For) -> tuple[Expr, ...]:
     return (loop.extent, *(inner.pop() if len(inner) == 1 else [build.ZERO] * len(inner)))
 
 
-def _uses(stmt: Stmt) -> frozenset[Var]:
-    return frozenset().union(*(expr.free for inner in walk([stmt]) for expr in inner.exprs))
-
-
-def _must_follow(later: Stmt, earlier: Stmt) -> bool:
-    if isinstance(earlier, Declare):
-        return earlier.buffer in accesses(later)
-    if isinstance(earlier, Verbatim) or (isinstance(earlier, Read) and earlier.var in _uses(later)):
-        return True
-    first, second = accesses(earlier), accesses(later)
-    return not first.keys().isdisjoint(second) and conflict(first, second, defined([earlier, later]))
-
-
 def _joined(first: For, between: list[Stmt], second: For) -> tuple[list[Stmt], For, list[Stmt]] | None:
     """The fused loop, with the statements between the two split into those before it and those after it."""
     before: list[Stmt] = []
     after: list[Stmt] = []
     for stmt in between:
-        stuck = is_pinned([stmt]) or any(_must_follow(stmt, earlier) for earlier in (first, *after))
-        if stuck and (is_pinned([stmt]) or _must_follow(second, stmt)):
+        stuck = any(must_follow(stmt, earlier) for earlier in (first, *after))
+        if stuck and must_follow(second, stmt):
             return None
         (after if stuck else before).append(stmt)
     if second.limit < first.limit:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilelang_pto.ir import types
-from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite
-from tilelang_pto.transform.analysis.dependence import accesses, conflict, defined, is_pinned
+from tilelang_pto.ir.expr import Var
+from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite, steering_variables
+from tilelang_pto.transform.analysis.dependence import accesses, conflict, defined, is_pinned, must_follow
 
 _MAX_REGISTERS = 12
 """The most registers that the reads hoisted from one loop may hold."""
+_FURTHEST = 64
 
 
 def _out_of(stmt: Stmt) -> Iterable[Stmt]:
@@ -44,5 +46,20 @@ def _out_of(stmt: Stmt) -> Iterable[Stmt]:
     return [*hoisted, loop]
 
 
+def _early(block: Block, slow: set[Var]) -> Block:
+    """Start each scalar load before the loops and branches ahead of it, so that the waits of several overlap."""
+    out: list[Stmt] = []
+    for stmt in block:
+        position = len(out)
+        if isinstance(stmt, Read) and stmt.var in slow and not stmt.ref.buffer.is_register:
+            while position > max(0, len(out) - _FURTHEST) and not must_follow(stmt, out[position - 1]):
+                position -= 1
+            while position < len(out) and not out[position].blocks:
+                position += 1
+        out.insert(position, stmt.with_blocks(lambda inner: _early(inner, slow)))
+    return tuple(out)
+
+
 def hoist(block: Block) -> Block:
-    return rewrite(block, _out_of)
+    block = rewrite(block, _out_of)
+    return _early(block, steering_variables(block))

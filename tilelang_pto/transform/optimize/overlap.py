@@ -1,16 +1,17 @@
-"""Decides which vector loops to unroll: to name the vectors that stay in registers, and to overlap iterations."""
+"""Unrolls vector loops so that their iterations overlap on the core."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+import math
+from collections.abc import Iterable
 
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Loop, Read, Stmt, Store, rewrite, walk
+from tilelang_pto.ir.linear import linear
+from tilelang_pto.ir.stmt import Block, Declare, For, Loop, Read, Stmt, Store, rewrite, steering_variables
 from tilelang_pto.transform.analysis import cost
-from tilelang_pto.transform.analysis.dependence import accesses, defined, is_pinned
-from tilelang_pto.transform.analysis.residency import BUDGET
-from tilelang_pto.transform.optimize.unroll import can_jam, unroll_where, unrolled
+from tilelang_pto.transform.analysis.dependence import accesses, defined, is_independent, is_pinned
+from tilelang_pto.transform.optimize.unroll import unrolled
 
 _SHORT_TRIPS = 4
 _SHORT_OPS = 96
@@ -18,16 +19,8 @@ _BODY_OPS = 200
 """Unrolling stops at about this many operations in a loop body."""
 _WINDOW = 40
 """About how many operations the core looks ahead."""
-
-
-def unroll_into_registers(block: Block, resident: Collection[Buffer]) -> Block:
-    """Unroll the loops that step through a resident buffer, so that each of its vectors has a constant address."""
-
-    def wanted(loop: For) -> bool:
-        refs = (use.ref for buffer, uses in accesses(loop).items() if buffer in resident for use in uses)
-        return loop.limit <= BUDGET and any(ref.lanes > 1 and ref.form.terms.get(loop.var) for ref in refs)
-
-    return unroll_where(block, wanted)
+_MAX_FACTOR = 8
+_CARRIED_REGISTERS = 16
 
 
 class _Body:
@@ -38,9 +31,9 @@ class _Body:
         roots = [expr for stmt in loop.flat for expr in stmt.exprs]
         nodes = postorder(roots, enter=lambda node: not node.free.isdisjoint(varying))
         memory = [s for s in loop.flat if isinstance(s, (Read, Store)) and not s.ref.buffer.is_register]
-        computed = [node for node in nodes if node.lanes and node.args]
-        self.ops = len(memory) + sum(max(1, round(cost.op_cycles(n))) if cost.op_cycles(n) > 2 else 1 for n in computed)
-        self.cycles = max(sum(map(cost.op_cycles, computed)), len(memory) / 2, 0.5)
+        computed = [cost.op_cycles(node) for node in nodes if node.lanes and node.args]
+        self.ops = len(memory) + sum(cycles if cycles > 2 else 1 for cycles in computed)
+        self.cycles = max(sum(computed), len(memory) / 2, 0.5)
         finish: dict[Expr, float] = {}
         for node in nodes:
             own = max(3, 8 * cost.op_cycles(node)) if node.lanes and node.args else 0
@@ -48,58 +41,49 @@ class _Body:
         self.latency = max(finish.values(), default=0)
         carried = [(b, uses) for b, uses in accesses(loop).items() if b.is_register and any(u.writes for u in uses)]
         self.accumulators = sum(types.registers(b.dtype, b.lanes) for b, uses in carried if uses[0].reduction)
-        self.carried = sum(types.registers(b.dtype, b.lanes) for b, uses in carried if not uses[0].reduction)
-        self.updates = sum(isinstance(s, Store) and s.reduction is not None for s in loop.body)
-        self.held = sum(
-            types.registers(s.buffer.dtype, s.buffer.lanes) for s in walk(loop.body) if isinstance(s, Declare)
-        )
-        divisions = (n for n in nodes if not n.lanes and n.op in ("floordiv", "floormod") and n.args[1].is_const)
-        self.period = max((_period(node, loop) for node in divisions), default=1)
+        self.carries = any(not uses[0].reduction for _, uses in carried)
+        declared = [stmt.buffer for stmt in loop.flat if isinstance(stmt, Declare)]
+        self.held = sum(types.registers(b.dtype, b.lanes) for b in declared if b.is_register and b.lanes > 1)
+        self.scratch = sum(buffer.nbytes for buffer in declared if not buffer.is_register)
+        self.scalar_loads = len(steering_variables(loop.body) & {s.var for s in memory if isinstance(s, Read)})
+        divisions = [n for n in nodes if not n.lanes and n.op in ("floordiv", "floormod") and n.args[1].is_const]
+        steps = ((node.args[1].attr, linear(node.args[0]).terms.get(loop.var, 0)) for node in divisions)
+        self.period = max((divisor // math.gcd(divisor, step) for divisor, step in steps), default=1)
+        """After this many iterations the scalar divisions come out even."""
 
 
-def _period(division: Expr, loop: For) -> int:
-    """After how many iterations a scalar division comes out even."""
-    import math
-
-    from tilelang_pto.ir.linear import linear
-
-    step = linear(division.args[0]).terms.get(loop.var, 0)
-    return int(division.args[1].attr // math.gcd(division.args[1].attr, step))
-
-
-def _power_of_two(at_most: float) -> int:
-    return 1 << max(0, int(at_most).bit_length() - 1)
-
-
-def _factor(loop: For, body: _Body) -> int:
-    inner = [stmt for stmt in loop.flat if isinstance(stmt, Loop)]
-    room = _BODY_OPS / max(body.ops, 1)
-    if inner:
-        if not can_jam(loop) or not body.held:
-            return 1
-        return _power_of_two(min(room, 8, 16 / body.held))
-    wanted = 1.0
+def _wanted(loop: For, body: _Body, nested: bool) -> float:
+    """How many iterations keep the core busy."""
+    wanted = [1.0, _MAX_FACTOR / body.scalar_loads if body.scalar_loads else 1]
+    if nested:
+        return max(*wanted, _CARRIED_REGISTERS / body.held if body.held and is_independent(loop) else 1)
     if body.accumulators:
-        wanted = min(
-            8 / body.updates * body.accumulators if body.updates else 1, 8 / body.cycles, 16 / body.accumulators
-        )
+        wanted.append(min(4 / body.cycles, _CARRIED_REGISTERS / body.accumulators))
     if loop.trips is None:
-        wanted = max(wanted, min(8, 2 * cost.BRANCH / body.cycles))
-    if body.latency * body.ops / body.cycles > 4 * _WINDOW and body.ops > _WINDOW / 4 and can_jam(loop):
-        wanted = max(wanted, min(8, body.latency / body.cycles))
-    return max(_power_of_two(min(wanted, room)), body.period if body.period <= min(room, 8) else 1)
+        wanted.append(2 * cost.BRANCH / body.cycles)
+    if body.latency * body.ops / body.cycles > 4 * _WINDOW and body.ops > _WINDOW / 4 and not body.carries:
+        wanted.append(body.latency / body.cycles)
+    return max(wanted)
 
 
-def overlap_iterations(block: Block, tidy: Callable[[Block], Block]) -> Block:
+def overlap_iterations(block: Block, spare_bytes: int, scale: float) -> Block:
+    """`scale` multiplies the factors that the heuristics choose. Each copy of a jammed body takes its own scratch."""
+
     def change(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For) or is_pinned(stmt.body):
             return [stmt]
-        body = _Body(stmt)
-        nested = any(isinstance(inner, Loop) for inner in stmt.flat)
-        short = (
-            stmt.trips is not None and stmt.trips <= _SHORT_TRIPS and stmt.trips * body.ops <= _SHORT_OPS and not nested
+        body, nested = _Body(stmt), any(isinstance(inner, Loop) for inner in stmt.flat)
+        if stmt.trips is not None and stmt.trips <= _SHORT_TRIPS and stmt.trips * body.ops <= _SHORT_OPS and not nested:
+            return unrolled(stmt, stmt.trips, jam=False)
+        room = min(
+            _BODY_OPS * max(scale, 1) / max(body.ops, 1), spare_bytes / body.scratch if body.scratch else math.inf
         )
-        factor = stmt.limit if short else min(_factor(stmt, body), stmt.limit)
-        return unrolled(stmt, factor, jam=nested and can_jam(stmt)) if factor > 1 else [stmt]
+        wanted = min(_wanted(stmt, body, nested), _MAX_FACTOR, room) * scale
+        factor = max(
+            1 << max(0, int(min(wanted, room)).bit_length() - 1),
+            body.period if body.period <= min(room, _MAX_FACTOR) else 1,
+        )
+        factor = min(factor, stmt.limit)
+        return unrolled(stmt, factor, jam=nested and is_independent(stmt)) if factor > 1 else [stmt]
 
     return rewrite(block, change)

@@ -40,12 +40,6 @@ def _iterations(loop: For, indices: list[Expr], jam: bool) -> Block:
     return _jammed(copies) if jam and copies else tuple(stmt for copy in copies for stmt in copy)
 
 
-def can_jam(loop: For) -> bool:
-    """Each copy of a jammed body has its own buffers, so those must be registers."""
-    scratch = any(isinstance(stmt, Declare) and not stmt.buffer.is_register for stmt in loop.flat)
-    return not scratch and is_independent(loop)
-
-
 def unrolled(loop: For, factor: int, jam: bool = False) -> Block:
     """`loop` with `factor` iterations to a round. Those left over follow it."""
     trips = loop.trips

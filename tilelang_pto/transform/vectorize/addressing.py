@@ -139,6 +139,11 @@ class Addressing:
         start, position = build.add(ref.index, low), build.sub(ref.offsets, low)
         certain = pattern is not None and not _is_guarded(ref) and ref.count.is_const
         stride = None if pattern is None else _stride(pattern)
+        if span == 2 and stride != -1 and certain and not types.is_narrow(ref.dtype):
+            first, second = (
+                self._load(Ref(ref.buffer, build.canonical(build.add(start, at)), ref.dtype)) for at in (0, 1)
+            )
+            return build.select(build.eq(position, 0), first, second), "two broadcasts"
         if span <= LANES:
             kind = (
                 "reversed"

@@ -8,8 +8,8 @@ from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, St
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses
 
-_CHEAP_ROW = 12.0
-"""Cycles of both arms, per vector, up to which a condition on the row is a mask and not a branch."""
+_CHEAP_ROW = 16.0
+"""Cycles of both arms, per vector, up to which a condition that changes from row to row is a mask."""
 _CHEAP_REGION = cost.BARRIER + cost.SCALAR_LOAD + 2 * cost.BRANCH
 """What it costs to get a uniform vector value to the scalar unit and branch on it."""
 
@@ -36,6 +36,7 @@ class Shapes:
         self._outer = outer
         self._found: dict[Var | Buffer, int] = {}
         self._declared: set[Buffer] = set()
+        self._loaded: set[Var] = set(outer._loaded) if outer else set()
         self.masked: set[If] = set()
         self._changed = True
         while self._changed:
@@ -73,8 +74,9 @@ class Shapes:
         work = _work(branch.then + branch.otherwise)
         if lanes == 1:
             return work <= _CHEAP_REGION
-        in_bounds = all(use.ref.index.lo > -(2**30) for uses in accesses(branch).values() for use in uses)
-        return branch.divergent and in_bounds and work <= _CHEAP_ROW
+        targets = [use.ref for uses in accesses(branch).values() for use in uses if use.writes]
+        private = bool(branch.condition.free & self._loaded) and all(ref.buffer.space != "ub" for ref in targets)
+        return (branch.divergent or private) and all(ref.index.lo > -(2**30) for ref in targets) and work <= _CHEAP_ROW
 
     def _visit(self, block: Block, control: int, in_vector_loop: bool) -> None:
         for stmt in block:
@@ -83,6 +85,7 @@ class Shapes:
                 self._declared.add(stmt.buffer)
             elif isinstance(stmt, Read):
                 buffer = stmt.ref.buffer
+                self._loaded.update([stmt.var] if stmt.ref.index.free else [])
                 self._raise(
                     stmt.var,
                     self.of(buffer) if buffer.is_register else max(self.of_expr(stmt.ref.index), self._copies(buffer)),

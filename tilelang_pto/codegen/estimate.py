@@ -1,0 +1,87 @@
+"""A rough run of machine code on an out-of-order core, to choose between forms of one region."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+
+from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupancy
+from tilelang_pto.ir.expr import Var
+from tilelang_pto.ir.stmt import Buffer, For, If, Loop
+
+_WINDOW = 52
+_CAPACITY = {"compute": 2, "slow": 1, "across": 1, "memory": 2, "store": 1, "gather": 1}
+_FETCH = 1 / 1.8
+"""Cycles for an instruction that has not run before."""
+_BRANCH = 8
+_LOOP_START = 4
+_SAMPLED_TRIPS = 6
+_SAMPLED_INSTRUCTIONS = 150
+_UNKNOWN_TRIPS = 16
+
+
+class _Core:
+    def __init__(self) -> None:
+        self.skipped = self.now = self.end = 0.0
+        self._ready: dict[Instr | Buffer | Var, float] = {}
+        self._started: deque[float] = deque([0.0] * _WINDOW, _WINDOW)
+        self._busy: Counter[tuple[str, int]] = Counter()
+        self._count = 0
+
+    def _issue(self, instr: Instr) -> None:
+        for scalar in instr.scalars:
+            self.now = max([self.now, *(self._ready.get(var, 0) for var in scalar.free)])
+        start = max((self._ready.get(x, 0) for x in instr.operands if isinstance(x, Instr)), default=0)
+        if instr.name == "get" and instr.ref:
+            start = self._ready.get(instr.ref.buffer, 0)
+        units = occupancy(instr)
+        if units:
+            self._count += 1
+            self.now = max(self.now + (0.2 if instr in self._ready else _FETCH), self._started[0])
+            start = cycle = int(max(start, self.now))
+            for unit, cycles in units:
+                cycle = start
+                for _ in range(cycles):
+                    while self._busy[unit, cycle] >= _CAPACITY[unit]:
+                        cycle += 1
+                    self._busy[unit, cycle] += 1
+                start = max(start, cycle - cycles + 1)
+            self._started.append(max(start, self._started[-1]))
+        elif instr.name == "load":
+            start = self.now = self.now + 4
+        done = self._ready[instr] = start + latency(instr)
+        if instr.defines or (instr.name == "set" and instr.ref):
+            self._ready[instr.defines or instr.ref.buffer] = done  # type: ignore[union-attr]
+        self.end = max(self.end, done)
+
+    def _loop(self, loop: Loop, body: Code) -> None:
+        """Run a few iterations, and take the rest to go at the pace of the later ones."""
+        fixed = isinstance(loop, For) and loop.trips is not None
+        trips = min(loop.limit, loop.limit if fixed else _UNKNOWN_TRIPS) if isinstance(loop, For) else _UNKNOWN_TRIPS
+        overhead = 0 if fixed and not any(isinstance(inner, If) for inner in loop.flat) else _BRANCH
+        self.now += _LOOP_START
+        marks, count = [], self._count
+        while len(marks) < trips and (
+            len(marks) < 2 or (len(marks) < _SAMPLED_TRIPS and self._count - count < _SAMPLED_INSTRUCTIONS)
+        ):
+            self.run(body)
+            self.now += overhead
+            marks.append(self.end + self.skipped)
+        if len(marks) < trips:
+            since = (len(marks) - 1) // 2
+            self.skipped += (trips - len(marks)) * (marks[-1] - marks[since]) / (len(marks) - 1 - since)
+
+    def run(self, code: Code) -> None:
+        for item in code:
+            if not isinstance(item, Control):
+                self._issue(item)
+            elif isinstance(item.stmt, Loop):
+                self._loop(item.stmt, item.blocks[0])
+            elif item.blocks:
+                self.now = max([self.now, *(self._ready.get(var, 0) for var in item.stmt.exprs[0].free)]) + _BRANCH
+                self.run(max(item.blocks, key=len))
+
+
+def estimate(code: Code) -> float:
+    core = _Core()
+    core.run(code)
+    return max(core.end, core.now) + core.skipped
