@@ -79,6 +79,11 @@ def collecting() -> Iterator[list[Diagnostic]]:
         _SINK.reset(token)
 
 
+def is_collecting() -> bool:
+    """Whether anything would receive a report."""
+    return _SINK.get() is not None
+
+
 def report(diagnostic: Diagnostic) -> None:
     """Hand a remark or note to the innermost `collecting` block, once."""
     sink = _SINK.get()
