@@ -5,6 +5,7 @@ import dataclasses
 import random
 import re
 import runpy
+import signal
 import tempfile
 import traceback
 import warnings
@@ -20,6 +21,7 @@ from tilelang_pto.sim import HazardError, SimError
 from tilelang_pto.transform.pipeline import PASSES
 
 FAULTS = ("wrong", "crashed", "hazard", "refused")
+CPU_SECONDS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,10 +148,27 @@ def judge(source, chosen=None):
     return Verdict("passed"), None
 
 
+@contextlib.contextmanager
+def _time_limit():
+    """Counts processor time, so that a busy machine changes no verdict."""
+
+    def expire(signum, frame):
+        raise TimeoutError(f"no result after {CPU_SECONDS} s")
+
+    previous = signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+
+
 def _compare(kernel, lanes, expected, freedom):
     arguments = _copies(kernel["ARGUMENTS"])
     try:
-        tilelang_pto.simulate(with_lanes(kernel["main"], lanes), *arguments)
+        with _time_limit():
+            tilelang_pto.simulate(with_lanes(kernel["main"], lanes), *arguments)
     except tilelang_pto.VectorizeError as error:
         return Verdict("crashed" if error.diagnostic.code == "internal" else "refused", _signature(error), str(error))
     except HazardError as error:
