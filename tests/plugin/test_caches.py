@@ -1,6 +1,8 @@
 """No cache hands back a kernel built another way, whoever compiles and however the compile ends."""
 
+import linecache
 import os
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +17,7 @@ import tilelang_pto
 from tests.plugin import kernels
 from tilelang_pto import VectorizeError, config
 from tilelang_pto.plugin import pipeline
+from tilelang_pto.sim import HazardError
 
 X = np.arange(64, dtype=np.float32)
 
@@ -60,6 +63,16 @@ def test_a_kernel_from_disk_runs(compiles):
     x = np.ones((2, 100), np.float32)
     np.testing.assert_array_equal(compiled(kernels.scale_rows())(x, 4.0), x * 5)
     assert len(compiles) == 1
+
+
+def test_an_error_quotes_the_file_as_it_is_now(tmp_path):
+    copy = tmp_path / "copy.py"
+    for heading in ("", "# Two more\n# lines.\n"):
+        copy.write_text(heading + Path(kernels.__file__).read_text())
+        linecache.checkcache()
+        with tilelang_pto.options(barriers=False), pytest.raises(HazardError, match=r"copy.py:\d+: again = "):
+            compiled(runpy.run_path(str(copy))["unfenced"]())(X)
+        forget_memory_cache()
 
 
 def test_another_version_misses(compiles, monkeypatch):

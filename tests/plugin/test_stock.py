@@ -145,6 +145,25 @@ def test_a_needed_barrier_is_the_only_difference_from_stock():
     assert len(ours) == len(theirs) + 1
 
 
+def test_simd_and_simt_regions_share_a_kernel():
+    @T.prim_func
+    def main(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((256,), "float32")
+            y = T.alloc_shared((256,), "float32")
+            T.copy(X, x)
+            with T.SimdVF():
+                for i in T.Parallel(256):
+                    x[i] = x[i] * 2
+            with T.SimtVF(threads=128):
+                for i in T.Parallel(256):
+                    y[i] = x[255 - i] + 1
+            T.copy(y, Y)
+
+    x = np.arange(256, dtype=np.float32)
+    np.testing.assert_array_equal(tilelang.compile(main, out_idx=-1, target="ascend")(x), x[::-1] * 2 + 1)
+
+
 def test_simt_vector_bits_widens_simt_accesses():
     func = kernels.add(1024, T.SimtVF)
     assert "contiguous=2" in tilelang_pto.emit(func)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tilelang import tvm
+from tilelang import ir, tvm
 from tilelang.cache.kernel_cache import KernelCache
 from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
@@ -15,6 +15,8 @@ from tilelang.jit.adapter import BaseKernelAdapter
 
 from . import arrays
 from .compiled import Build
+from .errors import span_of
+from .tir import nodes
 
 
 class SimAdapter(BaseKernelAdapter):
@@ -50,6 +52,11 @@ class SimKernelCache(KernelCache):
     _instance = None
     device_kernel_path = "device_kernel.ptodsl.py"
     host_kernel_path = "modules.json"
+
+    def _generate_key(self, *, func: tvm.tirx.PrimFunc, args: tuple[Any, ...], **settings: Any) -> str:
+        """Also covers source positions: the stored TIR has them, and errors quote them."""
+        positions = [span_of(ir.get_stmt_span(stmt)) for stmt in nodes(func, tvm.tirx.Stmt)]
+        return super()._generate_key(func=func, args=(*args, positions), **settings)
 
     def _save_wrapper_kernel_code_to_disk(self, kernel: JITKernel, cache_path: str, verbose: bool = False) -> None:
         modules = tvm.runtime.convert([kernel.artifact.host_mod, kernel.artifact.device_mod])

@@ -100,7 +100,7 @@ def _scalar(parameter: Parameter, value: Any) -> bool | int | float:
         value = value.item()
     dtype = arrays.numpy_dtype(parameter.dtype)
     integral = dtype.kind in "iub"
-    wanted: type = numbers.Integral if integral else numbers.Real
+    wanted: Any = numbers.Integral if integral else numbers.Real
     if not isinstance(value, wanted):
         raise TypeError(f"{parameter.name} must be a scalar of dtype {parameter.dtype}, not {type(value).__name__}")
     if not integral:
