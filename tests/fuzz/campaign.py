@@ -22,7 +22,8 @@ class _Enough(BaseException):
 
 
 def _body(source):
-    return set(source.partition("T.SimdVF")[2].partition("ARGUMENTS")[0].splitlines()[1:])
+    region = source.partition("T.SimdVF")[2].partition("ARGUMENTS")[0]
+    return {line for line in region.splitlines()[1:] if line and "_out" not in line}
 
 
 class Batch:
@@ -66,7 +67,9 @@ class Batch:
         """Judge a kernel, and say whether to shrink it now."""
         # Hypothesis follows each fresh example with small mutations of it, which would pad the count.
         body = _body(source)
-        if any(len(body & earlier) > 0.6 * len(body) for earlier in self._bodies):
+        if body in self._bodies or any(
+            len(body & earlier) >= 0.5 * min(len(body), len(earlier)) for earlier in self._bodies[-3:]
+        ):
             return False
         self._bodies.append(body)
         verdict, configuration = judge(source, configurations(source, self._quick))

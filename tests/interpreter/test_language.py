@@ -178,6 +178,14 @@ def test_iterations_that_collide_run_one_after_another():
     assert run(body, np.array([1, 3, 1, 1, 0], I32), np.zeros(6, I32)).tolist() == [1, 3, 0, 1, 5, 6]
 
 
+def test_an_index_that_is_always_negative_counts_from_the_end():
+    def body(x, y):
+        for i in T.Parallel(3):
+            y[i] = x[-1 - i] + x[-3]
+
+    assert run(body, np.array([10, 2, 3], I32), np.zeros(3, I32)).tolist() == [13, 12, 20]
+
+
 def test_views_share_bytes():
     def body(x, y):
         halves = T.view(x, (4,), "uint16")

@@ -41,6 +41,7 @@ class Expressions:
         self.used: list[Slot] = []
         self.inlined: dict[Any, Any] = {}
         self.reducers: dict[Any, numerics.Combiner] = {}
+        self.ranges = tvm.arith.Analyzer()
         self._intrinsics = intrinsics
         self._slots: dict[Any, Slot] = {}
         self._views: dict[Any, View] = {}
@@ -72,8 +73,15 @@ class Expressions:
 
     def element(self, node: Any, writes: bool = False) -> tuple[View, Expression]:
         """The buffer of a load or store, and its checked element offsets."""
-        view, indices = self.access(node.buffer, node.indices, writes), self.each(node.indices)
+        view, indices = self.access(node.buffer, node.indices, writes), self.each(self._from_start(node))
         return view, lambda lanes: view.offsets(lanes, [index(lanes) for index in indices])
+
+    def _from_start(self, node: Any) -> list[Any]:
+        """In TileLang an index that is negative by its very form, as in `x[-1 - i]`, counts from the end."""
+        return [
+            index + size if index.dtype.lanes == 1 and self.ranges.const_int_bound(index).max_value < 0 else index
+            for index, size in zip(node.indices, node.buffer.shape, strict=True)
+        ]
 
     def pointee(self, node: Any) -> Any:
         """The `BufferLoad` that an address operand stands for."""

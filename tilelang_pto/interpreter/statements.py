@@ -185,6 +185,8 @@ class Statements:
 
     def _axis(self, loop: Any) -> loops.Axis:
         expressions = self.expressions
+        if not expressions.is_declared(loop.loop_var):
+            expressions.ranges.bind(loop.loop_var, tvm.ir.Range.from_min_extent(loop.min, loop.extent))
         step = 1 if loop.step is None else int(loop.step)
         return loops.Axis(expressions.declare(loop.loop_var), expressions(loop.min), expressions(loop.extent), step)
 
