@@ -98,7 +98,8 @@ def test_only_the_right_barrier_orders(name):
         "a = v.vload(x, 0, size=256)\nv.vstore(v.vadd(a, a), x, 0)\nv.vstore(v.vload(x, 256, size=64), y, 0)",
         "for i in range(64):\n  v.vstore(v.vload(x, i, size=1), y, i)",
         "pto.store(1.0, t, 0)\npto.store(2.0, t, 0)\nv.vstore(v.vbrc(pto.load(t, 0), size=64), y, 0)",
-        "a = v.vload(x, 0, size=64)\nm = v.vcmps(a, 9.0, full, 'gt')\nv.vstore(a, y, 0, m)\nv.vstore(a, y, 0, v.vnot(m))",
+        "a = v.vload(x, 0, size=64)\nm = v.vcmps(a, 9.0, full, 'gt')\n"
+        "v.vstore(a, y, 0, m)\nv.vstore(a, y, 0, v.vnot(m))",
         "m = v.vcmps(v.vload(x, 0, size=64), 9.0, full, 'gt')\nb = v.vload(x, 64, size=64)\n"
         "v.vstore(v.vsel(m, b, b), x, 0)\nv.vstore(b, y, 0)",
     ],
@@ -127,6 +128,18 @@ def test_only_used_lanes_of_a_load_race(first, second, use):
     run(body.replace("ACTIVE", "40"), n=40)
     with pytest.raises(sim.HazardError):
         run(body.replace("ACTIVE", "41"), n=40)
+
+
+def test_a_store_read_back_both_ways_needs_two_barriers():
+    body = """
+        v.vstore(v.vload(x, 0, size=128), t, 0)
+        pto.mem_bar("VST_LD")
+        BAR
+        v.vstore(v.vload(t, pto.load(t, 3), size=64), y, 0)
+    """
+    assert (run(body.replace("BAR", "pto.mem_bar('VST_VLD')"), dtype="si32") == X[3:67]).all()
+    with pytest.raises(sim.HazardError, match="VST_VLD"):
+        run(body.replace("BAR", "pass"), dtype="si32")
 
 
 def test_a_barrier_under_a_branch_protects_only_its_cores():

@@ -158,3 +158,11 @@ def test_atomic_stores_combine_and_do_not_race():
     assert (run(atomic, 8, grid=5) == 5 * X[:8]).all()
     with pytest.raises(sim.HazardError):
         run(atomic + "\nif pto.get_block_idx() == 3:\n  pto.load(Y, 0)", grid=5)
+
+
+def test_insert_sync_leaves_the_flags_to_the_assembler():
+    y = np.zeros(8, np.float32)
+    sim.run_source(
+        kernel("copy_in(X, at(0), 32)\ncopy_out(at(0), Y, 32)", PARAMS, ", insert_sync=True"), {"X": X, "Y": y}
+    )
+    assert (y == X[:8]).all()

@@ -25,7 +25,6 @@ def floats(n=4):
         ({"Y": np.frombuffer(bytes(16), np.float32)}, "writes Y, but that array is read-only"),
         ({"n": 1.5}, "n must be an integer"),
         ({"n": 2**31}, "does not fit si32"),
-        ({"Z": 1}, "no parameter Z; its parameters are X, Y, n"),
     ],
 )
 def test_bad_arguments(change, message):
@@ -39,6 +38,11 @@ def test_missing_argument_and_bad_grid():
     with pytest.raises(sim.SimError, match="grid"):
         sim.run_source(COPY, {"X": floats(), "Y": floats(), "n": 4}, grid=-1)
     assert not sim.run_source(COPY, {"X": floats(0), "Y": floats(0), "n": 4}, grid=0, timing=True).op_counts
+
+
+def test_a_spare_argument_gets_a_note():
+    report = sim.run_source(COPY, {"X": floats(), "Y": floats(), "n": 4, "Z": 1})
+    assert report.notes == ["argument Z is no parameter of k"]
 
 
 def test_a_failed_run_changes_nothing():
@@ -102,3 +106,16 @@ def test_timing_takes_the_busiest_core():
     assert [[launch.decisions for launch in core] for core in reports[2].launches] == [[(1,)], [(11,)], [(21,)]]
     assert reports[2].vf_cycles == sim.timing.launch_cycles(reports[2].program, *reports[2].launches[2])
     assert simulate(body.replace("TRIPS", "1"))[1].vf_cycles is None
+
+
+def test_calls_count_under_the_name_that_the_text_uses():
+    counts = simulate("v.vstore(v.vadds(v.vadd(v.vload(x, 0, size=64), 1.0, full), 1.0, full), y, 0)")[1].op_counts
+    assert (counts["vadd"], counts["vadds"], counts["mem_bar"]) == (1, 1, 0)
+
+
+def test_a_while_loop_of_few_long_iterations_is_not_endless():
+    body = "while n < 50:\n  n = n + 1\n  for i in range(100):\n    pass"
+    text = kernel(body, "n: pto.si32")
+    assert sim.run_source(text, {"n": 0}, limits=sim.Limits(while_steps=1000)).op_counts["add"] == 50
+    with pytest.raises(sim.SimError, match="may never end"):
+        sim.run_source(text, {"n": 0}, limits=sim.Limits(while_steps=1000, while_iterations=40))

@@ -64,3 +64,29 @@ def test_predicates_go_through_ub_and_need_barriers():
 def test_whole_register_accesses_must_be_aligned():
     with pytest.raises(sim.SimError, match="32-byte aligned"):
         run("pto.vlds(x, 1)")
+
+
+def test_block_gather_and_prefix_count():
+    body = """
+        m = pto.pset_b32("PAT_ALL")
+        blocks = pto.vgatherb(x, pto.vmuls(pto.vci(pto.si32(0)), 64, m), m)
+        pto.vsts(pto.vadd(blocks, pto.vusqz(blocks, pto.pset_b32("PAT_M4")), m), y, 0, m)
+    """
+    assert (run(body, dtype="si32") == LANE // 8 * 16 + LANE % 8 + (LANE + 3) // 4).all()
+
+
+def test_histogram_of_the_upper_values():
+    body = """
+        m = pto.pset_b8("PAT_ALL")
+        pto.vsts(pto.chistv2(pto.vbr(pto.ui16(0)), pto.vlds(x, 0), m, pto.const(1, dtype=pto.int32)), y, 0, m)
+    """
+    assert (run(body, np.arange(256), 128, dtype="ui8", out_dtype="ui16") == np.arange(129, 257)).all()
+
+
+def test_fp4_round_trip():
+    body = """
+        m = pto.pset_b8("PAT_ALL")
+        packed = pto.vcvt(pto.vlds(x, 0), pto.f4e2m1x2, m, rnd="R", part="P2")
+        pto.vsts(pto.vcvt(packed, pto.bf16, m, part="P2"), y, 0, m)
+    """
+    assert run(body, [0.4, -2.5, 5.1, 99] * 32, 4, dtype="bf16").tolist() == [0.5, -2, 6, 6]

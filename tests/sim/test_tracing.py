@@ -30,7 +30,14 @@ from tilelang_pto import sim
         ("scalar.index_cast(pto.i32, scalar.index_cast(a) + 1)", -6),
     ],
 )
-@pytest.mark.parametrize("operands", ["", "a, b = pto.si32(-7), pto.si32(2)", "a += pto.cast(core - core, pto.si32)"])
+@pytest.mark.parametrize(
+    "operands",
+    [
+        "",
+        "a, b = pto.si32(-7), pto.si32(2)",
+        "a += pto.cast(core - core, pto.si32)",
+    ],
+)
 def test_scalars_agree_at_run_time_folded_and_across_cores(expression, expected, operands):
     body = f"core = pto.get_block_idx()\n{operands}\npto.store({expression}, Y, core)"
     assert scalar_results(body, 2, grid=2, a=-7, b=2) == [expected] * 2
@@ -46,7 +53,7 @@ PROGRAMS = {
     "break": "for i in range(9):\n  if i >= n:\n    break\n  s += 1\nelse:\n  s = s + 100",
     "continue": "for i in range(8, 0, -1):\n  if i == n:\n    continue\n  if i == 1:\n    break\n  s += 2",
     "while true": "while True:\n  s = s * 2\n  if s > n:\n    break",
-    "list": "r = [s, s, None]\nfor i in range(n):\n  for k in (0, 1):\n    r[k] = r[k] + r[0]\ns = r[1]",
+    "list": "r = [s, s, None]\nfor i in range(n):\n  for k in 0, 1:\n    r[k] = r[k] + r[0]\ns = r[1]",
     "list in branch": "r = [s]\nif n > 3:\n  r[0] = n\ns = r[0]",
     "inner def": "def f(u):\n  for i in range(n):\n    u = u + 2\n  return u\ns = f(s)",
     "static branch": "for k in (1, 2, 3):\n  if k == 3:\n    break\n  s = s + k * n",

@@ -92,9 +92,11 @@ def to_integer(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Ar
 
 def to_float(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Array:
     """Floats or integers to floats. Saturation turns NaN into 0."""
-    if rounding == "R" and not saturate and numerics.is_floating(x):
-        return x.astype(np.float32, copy=False).astype(to)
-    rounded = numerics.round_to(x.astype(np.float64), to, rounding)
+    if rounding == "R" and numerics.is_floating(x):
+        # The last line rounds to nearest even by itself.
+        rounded = x.astype(np.float32, copy=False)
+    else:
+        rounded = numerics.round_to(x.astype(np.float64), to, rounding)
     if saturate:
         largest = float(numerics.float_info(to).max)
         rounded = np.where(np.isnan(rounded), 0.0, np.clip(rounded, -largest, largest))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto import isa
-from tilelang_pto.isa.types import Array
+from tilelang_pto.isa.types import INT8, Array
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.lanes import Lanes
 from tilelang_pto.sim.errors import SimError
@@ -18,12 +18,12 @@ from tilelang_pto.sim.program import Program
 
 
 def _check_elements(name: str, given: str, size: int, t: isa.PtrType) -> None:
-    """Integers may hold any type of their width as raw bits, and a byte pointer may walk any array."""
-    raw_pointer = t.dtype in ("ui8", "i8", "si8")
-    raw_array = ("int" in given or given == "bool") and size == isa.itemsize(t.dtype)
-    raw_array &= t.dtype not in ("f16", "f32")
-    same_float = given == str(isa.scalar_dtype(t.dtype)) or (size == 1 and t.dtype not in ("f8e4m3", "f8e5m2"))
-    if not (raw_pointer or raw_array or (same_float and size == isa.itemsize(t.dtype))):
+    """Bytes go with anything. Otherwise widths agree, and a type that NumPy or torch has is passed as that type."""
+    if given == "uint8" or t.dtype in INT8:
+        return
+    native = str(isa.scalar_dtype(t.dtype))
+    as_bits = not isa.is_float(t.dtype) or ("int" in given and t.dtype not in ("f16", "f32"))
+    if size != isa.itemsize(t.dtype) or not (as_bits or given == native):
         raise SimError(f"argument {name} holds {given}, but the kernel's parameter is a {t}")
 
 
@@ -61,11 +61,11 @@ def _scalar(name: str, value: Any, dtype: str) -> int | Lanes:
 
 def bind(program: Program, args: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int | Lanes]]:
     """The bytes of each array argument, and the value of each scalar one."""
-    missing = [name for name in program.params if name not in args]
-    unknown = [str(name) for name in args if name not in program.params]
-    if missing or unknown:
-        problem = f"is missing argument {', '.join(missing)}" if missing else f"has no parameter {', '.join(unknown)}"
-        raise SimError(f"{program.name} {problem}; its parameters are {', '.join(program.params) or 'none'}")
+    if missing := [name for name in program.params if name not in args]:
+        raise SimError(
+            f"{program.name} is missing argument {', '.join(missing)}; its parameters are {', '.join(program.params)}, "
+            f"and it was given {', '.join(map(str, args)) or 'nothing'}"
+        )
     arrays, values = {}, {}
     for name, parameter in program.params.items():
         if isinstance(parameter.type, isa.PtrType):

@@ -75,6 +75,8 @@ class Op:
     line: int
     results: tuple[Value, ...] = ()
     regions: tuple[Block, ...] = ()
+    #: The name that the text calls it by, if that is another one: `vadd` with a scalar is `vmi.vadds`.
+    alias: str | None = None
 
     @property
     def bare_name(self) -> str:
@@ -101,6 +103,8 @@ class Program:
     params: dict[str, Value] = dataclasses.field(default_factory=dict)
     body: Block = dataclasses.field(default_factory=Block)
     values: list[Value] = dataclasses.field(default_factory=list)
+    #: Whether the assembler is asked to place the flags between pipes.
+    auto_sync: bool = False
 
     def scopes(self) -> list[Op]:
         """The SIMD vector functions, written or inferred."""

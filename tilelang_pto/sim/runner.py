@@ -98,7 +98,7 @@ def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
     counts = run.op_counts
     for op, count in zip(code.ops, hits, strict=True):
         if op and count:
-            counts[op.bare_name] += count
+            counts[op.alias or op.bare_name] += count
     return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, launches, copies)
 
 
@@ -140,13 +140,17 @@ def run_program(
             run = start(GlobalMemory(arrays), foreseen={})
             report = _one_pass(run, values)
             if run.overwrites:
-                run = start(GlobalMemory(arrays), foreseen=run.overwrites)
+                run = start(GlobalMemory(arrays), foreseen=run.overwrites, hazards=run.hazards)
                 report = _one_pass(run, values)
     finally:
         bar.close()
     for hazard in run.gm.races(program):
         run.report(hazard)
     report.hazards = list(run.hazards)
+    # Not an error: TileLang drops the parameters that a kernel does not use.
+    report.notes += [
+        f"argument {name} is no parameter of {program.name}" for name in args if name not in program.params
+    ]
     if timing:
         report.vf_cycles = _busiest_core_cycles(report)
         if any(op.name == "simt" for op in program.body.walk()):

@@ -141,7 +141,7 @@ def store_vector(
     elif mask is not None and mask.prefix is not None and isinstance(start, int):
         where = memory.ub_bytes(cores, op, start if mask.prefix else 0, mask.prefix * size, align, writes=True)
     else:
-        memory.ub_bytes(cores, op, start, 0, align, writes=True, active=active.any(axis=1, keepdims=True))
+        memory.ub_bytes(cores, op, start, 0, align, writes=True, active=active.max(axis=1, keepdims=True))
         where = memory.ub_bytes(cores, op, start + np.arange(count)[None] * size, size, 1, writes=True, active=active)
     _write(cores, op, where, value, undefined)
 
@@ -164,7 +164,7 @@ def _vstore(code: Code, op: Op) -> Step:
     return store_pair if second else store
 
 
-def _indexed(cores: Cores, op: Op, base: int | Array, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
+def indexed(cores: Cores, op: Op, base: int | Array, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
     """The address of each lane of a gather or scatter, and which lanes are active."""
     cores.use(op, mask.taint, None, "the mask of an indexed access")
     cores.use(op, offsets.taint, mask.data, "an address")
@@ -181,7 +181,7 @@ def gather(code: Code, op: Op) -> Step:
     def step(cores: Cores, env: Env) -> None:
         base, after = address(cores, env)
         index, governing = env[offsets.id], env[mask.id]
-        starts, active = _indexed(cores, op, base, index, governing, size)
+        starts, active = indexed(cores, op, base, index, governing, size)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=False, active=active)
         after = lanes.joined([Lanes(active, deps=after), index, governing], registers)
         value = memory.from_bytes(memory.scope_read(cores, op, "VLD", where, registers, after), np.dtype(f"u{size}"))
@@ -219,7 +219,7 @@ def scatter(code: Code, op: Op) -> Step:
 
     def step(cores: Cores, env: Env) -> None:
         value = env[source.id]
-        starts, active = _indexed(cores, op, address(cores, env)[0], env[offsets.id], env[mask.id], size)
+        starts, active = indexed(cores, op, address(cores, env)[0], env[offsets.id], env[mask.id], size)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=True, active=active)
         undefined = _stored_lanes(cores, op, value, env[mask.id])[1]
         _check_collisions(cores, op, starts, active, value)

@@ -106,9 +106,13 @@ def _mover(sources: Sequence[Value], targets: Sequence[Value], then: int | None 
     return move
 
 
+def _direct_steps(block: Block) -> int:
+    return 1 + sum(1 if op.name in scalars.NAMES or op.regions else 10 for op in block.ops)
+
+
 def _least_steps(block: Block) -> int:
     """The steps that `block` is certain to take."""
-    total = len(block.ops) + 1
+    total = _direct_steps(block)
     for op in block.ops:
         if op.name == "vecscope":
             total += _least_steps(op.regions[0])
@@ -120,7 +124,7 @@ def _least_steps(block: Block) -> int:
 def _own_steps(block: Block) -> int:
     """The steps of one pass through `block` at most, leaving out those of inner loops."""
     inner = (region for op in block.ops if op.name not in ("for", "while") for region in op.regions)
-    return len(block.ops) + 1 + sum(map(_own_steps, inner))
+    return _direct_steps(block) + sum(map(_own_steps, inner))
 
 
 def _as_value(number: int | Array) -> int | Lanes:
@@ -181,12 +185,12 @@ def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
 @builds("while")
 def _while(code: Code, op: Op) -> None:
     test, body = op.regions
-    began, cost = code.slot(), _own_steps(test) + _own_steps(body)
+    began, trips, cost = code.slot(), code.slot(), _own_steps(test) + _own_steps(body)
     begin = _mover(op.operands, body.args)
 
     def enter(cores: Cores, env: Env) -> None:
         begin(cores, env)
-        env[began] = cores.steps
+        env[began], env[trips] = cores.steps, 0
 
     def check(cores: Cores, env: Env) -> int | None:
         if not _decide(cores, op, env[test.results[0].id]):
@@ -194,7 +198,8 @@ def _while(code: Code, op: Op) -> None:
         cores.steps += cost
         if cores.steps > cores.next_poll:
             cores.poll(op)
-        cores.expect_end(op, env[began])
+        env[trips] += 1
+        cores.expect_end(op, env[began], env[trips])
         return None
 
     top = code.add(enter) + 1
@@ -229,7 +234,12 @@ def _vecscope(code: Code, op: Op) -> None:
         if cores.run.timing:
             cores.launches[Launch(op, tuple(cores.decisions))] += 1
 
-    code.queued(V, lambda: (code.add(enter, op), code.block(op.regions[0]), code.add(leave)))
+    def fill() -> None:
+        code.add(enter, op)
+        code.block(op.regions[0])
+        code.add(leave)
+
+    code.queued(V, fill)
 
 
 @builds("undefined")

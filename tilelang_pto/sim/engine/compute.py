@@ -159,7 +159,7 @@ def lanewise(
     def step(cores: Cores, env: Env) -> None:
         inputs = [fetch(env) for fetch in fetchers]
         outcome = function(*[value.data for value in inputs])
-        governing = mask and env[mask.id]
+        governing = env[mask.id] if mask else None
         if governing is not None and governing.prefix == width and not governing.deps:
             governing = None
         tainted = any([value.taint for value in inputs])  # noqa: C419

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,17 +22,18 @@ from tilelang_pto.sim.program import Copy, Launch, Op, Program
 
 #: Values by their id.
 Env = list[Any]
-_POLL_STEPS = 20_000
+_POLL_STEPS = 25_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """Where a run stops. A step is one executed operation on one core."""
+    """Where a run stops. A scalar operation is one step; a vector or memory operation is ten."""
 
     #: Steps on one core.
     steps: int = 100_000_000
-    #: Steps inside one execution of a `while` loop.
-    while_steps: int = 500_000
+    #: One execution of a `while` loop stops once it is past both of these.
+    while_steps: int = 2_000_000
+    while_iterations: int = 5_000
     #: Register loads and stores in one launch of a vector function, which the hazard checks remember.
     scope_accesses: int = 500_000
     #: Runs of bytes moved to and from global memory, which the race check remembers.
@@ -147,6 +149,8 @@ class Cores:
         return twin
 
     def stamp(self, pipe: int, op: Op) -> int:
+        if self.run.program.auto_sync:
+            self.pipes.drain(None)
         return self.pipes.stamp(pipe, self.run.numbers[op])
 
     def error(self, op: Op, message: str, *related: int) -> SimError:
@@ -205,11 +209,11 @@ class Cores:
             message = f"this loop takes a core past the limit of {self.run.limits.steps:,} simulated steps"
             raise self.error(op, message + "\n  fix: check its bounds, or raise Limits.steps")
 
-    def expect_end(self, op: Op, began: int) -> None:
+    def expect_end(self, op: Op, began: int, iterations: float = math.inf) -> None:
         """Stop a `while` loop that has run too long since step `began`."""
-        limit = self.run.limits.while_steps
-        if self.steps - began > limit and "counted" not in op.attrs:
-            message = f"this while loop has not ended after {limit:,} steps, the limit; it may never end"
+        limits, taken = self.run.limits, self.steps - began
+        if taken > limits.while_steps and iterations > limits.while_iterations and "counted" not in op.attrs:
+            message = f"this while loop has not ended after {taken:,} steps, which is past the limit; it may never end"
             raise self.error(op, message + "\n  fix: check its condition, or raise Limits.while_steps")
 
     def poll(self, op: Op) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from tilelang_pto.sim.engine.pipes import MTE2, MTE3, V
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.program import Copy, Op
 
-_COMBINE = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
+_COMBINE: dict[str, Callable[[Array, Array], Array]] = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
 
 
 class _Rows(NamedTuple):

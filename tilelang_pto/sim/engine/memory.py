@@ -51,6 +51,12 @@ def _hazard(cores: Cores, kind: str, first: Op, second: Op, where: Footprint, hi
     return hazard_between(cores.run.program, kind, first, second, place, cure)
 
 
+def _listed(cores: Cores, kind: str, first: Op, second: Op, cure: str) -> bool:
+    """Whether a race can be skipped because the list has it already."""
+    stale = cores.run.stale_loads and kind == "RAW"
+    return not stale and Hazard(kind, (first.line, second.line), cure, "") in cores.run.hazards
+
+
 def _barrier(earlier: str, later: str) -> str:
     return f'put pto.mem_bar("{earlier}_{later}") between them'
 
@@ -75,7 +81,8 @@ def _foreseen(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
     """The races with later writes that the first pass found."""
     races = []
     for later in cores.run.foreseen.get(key, ()):
-        if later.where.lo < where.hi and where.lo < later.where.hi and later.cores[0] in cores.ids:
+        near = later.where.lo < where.hi and where.lo < later.where.hi
+        if near and not _listed(cores, "WAR", op, later.op, later.cure) and later.cores[0] in cores.ids:
             rows = np.searchsorted(cores.ids, later.cores)
             addresses = where.addresses()
             hit = np.zeros((len(cores.ids), addresses.shape[1]), np.bool_)
@@ -138,8 +145,9 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
         deps.append(closed)
         found = _foreseen(cores, op, part, stamp) if cores.run.foreseen else []
         for store in stores:
-            if (hit := store.where.covers(part.addresses())).any():
-                found.append((_hazard(cores, "RAW", store.op, op, part, hit, _barrier(store.kind, kind)), hit))
+            cure = _barrier(store.kind, kind)
+            if not _listed(cores, "RAW", store.op, op, cure) and (hit := store.where.covers(part.addresses())).any():
+                found.append((_hazard(cores, "RAW", store.op, op, part, hit, cure), hit))
         for hazard, hit in found:
             races.append((hazard, np.pad(hit, ((0, 0), (k * size, total - (k + 1) * size)))))
     races += _across_pipes(cores, op, V, LANES, where, stamp)
@@ -157,7 +165,7 @@ def _meet(cores: Cores, op: Op, kind: str, where: Footprint, earlier: Event) -> 
     cure = _barrier(earlier.kind, kind)
     if earlier.kind in ("VLD", "LD"):
         cores.run.overwrites.setdefault(earlier.stamp, []).append(Overwrite(cores.ids, op, where, cure))
-    elif (hit := earlier.where.covers(where.addresses())).any():
+    elif not _listed(cores, "WAW", earlier.op, op, cure) and (hit := earlier.where.covers(where.addresses())).any():
         cores.run.report(_hazard(cores, "WAW", earlier.op, op, where, hit, cure))
 
 
@@ -228,9 +236,9 @@ def gm_runs(
         raise cores.error(op, message + "\n  fix: move longer rows, or raise Limits.gm_runs")
     window.written |= writes
     starts += window.offset
-    clock = cores.pipes.clocks[pipe]
+    stamp = cores.stamp(pipe, op)
     window.region.accesses.append(
-        Access(op, pipe, cores.stamp(pipe, op), clock, writes, atomic, cores.ids, starts, length)
+        Access(op, pipe, stamp, cores.pipes.clocks[pipe], writes, atomic, cores.ids, starts, length)
     )
     return window.region, starts
 

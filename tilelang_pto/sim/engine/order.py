@@ -45,6 +45,8 @@ def _buckets(where: Footprint) -> dict[int, int]:
 
 
 class ScopeOrder:
+    """Only the last store to each byte is kept: an earlier one is before it, or has been reported by then."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self._before = dict.fromkeys(_CLASSES, 0)
@@ -53,8 +55,10 @@ class ScopeOrder:
         #: By bucket: the bytes touched, and the events that touch them.
         self._loads: dict[int, tuple[int, int]] = {}
         self._stores: dict[int, tuple[int, int]] = {}
-        #: Loads already found to race with a store to these bytes; another such store tells nothing new.
-        self._overwritten: dict[tuple[int, int], int] = {}
+        #: By event and bucket: the bytes that a later store has not settled, where those are no longer all of them.
+        self._open: dict[tuple[int, int], int] = {}
+        #: By bucket and bytes: the loads that an earlier store to those bytes has been compared with.
+        self._compared: dict[tuple[int, int], int] = {}
 
     def for_rows(self, rows: Array) -> ScopeOrder:
         twin = ScopeOrder()
@@ -79,43 +83,57 @@ class ScopeOrder:
             self._before["ST"] |= closed
         return bit, closed
 
-    def _members(self, events: int, bucket: int, touched: int) -> list[Event]:
-        found = []
+    def _overlapping(self, events: int, bucket: int, touched: int, *, settle: bool) -> tuple[list[int], int]:
+        """Those of `events` that have open bytes among `touched`, and the set that `settle` leaves with none."""
+        found, finished = [], 0
         while events:
             position = events.bit_length() - 1
-            events ^= 1 << position
-            if self.events[position].buckets[bucket] & touched:
-                found.append(self.events[position])
-        return found
+            bit = 1 << position
+            events ^= bit
+            still_open = self._open.get((position, bucket), self.events[position].buckets[bucket])
+            if still_open & touched:
+                found.append(position)
+                if settle:
+                    self._open[position, bucket] = still_open & ~touched
+                    finished |= 0 if still_open & ~touched else bit
+        return found, finished
 
     def load(self, op: Op, kind: str, where: Footprint, stamp: int, after: int) -> tuple[int, list[Event]]:
-        """Add a load. Returns the set that its value carries, and the unordered stores that may overlap it."""
+        """Add a load. Returns the set that its value carries, and the unordered stores that may overlap it.
+
+        `after` is what its address comes from. That passes into the value, but does not order the load itself.
+        """
         buckets = _buckets(where)
-        bit, closed = self._add(Event(op, kind, where, stamp, buckets), after)
-        stores = []
+        bit, closed = self._add(Event(op, kind, where, stamp, buckets), 0)
+        found: list[int] = []
         for bucket, touched in buckets.items():
             written, writers = self._stores.get(bucket, (0, 0))
-            if written & touched:
-                stores += self._members(writers & ~closed, bucket, touched)
+            if written & touched and (unordered := writers & ~closed):
+                found += self._overlapping(unordered, bucket, touched, settle=False)[0]
             read, readers = self._loads.get(bucket, (0, 0))
             self._loads[bucket] = (read | touched, readers | bit)
-        return closed, stores
+        return closed | after, [self.events[position] for position in dict.fromkeys(found)]
 
     def store(self, op: Op, kind: str, where: Footprint, stamp: int, after: int) -> list[Event]:
         """Add a store. Returns the unordered loads and stores that may overlap it."""
         buckets = _buckets(where)
         bit, closed = self._add(Event(op, kind, where, stamp, buckets), after)
-        found = []
+        found: list[int] = []
         for bucket, touched in buckets.items():
             read, readers = self._loads.get(bucket, (0, 0))
-            if read & touched and (racing := readers & ~closed & ~self._overwritten.get((bucket, touched), 0)):
-                found += self._members(racing, bucket, touched)
+            compared = self._compared.get((bucket, touched), 0)
+            if read & touched and (unordered := readers & ~(closed | compared)):
+                loads, finished = self._overlapping(unordered, bucket, touched, settle=where.shared)
+                found += loads
+                self._loads[bucket] = (read, readers ^ finished)
                 if where.shared:
-                    self._overwritten[bucket, touched] = self._overwritten.get((bucket, touched), 0) | racing
+                    self._compared[bucket, touched] = compared | unordered
             written, writers = self._stores.get(bucket, (0, 0))
             if written & touched:
-                found += self._members(writers & ~closed, bucket, touched)
-            # Stores that this one covers are before it, or reported by now, so later accesses need only meet this one.
-            covers = where.shared and not written & ~touched
-            self._stores[bucket] = (written | touched, bit if covers else writers | bit)
-        return found
+                # A store that differs between cores settles nothing, so it need not look at the ordered ones.
+                candidates = writers if where.shared else writers & ~closed
+                stores, finished = self._overlapping(candidates, bucket, touched, settle=where.shared)
+                found += [position for position in stores if not closed >> position & 1]
+                writers ^= finished
+            self._stores[bucket] = (written | touched, writers | bit)
+        return [self.events[position] for position in dict.fromkeys(found)]

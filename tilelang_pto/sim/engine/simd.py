@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa import Inactive, conversions, numerics
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.engine import access, compute
+from tilelang_pto.sim.engine import access, compute, memory
 from tilelang_pto.sim.engine.code import BUILDERS, Code, Step, builds
 from tilelang_pto.sim.engine.compute import Function, by_bit, by_lane, lanewise, rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Lanes
+from tilelang_pto.sim.engine.lanes import Lanes, joined
 from tilelang_pto.sim.program import Op
 
 _WIDTHS = (8, 16, 32)
@@ -128,19 +128,21 @@ def _vci(code: Code, op: Op) -> Step:
 def _vcvt(code: Code, op: Op) -> Step:
     (source, mask), (result,), part = op.operands, op.results, op.attrs["part"]
     fewer, more = max(source.type.lanes // result.type.lanes, 1), max(result.type.lanes // source.type.lanes, 1)
-    convert = conversions.to_float if isa.is_float(result.type.dtype) else conversions.to_integer
-    to = isa.lane_dtype(result.type.dtype)
+    to, rounding, saturate = isa.lane_dtype(result.type.dtype), op.attrs["rnd"], op.attrs["sat"]
 
     def place(x: Array) -> Array:
         return _every(x, fewer, part) if fewer > 1 else _spaced(x, more, part)
 
     def function(x: Array, active: Array) -> Array:
-        return place(np.where(active, convert(x, to, op.attrs["rnd"], op.attrs["sat"]), np.zeros(1, to)))
+        y = conversions.convert(
+            x, source=source.type.dtype, target=result.type.dtype, rounding=rounding, saturate=saturate
+        )
+        return place(np.where(active, y, np.zeros(1, to)))
 
-    def rule(function: Function, inputs: list[Lanes], planes: list[Array], data: Array) -> Array:
+    def rule(function: Function, inputs: Sequence[Lanes], planes: list[Array], data: Array) -> Array:
         return by_lane(function, inputs, [place((planes[0] != 0) & inputs[1].data | planes[1])], data)
 
-    return lanewise(op, function, [source, mask], None, Inactive.UNMASKED, rule)  # type: ignore[arg-type]
+    return lanewise(op, function, [source, mask], None, Inactive.UNMASKED, rule)
 
 
 @_simd("vcadd", "vcmax", "vcmin", "vcgadd", "vcgmax", "vcgmin", "vcpadd", "vsqz")
@@ -161,10 +163,48 @@ def _reduction(code: Code, op: Op) -> Step:
         return _at_front(value, result.lanes)
 
     def spoiled(flagged: Array) -> Array:
-        by_group = flagged.reshape(len(flagged), groups, -1).any(axis=2)
+        by_group = flagged.reshape(len(flagged), groups, -1).max(axis=2)
         return by_group if groups == 1 else _at_front(by_group, result.lanes)
 
     return compute.reducing(op, function, [source], mask, spoiled)
+
+
+@_simd("dhistv2", "chistv2")
+def _histogram(code: Code, op: Op) -> Step:
+    def function(acc: Array, source: Array, active: Array | None) -> Array:
+        values = source.astype(np.int16) - acc.shape[1] * op.attrs["upper"]
+        return numerics.histogram(acc, values, active, cumulative=op.bare_name == "chistv2")
+
+    return compute.reducing(op, function, op.operands[:2], op.operands[2], None)
+
+
+@_simd("vusqz")
+def _prefix_count(code: Code, op: Op) -> Step:
+    def function(mask: Array) -> Array:
+        return (np.cumsum(mask, axis=1) - mask).astype(isa.lane_dtype(op.results[0].type.dtype))
+
+    def rule(function: Function, inputs: Sequence[Lanes], planes: list[Array], data: Array) -> Array:
+        return by_lane(function, inputs, [function(planes[0])], data)
+
+    return lanewise(op, function, op.operands, None, Inactive.UNMASKED, rule)
+
+
+@_simd("vgatherb")
+def _gather_blocks(code: Code, op: Op) -> Step:
+    """The first eight lanes hold the byte offsets of eight blocks, and govern them."""
+    (pointer, *steering), (result,) = op.operands, op.results
+    address, blocks = access.addresser(op, pointer, None), isa.REGISTER_BYTES // isa.BLOCK_BYTES
+
+    def gather(cores: Cores, env: Env) -> None:
+        base, after = address(cores, env)
+        offsets, mask = (rearranged([env[x.id]], lambda lanes: lanes[:, :blocks], None)[0] for x in steering)
+        starts, active = access.indexed(cores, op, base, offsets, mask, 1)
+        where = memory.ub_bytes(cores, op, starts, isa.BLOCK_BYTES, isa.BLOCK_BYTES, writes=False, active=active)
+        value = memory.scope_read(cores, op, "VLD", where, 1, joined([Lanes(active, deps=after), offsets, mask], 1))
+        value.data = np.where(where.addresses() >= 0, value.data, np.uint8(0))
+        env[result.id] = memory.from_bytes(value, isa.lane_dtype(result.type.dtype))
+
+    return gather
 
 
 def _unsigned(size: int, nbytes: int) -> isa.VType:

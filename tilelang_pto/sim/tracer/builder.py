@@ -62,9 +62,12 @@ class Builder:
             self._constants[key].const = number
         return self._constants[key]
 
+    def is_visible(self, value: Value) -> bool:
+        return self._homes.get(value) in self.blocks
+
     def check_visible(self, value: Value) -> None:
         require(value in self._homes, "a value of another kernel is used here")
-        if self._homes[value] not in self.blocks:
+        if not self.is_visible(value):
             made = f" on line {value.op.line}" if value.op else ""
             raise TraceError(
                 f"the value made{made} is used outside its loop, branch or vector function; carry it out of a loop "
@@ -106,6 +109,17 @@ def builder() -> Builder:
     if active is None:
         raise TraceError("this call only works inside a @pto.jit function")
     return active
+
+
+def aliased(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
+    """`call`, whose last operation counts under `name` in a report."""
+
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        result = call(*args, **kwargs)
+        builder().blocks[-1].ops[-1].alias = name
+        return result
+
+    return renamed
 
 
 _CUBE_WORDS = ("mad", "_l1", "_l0", "Gemm", "Fractal", "mixed_kernel", "cross_", "intra_")

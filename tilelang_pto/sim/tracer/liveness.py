@@ -41,14 +41,17 @@ class Effects:
         return self.reads | (live_after - self.kills)
 
 
-def own_nodes(node: ast.AST, stop: tuple[type, ...] = _NESTED_SCOPES) -> Iterator[ast.AST]:
-    """`node` and what is under it, without looking inside nodes of the `stop` types."""
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """`node` and what is under it, without looking inside nested scopes."""
     pending = [node]
     while pending:
         node = pending.pop()
-        yield node
-        if not isinstance(node, stop):
-            pending.extend(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Attribute):
+            pending.append(node.value)
+        elif not isinstance(node, ast.Constant):
+            yield node
+            if not isinstance(node, (ast.Name, *_NESTED_SCOPES)):
+                pending.extend(ast.iter_child_nodes(node))
 
 
 def _free_names(scope: ast.AST) -> set[str]:
@@ -60,8 +63,9 @@ def _free_names(scope: ast.AST) -> set[str]:
 
 def _simple(root: ast.AST) -> Effects:
     reads: set[str] = set()
-    assigns, updates = set(), set()
-    for node in own_nodes(root):
+    assigns: set[str] = set()
+    updates = set()
+    for node in _own_nodes(root):
         if isinstance(node, ast.Name):
             (assigns if isinstance(node.ctx, ast.Store) else reads).add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):

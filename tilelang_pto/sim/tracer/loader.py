@@ -82,6 +82,8 @@ class Kernel:
         require(options.get("target", "a5") == "a5", 'only target="a5" is simulated')
         require(options.get("source") is None, "a kernel whose body is a PTO IR file is not simulated")
         builder = Builder(program, _FILENAME, explicit=options.get("mode") == "explicit")
+        insert_sync = options.get("insert_sync")
+        program.auto_sync = not builder.explicit if insert_sync is None else bool(insert_sync)
         arguments = {}
         for name, parameter in self._signature.parameters.items():
             if name in self.constants:
@@ -169,7 +171,7 @@ class Source:
             yield
         except SimError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             own = isinstance(error, TraceError | isa.IsaError)
             message = str(error) if own else f"{type(error).__name__}: {getattr(error, 'msg', error)}"
             for frame, number in traceback.walk_tb(error.__traceback__):

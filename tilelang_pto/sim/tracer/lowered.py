@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from tilelang_pto.sim.tracer.builder import TraceError, require
+from tilelang_pto.sim.tracer.builder import TraceError, builder, require
 from tilelang_pto.sim.tracer.control import Branch, DeviceRange, Loop, State, WhileLoop, counted_loop, if_then_else
 from tilelang_pto.sim.tracer.values import I1, INDEX, Traced, Unbound, cast, const, select
 
@@ -49,6 +49,9 @@ class _Variables:
         state = {label: container[key] for label, container, key in self._slots}
         for name in self.names:
             state[name] = scope[name] if name in scope else Unbound(f"`{name}` is read before it has a value")
+        for name, x in state.items():
+            if isinstance(x, Traced) and not builder().is_visible(x.value):
+                state[name] = Unbound(f"`{name}` is used outside the vector function or loop that made its value")
         return state
 
     def write(self, state: State) -> list[Any]:
@@ -77,8 +80,9 @@ class If:
         return True
 
     def _leave(self, scope: Mapping[str, Any]) -> State:
+        state = self._variables.read(scope)
         self._arm.__exit__(None, None, None)
-        return self._variables.read(scope)
+        return state
 
     def restore(self, scope: Mapping[str, Any]) -> list[Any]:
         self._on = self._leave(scope)

@@ -13,15 +13,16 @@ from __future__ import annotations
 import ast
 import copy
 import itertools
+import re
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tilelang_pto.sim.tracer.liveness import Analysis, is_device_loop, own_nodes
+from tilelang_pto.sim.tracer.liveness import Analysis, is_device_loop
 
 #: The name under which rewritten code finds the `lowered` module.
 RUNTIME = "_ast_rewrite_"
-_LOOPS = (ast.For, ast.While, ast.FunctionDef, ast.Lambda)
+_LOOPS = (ast.For, ast.While, ast.FunctionDef)
 
 
 def _code(at: ast.AST, template: str, **holes: Any) -> list[ast.stmt]:
@@ -51,7 +52,18 @@ def _targets(names: Iterable[str]) -> str:
 
 
 def _contains(statements: Iterable[ast.AST], kinds: Any, stop: tuple[type, ...]) -> bool:
-    return any(isinstance(node, kinds) for statement in statements for node in own_nodes(statement, stop))
+    """Whether a statement of these kinds is among or under `statements`, but not under one of the `stop` kinds."""
+    for node in statements:
+        if isinstance(node, kinds) or isinstance(getattr(node, "value", None), kinds):
+            return True
+        inner = [*getattr(node, "body", ()), *getattr(node, "orelse", ())]
+        if not isinstance(node, stop) and _contains(inner, kinds, stop):
+            return True
+    return False
+
+
+def _returns(statements: Iterable[ast.AST]) -> bool:
+    return _contains(statements, ast.Return | ast.Yield, (ast.FunctionDef,))
 
 
 def _jumps(statements: Iterable[ast.AST]) -> bool:
@@ -61,8 +73,15 @@ def _jumps(statements: Iterable[ast.AST]) -> bool:
 class _Normalize(ast.NodeTransformer):
     """Leaves only `if`, and loops without `break`, `continue` or `else`."""
 
-    def __init__(self) -> None:
+    def __init__(self, text: str) -> None:
         self._numbers = itertools.count()
+        lines = enumerate(re.split(r"\r\n?|\n", text), 1)
+        self._boolean_lines = {number for number, line in lines if re.search(r"\b(and|or)\b", line)}
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        """Calls are most of a kernel, and walking them all would double the time to trace it."""
+        lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        return node if self._boolean_lines.isdisjoint(lines) else self.generic_visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         self.generic_visit(node)
@@ -163,7 +182,7 @@ class _Lower:
         names = sorted((on.assigns | off.assigns) & live | on.assigns & off.reads)
         merged, lists = sorted(live.intersection(names)), sorted(on.updates | off.updates)
         arms = node.body + node.orelse
-        leaves = _jumps(arms) or _contains(arms, ast.Return | ast.Yield, (ast.FunctionDef, ast.Lambda))
+        leaves = _jumps(arms) or _returns(arms)
         handle = f"_if_{next(self._numbers)}_"
         template = (
             f"{handle} = {RUNTIME}.If(TEST, {names}, {lists}, locals(), leaves={leaves})\n"
@@ -180,7 +199,7 @@ class _Lower:
         names = sorted(body.assigns & (body.reads | live))
         last_only = sorted(body.kills & live - body.reads)
         problem = ""
-        if _contains(node.body, ast.Return | ast.Yield, (ast.FunctionDef, ast.Lambda)):
+        if _returns(node.body):
             problem = "return and yield are not allowed inside a device loop"
         elif isinstance(node, ast.For) and not isinstance(head, ast.Name):
             problem = "a device loop needs a plain name as its target"
@@ -215,12 +234,12 @@ def rewritten(function: Callable[..., Any], text: str) -> Callable[..., Any]:
     code = function.__code__
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno:
+            if (node.decorator_list[0] if node.decorator_list else node).lineno == code.co_firstlineno:
                 break
     else:
         return function
     node.decorator_list = []
-    node.body = _Lower().block(_Normalize().visit(node).body, frozenset())
+    node.body = _Lower().block(_Normalize(text).visit(node).body, frozenset())
     # Inside a function that takes the free variables, they compile as closure cells again.
     outer = _code(node, f"def outer({', '.join(code.co_freevars)}):\n INNER", INNER=[node])
     compiled = compile(ast.Module(outer, []), code.co_filename, "exec", dont_inherit=True)

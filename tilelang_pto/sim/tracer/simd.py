@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang_pto import isa
+from tilelang_pto.isa.conversions import CONVERSIONS
 from tilelang_pto.isa.numerics import COMPARISONS
+from tilelang_pto.isa.types import FP4_PAIRS
 from tilelang_pto.sim.program import Value
 from tilelang_pto.sim.tracer.builder import PTO, TL, builder, names, require
 from tilelang_pto.sim.tracer.values import (
@@ -27,12 +29,18 @@ from tilelang_pto.sim.tracer.values import (
 )
 
 #: Calls that mean what the VMI instruction of the same name means, on one register.
-LIKE_VMI = (
+_LIKE_VMI = (
     *"vadd vsub vmul vdiv vmax vmin vand vor vxor vshl vshr vabs vneg vnot vrelu vexp vln vsqrt".split(),
     *"vadds vmuls vmaxs vmins vshls vshrs vlrelu vprelu vmula vmull vaddc vaddcs vsubc vsubcs".split(),
 )
-REDUCTIONS = ("vcadd", "vcmax", "vcmin", "vcgadd", "vcgmax", "vcgmin", "vcpadd", "vsqz")
+_REDUCTIONS = ("vcadd", "vcmax", "vcmin", "vcgadd", "vcgmax", "vcgmin", "vcpadd", "vsqz")
 _BITS = 8 * isa.REGISTER_BYTES
+
+
+def _offer(call: Callable[..., Any], *spellings: str) -> None:
+    """Make `call` available under each name, which it gets as its first argument."""
+    for name in spellings:
+        setattr(PTO, name, functools.partial(call, name))
 
 
 def _register(dtype: str) -> isa.VType:
@@ -90,7 +98,7 @@ def _like_vmi(name: str, meaning: str, *args: Any, **attrs: Any) -> Any:
     return _emit(name, operands, *isa.result_types(meaning, types, attrs), like=meaning, **attrs)
 
 
-for _name in LIKE_VMI:
+for _name in _LIKE_VMI:
     setattr(PTO, _name, functools.partial(_like_vmi, _name, _name))
 PTO.vmadd = lambda acc, lhs, rhs, mask: _like_vmi("vmadd", "vmula", rhs, acc, lhs, mask)
 PTO.vaxpy = lambda alpha, x, y, mask: _like_vmi("vaxpy", "vaxpy", x, y, alpha, mask)
@@ -119,15 +127,22 @@ def _pattern(name: str, t: isa.MaskType, pattern: str) -> Traced:
     return _emit(name, [], t, pattern=pattern.removeprefix("PAT_"))
 
 
-def _tail(width: int, count: Any) -> tuple[Traced, Traced]:
-    t = _predicate(width)
-    return _emit(f"plt_b{width}", [integer(count)], t), binary("max", binary("sub", count, t.lanes), 0)
+class _Tail(Traced):
+    """A tail predicate. It also unpacks into itself and the count that remains."""
+
+    def __init__(self, width: int, count: Any) -> None:
+        t = _predicate(width)
+        super().__init__(_emit(f"plt_b{width}", [integer(count)], t).value)
+        self._pair = (Traced(self.value), binary("max", binary("sub", count, t.lanes), 0))
+
+    def __getitem__(self, index: int) -> Traced:
+        return self._pair[index]
 
 
 @PTO
 def make_mask(dtype: Any, value: Any) -> Any:
     width = isa.bits(dtype_name(dtype))
-    return _pattern(f"pset_b{width}", _predicate(width), value) if isinstance(value, str) else _tail(width, value)
+    return _pattern(f"pset_b{width}", _predicate(width), value) if isinstance(value, str) else _Tail(width, value)
 
 
 def _predicate_pair(name: str, t: isa.MaskType, lhs: Any, rhs: Any) -> Any:
@@ -136,7 +151,7 @@ def _predicate_pair(name: str, t: isa.MaskType, lhs: Any, rhs: Any) -> Any:
 
 for _width in (8, 16, 32):
     setattr(PTO, f"mask_b{_width}", _predicate(_width))
-    setattr(PTO, f"plt_b{_width}", functools.partial(_tail, _width))
+    setattr(PTO, f"plt_b{_width}", functools.partial(_Tail, _width))
     for _stem, _call in (
         ("pset", _pattern),
         ("pge", _pattern),
@@ -144,8 +159,6 @@ for _width in (8, 16, 32):
         ("pdintlv", _predicate_pair),
     ):
         setattr(PTO, f"{_stem}_b{_width}", functools.partial(_call, f"{_stem}_b{_width}", _predicate(_width)))
-for _name in ("vintlv", "vdintlv"):
-    setattr(PTO, _name, functools.partial(_interleaving, _name))
 
 
 def _predicate_logic(name: str, *masks: Any) -> Traced:
@@ -187,13 +200,26 @@ def _reduction(name: str, x: Any, mask: Any) -> Traced:
     return _emit(name, [x.value, _governing(mask, t.lanes)], _resized(t.dtype, 2) if widens else t)
 
 
-for _names, _call in (
-    (("pand", "por", "pxor", "pnot", "psel"), _predicate_logic),  # type: ignore[assignment]
-    (("ppack", "punpack"), _repack_predicate),  # type: ignore[assignment]
-    (REDUCTIONS, _reduction),  # type: ignore[assignment]
-):
-    for _name in _names:
-        setattr(PTO, _name, functools.partial(_call, _name))
+_offer(_reduction, *_REDUCTIONS)
+_offer(_predicate_logic, "pand", "por", "pxor", "pnot", "psel")
+_offer(_repack_predicate, "ppack", "punpack")
+_offer(_interleaving, "vintlv", "vdintlv")
+
+
+def _histogram(name: str, acc: Any, source: Any, mask: Any, half: Any) -> Traced:
+    """`half` says whether the 128 bins count the values from 0 or from 128."""
+    t = _vector(acc).type
+    require((t.dtype, _vector(source).type.dtype) == ("ui16", "ui8"), f"{name} counts ui8 lanes into ui16 bins")
+    return _emit(name, [acc.value, source.value, _governing(mask, source.type.lanes)], t, upper=_upper(half))
+
+
+_offer(_histogram, "dhistv2", "chistv2")
+
+
+@PTO
+def vusqz(carrier: Any, mask: Any) -> Traced:
+    t = _vector(carrier).type
+    return _emit("vusqz", [_governing(mask, t.lanes)], t)
 
 
 def _typed(x: Any) -> Value:
@@ -221,7 +247,13 @@ def vci(base: Any, order: str | None = None) -> Traced:
 @PTO
 def vcvt(x: Any, dtype: Any, mask: Any, *, rnd: Any = None, sat: Any = None, part: Any = None) -> Traced:
     source, result = _vector(x).type, _register(dtype_name(dtype))
-    for name in (source.dtype, result.dtype):
+    if {source.dtype, result.dtype} in ({"bf16", pair} for pair in FP4_PAIRS):
+        # A byte of two fp4 values converts to and from a word of two bf16 values.
+        words = PTO.bf16x2
+        if source.dtype == "bf16":
+            return vcvt(PTO.vbitcast(x, words), dtype, mask, rnd=rnd, part=part)
+        return PTO.vbitcast(vcvt(x, words, mask, part=part), dtype)
+    for name in () if (source.dtype, result.dtype) in CONVERSIONS else (source.dtype, result.dtype):
         plain = isa.is_float(name) or (isa.is_integer(name) and isa.bits(name) <= 32)
         require(plain, f"a physical vcvt with {name} is not simulated")
     require(rnd in (None, *"RAFCZOH") and sat in (None, "SAT", "NOSAT"), "vcvt has an unknown rnd or sat")
@@ -292,6 +324,13 @@ def vgather2(source: Any, offsets: Any, mask: Any, result_vreg_type: Any = None)
     t, lanes = result_vreg_type or _register(pointer(source).type.dtype), _vector(offsets).type.lanes
     require(t.lanes == lanes, f"a gather of {t} needs {t.lanes} offsets, not {lanes}")
     return _emit("vgather2", [pointer(source, "ub"), offsets.value, _governing(mask, lanes)], t)
+
+
+@PTO
+def vgatherb(source: Any, offsets: Any, mask: Any, result_vreg_type: Any = None) -> Traced:
+    t = result_vreg_type or _register(pointer(source).type.dtype)
+    require(isa.bits(_vector(offsets).type.dtype) == 32, "vgatherb takes 32-bit byte offsets")
+    return _emit("vgatherb", [pointer(source, "ub"), offsets.value, _governing(mask, offsets.type.lanes)], t)
 
 
 @PTO

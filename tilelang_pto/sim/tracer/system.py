@@ -9,7 +9,7 @@ from typing import Any
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
 from tilelang_pto.sim.program import BARRIERS, PIPES, Value
-from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, builder, names, require
+from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, aliased, builder, names, require
 from tilelang_pto.sim.tracer.values import (
     I1,
     I64,
@@ -50,10 +50,12 @@ def _uncached(address: Any) -> Any:
     return address
 
 
-PTO.ld_dev = lambda source, offset=0: load(_uncached(source), offset)
-PTO.st_dev = lambda destination, offset, value: store(value, _uncached(destination), offset)
-PTO.load_scalar = lambda source, offset=0, *, bypass_l1=False: load(source, offset)
-PTO.store_scalar = lambda destination, offset, value, *, bypass_l1=False: store(value, destination, offset)
+PTO.ld_dev = aliased("ld_dev", lambda source, offset=0: load(_uncached(source), offset))
+PTO.st_dev = aliased("st_dev", lambda destination, offset, value: store(value, _uncached(destination), offset))
+PTO.load_scalar = aliased("load_scalar", lambda source, offset=0, *, bypass_l1=False: load(source, offset))
+PTO.store_scalar = aliased(
+    "store_scalar", lambda destination, offset, value, *, bypass_l1=False: store(value, destination, offset)
+)
 
 
 def _retyped(address: Any, dtype: DType) -> Traced:
@@ -113,17 +115,17 @@ def mte_ub_ub(source: Any, destination: Any, len_burst: Any, *, nburst: Any) -> 
     _transfer("mte_ub_ub", ends, len_burst * isa.BLOCK_BYTES, [(count, *steps)])
 
 
-PTO.mte_load, PTO.mte_store = mte_gm_ub, mte_ub_gm
+PTO.mte_load, PTO.mte_store = aliased("mte_load", mte_gm_ub), aliased("mte_store", mte_ub_gm)
 
 
-def _set_atomic(**setting: str) -> None:
-    builder().emit("set_atomic", **setting)  # type: ignore[arg-type]
+def _set_atomic(name: str, **setting: Any) -> None:
+    builder().emit("set_atomic", **setting).alias = f"set_atomic_{name}"
 
 
 for _name in ("add", "max", "min", "none"):
-    setattr(PTO, f"set_atomic_{_name}", functools.partial(_set_atomic, combine=_name))
+    setattr(PTO, f"set_atomic_{_name}", functools.partial(_set_atomic, _name, combine=_name))
 for _name, _dtype in {"f32": "f32", "f16": "f16", "bf16": "bf16", "s32": "si32", "s16": "si16", "s8": "si8"}.items():
-    setattr(PTO, f"set_atomic_{_name}", functools.partial(_set_atomic, dtype=_dtype))
+    setattr(PTO, f"set_atomic_{_name}", functools.partial(_set_atomic, _name, dtype=_dtype))
 
 
 def _pipe(pipe: Any, *also: str) -> str:

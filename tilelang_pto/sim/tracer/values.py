@@ -94,7 +94,7 @@ class Traced:
     __lshift__, __rlshift__ = _operator("shl"), _operator("shl", swapped=True)
     __rshift__, __rrshift__ = _operator("shr"), _operator("shr", swapped=True)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
-    __eq__, __ne__ = map(_comparison, ("eq", "ne"))  # type: ignore[assignment]
+    __eq__, __ne__ = map(_comparison, ("eq", "ne"))
     __hash__ = object.__hash__
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from tilelang_pto import isa
 from tilelang_pto.isa.rules import legal_lanes
 from tilelang_pto.sim.program import Value
-from tilelang_pto.sim.tracer.builder import PTO, builder, names, require
+from tilelang_pto.sim.tracer.builder import PTO, aliased, builder, names, require
 from tilelang_pto.sim.tracer.values import Traced, coerce, dtype_name, integer, is_literal, is_scalar, results, unwrap
 
 _COMMUTATIVE = ("vadd", "vmul", "vmax", "vmin")
@@ -64,7 +64,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name in _COMMUTATIVE and is_scalar(bound.get("lhs")):
         bound["lhs"], bound["rhs"] = bound.get("rhs"), bound["lhs"]
     if name in _COMMUTATIVE + _SHIFTS and is_scalar(bound.get("rhs")):
-        return call(name + "s", bound.pop("lhs", None), bound.pop("rhs"), **bound)
+        return aliased(name, call)(name + "s", bound.pop("lhs", None), bound.pop("rhs"), **bound)
     if isinstance(bound.get("values"), tuple | list):
         bound["values"], second = bound["values"]
         bound["second"] = unwrap(second)
@@ -73,7 +73,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
         operands.append(_operand(entry, operand.kind, bound.pop(operand.name, None), operands))
     attrs = _keywords(entry, bound)
     typed = {key: value.type if isinstance(value, Value) else value for key, value in attrs.items()}
-    types = isa.result_types(name, [value and value.type for value in operands], typed)
+    types = isa.result_types(name, [value.type if value else None for value in operands], typed)
     if name == "create_mask" and attrs.get("group") and operands[0] and operands[0].const is not None:
         width = attrs["size"] // attrs["group"]
         require(operands[0].const <= width, f"create_mask: a group has only {width} lanes")
@@ -89,6 +89,6 @@ PTO.vmi = names(
     vreg=lambda lanes, dtype: isa.VType(legal_lanes(lanes), dtype_name(dtype)),
     mask=lambda lanes: isa.MaskType(legal_lanes(lanes)),
     bf16x2=PTO.bf16x2,
-    vsstb=_vsstb,
+    vsstb=aliased("vsstb", _vsstb),
     **{name: functools.partial(call, name) for name in isa.INSTRUCTIONS},
 )
