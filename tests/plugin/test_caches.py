@@ -3,6 +3,7 @@
 import linecache
 import os
 import runpy
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tilelang
+import z3
 from tilelang.autotuner import AutoTuner
 
 import tilelang_pto
@@ -146,6 +148,17 @@ def test_an_interrupted_compile_leaves_nothing_behind(monkeypatch):
     assert tilelang.tvm.target.Target.current(allow_none=True) is None
     with tilelang_pto.options(contract=False):
         np.testing.assert_array_equal(factory()(X), X * 3)
+
+
+def test_an_interrupt_that_tilelangs_scheduler_catches_still_stops_the_compile(monkeypatch, compiles):
+    # A job in the background starts with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(z3, "Context", lambda: signal.raise_signal(signal.SIGINT))
+        compiled(kernels.unfenced())
+    assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
+    compiled(kernels.unfenced())
+    assert len(compiles) == 2, "the kernel with the fallback schedule was cached"
 
 
 def test_the_text_does_not_depend_on_the_hash_seed():

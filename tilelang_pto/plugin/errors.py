@@ -28,7 +28,7 @@ class _RefusedInternally(VectorizeError, tvm.error.InternalError):
 
 
 def carry_errors_through_tvm() -> None:
-    """Keep the type of a refusal, and of Ctrl-C, raised in a Python pass that C++ called.
+    """Keep the type of a refusal raised in a Python pass that C++ called.
 
     TVM takes only a class name and `str(error)` across, and builds a new exception from them on the way out.
     So the diagnostic waits on this side, from the moment that TVM asks for the text.
@@ -44,7 +44,6 @@ def carry_errors_through_tvm() -> None:
     VectorizeError.__str__ = leave  # type: ignore[method-assign, assignment]
     tvm_ffi.register_error("VectorizeError", VectorizeError)
     tvm_ffi.register_error("VectorizeError", arrive)
-    tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from tilelang.backend.target import register_target_normalizer
 
 from .. import config
 from ..transform.barriers import keep_buffer_bounds
-from . import errors, pipeline, printer, state
+from . import errors, interrupts, pipeline, printer, state
 from .adapter import SimAdapter, SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
@@ -37,6 +37,7 @@ def install() -> None:
     register_target_normalizer("ascend", _normalize_ascend, override=True)
     backends._BACKENDS["pto"] = _extended(backends.get_backend("pto"))
     errors.carry_errors_through_tvm()
+    interrupts.let_interrupts_through()
 
     _wrap(_lower, "lower_to_host_device_ir", _lower_noting_whose)
     _wrap(_lower, "PreLowerSemanticCheck", _check_unless_ours)

@@ -12,6 +12,7 @@ from .. import config
 from ..transform import InsertMemBar, simt
 from .capacity import check_ub_size
 from .errors import rewording_tilelang, without_tvm_traceback
+from .interrupts import never_swallowed
 from .vectorize import VectorizeParallel
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
@@ -45,7 +46,7 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     options = config.current()
     if options.simt_vector_bits != config.Options.simt_vector_bits:
         target = tvm.target.Target({**target.export(), "max_vector_bits": options.simt_vector_bits})
-    with target, without_tvm_traceback():
+    with never_swallowed(), target, without_tvm_traceback():
         for stage in stages(options):
             mod = stage(mod)
     return mod
