@@ -11,10 +11,10 @@ from .. import __version__
 from ..diagnostics import VectorizeError
 from ..interpreter import InterpreterError
 from ..sim import SimError
-from . import check, diff, emit, flags, run
+from . import check, diff, emit, explain, flags, run
 from .errors import UsageError
 
-COMMANDS = {"emit": emit, "check": check, "run": run, "diff": diff}
+COMMANDS = {"emit": emit, "check": check, "run": run, "explain": explain, "diff": diff}
 
 
 def _parser() -> argparse.ArgumentParser:

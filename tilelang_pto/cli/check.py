@@ -7,13 +7,16 @@ checks alone, or against the TileLang kernel that --reference names.
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 
 import numpy as np
 
+from ..diagnostics import Diagnostic
 from ..interpreter import reference
 from ..plugin import assembler
 from ..plugin.signature import Values
-from . import files, flags, inputs, loader
+from . import advice, files, flags, inputs, loader
+from .advice import overflow
 from .compare import compare, default_rtol
 from .errors import UsageError
 from .kernels import Kernel, TileLangKernel
@@ -34,25 +37,40 @@ def run(args: argparse.Namespace) -> int:
     meaning = loader.load(args.reference) if args.reference else kernel
     if args.reference and not isinstance(meaning, TileLangKernel):
         raise UsageError(f"--reference needs a TileLang kernel, and {args.reference} is PTODSL")
-    for diagnostic in kernel.diagnostics:
-        if diagnostic.severity == "remark":
-            print(diagnostic)
+    remarks = advice.remarks(advice.on_code(kernel))
+    for remark in remarks:
+        print(remark)
 
     given = files.given_values(meaning, args, also_settable=kernel.setting_names)
     verdicts: list[bool] = []
+    from_runs: list[Diagnostic] = []
+
+    def draw(style: inputs.Style) -> Values:
+        return inputs.seeded(meaning, style, args.seed, given, dict(args.shape))
+
+    def simulate(values: Values) -> None:
+        """One set of inputs is enough to find the bottleneck."""
+        before = _copied(values) if style is inputs.SIGNED else None
+        report = kernel.simulate(values, timing=before is not None)
+        from_runs.extend([] if before is None else advice.on_run(kernel, before, report))
+
     for style in (inputs.SIGNED, inputs.POSITIVE):
-        values = inputs.seeded(meaning, style, args.seed, given, dict(args.shape))
+        values = draw(style)
         scalars = "".join(f", {name} = {value:g}" for name, value in values.items() if isinstance(value, int | float))
         print(f"{style.name} inputs, seed {args.seed}{scalars}", flush=True)
         if isinstance(meaning, TileLangKernel):
-            verdicts += _verdicts(kernel, meaning, values, args)
+            verdicts += _verdicts(kernel, meaning, values, simulate, args)
         else:
-            kernel.simulate(values)
+            simulate(values)
             print("  no hazard or fault; results not compared, since PTODSL has no reference (see --reference)")
     if isinstance(meaning, TileLangKernel) and not verdicts:
         raise UsageError(
             f"{kernel.name} changed no tensor, so nothing was checked; try other values with --set or --in"
         )
+    if kernel is meaning and isinstance(kernel, TileLangKernel) and any(r.code == "late-widening" for r in remarks):
+        print(*overflow.trial(kernel, draw), sep="\n")
+    for remark in advice.remarks(from_runs):
+        print(remark)
     if args.assembler:
         verdicts.append(_assembles(kernel))
     print(f"{kernel.name}: {'ok' if all(verdicts) else 'FAILED'}")
@@ -63,12 +81,18 @@ def _copied(values: Values) -> Values:
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
-def _verdicts(kernel: Kernel, meaning: TileLangKernel, values: Values, args: argparse.Namespace) -> list[bool]:
+def _verdicts(
+    kernel: Kernel,
+    meaning: TileLangKernel,
+    values: Values,
+    simulate: Callable[[Values], None],
+    args: argparse.Namespace,
+) -> list[bool]:
     """For each tensor that either side changes, whether the two agree."""
     want, got = _copied(meaning.checked(values)), _copied(values)
     # The reference goes first: only it knows the buffers, so it names an index that leaves one.
     reference(meaning.func, *(want[parameter.name] for parameter in meaning.parameters))
-    kernel.simulate(kernel.checked(inputs.passed_on(got, meaning, kernel)))
+    simulate(kernel.checked(inputs.passed_on(got, meaning, kernel)))
 
     tensors = [parameter for parameter in meaning.parameters if not parameter.is_scalar]
     written = [p for p in tensors if {got[p.name].tobytes(), want[p.name].tobytes()} != {values[p.name].tobytes()}]
