@@ -45,7 +45,7 @@ def test_scalars_agree_at_run_time_folded_and_across_cores(expression, expected,
 
 PROGRAMS = {
     "carried": "for i in range(n):\n  s = s + n",
-    "nested": "for i in range(1, n, 2):\n  for j in range(i):\n    if j != 1:\n      s += 3\n    else:\n      s = s * 2",
+    "nested": "for i in range(1, n, 2):\n  for j in range(i):\n    if j != 1:\n      s += 3\n    else:\n      s *= 2",
     "partly assigned": "for i in range(n):\n  if i == 2:\n    s = n",
     "old value in else": "t = n\nif n > 3:\n  t = s\n  s = t + 1\nelse:\n  s = t + 2",
     "conditional": "s = n + 1 if n > 3 else n - 1 if n else s",
