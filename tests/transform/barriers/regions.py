@@ -345,6 +345,53 @@ def stepped_scalar(x, y, z, ix, n):
         at = at + 64
 
 
+@needs(("VST_VST", 1))
+def scalar_that_stops_stepping(x, y, z, ix, n):
+    at = T.alloc_var("int32")
+    moving = T.alloc_var("bool")
+    at = 0
+    moving = True
+    for i in T.serial(4):
+        V.vstore(ones(), x[at])
+        at = at + T.if_then_else(moving, 64, 0)
+        moving = i < 1
+
+
+@needs()
+def stepped_offsets(x, y, z, ix, n):
+    offsets = V.alloc_var("uint32", size=64)
+    offsets = V.vmuls(ramp(), T.uint32(8), first(64))
+    for i in T.serial(8):
+        V.vscatter(load(y[64 * i]), x[0], offsets, first(64))
+        offsets = V.vadds(offsets, T.uint32(1), first(64))
+
+
+@needs()
+def uniform_bound_under_a_constant_one(x, y, z, ix, n):
+    count = V.vmins(V.vbrc(load(ix[3], 1), size=64), T.int32(8), first(64))
+    V.vstore(ones(), x[0], V.vcmp(V.vci(T.int32(0), size=64), count, first(64), "lt"))
+    V.vstore(load(x[8]), y[0])
+
+
+@needs(("VST_VLD", 0))
+def array_of_registers(x, y, z, ix, n):
+    held = V.alloc_local((2,), V.vreg(64, "float32"))
+    V.vstore(ones(), x[100])
+    held[0] = load(x[0])
+    held[1] = load(x[64])
+    V.vstore(V.vadd(held[0], held[1]), x[0])
+
+
+@needs()
+def widening_in_place(x, y, z, ix, n):
+    V.vstore(V.vcvt(load(T.view(x, (2 * SIZE,), "float16")[0], 128), "float32"), x[0])
+
+
+@needs(("VLD_VST", 0))
+def widening_over_the_next_register(x, y, z, ix, n):
+    V.vstore(V.vcvt(load(T.view(x, (2 * SIZE,), "float16")[0], 256), "float32"), x[0])
+
+
 # The author's barriers.
 
 
@@ -475,3 +522,42 @@ def simd_accumulator(x, y, z, ix, n):
     for i in T.serial(4):
         S.vmula(total, S.vld(x[64 * i]), S.vld(y[0]))
     S.vsts(x[0], total)
+
+
+@needs(("VST_VLD", 0))
+def simd_pair_load(x, y, z, ix, n):
+    S.vsts(x[64], S.vld(y[0]))
+    even, odd = S.vld2(x[0], "DINTLV_B32")
+    S.vsts(z[0], S.vadd(even, odd))
+
+
+@needs()
+def simd_stepped_pointers(x, y, z, ix, n):
+    source = S.make_ubuf_ptr(T.access_ptr(x[0], "r", extent=256), "float32")
+    target = S.make_ubuf_ptr(T.access_ptr(y[0], "w", extent=256), "float32")
+    for _ in T.serial(4):
+        value, source = S.vld(source, post_inc=64)
+        target = S.vsstb(value, target, (4 << 16) | 1, update=True)
+
+
+@needs(("VST_VLD", 0))
+def simd_predicate_through_ub(x, y, z, ix, n):
+    S.pst(ix[0], S.vcmps(S.vld(x[0]), T.float32(0.75), op="lt"))
+    S.vsts(y[0], S.vld(x[0]), S.pld(ix[0]))
+
+
+@needs(("VST_VLD", 0))
+def simd_scatter_then_gather(x, y, z, ix, n):
+    offsets = S.vmuls(S.vci(T.uint32(0), "uint32"), T.uint32(2))
+    S.vscatter(S.vld(y[0]), x[0], offsets)
+    S.vscatter(S.vld(y[64]), x[1], offsets)
+    S.vsts(z[0], S.vcmax(S.vgather2(x[0], offsets)), dist="ONEPT_B32")
+
+
+@needs(("VST_VLD", 0))
+def simd_merging_keeps_the_old_lanes(x, y, z, ix, n):
+    S.vsts(x[32], S.vld(y[0]))
+    kept = S.alloc_var("float32")
+    kept = S.vld(x[0])
+    kept = S.vabs(S.vld(y[0]), S.pset(32, "PAT_VL8"), "MODE_MERGING")
+    S.vsts(z[0], kept)

@@ -8,6 +8,7 @@ import pytest
 import tilelang
 import tilelang.ascend.language as T
 from tilelang import tvm
+from tilelang.backend.target import determine_target
 
 import tilelang_pto
 from tests.cases import CASES, LANES, with_lanes
@@ -15,7 +16,7 @@ from tilelang_pto.plugin import build
 from tilelang_pto.transform import InsertMemBar
 
 from .checks import check_barriers, placed
-from .regions import REGIONS, V, first, kernel, load, ones
+from .regions import REGIONS, V, first, indices, kernel, load, ones
 
 ORDERING = ("write_then_shifted_read", "read_then_overwrite", "loop_carried_through_ub", "value_bound_before_overwrite")
 
@@ -44,12 +45,21 @@ def test_the_pass_runs_on_its_own_and_only_once():
     assert tvm.ir.structural_equal(InsertMemBar()(once), once)
 
 
-def test_without_buffer_bounds_a_run_time_address_may_alias_anything():
-    func = kernel(REGIONS["data_stays_in_its_buffer"][0])
-    assert count(InsertMemBar()(without_barriers(func))) > count(build(func).device_mod) == 0
+def test_after_the_stock_pipeline_only_gathers_have_bounds():
+    @T.macro
+    def gather(x, y, z, ix, n):
+        V.vstore(ones(), z[0])
+        V.vstore(V.vgather(y[0], indices(ix[0]), first(64)), x[0])
+
+    def barriers(region):
+        with tilelang_pto.disabled(), determine_target("pto", return_object=True):
+            return count(InsertMemBar()(tilelang.lower(kernel(region), target="pto").device_mod))
+
+    assert barriers(gather) == 0
+    assert barriers(REGIONS["data_stays_in_its_buffer"][0]) > 0
 
 
-def test_buffers_that_share_bytes_alias():
+def test_a_view_of_another_shape_aliases_its_buffer():
     @T.prim_func
     def main(X: T.Tensor((64,), "float32"), Y: T.Tensor((64,), "float32")):
         with T.Kernel(1):

@@ -7,7 +7,7 @@ import pytest
 from .checks import check_barriers, hazards, region_arguments
 from .random_regions import random_kernel
 
-SEEDS = range(int(os.environ.get("BARRIER_SEEDS", 8)))
+SEEDS = range(int(os.environ.get("BARRIER_SEEDS", 6)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

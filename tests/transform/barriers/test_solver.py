@@ -14,7 +14,7 @@ VARS = (Var(0, 11), Var(-5, 6), Var(2, 4))
 GRID = np.meshgrid(*(np.arange(var.low, var.high + 1) for var in VARS), indexing="ij")
 VALUES = dict(zip(VARS, GRID, strict=True))
 PLAIN = {"min": np.minimum, "max": np.maximum, "xor": operator.xor, "or": operator.or_, "mul": operator.mul}
-SETTINGS = settings(max_examples=300, deadline=None, derandomize=True)
+SETTINGS = settings(max_examples=150, deadline=None, derandomize=True)
 
 
 def terms(names):

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Mapping
 
 from .formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
-from .model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node
+from .model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node, Part
 from .order import Order, no_order
 from .terms import Term, Var
 
@@ -25,13 +25,11 @@ def ordered(dependence: Dependence) -> Formula:
     """Where the later access follows the earlier one, in the variables of `Aliases.overlap`."""
     source, target, carrier = dependence.earlier.access, dependence.later.access, dependence.carrier
     block = _meeting_block(dependence)
-    order = no_order(FALSE)
-    order.record(dependence.earlier, TRUE)
     walk = _Walk({}, ())
-    order = walk.leave(source, block, order)
+    order = walk.leave(dependence.earlier, block)
     resume = source.ancestor_in(block).index + 1
     if carrier is not None:
-        order = walk.finish(carrier, block.nodes[resume:], order, carrier.later[carrier.var])
+        order = walk.finish(dependence.earlier, carrier, block.nodes[resume:], order, carrier.later[carrier.var])
         walk, resume = _Walk(carrier.later, ()), 0
     return walk.enter(target, block, resume, order).follows(dependence.later)
 
@@ -42,6 +40,12 @@ def barriers_on_the_way(dependence: Dependence) -> frozenset[tuple[Node, tuple[t
     first, last = (part.access.ancestor_in(block).index for part in (dependence.earlier, dependence.later))
     stretch = block.nodes if dependence.carrier else block.nodes[first : last + 1]
     return frozenset((node, node.barriers) for outer in stretch for node in outer.walk() if node.barriers)
+
+
+def _just_after(source: Part) -> Order[Formula]:
+    order = no_order(FALSE)
+    order.record(source, TRUE)
+    return order
 
 
 def _meeting_block(dependence: Dependence) -> Block:
@@ -58,12 +62,14 @@ class _Walk:
     names: Mapping[Var, Term]
     unknown: tuple[Var, ...]
 
-    def leave(self, node: Node, outer: Block, order: Order[Formula]) -> Order[Formula]:
-        """From just after `node` to the end of the node of `outer` that holds it."""
+    def leave(self, source: Part, outer: Block) -> Order[Formula]:
+        """From just after `source` to the end of the node of `outer` that holds it."""
+        node: Node = source.access
+        order = _just_after(source)
         while node.block is not outer:
             owner, rest = node.block.owner, node.block.nodes[node.index + 1 :]
             if isinstance(owner, Loop):
-                order = self.finish(owner, rest, order, owner.stop)
+                order = self.finish(source, owner, rest, order, owner.stop)
                 order.loaded.update({carry.after: order.loaded[carry.inside] for carry in owner.carries})
             else:
                 assert owner is not None
@@ -73,10 +79,9 @@ class _Walk:
             node = owner
         return order
 
-    def finish(self, loop: Loop, rest: list[Node], order: Order[Formula], stop: Term) -> Order[Formula]:
+    def finish(self, source: Part, loop: Loop, rest: list[Node], order: Order[Formula], stop: Term) -> Order[Formula]:
         """The `rest` of the present iteration, and those after it up to `stop`."""
-        if not loop.breaks:
-            order = self.run(rest, order)
+        order = _just_after(source) if loop.breaks else self.run(rest, order)
         carried = [FALSE if loop.breaks else order.fed(carry.following) for carry in loop.carries]
         return self.iterate(loop, loop.var.term + 1, stop, order, carried)
 

@@ -241,7 +241,9 @@ class _Reader(Expressions):
 
     def _strides(self, site: Site, written: dict[Register, str], firsts: dict[Register, Value]) -> dict[Register, Term]:
         """The integers and pointers that each iteration moves by the same amount, from a trial reading of the body."""
-        marks = {key: Var(runtime=True) for key, first in firsts.items() if first.term is not None}
+        marks = {
+            key: Var(runtime=True) for key, first in firsts.items() if first.term is not None and not first.is_mask
+        }
         if not marks:
             return {}
         builder, registers = self.builder, self.registers

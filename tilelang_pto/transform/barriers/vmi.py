@@ -73,7 +73,7 @@ def read(builder: Builder, call: Call) -> Result:
 
 def arithmetic(builder: Builder, call: Call, operands: list[Value], mask: Value | None) -> Value:
     """A lane-wise instruction. The lanes that its mask leaves out become zero."""
-    function = ARITHMETIC.get(call.name[1:]) or ARITHMETIC.get(call.name[1:-1])
+    function = ARITHMETIC.get(call.name[1:]) or ARITHMETIC.get(call.name[1:].removesuffix("s"))
     term = None
     if function and all(operand.term is not None for operand in operands):
         term = _masked(call.shape.fit(function(*(operand.term for operand in operands))), mask)
@@ -223,7 +223,7 @@ def advanced(builder: Builder, pointer: Value, offset: Value, width: int) -> Val
     if offset.term == ZERO:
         return pointer
     term = pointer.term + offset.term * width if pointer.term is not None and offset.term is not None else None
-    return builder.lanewise(Shape(1, pointer.width), [pointer, offset], term=term, buffer=pointer.buffer)
+    return builder.lanewise(Shape(1, pointer.width), [pointer, offset], term=term, buffer=pointer.buffer, in_ub=True)
 
 
 def _load(builder: Builder, call: Call) -> Value:
