@@ -34,7 +34,7 @@ SERIES = [
     ("bound_cycles", "bound", '<path d="M0-7V7" stroke="#1f2328" stroke-width="2"/>'),
     ("published_simt_cycles", "SIMT (published)", '<path d="M-4-4 4 4M-4 4 4-4" stroke="#6e7781" stroke-width="2"/>'),
 ]
-WIDTH, LEFT, RIGHT, TOP, ROW_HEIGHT = 900, 220, 810, 64, 20
+WIDTH, LEFT, RIGHT, TOP, ROW_HEIGHT = 900, 220, 780, 64, 20
 
 
 def chosen(cases: Sequence[Row], every: bool) -> list[Row]:

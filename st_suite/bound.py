@@ -19,14 +19,12 @@ class Work:
     """The least that one launch of a vector function must do on a case's first input set.
 
     `ub_bytes` counts each needed input byte and each output byte once. `ops` and `slow_ops` count operations on
-    32-bit lanes: one that can be done in 16 bits counts a half, and a multiply-add counts one. `launches` is the
-    number of launches on the busiest core.
+    32-bit lanes: one that can be done in 16 bits counts a half, and a multiply-add counts one.
     """
 
     ub_bytes: int
     ops: float = 0
     slow_ops: float = 0
-    launches: int = 1
 
     @property
     def cycles(self) -> int:
@@ -35,4 +33,4 @@ class Work:
             (self.ops + self.slow_ops) / LANES_PER_CYCLE,
             self.slow_ops / SLOW_LANES_PER_CYCLE,
         )
-        return self.launches * (START_UP_CYCLES + math.floor(busy))
+        return START_UP_CYCLES + math.floor(busy)

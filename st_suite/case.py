@@ -39,8 +39,10 @@ class Case:
     """One kernel in one arm and shape.
 
     `group` is "st" for the 71 published cases, "extra" for the variants that show what those cannot, and "product"
-    for whole operators. The first input set is the one that is timed. With no tolerance, outputs must match bit for
-    bit. `twin` holds the settings of `twins/<kernel>.py` that make it compute this case. `not_simd` and `not_simt`
+    for whole operators. The first input set is the one that is timed, and launches once on each core. With no
+    tolerance, outputs must match bit for bit.
+
+    `twin` holds the settings of `twins/<kernel>.py` that make it compute this case. `not_simd` and `not_simt`
     say why the case does not run in that frame. `options` go to `tilelang_pto.options`.
     """
 

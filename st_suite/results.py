@@ -106,7 +106,9 @@ def describe_mean(mean: Mapping[str, Any]) -> str:
 
 def table(results: Sequence[Result], skipped: dict[str, str]) -> str:
     """The report for a terminal: a row for each result, what went wrong, and the totals."""
-    rows = [("case", "lanes", "result", "cycles", "twin", "/twin", "bound", "/bound", "published SIMT")]
+    rows: list[tuple[str, ...]] = [
+        ("case", "lanes", "result", "cycles", "twin", "/twin", "bound", "/bound", "published SIMT")
+    ]
     for r in results:
         verdict = "FAILED" if not r.passed else "SLOWER" if r.regression else "ok"
         against = [

@@ -67,6 +67,8 @@ def _require_golden(case: Case, sample: Sample, outputs: Arrays) -> None:
 def _rescaled_cycles(report: sim.Report) -> list[int]:
     if report.vf_cycles is None:
         return []
+    if not sim.timing.profile(report).assumed_ops:
+        return [report.vf_cycles] * len(COST_SCALES)
     cycles = []
     for scale in COST_SCALES:
         with sim.timing.assumed_costs(scale):

@@ -10,7 +10,7 @@ from st_suite.bound import Work
 from st_suite.case import Arrays, Case, Frame, InputSets, PrimFunc
 from st_suite.kernels.common import NO_THREAD_LAYOUT, f32
 
-CORES, TIMED_TOKENS, EPSILON = 4, 8, 1e-6
+CORES, EPSILON = 4, 1e-6
 _NUMPY_TYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16}
 
 
@@ -67,7 +67,7 @@ def build(frame: Frame, width: int, dtype: str, style: str) -> PrimFunc:
 
 def inputs(width: int, dtype: str) -> InputSets:
     rng = np.random.default_rng(202)
-    x, w = rng.standard_normal((TIMED_TOKENS, width)), rng.uniform(0.5, 1.5, width)
+    x, w = rng.standard_normal((CORES, width)), rng.uniform(0.5, 1.5, width)
     # Rows so small that epsilon decides, rows whose squares overflow 16 bits, and a row that is all in its tail.
     extremes = rng.standard_normal((11, width)) * np.logspace(-5, 5, 11)[:, None]
     extremes[4] = 0
@@ -91,7 +91,7 @@ def _case(width: int, dtype: str, style: str) -> Case:
         partial(inputs, width, dtype),
         golden,
         # A multiply-add and two products an element, and in bfloat16 three conversions.
-        Work((6 if narrow else 12) * width, ops=(6 if narrow else 3) * width, launches=TIMED_TOKENS // CORES),
+        Work((6 if narrow else 12) * width, ops=(6 if narrow else 3) * width),
         rtol=2.0**-7 if narrow else 1e-5,
         twin={"WIDTH": width, "DTYPE": "bf16" if narrow else "f32"},
         group="product",

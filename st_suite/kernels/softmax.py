@@ -9,7 +9,7 @@ from st_suite.bound import Work
 from st_suite.case import Arrays, Case, Frame, InputSets, PrimFunc
 from st_suite.kernels.common import normal
 
-CORES, TILE, TIMED_TILES = 4, 8, 8
+CORES, TILE = 4, 8
 
 
 def build(frame: Frame, cols: int) -> PrimFunc:
@@ -44,8 +44,8 @@ def build(frame: Frame, cols: int) -> PrimFunc:
 
 def inputs(cols: int) -> InputSets:
     rng = np.random.default_rng(203)
-    random = 3 * normal(rng, (TIMED_TILES, TILE, cols))
-    extremes = 3 * normal(rng, (5, TILE, cols))
+    random = 3 * normal(rng, (CORES, TILE, cols))
+    extremes = 3 * normal(rng, (9, TILE, cols))
     extremes[:, 0] += 500
     extremes[:, 1] -= 500
     extremes[:, 2, 50:] = -np.inf
@@ -66,7 +66,7 @@ CASES = [
         partial(inputs, cols),
         golden,
         # A maximum, a sum, a product and an exponential an element.
-        Work(8 * TILE * cols, ops=3 * TILE * cols, slow_ops=TILE * cols, launches=TIMED_TILES // CORES),
+        Work(8 * TILE * cols, ops=3 * TILE * cols, slow_ops=TILE * cols),
         rtol=1e-5,
         twin={"COLS": cols},
         group="product",

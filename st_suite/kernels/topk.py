@@ -9,7 +9,7 @@ from st_suite.bound import Work
 from st_suite.case import Arrays, Case, Frame, InputSets, PrimFunc
 from st_suite.kernels.common import INT_MAX, NO_THREAD_LAYOUT, normal
 
-CORES, PICKS, TIMED_TOKENS = 4, 8, 16
+CORES, PICKS = 4, 8
 
 
 def build(frame: Frame, experts: int) -> PrimFunc:
@@ -50,8 +50,8 @@ def build(frame: Frame, experts: int) -> PrimFunc:
 
 def inputs(experts: int) -> InputSets:
     rng = np.random.default_rng(201)
-    random = normal(rng, (TIMED_TOKENS, experts))
-    ties = rng.integers(-20, 0, (7, experts)).astype(np.float32)
+    random = normal(rng, (CORES, experts))
+    ties = rng.integers(-20, 0, (13, experts)).astype(np.float32)
     ties[0] = 1.5
     ties[1, ::2], ties[1, 1::2] = -0.0, 0.0
     sparse = np.full((6, experts), -np.inf, np.float32)
@@ -75,7 +75,7 @@ CASES = [
         partial(inputs, experts),
         golden,
         # A round takes a maximum, a comparison, a selection and a minimum; all but the last also remove the winner.
-        Work(4 * (experts + PICKS), ops=experts * (6 * PICKS - 2), launches=TIMED_TOKENS // CORES),
+        Work(4 * (experts + PICKS), ops=experts * (6 * PICKS - 2)),
         twin={"EXPERTS": experts},
         group="product",
         cores=CORES,

@@ -3,6 +3,8 @@
 Only the vector function is tuned, since only it is timed.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 WIDTH = 4096
@@ -10,17 +12,17 @@ DTYPE = "f32"
 
 CORES = 4
 DATA = getattr(pto, DTYPE)
-BYTES = WIDTH * pto.bytewidth(DATA)
+BYTES = WIDTH * (4 if DTYPE == "f32" else 2)
 # Four sums of two registers each hide the latency of the multiply-add.
 LANES, SUMS = 128, 4
 
 
-def load(pointer, at):
+def load(pointer: Any, at: Any) -> Any:
     value = pto.vmi.vload(pointer, at, size=LANES)
     return value if DTYPE == "f32" else pto.vmi.vcvt(value, pto.f32)
 
 
-def compute(x, w, y):
+def compute(x: Any, w: Any, y: Any) -> None:
     full, zero = pto.vmi.create_mask(LANES, size=LANES), pto.vmi.vbrc(pto.f32(0.0), size=LANES)
     whole, tail = WIDTH // LANES, pto.vmi.create_mask(WIDTH % LANES, size=LANES)
     looped = whole // SUMS
@@ -44,7 +46,7 @@ def compute(x, w, y):
     mean = pto.vmi.vaxpy(total, pto.vmi.vbrc(pto.f32(1e-6), size=1), 1 / WIDTH, one)
     rstd = pto.vmi.vbrc(pto.vmi.vdiv(pto.vmi.vbrc(pto.f32(1.0), size=1), pto.vmi.vsqrt(mean, one), one), size=LANES)
 
-    def finish(value, at, mask):
+    def finish(value: Any, at: Any, mask: Any) -> None:
         result = pto.vmi.vmul(pto.vmi.vmul(value, rstd, full), load(w, at), full)
         pto.vmi.vstore(result if DTYPE == "f32" else pto.vmi.vcvt(result, DATA, saturate="NOSAT"), y, at, mask)
 

@@ -4,6 +4,8 @@ Each pass covers all rows, so their reductions overlap and one barrier is enough
 Only the vector function is tuned, since only it is timed.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 COLS = 512
@@ -16,7 +18,7 @@ WHOLE = COLS // 64
 TOGETHER, KEPT_ROWS = (2, 2) if COLS <= 512 else (4, 0)
 
 
-def row_maxima(x, rows, full, tail):
+def row_maxima(x: Any, rows: range, full: Any, tail: Any) -> Any:
     loop = pto.for_(0, WHOLE - 1, step=1).carry(**{f"top{row}": pto.vmi.vload(x, row * COLS, size=64) for row in rows})
     with loop:
         loaded = {f"top{row}": pto.vmi.vload(x, row * COLS + 64 + loop.iv * 64, size=64) for row in rows}
@@ -28,7 +30,7 @@ def row_maxima(x, rows, full, tail):
         yield pto.vmi.vbrc(pto.vmi.vcmax(top, full), size=64)
 
 
-def compute(x, y):
+def compute(x: Any, y: Any) -> None:
     full, tail, one = (
         pto.vmi.create_mask(64, size=64),
         pto.vmi.create_mask(COLS % 64, size=64),
@@ -39,7 +41,7 @@ def compute(x, y):
 
     kept, inverses = [], []
     for rows in groups:
-        sums = {}
+        sums: dict[int, Any] = {}
         for start in range(0, COLS, 64):
             mask = full if start + 64 <= COLS else tail
             for row in rows:
@@ -54,7 +56,7 @@ def compute(x, y):
             pto.vmi.vdiv(one, pto.vmi.vbrc(pto.vmi.vcadd(sums[row], full, reassoc=True), size=64), full) for row in rows
         ]
 
-    def scale(row, at, mask):
+    def scale(row: Any, at: Any, mask: Any) -> None:
         pto.vmi.vstore(pto.vmi.vmul(pto.vmi.vload(y, at, size=64), inverses[row], full), y, at, mask)
 
     pto.mem_bar("VST_VLD")

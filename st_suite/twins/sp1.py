@@ -4,6 +4,8 @@ As published it has no barrier at all. Like for like one barrier precedes each s
 position slot.
 """
 
+from typing import Any
+
 from ptodsl import pto, scalar
 
 # True gives the program as published; False gives the like-for-like form.
@@ -42,7 +44,7 @@ def sp1(
     lane, zero = pto.vmi.vci(pto.i32(0), size=64), pto.vmi.vbrc(pto.f32(0.0), size=64)
     chunks = range(0, HIDDEN, 64)
 
-    def scale_offsets(row):
+    def scale_offsets(row: Any) -> Any:
         return pto.vmi.vadd(pto.vmi.vbrc(scalar.index_cast(pto.i32, row * SCALES), size=64), lane, full)
 
     with pto.for_(0, SLOTS, step=1) as row:

@@ -4,6 +4,8 @@ As published it has no barrier and no test for a negative position. Like for lik
 token its own position slots and sum, and has a barrier before each load of something that it stored.
 """
 
+from typing import Any
+
 from ptodsl import pto, scalar
 
 # True gives the program as published; False gives the like-for-like form.
@@ -41,18 +43,18 @@ def sp2(
     pto.set_flag("MTE2", "V", event_id=0)
     pto.wait_flag("MTE2", "V", event_id=0)
 
-    def offsets_from(start):
+    def offsets_from(start: Any) -> Any:
         return pto.vmi.vadd(pto.vmi.vbrc(scalar.index_cast(pto.i32, start), size=64), lane, full)
 
-    def order_stores():
+    def order_stores() -> None:
         if not AS_PUBLISHED:
             pto.mem_bar("VST_VLD")
 
-    def store_sums(values, first):
+    def store_sums(values: list[Any], first: Any) -> None:
         for c, value in enumerate(values):
             pto.vmi.vstore(value, ub_sums, first + c * 64, full)
 
-    def load_sums(first):
+    def load_sums(first: Any) -> Any:
         return [pto.vmi.vload(ub_sums, first + at, size=64) for at in (0, 64)]
 
     full, one = pto.vmi.create_mask(64, size=64), pto.vmi.create_mask(1, size=64)

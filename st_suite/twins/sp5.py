@@ -4,6 +4,8 @@ As published, `interleave` passes all scales through one scratch slot with no ba
 its own slot and one barrier.
 """
 
+from typing import Any
+
 from ptodsl import pto, scalar
 
 # True gives the program as published; False gives the like-for-like form.
@@ -14,7 +16,7 @@ ROWS, HIDDEN, SCALES, QUERIES = 64, 128, 4, 32
 V_BYTES, SF_BYTES, OUT_BYTES = 4 * ROWS * HIDDEN, 4 * ROWS * SCALES, 4 * QUERIES * HIDDEN
 
 
-def constant(value):
+def constant(value: int) -> Any:
     return pto.vmi.vbrc(pto.i32(value), size=64)
 
 

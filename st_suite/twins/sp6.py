@@ -4,6 +4,8 @@ As published the codes are unsigned, the table is padded to 64 entries, and `unp
 scatters and the loads that follow. LOOKUP is `vselr` or `vgather`; like for like takes the faster, `vselr`.
 """
 
+from typing import Any
+
 from ptodsl import pto, scalar
 
 # True gives the program as published; False gives the like-for-like form.
@@ -16,7 +18,7 @@ CODE_TYPE, LUT_BYTES = (pto.ui8, 256) if AS_PUBLISHED else (pto.si8, 64)
 SF_BYTES, OUT_BYTES = 4 * ROWS * SCALES, 4 * ROWS * HIDDEN
 
 
-def decode(lut, out, sf=None):
+def decode(lut: Any, out: Any, sf: Any = None) -> None:
     # The four-bit fields are the same whether the bytes are signed or not, and unsigned ones widen for free.
     codes = pto.castptr(pto.const(0, dtype=pto.i64), pto.ptr(pto.ui8, "ub"))
     full = pto.vmi.create_mask(64, size=64)

@@ -4,6 +4,8 @@ As published it is float32, and in `reload` all rows share one scratch vector wi
 Like for like it converts float16 at each load and store, and each row has its own scratch vector.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 # True gives the program as published; False gives the like-for-like form.
@@ -31,11 +33,11 @@ def sv2(Out: pto.ptr(DATA, "gm"), X: pto.ptr(DATA, "gm")) -> None:
     minus_one = pto.vmi.vbrc(pto.f32(-1.0), size=64)
     floor = pto.vmi.vbrc(pto.f32(1e-6), size=64)
 
-    def load(at):
+    def load(at: Any) -> Any:
         value = pto.vmi.vload(x, at, size=64)
         return value if AS_PUBLISHED else pto.vmi.vcvt(value, pto.f32)
 
-    def normalize(row, fetch):
+    def normalize(row: Any, fetch: Any) -> None:
         places = [row * COLS + start for start in range(0, COLS, 64)]
         scale = floor
         for at in places:

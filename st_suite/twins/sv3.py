@@ -3,6 +3,8 @@
 As published it is float32. Like for like it widens each float16 vector that it loads.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 # True gives the program as published; False gives the like-for-like form.
@@ -28,7 +30,7 @@ def sv3(Out: pto.ptr(pto.f32, "gm"), A: pto.ptr(DATA, "gm"), X: pto.ptr(DATA, "g
     pto.set_flag("MTE2", "V", event_id=0)
     pto.wait_flag("MTE2", "V", event_id=0)
 
-    def widen(value):
+    def widen(value: Any) -> Any:
         return value if AS_PUBLISHED else pto.vmi.vcvt(value, pto.f32)
 
     full = pto.vmi.create_mask(64, size=64)

@@ -4,6 +4,8 @@ As published it is float32 and stores each result as a whole vector. Like for li
 exact, widens once a group and stores one lane.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 # True gives the program as published; False gives the like-for-like form.
@@ -30,13 +32,13 @@ def sv5(Y: pto.ptr(pto.f32, "gm"), X: pto.ptr(DATA, "gm")) -> None:
     full, one = pto.vmi.create_mask(64, size=64), pto.vmi.create_mask(1, size=1)
     minus_one = pto.vmi.vbrc(DATA(-1.0), size=1)
 
-    def peak(values):
+    def peak(values: Any) -> Any:
         best = pto.vmi.vbrc(DATA(0.0), size=1)
         for value in values:
             best = pto.vmi.vmax(best, pto.vmi.vmax(value, pto.vmi.vmul(value, minus_one, one), one), one)
         return best
 
-    def store_inverse(best, place):
+    def store_inverse(best: Any, place: Any) -> None:
         if not AS_PUBLISHED:
             # A one-lane vector cannot be widened, so it goes through a full one.
             best = pto.vmi.vcmax(pto.vmi.vcvt(pto.vmi.vbrc(best, size=64), pto.f32), full)
@@ -51,7 +53,7 @@ def sv5(Y: pto.ptr(pto.f32, "gm"), X: pto.ptr(DATA, "gm")) -> None:
         zero = pto.vmi.vbrc(DATA(0.0), size=1)
     with pto.for_(0, ROWS, step=1) as row:
         for g in range(GROUPS):
-            values = (pto.vmi.vload(x, row * COLS + (g * GROUP + t), size=1) for t in range(GROUP))
+            values: Any = (pto.vmi.vload(x, row * COLS + (g * GROUP + t), size=1) for t in range(GROUP))
             if ARM == "keep_in_rf":
                 # Adding value * 0 is meant to stop the back end from loading the value again.
                 values = [pto.vmi.vadd(value, pto.vmi.vmul(value, zero, one), one) for value in values]

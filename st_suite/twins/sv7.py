@@ -5,6 +5,8 @@ exact, widens once a group and stores one lane. In `multiwarp_ub` the published 
 barrier before the next row's stores; like for like each row has its own.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 # True gives the program as published; False gives the like-for-like form.
@@ -34,13 +36,13 @@ def sv7(Y: pto.ptr(pto.f32, "gm"), X: pto.ptr(DATA, "gm")) -> None:
     full, one = pto.vmi.create_mask(64, size=64), pto.vmi.create_mask(1, size=1)
     minus_one = pto.vmi.vbrc(DATA(-1.0), size=1)
 
-    def peak(values):
+    def peak(values: Any) -> Any:
         best = pto.vmi.vbrc(DATA(0.0), size=1)
         for value in values:
             best = pto.vmi.vmax(best, pto.vmi.vmax(value, pto.vmi.vmul(value, minus_one, one), one), one)
         return best
 
-    def store_inverse(best, place):
+    def store_inverse(best: Any, place: Any) -> None:
         if not AS_PUBLISHED:
             # A one-lane vector cannot be widened, so it goes through a full one.
             best = pto.vmi.vcmax(pto.vmi.vcvt(pto.vmi.vbrc(best, size=64), pto.f32), full)
@@ -51,7 +53,7 @@ def sv7(Y: pto.ptr(pto.f32, "gm"), X: pto.ptr(DATA, "gm")) -> None:
         else:
             pto.vmi.vstore(inverse, y, place)
 
-    def elements(row, first, count):
+    def elements(row: Any, first: int, count: int) -> Any:
         return (pto.vmi.vload(x, row * COLS + (first + t), size=1) for t in range(count))
 
     with pto.for_(0, ROWS, step=1) as row:

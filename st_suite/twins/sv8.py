@@ -4,6 +4,8 @@ As published it is float32, and all scales share one scratch vector with no barr
 like it folds in float16, which is exact, converts the data, and gives each scale its own scratch vector.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 # True gives the program as published; False gives the like-for-like form.
@@ -30,13 +32,13 @@ def sv8(Out: pto.ptr(DATA, "gm"), X: pto.ptr(DATA, "gm")) -> None:
     full, one = pto.vmi.create_mask(64, size=64), pto.vmi.create_mask(1, size=1)
     minus_one = pto.vmi.vbrc(DATA(-1.0), size=1)
 
-    def peak(values):
+    def peak(values: Any) -> Any:
         best = pto.vmi.vbrc(DATA(0.0), size=1)
         for value in values:
             best = pto.vmi.vmax(best, pto.vmi.vmax(value, pto.vmi.vmul(value, minus_one, one), one), one)
         return best
 
-    def inverse(row, first):
+    def inverse(row: Any, first: int) -> Any:
         best = peak(pto.vmi.vload(x, row * COLS + (first + t), size=1) for t in range(GROUP))
         lanes, mask = (1, one) if AS_PUBLISHED else (64, full)
         if not AS_PUBLISHED:
@@ -44,7 +46,7 @@ def sv8(Out: pto.ptr(DATA, "gm"), X: pto.ptr(DATA, "gm")) -> None:
         best = pto.vmi.vmax(best, pto.vmi.vbrc(pto.f32(1e-6), size=lanes), mask)
         return pto.vmi.vdiv(pto.vmi.vbrc(pto.f32(1.0), size=lanes), best, mask)
 
-    def apply(factor, at):
+    def apply(factor: Any, at: Any) -> None:
         value = pto.vmi.vload(x, at, size=64)
         result = pto.vmi.vmul(value if AS_PUBLISHED else pto.vmi.vcvt(value, pto.f32), factor, full)
         pto.vmi.vstore(result if AS_PUBLISHED else pto.vmi.vcvt(result, DATA, saturate="NOSAT"), out, at, full)

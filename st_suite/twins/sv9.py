@@ -3,6 +3,8 @@
 As published, `remat_scores` has no barrier between one round's stores and the next round's loads.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 # True gives the program as published; False gives the like-for-like form.
@@ -23,7 +25,7 @@ def sv9(Out: pto.ptr(pto.i32, "gm"), A: pto.ptr(pto.f32, "gm")) -> None:
     pto.set_flag("MTE2", "V", event_id=0)
     pto.wait_flag("MTE2", "V", event_id=0)
 
-    def tree(combine, four):
+    def tree(combine: Any, four: list[Any]) -> Any:
         return combine(combine(four[0], four[1], full), combine(four[2], four[3], full), full)
 
     full = pto.vmi.create_mask(64, size=64)

@@ -4,6 +4,8 @@ A round is one chain of latencies, so everything that can wait on a lane maximum
 Only the vector function is tuned, since only it is timed.
 """
 
+from typing import Any
+
 from ptodsl import pto
 
 EXPERTS = 256
@@ -12,7 +14,7 @@ CORES, PICKS = 4, 8
 BYTES = 4 * EXPERTS
 
 
-def tree(combine, values, mask):
+def tree(combine: Any, values: list[Any], mask: Any) -> Any:
     while len(values) > 1:
         values = [
             combine(*values[i : i + 2], mask) if i + 1 < len(values) else values[i] for i in range(0, len(values), 2)
@@ -20,7 +22,7 @@ def tree(combine, values, mask):
     return values[0]
 
 
-def compute(scores, index):
+def compute(scores: Any, index: Any) -> None:
     full = pto.vmi.create_mask(64, size=64)
     lowest, no_ticket = pto.vmi.vbrc(pto.f32(float("-inf")), size=64), pto.vmi.vbrc(pto.i32(2**31 - 1), size=64)
     values = [pto.vmi.vload(scores, at, size=64) for at in range(0, EXPERTS, 64)]

@@ -130,4 +130,4 @@ def test_an_exact_case_tells_the_two_zeros_apart():
 def test_the_bound_is_start_up_plus_the_busiest_resource():
     assert Work(ub_bytes=5120, ops=128).cycles == 48 + 10
     assert Work(ub_bytes=512, ops=1280, slow_ops=128).cycles == 48 + 11
-    assert Work(ub_bytes=512, slow_ops=640, launches=3).cycles == 3 * (48 + 20)
+    assert Work(ub_bytes=512, slow_ops=640).cycles == 48 + 20

@@ -8,7 +8,7 @@ from st_suite.results import geometric_means
 from st_suite.run import Plan
 
 TWINNED = {name: case for name, case in all_cases().items() if case.twin is not None and not case.not_simd}
-# Cycles for each launch; RMSNorm launches once a token.
+# RMSNorm's timed input is one token for each core.
 CEILINGS = {
     "sv5_ub_stream": 1200,
     "sv6_reload": 1200,
@@ -32,11 +32,11 @@ def test_the_targets():
     for name, result in results.items():
         if not result.passed:
             continue
-        ours, launches = result.vf_cycles, all_cases()[name].work.launches
+        ours = result.vf_cycles
         if name in TWINNED and ours > 1.10 * result.twin_vf_cycles:
             missed.append(f"{name}: {ours} cycles is over 1.10 times the twin's {result.twin_vf_cycles}")
-        if name in CEILINGS and ours > CEILINGS[name] * launches:
-            missed.append(f"{name}: {ours / launches:g} cycles a launch is over {CEILINGS[name]}")
+        if name in CEILINGS and ours > CEILINGS[name]:
+            missed.append(f"{name}: {ours} cycles is over {CEILINGS[name]}")
         if min(ours, result.twin_vf_cycles or ours) < result.bound_cycles:
             missed.append(f"{name}: the bound of {result.bound_cycles} is beaten, so it or the model is wrong")
     assert not missed, "\n".join(missed)
