@@ -14,7 +14,7 @@ GM = pto.ptr(pto.f32, "gm")
 
 
 @pto.simt(max_threads=THREADS)
-def load_weights(w: UB):
+def load_weights(w: UB) -> None:
     held = pto.alloc_buffer((WIDTH // THREADS,), pto.f32)
     first = pto.get_tid_x() * 4
     for k in pto.static_range(WIDTH // GROUP):
@@ -25,7 +25,7 @@ def load_weights(w: UB):
 
 
 @pto.simt(max_threads=THREADS)
-def normalize(x: UB, y: UB, r: UB, partials: UB):
+def normalize(x: UB, y: UB, r: UB, partials: UB) -> None:
     weights = [pto.resume(pto.f32, slot=slot) for slot in range(WIDTH // THREADS)]
     thread = pto.get_tid_x()
     first = thread * 4
@@ -55,7 +55,7 @@ def normalize(x: UB, y: UB, r: UB, partials: UB):
 
 
 @pto.jit(name="rmsnorm_simt", kernel_kind="vector", target="a5", mode="explicit")
-def rmsnorm_simt(X: GM, W: GM, Y: GM, R: GM, tokens: pto.i32):
+def rmsnorm_simt(X: GM, W: GM, Y: GM, R: GM, tokens: pto.i32) -> None:
     row_bytes = 4 * WIDTH
     w = pto.castptr(pto.const(0, dtype=pto.i64), UB)
     partials = pto.addptr(w, WIDTH)

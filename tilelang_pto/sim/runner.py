@@ -153,8 +153,6 @@ def run_program(
     ]
     if timing:
         report.vf_cycles = _busiest_core_cycles(report)
-        if any(op.name == "simt" for op in program.body.walk()):
-            report.notes.append("SIMT regions have no cycle model: vf_cycles counts SIMD vector functions only")
     run.gm.commit()
     return report
 

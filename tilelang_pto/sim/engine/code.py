@@ -106,13 +106,13 @@ def _mover(sources: Sequence[Value], targets: Sequence[Value], then: int | None 
     return move
 
 
-def _direct_steps(block: Block) -> int:
+def direct_steps(block: Block) -> int:
     return 1 + sum(1 if op.name in scalars.NAMES or op.regions else 10 for op in block.ops)
 
 
 def _least_steps(block: Block) -> int:
     """The steps that `block` is certain to take."""
-    total = _direct_steps(block)
+    total = direct_steps(block)
     for op in block.ops:
         if op.name == "vecscope":
             total += _least_steps(op.regions[0])
@@ -124,7 +124,7 @@ def _least_steps(block: Block) -> int:
 def _own_steps(block: Block) -> int:
     """The steps of one pass through `block` at most, leaving out those of inner loops."""
     inner = (region for op in block.ops if op.name not in ("for", "while") for region in op.regions)
-    return _direct_steps(block) + sum(map(_own_steps, inner))
+    return direct_steps(block) + sum(map(_own_steps, inner))
 
 
 def _as_value(number: int | Array) -> int | Lanes:

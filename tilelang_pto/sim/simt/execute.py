@@ -16,7 +16,7 @@ from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
-from tilelang_pto.sim.engine.code import BUILDERS, Code, builds, scalar_function
+from tilelang_pto.sim.engine.code import BUILDERS, Code, builds, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
@@ -26,8 +26,7 @@ from tilelang_pto.sim.simt import memory, warps
 from tilelang_pto.sim.simt.launch import Kept, Launch, blend, parts
 from tilelang_pto.sim.simt.types import VecType, width
 
-NO_CYCLE_MODEL = "SIMT has no cycle model: vf_cycles leaves out this kernel's SIMT launches"
-
+NO_CYCLE_MODEL = "SIMT regions have no cycle model: vf_cycles counts SIMD vector functions only"
 Step = Callable[[Launch], object]
 
 
@@ -36,6 +35,7 @@ class _Body:
 
     def __init__(self, code: Code, block: Block, uses: Counter[Value]) -> None:
         self.block = block
+        self.cost = direct_steps(block)
         self._steps = [step for op in block.ops if (step := _step(code, op, uses))]
         self._calls = Counter(op.bare_name for op in block.ops if not op.regions and op.name != "undefined")
 
@@ -45,7 +45,7 @@ class _Body:
         counts, weight = launch.cores.run.op_counts, launch.running_cores()
         for name, count in self._calls.items():
             counts[name] += count * weight
-        launch.cores.steps += len(self._steps) + 1
+        launch.cores.steps += self.cost
         for step in self._steps:
             step(launch)
         launch.mask = outer
@@ -117,7 +117,7 @@ def _for(op: Op, bodies: list[_Body], launch: Launch) -> None:
     if launch.narrowed(step <= 0) is not None:
         raise launch.cores.error(op, f"a device loop needs a positive step, and has none in {launch.first(step <= 0)}")
     trips = np.where(launch.mask, -((position - stop) // np.maximum(step, 1)), 0)
-    launch.cores.expect_steps(op, int(trips.max()) * (len(body.block.ops) + 1))
+    launch.cores.expect_steps(op, int(trips.max()) * body.cost)
     everyone = int(np.min(trips, where=launch.mask, initial=trips.max()))
     state = [launch.env[value.id] for value in op.operands[3:]]
     for trip in range(trips.max()):
