@@ -37,7 +37,7 @@ def _insert(func: Any) -> Any:
         for fence in placer.place():
             _write(fence)
             found += remarks.on_fence(fence)
-        found += remarks.on_written_barriers(function.builder.body, placer)
+        found += map(remarks.on_idle, placer.idle_barriers())
         found += padding.remarks(function.builder) if function.hand_written else ()
         for diagnostic in found:
             report(diagnostic)

@@ -2,20 +2,49 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Generator, Iterator
+import dataclasses
+from collections.abc import Iterator
+from typing import TypeVar
 
-from .formulas import FALSE
-from .model import Access, Block, Branch, Dependence, Fence, Loop, Node, Part, members
-from .order import Order, no_order
-from .overlap import Aliases
-from .paths import barriers_on_the_way, ordered
-from .solver import satisfiable
-from .sweep import Sweep, repeat
+from .hazards import Hazards
+from .model import Barrier, Block, Branch, Dependence, Fence, Kind, Loop, Node
 
-# Moving a barrier into a branch only saves time, so it is not worth much of the compiler's.
+# Moving a barrier into a branch only saves time, so each is worth just a few exact tests.
 _TESTS_TO_SINK = 6
+
+
+@dataclasses.dataclass(eq=False)
+class _Move:
+    """Takes one of our barriers to `target`, or out if that is None. Like `_Mute`, it undoes itself when repeated."""
+
+    fence: Fence
+    target: Node | None
+
+    def __post_init__(self) -> None:
+        self.node = self.fence.node
+        self._place: Node | None = self.node
+
+    def toggle(self) -> None:
+        if self._place is not None:
+            self._place.fences.remove(self.fence)
+        self._place = self.target if self._place is self.node else self.node
+        if self._place is not None:
+            self._place.fences.append(self.fence)
+            self.fence.node = self._place
+
+
+@dataclasses.dataclass(eq=False)
+class _Mute:
+    """Switches off a barrier that the author wrote."""
+
+    node: Barrier
+    _orders: tuple[tuple[Kind, Kind], ...] = ()
+
+    def toggle(self) -> None:
+        self.node.orders, self._orders = self._orders, self.node.orders
+
+
+Change = TypeVar("Change", _Move, _Mute)
 
 
 class Placer:
@@ -23,13 +52,7 @@ class Placer:
 
     def __init__(self, body: Block) -> None:
         self._body = body
-        self._verdicts: dict[object, bool] = {}
-        self._patience = math.inf
-        """Past this many exact tests, a dependence that needs another counts as unordered."""
-        nodes = list(body.walk())
-        self._aliases = Aliases([part for node in nodes if isinstance(node, Access) for part in node.parts])
-        blocks = [body, *(block for node in nodes for block in node.blocks)]
-        self._blocks = sorted(blocks, key=lambda block: -len(block.lineage))
+        self._hazards = Hazards(body)
 
     def place(self) -> list[Fence]:
         """The barriers, in program order.
@@ -38,107 +61,81 @@ class Placer:
         after writes go before the rest, which a chain through such a barrier often settles.
         """
         for reads_only in (True, False):
-            for block in self._blocks:
-                for node, dependence in self._hazards(block, reads_only):
-                    self._fence(node, dependence)
+            for block in self._hazards.blocks:
+                for later, dependence in self._hazards.within(block, reads_only):
+                    node = _writable(later, dependence)
+                    assert dependence.orders not in node.barriers, "a barrier did not help"
+                    node.fences.append(Fence(node, dependence))
         self._prune()
-        moved = False
-        for fence in self._fences():
-            self._patience = len(self._verdicts) + _TESTS_TO_SINK
-            while self._sink(fence):
-                moved = True
-        self._patience = math.inf
-        if moved:
+        if self._sink():
             self._prune()
         return self._fences()
 
-    def any_hazard(self) -> Dependence | None:
-        return next((dependence for block in self._blocks for _, dependence in self._hazards(block, False)), None)
+    def idle_barriers(self) -> list[Barrier]:
+        """Barriers of the author's that can all go. This takes them out of the model."""
+        mutes = [_Mute(node) for node in self._body.walk() if isinstance(node, Barrier) and node.explicit]
+        mutes = [mute for mute in mutes if self._plausible(mute)]
+        refused = self._attempt(mutes)
+        return [mute.node for mute in mutes if mute not in refused]
 
     def _fences(self) -> list[Fence]:
         return [fence for node in self._body.walk() for fence in node.fences]
 
-    def _fence(self, node: Node, dependence: Dependence) -> None:
-        node = _writable(node, dependence)
-        assert all(fence.reason.orders != dependence.orders for fence in node.fences), "a barrier did not help"
-        node.fences.append(Fence(node, dependence))
-
     def _prune(self) -> None:
-        """Most barriers are still needed by the dependence that they were made for, which is quick to check."""
-        for fence in sorted(self._fences(), key=lambda fence: -len(fence.node.block.lineage)):
-            fence.node.fences.remove(fence)
-            reason = fence.reason if self._unordered(fence.reason) else self.any_hazard()
-            if reason is not None:
-                fence.node.fences.append(fence)
-                if reason.orders == fence.reason.orders:
-                    fence.reason = reason
+        fences = sorted(self._fences(), key=lambda fence: -len(fence.node.block.lineage))
+        removals = [move for fence in fences if self._plausible(move := _Move(fence, None))]
+        for move, hazard in self._attempt(removals).items():
+            _explain(move.fence, hazard)
 
-    def _sink(self, fence: Fence) -> bool:
-        """Move a barrier into an arm that holds one of its two accesses, if no other path needs it."""
-        home = fence.node
-        for node in _places_in_arms(fence):
-            home.fences.remove(fence)
-            fence.node = node
-            node.fences.append(fence)
-            if not self._unordered(fence.reason) and self.any_hazard() is None:
-                return True
-            node.fences.remove(fence)
-            fence.node = home
-            home.fences.append(fence)
-        return False
+    def _sink(self) -> bool:
+        """Move barriers into arms that hold one of their two accesses, where no other path needs them."""
+        fences, moved = self._fences(), False
+        while fences:
+            moves = []
+            for fence in fences:
+                with self._hazards.limited_to(_TESTS_TO_SINK):
+                    choices = [_Move(fence, node) for node in _places_in_arms(fence)]
+                    moves += [move for move in choices if self._plausible(move)][:1]
+            with self._hazards.limited_to(_TESTS_TO_SINK * len(moves)):
+                refused = self._attempt(moves)
+            fences = [move.fence for move in moves if move not in refused]
+            moved |= bool(fences)
+        return moved
 
-    def _unordered(self, dependence: Dependence) -> bool:
-        key = dependence, barriers_on_the_way(dependence)
-        if key not in self._verdicts:
-            if len(self._verdicts) >= self._patience:
-                return True
-            where = ordered(dependence)
-            self._verdicts[key] = where is FALSE or satisfiable(self._aliases.overlap(dependence) & ~where)
-        return self._verdicts[key]
+    def _plausible(self, change: Change) -> bool:
+        """Most barriers are needed by the dependence that they were made for, or by one close by."""
+        change.toggle()
+        if isinstance(change, _Move) and self._hazards.unordered(change.fence.reason):
+            hazard: Dependence | None = change.fence.reason
+        else:
+            hazard = self._hazards.near(change.node)
+        change.toggle()
+        if isinstance(change, _Move) and change.target is None and hazard is not None:
+            _explain(change.fence, hazard)
+        return hazard is None
 
-    def _hazards(self, block: Block, reads_only: bool) -> Iterator[tuple[Node, Dependence]]:
-        """The unordered dependences between the nodes of `block`, and round its back edge, with the later node.
+    def _attempt(self, changes: list[Change]) -> dict[Change, Dependence]:
+        """Make each change that causes no hazard, and return the others with theirs.
 
-        The caller either stops or orders each one before asking for the next.
+        A search of the whole function for each change would be quadratic, so they are tried together, then by halves.
         """
-        near = self._aliases.near
-        if not any(near.get(bit, 0) & block.bits for bit in members(block.bits)):
-            return
-        end = yield from self._pass(block, no_order(0), None, reads_only)
-        if isinstance(block.owner, Loop):
-            yield from self._pass(block, repeat(block.owner, end), block.owner, reads_only)
+        for change in changes:
+            change.toggle()
+        hazard = self._hazards.first() if changes else None
+        if hazard is None:
+            return {}
+        for change in changes:
+            change.toggle()
+        if len(changes) == 1:
+            return {changes[0]: hazard}
+        half = len(changes) // 2
+        return self._attempt(changes[:half]) | self._attempt(changes[half:])
 
-    def _pass(
-        self, block: Block, order: Order[int], carrier: Loop | None, reads_only: bool
-    ) -> Generator[tuple[Node, Dependence], None, Order[int]]:
-        """Each statement is swept again after a barrier was added, since that may stand before all of its nodes."""
-        suspects: list[tuple[Part, int]] = []
-        sweep = Sweep(lambda part, follows: suspects.append((part, follows)), fresh=carrier is None)
-        earlier = block.bits if carrier else 0
-        for _, group in itertools.groupby(block.nodes, key=lambda node: node.site):
-            nodes, start = list(group), (order, earlier)
-            index = 0
-            while index < len(nodes):
-                suspects.clear()
-                order = sweep.run(nodes[index], order if index else order.copy())
-                if dependence := self._first_unordered(suspects, earlier, carrier, reads_only):
-                    yield nodes[index], dependence
-                    (order, earlier), index = start, 0
-                else:
-                    earlier |= sum(1 << part.bit for part, _ in suspects)
-                    index += 1
-        return order
 
-    def _first_unordered(
-        self, suspects: list[tuple[Part, int]], earlier: int, carrier: Loop | None, reads_only: bool
-    ) -> Dependence | None:
-        for part, follows in suspects:
-            if not (reads_only and part.access.kind.stores):
-                candidates = self._aliases.near.get(part.bit, 0) & earlier & ~follows
-                for dependence in self._aliases.dependences(part, candidates, carrier):
-                    if self._unordered(dependence):
-                        return dependence
-        return None
+def _explain(fence: Fence, hazard: Dependence) -> None:
+    """Prefer a reason that nothing else settles, if the barrier orders it directly."""
+    if hazard.orders == fence.reason.orders:
+        fence.reason = hazard
 
 
 def _places_in_arms(fence: Fence) -> Iterator[Node]:

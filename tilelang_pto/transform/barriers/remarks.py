@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...diagnostics import Diagnostic
-from .model import Access, Barrier, Block, Fence, Kind, Loop
-from .place import Placer
+from .model import Access, Barrier, Fence, Kind, Loop
 
 _NOUNS = {Kind.VLD: "load", Kind.VST: "store", Kind.LD: "scalar load", Kind.ST: "scalar store"}
 
@@ -38,19 +37,7 @@ def on_fence(fence: Fence) -> Iterator[Diagnostic]:
         yield Diagnostic("remark", "barrier-in-loop", later.span, message, cause, fix, related)
 
 
-def on_written_barriers(body: Block, placer: Placer) -> Iterator[Diagnostic]:
-    """Of two barriers that do the same job only one is idle, so an idle one stays out while the next is tried."""
-    for node in body.walk():
-        if isinstance(node, Barrier) and node.explicit:
-            orders, node.orders = node.orders, ()
-            if placer.any_hazard() is not None:
-                node.orders = orders
-                continue
-            yield Diagnostic(
-                "remark",
-                "idle-barrier",
-                node.span,
-                f"this {node.name} barrier protects nothing",
-                "without it, all accesses that share bytes are still ordered, by their values or by other barriers",
-                "delete it",
-            )
+def on_idle(barrier: Barrier) -> Diagnostic:
+    message = f"this {barrier.name} barrier protects nothing"
+    cause = "without it, all accesses that share bytes are still ordered, by their values or by other barriers"
+    return Diagnostic("remark", "idle-barrier", barrier.span, message, cause, "delete it")
