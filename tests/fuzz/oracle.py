@@ -2,26 +2,29 @@
 
 import contextlib
 import dataclasses
+import functools
+import multiprocessing
 import random
 import re
+import resource
 import runpy
-import signal
 import tempfile
 import traceback
 import warnings
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 import tilelang_pto
-from tests.cases import LANES, with_lanes
+from tests.cases import CASES, LANES, with_lanes
 from tilelang_pto.interpreter import memory, numerics
 from tilelang_pto.sim import HazardError, SimError
 from tilelang_pto.transform.pipeline import PASSES
 
 FAULTS = ("wrong", "crashed", "hazard", "refused")
-CPU_SECONDS = 30
+CPU_SECONDS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +130,29 @@ def configurations(source, quick=False):
 
 
 def judge(source, chosen=None):
-    """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it."""
+    """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it.
+
+    A child process does the work, so that a hang or an abort in native code is a verdict like any other. Its limit is
+    on processor time, which a busy machine does not change.
+    """
+    _warm_up()
+    chosen = chosen or configurations(source)
+    seconds = CPU_SECONDS * len(chosen)
+    limit = (resource.RLIMIT_CPU, (seconds, seconds))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), resource.setrlimit, limit) as child:
+        try:
+            return child.submit(_judge, source, chosen).result()
+        except BrokenProcessPool:
+            return Verdict("crashed", "died or hung", f"{chosen}\nthe process died, or ran for {seconds} s"), chosen[0]
+
+
+@functools.cache
+def _warm_up():
+    """Load once, here, what every child would otherwise load again."""
+    tilelang_pto.emit(CASES["softmax_rows"]()["func"])
+
+
+def _judge(source, chosen):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", DeprecationWarning)
         path = Path(folder, "kernel.py")
@@ -139,7 +164,7 @@ def judge(source, chosen=None):
         if freedom.rounded_sum and not kernel["WELL_CONDITIONED"]:
             return Verdict("inexact"), None
         contract = kernel["WELL_CONDITIONED"] or not freedom.rounded_product
-        for lanes, disabled in chosen or configurations(source):
+        for lanes, disabled in chosen:
             with tilelang_pto.options(contract=contract, disable_passes=disabled):
                 verdict = _compare(kernel, lanes, expected, freedom)
             if verdict.kind != "passed":
@@ -148,27 +173,10 @@ def judge(source, chosen=None):
     return Verdict("passed"), None
 
 
-@contextlib.contextmanager
-def _time_limit():
-    """Counts processor time, so that a busy machine changes no verdict."""
-
-    def expire(signum, frame):
-        raise TimeoutError(f"no result after {CPU_SECONDS} s")
-
-    previous = signal.signal(signal.SIGPROF, expire)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
-
-
 def _compare(kernel, lanes, expected, freedom):
     arguments = _copies(kernel["ARGUMENTS"])
     try:
-        with _time_limit():
-            tilelang_pto.simulate(with_lanes(kernel["main"], lanes), *arguments)
+        tilelang_pto.simulate(with_lanes(kernel["main"], lanes), *arguments)
     except tilelang_pto.VectorizeError as error:
         return Verdict("crashed" if error.diagnostic.code == "internal" else "refused", _signature(error), str(error))
     except HazardError as error:
