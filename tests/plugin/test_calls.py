@@ -184,6 +184,30 @@ def test_several_launches_run_in_order_or_not_at_all():
     np.testing.assert_array_equal([b, c], [a, a])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_parameters_and_sizes_that_share_a_name_stay_apart(dtype):
+    first, second = T.dynamic("n"), T.dynamic("n")
+
+    @T.macro
+    def last_row(tensors, staging, Out, row):
+        tensor = tensors[0]  # This renames the parameter.
+        T.copy(tensor[tensor.shape[0] - 1, :], staging)
+        T.copy(staging, Out[row, :])
+
+    @T.prim_func
+    def main(A: T.Tensor((first, 64), dtype), B: T.Tensor((second, 64), dtype), Out: T.Tensor((2, 64), dtype)):
+        with T.Kernel(1):
+            staging = T.alloc_shared((64,), dtype)
+            last_row([A], staging, Out, 0)
+            last_row([B], staging, Out, 1)
+
+    assert len({main.buffer_map[var].name for var in main.params[:2]}) == 1
+    a, b = np.split(np.random.default_rng(0).integers(0, 2, (5, 64)).astype(dtype), [2])
+    for _ in ("compiled", "from disk"):
+        np.testing.assert_array_equal(tilelang.compile(main, out_idx=-1, target="ascend")(a, b), [a[-1], b[-1]])
+        tilelang.cache._pto_dispatch_map["sim"]._memory_cache.clear()
+
+
 def test_an_output_element_that_is_never_written_is_not_zero():
     @T.prim_func
     def first_half(A: T.Tensor((64,), "float32"), B: T.Tensor((128,), "float32")):

@@ -36,7 +36,7 @@ class TileLangKernel:
         self.signature = Signature(func)
         self.name = self.signature.name
         self.parameters = [
-            Parameter(p.name, arrays.numpy_dtype(p.dtype), p.is_scalar, p.buffer is not None)
+            Parameter(p.name, arrays.numpy_dtype(p.dtype), p.is_scalar, p.sizes is not None)
             for p in self.signature.parameters
         ]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from tilelang import tvm
 
-from ..plugin.signature import Values
+from ..plugin.signature import Signature, Values
 from ..plugin.tir import evaluate, free_names
 
 tirx = tvm.tirx
@@ -49,15 +49,16 @@ class IntegerUses:
         self._symbols: dict[str, Any] = {}
         self._uses: list[_Use] = []
         self._loops: tuple[tuple[Any, Any, Any], ...] = ()
+        names = Signature(func).names
         for var in func.params:
             buffer = func.buffer_map.get(var)
             if buffer is None:
-                self._symbols[var.name] = var
+                self._symbols[names[var]] = var
                 continue
             for size in buffer.shape:
-                self._symbols.update({name.name: name for name in tirx.analysis.undefined_vars(size)})
+                self._symbols.update({names[symbol]: symbol for symbol in tirx.analysis.undefined_vars(size)})
             if "int" in str(buffer.dtype):
-                self._holds[buffer.data] = self._symbols[buffer.name] = tirx.Var(buffer.name, "int32")
+                self._holds[buffer.data] = self._symbols[names[var]] = tirx.Var(names[var], "int32")
         self._statement(func.body)
 
     def ranges(self, known: Values) -> dict[str, Range]:

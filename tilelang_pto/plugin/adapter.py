@@ -59,7 +59,8 @@ class SimKernelCache(KernelCache):
         return super()._generate_key(func=func, args=(*args, positions), **settings)
 
     def _save_wrapper_kernel_code_to_disk(self, kernel: JITKernel, cache_path: str, verbose: bool = False) -> None:
-        modules = tvm.runtime.convert([kernel.artifact.host_mod, kernel.artifact.device_mod])
+        # One graph, so that the function and its host code still share their variables when they are read back.
+        modules = tvm.runtime.convert([kernel.prim_func, kernel.artifact.host_mod, kernel.artifact.device_mod])
         Path(cache_path, self.host_kernel_path).write_text(tvm.ir.save_json(modules), encoding="utf-8")
 
     def _get_required_files(self, cache_path: str) -> list[str]:
@@ -78,8 +79,8 @@ class SimKernelCache(KernelCache):
         **settings: Any,
     ) -> JITKernel:
         kernel = JITKernel(func, out_idx, from_database=True, **settings)
-        host_mod, device_mod = tvm.ir.load_json(Path(host_kernel_source.path).read_text(encoding="utf-8"))
+        stored, host_mod, device_mod = tvm.ir.load_json(Path(host_kernel_source.path).read_text(encoding="utf-8"))
         source = Path(device_kernel_source.path).read_text()
         kernel.artifact = CompiledArtifact(host_mod, device_mod, kernel_params, source, None, kernel.target)
-        kernel._set_adapter(SimAdapter(func, out_idx, kernel.artifact))
+        kernel._set_adapter(SimAdapter(stored, out_idx, kernel.artifact))
         return kernel

@@ -39,7 +39,7 @@ class Build:
 
     @functools.cached_property
     def _host(self) -> Host:
-        return Host(self.host_mod, self.device_mod, self.source)
+        return Host(self.signature, self.host_mod, self.device_mod, self.source)
 
     def launches(self, *args: Any) -> list[Launch]:
         """The grid and PTODSL arguments of each launch, given one argument per parameter."""

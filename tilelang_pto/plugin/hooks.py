@@ -108,7 +108,7 @@ def _extended(stock: backends.BackendModule) -> backends.BackendModule:
 
 
 def _lower_noting_whose(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
-    """Tell the next two hooks, which are not given the target, whether the kernel is ours."""
+    """Tell the next hook, which is not given the target, whether the kernel is ours."""
     token = _lowering_ours.set(_is_ours(context))
     try:
         return stock(func_or_mod, context, **kwargs)
@@ -125,7 +125,8 @@ def _check_unless_ours(stock: Any, mod: tvm.IRModule) -> None:
 def _merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
     """The merge forgets which buffer an address is in, and barrier placement needs to know."""
     merge = stock(*args, **kwargs)
-    return keep_buffer_bounds(merge) if _lowering_ours.get() and config.current().barriers else merge
+    target = tvm.target.Target.current(allow_none=True)
+    return keep_buffer_bounds(merge) if state.enabled() and target and ascend.target_is_pto(target) else merge
 
 
 def _choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:

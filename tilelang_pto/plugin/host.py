@@ -12,10 +12,13 @@ import numpy as np
 from tilelang import tvm
 
 from . import arrays
-from .signature import Values
+from .signature import Signature, Values
 from .tir import evaluate, nodes
 
 tirx = tvm.tirx
+
+# Fields of tvm_struct_get.
+_TENSOR_DATA, _ARGUMENT_VALUE = 1, 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Launch:
 class Host:
     """The host side of one compiled kernel."""
 
-    def __init__(self, host_mod: tvm.IRModule, device_mod: tvm.IRModule, source: str) -> None:
+    def __init__(self, signature: Signature, host_mod: tvm.IRModule, device_mod: tvm.IRModule, source: str) -> None:
         self._kernels = {str(func.attrs["global_symbol"]): func for func in device_mod.functions.values()}
         self._parameters = {
             node.name: [arg.arg for arg in node.args.args]
@@ -40,10 +43,16 @@ class Host:
         # Before its compute scope the host only unpacks and checks the arguments, which `Signature` does for us.
         notes = [note for func in host_mod.functions.values() for note in nodes(func, tirx.AttrStmt)]
         self._scopes = [note.body for note in notes if note.attr_key == "compute_scope"]
+        self._names = signature.names | {
+            var: signature.parameters[position].name
+            for func in host_mod.functions.values()
+            for var, position in _unpacked_arguments(func).items()
+        }
 
     def launches(self, values: Values) -> list[Launch]:
         """The launches of a call whose checked arguments are `values`, in order."""
-        scope = {name: arrays.flat_memory(v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
+        flat = {name: arrays.flat_memory(v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
+        scope = {var: flat[name] for var, name in self._names.items()}
         return [launch for body in self._scopes for launch in self._follow(body, scope)]
 
     def idle_launch(self) -> Launch:
@@ -55,7 +64,7 @@ class Host:
         ]
         return Launch(entry, dict(zip(self._parameters[entry], args, strict=True)), 0)
 
-    def _follow(self, stmt: Any, values: Values) -> Iterator[Launch]:
+    def _follow(self, stmt: Any, values: dict[Any, Any]) -> Iterator[Launch]:
         if isinstance(stmt, tirx.SeqStmt):
             for child in stmt.seq:
                 yield from self._follow(child, values)
@@ -68,12 +77,12 @@ class Host:
         elif isinstance(stmt, tirx.For):
             first = evaluate(stmt.min, values)
             for index in range(first, first + evaluate(stmt.extent, values)):
-                yield from self._follow(stmt.body, {**values, stmt.loop_var.name: index})
+                yield from self._follow(stmt.body, {**values, stmt.loop_var: index})
         elif isinstance(stmt, tirx.Bind):
-            values[stmt.var.name] = evaluate(stmt.value, values)
+            values[stmt.var] = evaluate(stmt.value, values)
         elif isinstance(stmt, tirx.AllocBuffer):
             shape = tuple(evaluate(size, values) for size in stmt.buffer.shape)
-            values[stmt.buffer.data.name] = arrays.unwritten(shape, arrays.numpy_dtype(str(stmt.buffer.dtype)))
+            values[stmt.buffer.data] = arrays.unwritten(shape, arrays.numpy_dtype(str(stmt.buffer.dtype)))
         elif isinstance(stmt, tirx.AssertStmt):
             if not evaluate(stmt.condition, values):
                 raise ValueError(f"the arguments break the kernel's assertion `{stmt.condition}`")
@@ -87,6 +96,21 @@ class Host:
         settings = zip(self._kernels[entry].attrs["tirx.kernel_launch_params"], args[len(names) :], strict=True)
         grid = math.prod(value for tag, value in settings if tag.startswith("blockIdx."))
         return Launch(entry, dict(zip(names, args, strict=False)), grid)
+
+
+def _unpacked_arguments(func: tvm.tirx.PrimFunc) -> dict[Any, int]:
+    """For each variable that holds a scalar argument, a tensor or its data, the argument's position."""
+    packed_args = func.params[1]
+    positions: dict[Any, int] = {}
+    for bind in nodes(func, tirx.Bind):
+        for call in nodes(bind.value, tirx.Call):
+            if call.op.name == "tirx.tvm_struct_get":
+                struct, index, field = call.args
+                if struct.same_as(packed_args) and field.value == _ARGUMENT_VALUE:
+                    positions[bind.var] = index.value
+                elif struct in positions and field.value == _TENSOR_DATA:
+                    positions[bind.var] = positions[struct]
+    return positions
 
 
 def _callee(expr: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,57 +17,79 @@ from .tir import evaluate, free_names, substituted
 tirx = tvm.tirx
 
 Values = dict[str, Any]
-"""Arrays, scalars and run-time sizes by name. TileLang's own launcher also tells them apart by name."""
+"""Arrays, scalars and run-time sizes under the names that `Signature` gives them."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Parameter:
-    """One parameter as the author declared it. `buffer` is None for a scalar and for a bare pointer."""
+    """One parameter as the author declared it. `sizes` is None for a scalar and for a bare pointer."""
 
     name: str
     dtype: str
-    buffer: Any = None
+    sizes: Sequence[Any] | None = None
+    steps: Sequence[Any] = ()
 
     @property
     def is_scalar(self) -> bool:
-        return self.buffer is None and self.dtype != "handle"
+        return self.sizes is None and self.dtype != "handle"
+
+    @property
+    def size_names(self) -> set[str]:
+        return {name for size in self.sizes or () for name in free_names(size)}
 
     def shape(self, values: Mapping[str, Any]) -> tuple[int, ...]:
         """The shape of the array that holds this parameter."""
-        sizes = [evaluate(size, values) for size in self.buffer.shape]
+        sizes = [evaluate(size, values) for size in self.sizes or ()]
         return (*sizes[:-1], *(size // arrays.values_per_element(self.dtype) for size in sizes[-1:]))
 
     def strides(self, values: Mapping[str, Any]) -> tuple[int, ...]:
         """That array's strides, in its own elements."""
-        if not self.buffer.strides:
+        if not self.steps:
             shape = self.shape(values)
             return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
-        steps = [evaluate(step, values) for step in self.buffer.strides]
+        steps = [evaluate(step, values) for step in self.steps]
         return (*(step // arrays.values_per_element(self.dtype) for step in steps[:-1]), steps[-1])
 
     @property
     def declared_shape(self) -> str:
-        sizes = [str(size) for size in self.buffer.shape]
+        sizes = [str(size) for size in self.sizes or ()]
         return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
 class Signature:
-    """The parameters of a PrimFunc, in source order."""
+    """The parameters of a PrimFunc, in source order.
+
+    TileLang renames a buffer or a size after whatever Python name it was last bound to, so two may share a name.
+    Here the second one gets a suffix. `names` has the result for each parameter's and each size's variable.
+    """
 
     def __init__(self, func: tvm.tirx.PrimFunc) -> None:
         self.name = str(func.attrs["global_symbol"])
-        self.parameters = [
-            Parameter(var.name, str(var.dtype)) if buffer is None else Parameter(buffer.name, str(buffer.dtype), buffer)
-            for var, buffer in ((var, func.buffer_map.get(var)) for var in func.params)
-        ]
+        self.names: dict[Any, str] = {}
+        for var in func.params:
+            self._name(var, func.buffer_map.get(var, var).name)
+        self.parameters = [self._parameter(var, func.buffer_map.get(var)) for var in func.params]
+
+    def _name(self, var: Any, wanted: str) -> str:
+        choices = (f"{wanted}_{number}" if number else wanted for number in itertools.count())
+        return self.names.setdefault(var, next(name for name in choices if name not in self.names.values()))
+
+    def _parameter(self, var: Any, buffer: Any) -> Parameter:
+        def renamed(expr: Any) -> Any:
+            fresh = {old: tirx.Var(self._name(old, old.name), old.dtype) for old in tirx.analysis.undefined_vars(expr)}
+            return tirx.stmt_functor.substitute(expr, fresh)
+
+        if buffer is None:
+            return Parameter(self.names[var], str(var.dtype))
+        return Parameter(
+            self.names[var], str(buffer.dtype), [*map(renamed, buffer.shape)], [*map(renamed, buffer.strides)]
+        )
 
     @property
     def size_names(self) -> list[str]:
         """The `T.dynamic` names in the shapes."""
-        sizes = [
-            size for parameter in self.parameters if parameter.buffer is not None for size in parameter.buffer.shape
-        ]
-        return sorted({name for size in sizes for name in free_names(size)} - {p.name for p in self.parameters})
+        used = {name for parameter in self.parameters for name in parameter.size_names}
+        return sorted(used - {parameter.name for parameter in self.parameters})
 
     def bind(self, args: Sequence[Any], outputs: Sequence[int] = ()) -> Values:
         """Check one call. The parameters numbered in `outputs` are not in `args`: they are allocated here."""
@@ -88,7 +111,7 @@ class Signature:
         for parameter in present:
             convert = _scalar if parameter.is_scalar else _array
             values[parameter.name] = convert(parameter, given[parameter.name])
-        tensors = [parameter for parameter in present if parameter.buffer is not None]
+        tensors = [parameter for parameter in present if parameter.sizes is not None]
         _solve_sizes(tensors, values)
         for parameter in tensors:
             _check_layout(parameter, values)
@@ -113,7 +136,7 @@ def _scalar(parameter: Parameter, value: Any) -> bool | int | float:
 
 def _array(parameter: Parameter, value: Any) -> np.ndarray:
     array = arrays.as_numpy(value, parameter.name)
-    if parameter.buffer is None:
+    if parameter.sizes is None:
         if not array.flags.c_contiguous:
             raise ValueError(f"{parameter.name} is a bare pointer, so its array must be contiguous")
         return array
@@ -121,7 +144,7 @@ def _array(parameter: Parameter, value: Any) -> np.ndarray:
         array = array.view(np.uint8)
     if array.dtype != arrays.numpy_dtype(parameter.dtype):
         raise TypeError(f"{parameter.name} has dtype {array.dtype}, but the kernel declares {parameter.dtype}")
-    if array.ndim != len(parameter.buffer.shape):
+    if array.ndim != len(parameter.sizes):
         raise ValueError(
             f"{parameter.name} has shape {array.shape}, but the kernel declares {parameter.declared_shape}"
         )
@@ -133,9 +156,9 @@ def _solve_sizes(tensors: Sequence[Parameter], values: Values) -> None:
     equations = []
     for parameter in tensors:
         array, packing = values[parameter.name], arrays.values_per_element(parameter.dtype)
-        for axis, size in enumerate(parameter.buffer.shape):
+        for axis, size in enumerate(parameter.sizes or ()):
             equations.append((size, array.shape[axis] * (packing if axis == array.ndim - 1 else 1)))
-        for axis, step in enumerate(parameter.buffer.strides):
+        for axis, step in enumerate(parameter.steps):
             equations.append((step, array.strides[axis] // array.itemsize * (1 if axis == array.ndim - 1 else packing)))
     # Bare names go first: `n * 2 + 1` is solved only when nothing gives n directly.
     for expr, actual in sorted(equations, key=lambda equation: not isinstance(equation[0], tirx.Var)):
@@ -149,7 +172,7 @@ def _solve_sizes(tensors: Sequence[Parameter], values: Values) -> None:
 def _check_layout(parameter: Parameter, values: Values) -> None:
     array = values[parameter.name]
     if array.shape != parameter.shape(values):
-        names = sorted({name for size in parameter.buffer.shape for name in free_names(size)})
+        names = sorted(parameter.size_names)
         sizes = f" with {', '.join(f'{name} = {values[name]}' for name in names)}" if names else ""
         packed = ", two values to a byte" if arrays.values_per_element(parameter.dtype) > 1 else ""
         raise ValueError(
@@ -170,9 +193,9 @@ def _check_layout(parameter: Parameter, values: Values) -> None:
 
 
 def _allocate(parameter: Parameter, values: Values) -> np.ndarray:
-    if parameter.buffer is None:
+    if parameter.sizes is None:
         raise ValueError(f"out_idx names {parameter.name}, which is not a tensor")
-    unknown = {name for size in parameter.buffer.shape for name in free_names(size)} - set(values)
+    unknown = parameter.size_names - set(values)
     if unknown:
         raise ValueError(
             f"cannot allocate {parameter.name}: no argument gives {', '.join(sorted(unknown))}. "

@@ -10,10 +10,10 @@ from tilelang import tvm
 tirx = tvm.tirx
 
 
-def nodes(func: tvm.tirx.PrimFunc, kind: Any) -> list[Any]:
-    """Every node of that type in the function's body."""
+def nodes(root: Any, kind: Any) -> list[Any]:
+    """Every node of that type in a function's body, a statement or an expression."""
     found: list[Any] = []
-    tirx.stmt_functor.post_order_visit(func.body, found.append)
+    tirx.stmt_functor.post_order_visit(root.body if isinstance(root, tirx.PrimFunc) else root, found.append)
     return [node for node in found if isinstance(node, kind)]
 
 
@@ -21,15 +21,20 @@ def free_names(expr: Any) -> set[str]:
     return {var.name for var in tirx.analysis.undefined_vars(expr)}
 
 
-def substituted(expr: Any, values: Mapping[str, Any]) -> Any:
-    known = [var for var in tirx.analysis.undefined_vars(expr) if var.name in values]
-    return tirx.stmt_functor.substitute(expr, {var: tirx.const(values[var.name], var.dtype) for var in known})
+def _lookup(var: Any, values: Mapping[Any, Any]) -> Any:
+    return values.get(var, values.get(var.name))
 
 
-def evaluate(expr: Any, values: Mapping[str, Any]) -> Any:
+def substituted(expr: Any, values: Mapping[Any, Any]) -> Any:
+    """`values` is keyed by variables, or by their names."""
+    known = {var: value for var in tirx.analysis.undefined_vars(expr) if (value := _lookup(var, values)) is not None}
+    return tirx.stmt_functor.substitute(expr, {var: tirx.const(value, var.dtype) for var, value in known.items()})
+
+
+def evaluate(expr: Any, values: Mapping[Any, Any]) -> Any:
     """The value of a host-side expression: a size, a grid or an argument."""
-    if isinstance(expr, tirx.Var) and expr.name in values:
-        return values[expr.name]
+    if isinstance(expr, tirx.Var) and (value := _lookup(expr, values)) is not None:
+        return value
     if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
         expr = tvm.arith.Analyzer().simplify(substituted(expr, values))
     if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
