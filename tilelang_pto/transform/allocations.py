@@ -49,12 +49,17 @@ def _in_region(stmt: Any) -> Any:
 
 
 def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[Any, dict[Any, Any]]:
-    """Move to UB the `fragments` that several parts of a kernel share, since no register outlives a region.
+    """Move to UB the `fragments` and variables that parts of a kernel share: no register outlives a region.
 
     Returns the new body, and each fragment's new allocation by its old data variable. A fill or an on-chip copy of one
     outside any region becomes a region.
     """
-    homes = {old.data: tirx.decl_buffer(old.shape, old.dtype, old.name, scope="shared.dyn") for old in fragments}
+    homes = {
+        old.data: tirx.decl_buffer(
+            old.shape, old.dtype, tir.name_of(old), scope="shared.dyn", span=get_buffer_span(old)
+        )
+        for old in fragments
+    }
     views = {old: homes[old.data] for old in fragments}
 
     def wrap(stmt: Any) -> Any:
@@ -62,7 +67,7 @@ def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[
             return stmt
         used = [use.buffer for use in tir.accesses(tir.nodes(stmt))]
         shared = next((buffer for buffer in used if buffer.data in homes), None)
-        if shared is not None and isinstance(stmt, tirx.SBlock) and stmt.name_hint == "SIMT_VF":
+        if shared is not None and isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.THREAD_REGION:
             raise refusal(
                 "shared-fragment",
                 tir.span_of(stmt, span),

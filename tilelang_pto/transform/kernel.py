@@ -9,9 +9,9 @@ from tilelang.ir import get_stmt_span
 from tvm import tirx
 
 from tilelang_pto import config
-from tilelang_pto.diagnostics import Span, VectorizeError, refusal
+from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Backend, Lowered
-from tilelang_pto.transform.advice import advise
+from tilelang_pto.transform.advice import advise, fragments
 from tilelang_pto.transform.allocations import fragments_in_ub, padded, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
@@ -70,12 +70,31 @@ def _mentions(stmt: Any) -> _Mentions:
                     mode = int(node.args[1]) if name.endswith(".region") and operand.same_as(node.args[0]) else 3
                     reads[operand.buffer.data] -= mode == 2
                     writes[operand.buffer.data] += mode != 1
-            if name.startswith("tl.tileop.atomic"):
+            if name.startswith("tl.tileop.atomic") or (name == "tl.tileop.reduce" and not node.args[4].value):
                 reads.update(use.buffer.data for use in tir.accesses(tir.nodes(node)))
 
     # A walk that skips no shared node, so that the counts of the parts add up to those of the whole.
     tirx.stmt_functor.ir_transform(stmt, visit, None, ["tirx.BufferLoad", "tirx.BufferStore", "tirx.Call"])
     return _Mentions(+reads, +writes)
+
+
+def _changed_variables(region: Any) -> set[Any]:
+    """The scalar variables that `region` does more with than read at a constant index."""
+    found = tir.nodes(region)
+    uses = [node.args[0] for node in found if tir.call_name(node).endswith(".region")]
+    for use in tir.accesses(found):
+        if isinstance(use, tirx.BufferStore) or not all(isinstance(index, tirx.IntImm) for index in use.indices):
+            uses.append(use)
+    return {
+        use.buffer.data for use in uses if use.buffer.scope() in tir.VARIABLE_SCOPES and use.buffer.dtype.lanes == 1
+    }
+
+
+class _Place(NamedTuple):
+    """Whether a statement can run more than once, and whether it runs in every iteration of the loops around it."""
+
+    repeats: bool = False
+    certain: bool = True
 
 
 class _Kernel:
@@ -84,19 +103,21 @@ class _Kernel:
     def __init__(self, root: Any, around: Surroundings, name: str, backend: Backend) -> None:
         self._root, self._around, self._name, self._backend = root, around, name, backend
         self._span = tir.span_of(root, Span())
-        self._regions: dict[Any, bool] = {}
+        self._regions: dict[Any, _Place] = {}
+        self._jumps = False
         self._stages = 1
         self._added: dict[Any, None] = {}
         self._vector_variables = dict(root.annotations.get(_VMI_VARIABLES, {}).items())
         for key in _REDUCER_KEYS:
             around.reducers.update((data, tir.text(info["op"])) for data, info in root.annotations.get(key, {}).items())
 
-    def _survey(self, stmt: Any, repeats: bool) -> None:
-        """Note our regions with whether each runs more than once, and the buffers and scalars around them."""
-        if isinstance(stmt, tirx.SBlock) and stmt.name_hint in (tir.REGION, "SIMT_VF"):
+    def _survey(self, stmt: Any, place: _Place) -> None:
+        """Note our regions with their places, and the buffers and scalars around them."""
+        if isinstance(stmt, tirx.SBlock) and stmt.name_hint in (tir.REGION, tir.THREAD_REGION):
             if stmt.name_hint == tir.REGION and is_ours(stmt):
-                self._regions[stmt] = repeats
+                self._regions[stmt] = place
             return
+        self._jumps |= tir.is_jump(stmt)
         if isinstance(stmt, tirx.SBlock):
             self._around.allocations.update((buffer.data, buffer) for buffer in stmt.alloc_buffers)
         elif isinstance(stmt, tirx.Bind):
@@ -104,33 +125,50 @@ class _Kernel:
         elif isinstance(stmt, tirx.For):
             self._around.ranges[stmt.loop_var] = stmt.min, stmt.extent
             self._stages = max(self._stages, int(stmt.annotations.get("num_stages", 1)))
+            place = _Place(True, place.certain and isinstance(stmt.extent, tirx.IntImm))
+        elif isinstance(stmt, (tirx.IfThenElse, tirx.While)):
+            place = _Place(place.repeats or isinstance(stmt, tirx.While), False)
         for child in _children(stmt):
-            self._survey(child, repeats or isinstance(stmt, (tirx.For, tirx.While)))
+            self._survey(child, place)
+
+    def _is_absorbed(self, buffer: Any) -> bool:
+        """Whether a buffer of the kernel's is replaced by registers or UB wherever a region uses it."""
+        return buffer.scope() in tir.FRAGMENT_SCOPES or buffer.data in self._around.changed
 
     def _share_fragments(self, body: Any) -> Any:
-        outer = [buffer for buffer in self._around.allocations.values() if buffer.scope() in tir.FRAGMENT_SCOPES]
-        whole, parts = _mentions(body), [_mentions(region) for region in self._regions] if outer else []
+        around = self._around
+        if any(buffer.scope() in tir.VARIABLE_SCOPES for buffer in around.allocations.values()):
+            around.changed.update(*map(_changed_variables, self._regions))
+        outer = [buffer for buffer in around.allocations.values() if self._is_absorbed(buffer)]
+        if not outer:
+            return body
+        whole, parts = _mentions(body), [_mentions(region) for region in self._regions]
         shared = [b for b in outer if any(b.data in part and b.data in whole.without(part) for part in parts)]
         if not shared:
             return body
+        for buffer in shared:
+            fragments.report_shared(tir.name_of(buffer), tir.span_of(buffer, self._span))
         body, homes = fragments_in_ub(body, shared, self._span)
         for data, home in homes.items():
             self._around.allocations[home.data], self._added[home] = home, None
+            if around.allocations[data].scope() in tir.FRAGMENT_SCOPES:
+                around.moved.add(home.data)
             if data in self._around.reducers:
                 self._around.reducers[home.data] = self._around.reducers[data]
         self._regions.clear()
-        self._survey(body, False)
+        self._survey(body, _Place())
         return body
 
     def _compile(self, block: Any, elsewhere: _Mentions) -> Any:
         options, around, span = config.current(), self._around, tir.span_of(block, self._span)
         around.read_elsewhere, around.written_elsewhere = set(elsewhere.reads), set(elsewhere.writes)
-        around.repeats = self._regions[block]
+        around.repeats, around.certain = self._regions[block].repeats, self._regions[block].certain and not self._jumps
         run = Driver(f"{self._name}-{list(self._regions).index(block)}", options)
         try:
-            region = run.start(import_region(block, around, span).but(spare_bytes=self._spare_bytes()))
-            final = optimize(region, run, options, self._backend)
-            advise(region, final)
+            with collecting() as notes:
+                region = run.start(import_region(block, around, span).but(spare_bytes=self._spare_bytes()))
+                final = optimize(region, run, options, self._backend)
+            advise(region, final, notes)
             run.current = "code generation"
             return self._installed(block, self._backend.generate(final, options))
         except (VectorizeError, OSError):
@@ -166,7 +204,7 @@ class _Kernel:
         return _block(block, body, hand_written + lowered.variables, {**block.annotations, "pto.vectorized": 1})
 
     def rewritten(self) -> Any:
-        self._survey(self._root, False)
+        self._survey(self._root, _Place())
         if not self._regions:
             return self._root
         body = self._share_fragments(self._root.body)
@@ -178,25 +216,20 @@ class _Kernel:
             return block if block.name_hint == tir.REGION else None
 
         body = tirx.stmt_functor.ir_transform(body, replace, None, ["tirx.SBlock"])
-        allocations = [buffer for buffer in self._root.alloc_buffers if buffer.scope() not in tir.FRAGMENT_SCOPES]
+        allocations = [buffer for buffer in self._root.alloc_buffers if not self._is_absorbed(buffer)]
         annotations = dict(self._root.annotations.items())
         if self._vector_variables:
             annotations[_VMI_VARIABLES] = self._vector_variables
         if len(allocations) < len(self._root.alloc_buffers) or self._around.reducers:
             left = _mentions(body)
-            allocations = [
-                b for b in self._root.alloc_buffers if b.data in left or b.scope() not in tir.FRAGMENT_SCOPES
-            ]
+            allocations = [b for b in self._root.alloc_buffers if b.data in left or not self._is_absorbed(b)]
             for key in _REDUCER_KEYS:
                 if kept := {data: info for data, info in annotations.pop(key, {}).items() if data in left}:
                     annotations[key] = kept
         allocations += self._added
-        return _block(
-            self._root,
-            body,
-            list(map(padded, allocations)) if any(self._regions.values()) else allocations,
-            annotations,
-        )
+        if any(place.repeats for place in self._regions.values()):
+            allocations = list(map(padded, allocations))
+        return _block(self._root, body, allocations, annotations)
 
 
 def vectorize_kernels(func: Any, backend: Backend) -> Any:

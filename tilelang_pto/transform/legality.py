@@ -8,85 +8,116 @@ import numpy as np
 
 from tilelang_pto.diagnostics import VectorizeError, refusal
 from tilelang_pto.ir import build, types
-from tilelang_pto.ir.expr import Var, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, For, If, Read, Store, While, walk
+from tilelang_pto.ir.evaluate import evaluate
+from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.ir.stmt import Block, Buffer, For, If, Loop, Read, Ref, Store, walk
 from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, is_independent, overlap
 from tilelang_pto.transform.analysis.points import Nest
 
 _MAX_SITES = 64
 
 
-def check_written_before_read(block: Block, buffer: Buffer, repeats: bool) -> None:
-    """Refuse a read of a fragment that no write can come before. `repeats`: the region runs again on its contents."""
-    stores = [stmt for stmt in walk(block) if isinstance(stmt, Store) and stmt.ref.buffer is buffer]
+def first_unwritten_read(block: Block, buffer: Buffer, repeats: bool) -> Read | Store | None:
+    """A read of `buffer` that no write can come before. `repeats`: the region runs again on what it leaves there."""
 
-    def visit(stmts: Block, guarded: bool) -> bool:
-        """Whether `stmts` write the buffer."""
-        for stmt in stmts:
-            if isinstance(stmt, Store) and stmt in stores and stmt.reduction is None:
-                return True
-            if isinstance(stmt, (Read, Store)) and stmt.ref.buffer is buffer and not (guarded and stores):
-                raise refusal(
-                    "uninitialized",
-                    stmt.span,
-                    f"{buffer.name} is read before anything writes it",
-                    cause="a fragment starts with undefined contents",
-                    fix=f"set it first, for example with T.clear({buffer.name}) or T.fill",
-                )
-            if buffer in accesses(stmt) and any(visit(inner, guarded or isinstance(stmt, If)) for inner in stmt.blocks):
-                return True
-        return False
+    def writes(stmts: Block) -> bool:
+        return any(isinstance(s, Store) and s.ref.buffer is buffer and s.reduction is None for s in walk(stmts))
 
-    # A select may drop what the first round reads, as in `T.if_then_else(k == 0, x, total + x)`.
-    if not (repeats and stores):
-        visit(block, any(node.op == "select" for node in postorder(store.value for store in stores[:1])))
+    def is_selected(var: Var) -> bool:
+        nodes = postorder(expr for stmt in walk(block) for expr in stmt.exprs)
+        return any(node.op in ("select", "and", "or") and var in node.free for node in nodes)
+
+    def visit(stmts: Block, again: bool, skippable: bool) -> Read | Store | None:
+        """The first access, except reads that a first round may skip or drop and that a write then comes before."""
+        for stmt in (stmt for stmt in stmts if buffer in accesses(stmt)):
+            if isinstance(stmt, (Read, Store)):
+                dropped = isinstance(stmt, Read) and again and is_selected(stmt.var)
+                if writes((stmt,)) or not (skippable or dropped):
+                    return stmt
+            guards = isinstance(stmt, If) or (isinstance(stmt, Loop) and getattr(stmt, "trips", None) is None)
+            for inner in stmt.blocks:
+                loops = isinstance(stmt, Loop) and getattr(stmt, "kind", "") != "parallel" and writes(inner)
+                if found := visit(inner, again or loops, skippable or (again and guards)):
+                    return found
+        return None
+
+    first = visit(block, repeats and writes(block), False)
+    return None if first is None or writes((first,)) else first
+
+
+def uninitialized(access: Read | Store) -> VectorizeError:
+    name = access.ref.buffer.name
+    return refusal(
+        "uninitialized",
+        access.span,
+        f"{name} is read before anything writes it",
+        cause="it starts with undefined contents",
+        fix=f"set it first, for example with T.clear({name}) or T.fill",
+    )
 
 
 class _Site(NamedTuple):
-    """A statement, and the byte address and iteration of each of its executions."""
+    """A statement, and the byte address, iteration and loop variables of each of its executions."""
 
     stmt: Read | Store
     addresses: Any
     iterations: Any
+    counters: dict[Var, Any]
 
 
-def _varies(store: Store, loop: For) -> bool:
-    """Whether the stored value can differ between two iterations that write one element."""
-    sources = {stmt.var: stmt.ref for stmt in loop.flat if isinstance(stmt, Read)}
-    pending, seen = list(store.value.free), set()
+def _inputs(store: Store, loop: For) -> set[Expr]:
+    """The functions of the loop's variable that the stored value is made from: addresses read, and indices as data."""
+    reads = {stmt.var: stmt.ref for stmt in loop.flat if isinstance(stmt, Read)}
+    found, seen, pending = set(), set[Expr](), [store.value]
     while pending:
-        var = pending.pop()
-        if var is loop.var or (var in sources and sources[var].buffer.is_register):
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if node.free.isdisjoint(reads) and node.dtype in ("si32", "bool"):
+            found.add(node)
+        elif isinstance(node, Var) and node in reads:
+            buffer = reads[node].buffer
+            writers = (s for s in loop.flat if any(use.writes for use in accesses(s).get(buffer, ())))
+            pending += [reads[node].index, *(expr for s in writers if buffer.is_register for expr in s.exprs)]
+        else:
+            pending += node.args
+    return {node for node in found if loop.var in node.free}
+
+
+def _varies(site: _Site, store: Store, loop: For) -> bool:
+    """Whether two iterations that write one element make its value from different inputs."""
+    for node in _inputs(store, loop):
+        values = evaluate(node, {**dict.fromkeys(node.free, np.int32(0)), **site.counters})
+        if values is None or np.unique([site.addresses, values], axis=1).shape[1] > np.unique(site.addresses).size:
             return True
-        if var in sources and var not in seen and sources[var].index is not store.ref.index:
-            seen.add(var)
-            pending += sources[var].index.free
     return False
 
 
-def _clash(a: _Site, b: _Site) -> tuple[int, int, int] | None:
-    """An address, and two different iterations in which `a` and `b` reach it."""
-    order = np.lexsort((a.iterations, a.addresses))
-    addresses, iterations = a.addresses[order], a.iterations[order]
+def _clash(a: _Site, b: _Site) -> tuple[int, int] | None:
+    """Two different iterations in which `a` and `b` reach one element."""
+    unit = max(types.size_of(site.stmt.ref.dtype) for site in (a, b))
+    order = np.lexsort((a.iterations, a.addresses // unit))
+    addresses, iterations, others = a.addresses[order] // unit, a.iterations[order], b.addresses // unit
     if not addresses.size:
         return None
     for side, shift in (("left", 0), ("right", 1)):
-        at = np.clip(np.searchsorted(addresses, b.addresses, side) - shift, 0, addresses.size - 1)  # type: ignore[call-overload]
-        hits = np.flatnonzero((addresses[at] == b.addresses) & (iterations[at] != b.iterations))
+        at = np.clip(np.searchsorted(addresses, others, side) - shift, 0, addresses.size - 1)  # type: ignore[call-overload]
+        hits = np.flatnonzero((addresses[at] == others) & (iterations[at] != b.iterations))
         if hits.size:
-            return int(b.addresses[hits[0]]), int(iterations[at[hits[0]]]), int(b.iterations[hits[0]])
+            return int(iterations[at[hits[0]]]), int(b.iterations[hits[0]])
     return None
 
 
-def _refusal(loop: For, store: Store, other: Read | Store, clash: tuple[int, int, int]) -> VectorizeError:
+def _refusal(loop: For, store: Store, other: Read | Store, clash: tuple[int, int]) -> VectorizeError:
     buffer, name = store.ref.buffer, loop.var.name
-    element = buffer.name if buffer.size == 1 else f"element {clash[0] // types.size_of(buffer.dtype)} of {buffer.name}"
+    element = buffer.name if buffer.size == 1 else f"an element of {buffer.name}"
     if isinstance(other, Read):
         return refusal(
             "lane-dependence",
             other.span,
             "iterations of this T.Parallel loop depend on each other",
-            cause=f"iteration {name} = {clash[2]} reads {element}, which iteration {name} = {clash[1]} writes "
+            cause=f"iteration {name} = {clash[1]} reads {element}, which iteration {name} = {clash[0]} writes "
             f"on line {store.span.line}; lanes run at the same time",
             fix=f"use T.serial for the loop on line {loop.span.line}, a second buffer, or T.reduce_* for a reduction",
         )
@@ -94,20 +125,27 @@ def _refusal(loop: For, store: Store, other: Read | Store, clash: tuple[int, int
         "write-conflict",
         other.span,
         "iterations of this T.Parallel loop write different values to one element",
-        cause=f"iterations {name} = {clash[1]} and {name} = {clash[2]} both write {element}",
+        cause=f"iterations {name} = {clash[0]} and {name} = {clash[1]} both write {element}",
         fix=f"give each iteration its own element, or use T.serial for the loop on line {loop.span.line}",
     )
 
 
-def _check_loop(loop: For, nest: Nest, outer: list[Var]) -> None:
-    inside, varying = accesses(loop), defined(loop.body)
-    sites: dict[Buffer, list[_Site]] = {}
-    pinned = build.Substitution(dict.fromkeys(outer, build.ZERO))
+def _sites(loop: For, pinned: build.Substitution) -> list[list[_Site]]:
+    """The accesses of `loop` that may meet, in groups whose addresses differ only by what the loop counts."""
+    inside, varying, nest = accesses(loop), defined([loop]), Nest()
+    groups: dict[tuple[Buffer, frozenset[tuple[Expr, int]]], list[_Site]] = {}
 
     def suspect(stmt: Read | Store) -> bool:
         use = accesses(stmt)[stmt.ref.buffer][0]
         others: list[Access] = inside.get(stmt.ref.buffer, [])
         return any(not use.commutes_with(o) and overlap(use.ref, o.ref, varying, loop.var) for o in others)
+
+    def note(stmt: Read | Store, ref: Ref) -> None:
+        base, rest = ref.form.times(types.size_of(ref.dtype)).split(lambda atom, _: atom.free.isdisjoint(varying))
+        group = groups.setdefault((ref.buffer, frozenset(base.terms.items())), [])
+        if len(group) < _MAX_SITES and suspect(stmt):
+            if found := nest.points(build.from_linear(rest), ref.mask, also=(loop.var,)):
+                group.append(_Site(stmt, found[0], found[1][loop.var], found[1]))
 
     def collect(stmts: Block) -> None:
         for stmt in stmts:
@@ -118,35 +156,46 @@ def _check_loop(loop: For, nest: Nest, outer: list[Var]) -> None:
                 for condition, arm in ((stmt.condition, stmt.then), (build.not_(stmt.condition), stmt.otherwise)):
                     with nest.branch(pinned(condition)):
                         collect(arm)
-            elif isinstance(stmt, (Read, Store)) and len(sites.get(stmt.ref.buffer, ())) < _MAX_SITES and suspect(stmt):
-                found = nest.points(pinned(stmt.ref.index), pinned(stmt.ref.mask), also=(loop.var,))
-                if found is not None:
-                    site = _Site(stmt, found[0] * types.size_of(stmt.ref.dtype), found[1][loop.var])
-                    sites.setdefault(stmt.ref.buffer, []).append(site)
+            elif isinstance(stmt, (Read, Store)):
+                note(stmt, stmt.ref.map(pinned))
 
-    with nest.loop(loop.var, pinned(loop.extent) if loop.extent.hi <= 2 or loop.trips else build.const(2)):
+    extent = pinned(loop.extent)
+    with nest.loop(loop.var, extent if extent.is_const else build.const(min(extent.hi, 2))):
         collect(loop.body)
-    for group in sites.values():
-        for position, site in enumerate(group):
-            store = site.stmt
-            if not isinstance(store, Store) or store.reduction:
+    return list(groups.values())
+
+
+def _check_group(loop: For, group: list[_Site]) -> None:
+    for position, site in enumerate(group):
+        store = site.stmt
+        if not isinstance(store, Store) or store.reduction:
+            continue
+        for other_position, other in sorted(enumerate(group), key=lambda pair: isinstance(pair[1].stmt, Store)):
+            clash = _clash(site, other)
+            if clash is None:
                 continue
-            same_value = not _varies(store, loop)
-            for other_position, other in sorted(enumerate(group), key=lambda pair: isinstance(pair[1].stmt, Store)):
-                if isinstance(other.stmt, Store):
-                    harmless = same_value and other.stmt.value is store.value
-                else:
-                    harmless = same_value and other_position > position and other.stmt.ref.index is store.ref.index
-                clash = None if harmless else _clash(site, other)
-                if clash:
-                    raise _refusal(loop, store, other.stmt, clash)
+            if isinstance(other.stmt, Store):
+                agreed = other.stmt.value is store.value and (other is site or loop.var not in store.value.free)
+            else:
+                agreed = other_position > position and other.stmt.ref.index is store.ref.index
+            if not agreed or _varies(site, store, loop):
+                raise _refusal(loop, store, other.stmt, clash)
 
 
-def check_independence(block: Block, outer: tuple[Var, ...] = ()) -> None:
-    """Refuse a `T.Parallel` loop in which two iterations are sure to meet at an element that one of them writes."""
+def check_independence(block: Block, outer: tuple[For, ...] = (), conditions: tuple[Expr, ...] = ()) -> None:
+    """Refuse a `T.Parallel` loop in which two iterations are sure to meet at an element that one of them writes.
+
+    It is tried in the first two iterations of the loops around it.
+    """
     for stmt in block:
         if isinstance(stmt, For) and stmt.kind == "parallel" and not is_independent(stmt):
-            _check_loop(stmt, Nest(), list(outer))
-        if isinstance(stmt, (For, If, While)):
-            for inner in stmt.blocks:
-                check_independence(inner, (*outer, stmt.var) if isinstance(stmt, For) else outer)
+            for trip in range(1 + bool(outer)):
+                pinned = build.Substitution({loop.var: build.const(min(trip, loop.var.hi)) for loop in outer})
+                reached = (*conditions, *(build.lt(loop.var, loop.extent) for loop in outer))
+                for group in () if build.FALSE in map(pinned, reached) else _sites(stmt, pinned):
+                    _check_group(stmt, group)
+        if isinstance(stmt, If):
+            check_independence(stmt.then, outer, (*conditions, stmt.condition))
+            check_independence(stmt.otherwise, outer, (*conditions, build.not_(stmt.condition)))
+        elif isinstance(stmt, Loop):
+            check_independence(stmt.body, (*outer, stmt) if isinstance(stmt, For) else outer, conditions)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build, types
-from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Expr, Var, stamp
 from tilelang_pto.ir.stmt import Ref, Stmt, read
 from tilelang_pto.transform.analysis.points import Nest
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.frontend import tir, wide
 from tilelang_pto.transform.frontend.storage import Storage, static, strides_of
+from tilelang_pto.transform.frontend.wide import Wide
 
 _BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Mod": "truncmod", "FloorDiv": "floordiv",
@@ -32,18 +32,8 @@ _MATHS = {
         "exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "pow", "sigmoid", "tanh", "erf",
         "sin", "cos", "floor", "ceil", "round", "trunc", "copysign",
     )
-} | {"fabs": "abs", "nearbyint": "round"}  # fmt: skip
-_RING = ("add", "sub", "mul", "and", "or", "xor", "not", "select")
-
-
-class Wide(NamedTuple):
-    """A 64-bit integer, known by its low word and its bounds."""
-
-    low: Expr
-    lo: int
-    hi: int
-    dtype: str = "si64"
-
+} | {"fabs": "abs", "nearbyint": "round", "round_ties_away_from_zero": "round_away"}  # fmt: skip
+_MULTIPLIED_POWERS = 8
 
 Value = Expr | Wide
 
@@ -57,6 +47,8 @@ class Expressions:
         self.out: list[Stmt] = []
         self.nest = Nest()
         self.values: dict[Any, Value] = {}
+        self.definitions: dict[Any, Any] = {}
+        """The TIR behind each name that the region gives, or None for a loop's variable."""
         self.parameters: dict[Var, Any] = {}
         self._guard = build.TRUE
         self._seen: dict[tuple[Any, Expr], Value] = {}
@@ -66,10 +58,15 @@ class Expressions:
         self._seen.clear()
 
     def value(self, node: Any) -> Value:
-        key = (node, self._guard)
-        if key not in self._seen:
-            self._seen[key] = found = self._convert(node)
-            stamp(found.low if isinstance(found, Wide) else found, self.span)
+        # A long sum nests to the left. Starting from its far end keeps the recursion shallow.
+        chain = [node]
+        while type(chain[-1]).__name__ in _BINARY and (chain[-1], self._guard) not in self._seen:
+            chain.append(chain[-1].a)
+        for link in reversed(chain):
+            key = (link, self._guard)
+            if key not in self._seen:
+                self._seen[key] = found = self._convert(link)
+                stamp(found.low if isinstance(found, Wide) else found, self.span)
         return self._seen[key]
 
     def expr(self, node: Any) -> Expr:
@@ -86,9 +83,10 @@ class Expressions:
     def narrowed(self, value: Value) -> Expr:
         if not isinstance(value, Wide):
             return value
-        if value.lo < -(2**31) or value.hi >= 2**31:
+        exact = wide.words(value)
+        if exact is None:
             raise self._too_wide()
-        return value.low
+        return exact[0]
 
     def _too_wide(self) -> VectorizeError:
         return refusal(
@@ -142,11 +140,11 @@ class Expressions:
         dtype = tir.dtype_of(node, self.span)
         if kind in ("IntImm", "FloatImm"):
             if types.bits_of(dtype) == 64:
-                return Wide(build.const(node.value), node.value, node.value)
+                return Wide(build.const(node.value), node.value, node.value, dtype)
             return build.const(node.value, dtype)
         if kind in _BINARY:
-            a, b = self.value(node.a), self.value(node.b)
-            return self._operation(_BINARY[kind], *((b, a) if kind in ("GT", "GE") else (a, b)))
+            operands = (node.b, node.a) if kind in ("GT", "GE") else (node.a, node.b)
+            return self._operation(node, _BINARY[kind], *operands)
         if kind in ("And", "Or"):
             first = self.condition(node.a)
             second = self._guarded(first if kind == "And" else build.not_(first), node.b)
@@ -158,9 +156,9 @@ class Expressions:
         if kind == "Cast":
             if isinstance(node.value, tirx.FloatImm) and types.is_float(dtype):
                 return build.const(node.value.value, dtype)
-            return self.converted(self.value(node.value), dtype)
+            return self._cast(node.value, dtype)
         if kind == "Let":
-            self.values[node.var] = self.value(node.value)
+            self.bind(node.var, node.value)
             return self.value(node.body)
         if kind == "BufferLoad":
             if self.storage.is_outer_scalar(node.buffer) and all(isinstance(i, tirx.IntImm) for i in node.indices):
@@ -169,6 +167,9 @@ class Expressions:
         if kind == "Call":
             return self._call(node, dtype)
         raise self.unknown(kind)
+
+    def bind(self, var: Any, node: Any) -> None:
+        self.values[var], self.definitions[var] = self.value(node), node
 
     def unknown(self, what: str) -> VectorizeError:
         return refusal(
@@ -191,59 +192,75 @@ class Expressions:
             start, extent = around.ranges[var]
             if isinstance(start, tirx.IntImm):
                 bounds = int(start), int(start) + int(extent) - 1 if isinstance(extent, tirx.IntImm) else 2**31 - 1
-        return self._parameter(var, var.name, bounds)
+        value = self._parameter(var, var.name, bounds)
+        if around.certain and isinstance(value, Var) and bounds and bounds[0] == 0 and bounds[1] < 2**31 - 1:
+            self.nest.loops.insert(0, (value, build.const(bounds[1] + 1)))
+        return value
 
     def _parameter(self, node: Any, name: str, bounds: tuple[int, int] | None) -> Value:
         dtype = tir.dtype_of(node, self.span)
-        wide = types.bits_of(dtype) == 64
-        var = Var(name, "si32" if wide else dtype, 0, bounds)
-        self.parameters[var] = tirx.Cast("int32", node) if wide else node
-        return Wide(var, *(bounds or types.value_range(dtype))) if wide else var
+        if types.bits_of(dtype) < 64:
+            return self._scalar(node, name, bounds)
+        whole = Wide(build.ZERO, *(bounds or types.value_range(dtype)), dtype)
+        return whole._replace(low=self._scalar(tirx.Cast("int32", node), name, bounds if whole.fits("si32") else None))
 
-    def converted(self, value: Value, dtype: str) -> Value:
+    def _scalar(self, node: Any, name: str = "scalar", bounds: tuple[int, int] | None = None) -> Expr:
+        var = Var(name, tir.dtype_of(node, self.span), 0, bounds)
+        self.parameters[var] = node
+        return var
+
+    def _cast(self, node: Any, dtype: str) -> Value:
+        value = self.value(node)
         if types.bits_of(dtype) == 64:
-            if isinstance(value, Wide):
-                return value if dtype == "si64" or value.lo >= 0 else Wide(value.low, 0, 2**64 - 1)
             if types.is_float(value.dtype):
                 raise self._too_wide()
-            return self.converted(Wide(build.cast(value, "si32"), int(value.lo), int(value.hi)), dtype)
-        if isinstance(value, Wide):
-            value = value.low if types.is_int(dtype) else self.narrowed(value)
-        return build.cast(value, dtype)
+            return wide.widen(value).as_type(dtype)
+        if not isinstance(value, Wide):
+            return build.cast(value, dtype)
+        if types.is_float(dtype) and value.dtype == "si64" and wide.words(value) is None:
+            outside = wide.from_outside(node, self.definitions)
+            if outside is not None:
+                return build.cast(wide.to_float(outside, self._scalar), dtype)
+        return build.cast(value.low if types.is_int(dtype) else self.narrowed(value), dtype)
 
-    def _operation(self, name: str, *operands: Value) -> Value:
-        if any(isinstance(operand, Wide) for operand in operands):
-            return self._wide_operation(name, [cast(Wide, self.converted(operand, "si64")) for operand in operands])
-        args = cast(tuple[Expr, ...], operands)
-        dtype = args[0].dtype
+    def _operation(self, node: Any, name: str, *operands: Any) -> Value:
+        values = list(map(self.value, operands))
+        dtype = values[0].dtype
+        name = "truncdiv" if name == "div" and not types.is_float(dtype) else name
+        if any(isinstance(value, Wide) for value in values):
+            return wide.operation(name, list(map(wide.widen, values))) or self._in_64_bits(node, name, operands)
+        args = cast(list[Expr], values)
         if dtype == "bool" and name not in ("and", "or", "xor", "not", *build.COMPARISONS):
             return build.cast(build.op(name, *(build.cast(arg, "si32") for arg in args)), "bool")
         if types.is_float(dtype) and name in ("floordiv", "floormod", "truncmod"):
             raise self.unknown("a remainder or floor division of floats")
         if name == "sub" and args[0].equals(0) and types.is_int(dtype):
             return build.op("neg", args[1])
-        name = "truncdiv" if name == "div" and types.is_int(dtype) else name
         return build.op(name, *(build.cast(arg, dtype) for arg in args))
 
-    def _wide_operation(self, name: str, operands: list[Wide]) -> Value:
-        name = "truncdiv" if name == "div" else name
-        low_word_suffices = name in _RING or (name == "shl" and operands[1].lo >= 0 and operands[1].hi < 32)
-        words = [operand.low if low_word_suffices else self.narrowed(operand) for operand in operands]
-        if name in ("shl", "shr") and not low_word_suffices:
-            if name == "shl":
-                raise self._too_wide()
-            words[1] = build.minimum(words[1], 31)
-        low = build.op(name, *words)
-        if name in build.COMPARISONS:
-            return low
-        exact = exact_interval(name, cast(Any, tuple(operands)))
-        return Wide(low, *(exact or (types.value_range("si64") if low_word_suffices else (low.lo, low.hi))))
+    def _in_64_bits(self, node: Any, name: str, operands: tuple[Any, ...]) -> Value:
+        """Leave to the scalar unit an operation on the kernel's scalars, or their side of a comparison."""
+        outside = wide.from_outside(node, self.definitions)
+        if outside is not None:
+            return self._parameter(outside, "scalar", None)
+        if name not in build.COMPARISONS or str(operands[0].dtype) != "int64":
+            raise self._too_wide()
+        inner, bound = wide.widen(build.ZERO), tirx.IntImm("int64", 0)
+        for term, sign in wide.terms(tirx.Sub(*operands), self.definitions):
+            outside = wide.from_outside(term, self.definitions)
+            if outside is None:
+                inner = cast(Wide, wide.operation("add" if sign > 0 else "sub", [inner, wide.widen(self.value(term))]))
+            else:
+                bound = bound - outside if sign > 0 else bound + outside
+        if not inner.fits("si32"):
+            raise self._too_wide()
+        return wide.compare(name, inner.low, bound, self._scalar)
 
     def _select(self, test: Any, if_true: Any, if_false: Any) -> Value:
         condition = self.condition(test)
         a, b = self._guarded(condition, if_true), self._guarded(build.not_(condition), if_false)
         if isinstance(a, Wide) and isinstance(b, Wide):
-            return Wide(build.select(condition, a.low, b.low), min(a.lo, b.lo), max(a.hi, b.hi))
+            return Wide(build.select(condition, a.low, b.low), min(a.lo, b.lo), max(a.hi, b.hi), a.dtype)
         return build.select(condition, self.narrowed(a), self.narrowed(b))
 
     def _call(self, node: Any, dtype: str) -> Value:
@@ -258,9 +275,10 @@ class Expressions:
         if name == "infinity":
             return build.const(math.inf, dtype)
         if name == "large_uint_imm":
-            return build.const(int(args[0]), dtype) if types.bits_of(dtype) <= 32 else Wide(build.ZERO, 0, 2**64 - 1)
+            number = int(args[1]) << 32 | int(args[0])
+            return Wide(build.const(number), number, number, dtype) if dtype == "ui64" else build.const(number, dtype)
         if name in _BITWISE:
-            return self._operation(_BITWISE[name], *map(self.value, args))
+            return self._operation(node, _BITWISE[name], *args)
         if name == "reinterpret" and 64 not in (types.bits_of(dtype), args[0].dtype.bits):
             value = self.expr(args[0])
             value = build.cast(value, "ui8") if value.dtype == "bool" else value
@@ -275,12 +293,14 @@ class Expressions:
 
 
 def _integer_power(base: Expr, exponent: Expr) -> Expr:
-    """Repeated multiplication, in 32 bits."""
-    wide = build.cast(base, types.widened(base.dtype))
-    result = build.const(1, wide.dtype)
-    for _ in range(abs(exponent.attr)):
-        result = build.mul(result, wide)
-    return build.cast(build.div(1, result) if exponent.attr < 0 else result, base.dtype)
+    """A few multiplications in 32 bits. Their errors add up, so a high power of a float is left to `pow`."""
+    factor, count = build.cast(base, types.widened(base.dtype)), exponent.attr
+    if types.is_float(base.dtype) and not 0 <= count <= _MULTIPLIED_POWERS:
+        return build.cast(build.op("pow", factor, count), base.dtype)
+    result = build.const(1, factor.dtype)
+    for bit in f"{abs(count):b}":
+        result = build.mul(build.mul(result, result), factor if bit == "1" else 1)
+    return build.cast(build.op("truncdiv", 1, result) if count < 0 else result, base.dtype)
 
 
 _DERIVED: dict[str, Callable[..., Expr]] = {

@@ -7,14 +7,15 @@ from typing import Any
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.ir import build
 from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Stmt, Store, While, retarget, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Ref, Stmt, Store, While, retarget, walk
 from tilelang_pto.transform.analysis.coverage import coverage
 from tilelang_pto.transform.analysis.dependence import accesses
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.statements import Importer
 from tilelang_pto.transform.frontend.storage import Storage, Surroundings
-from tilelang_pto.transform.legality import check_written_before_read
+from tilelang_pto.transform.legality import first_unwritten_read, uninitialized
 
 
 def is_ours(block: Any) -> bool:
@@ -22,11 +23,14 @@ def is_ours(block: Any) -> bool:
     found = tir.nodes(block.body)
     if any(map(tir.needs_vectorizer, found)):
         return True
-    return any(map(tir.is_float_arithmetic, found)) and not any(map(tir.is_vector_code, found))
+    return any(isinstance(node, tirx.BufferStore) for node in found) and not any(map(tir.is_vector_code, found))
 
 
-def _declared(block: Block, buffer: Buffer) -> Block:
+def _declared(block: Block, buffer: Buffer, zeroed: bool) -> Block:
     """Declare a variable in the innermost `T.Parallel` loop that holds all its uses: each iteration has its own."""
+    head: Block = (Declare(buffer.span, buffer),)
+    if zeroed:
+        head += (Store(buffer.span, Ref.of(buffer), build.const(0, buffer.dtype)),)
 
     def sink(stmts: Block) -> Block | None:
         users = [stmt for stmt in stmts if buffer in accesses(stmt)]
@@ -39,13 +43,13 @@ def _declared(block: Block, buffer: Buffer) -> Block:
         inner = sink(arms[0])
         if inner is None and isinstance(user, For) and user.kind == "parallel":
             indexed = any(user.var in access.ref.index.free for access in accesses(user)[buffer])
-            inner = None if indexed else (Declare(buffer.span, buffer), *user.body)
+            inner = None if indexed else (*head, *user.body)
         if inner is None:
             return None
         moved: Stmt = user.with_blocks(lambda old: inner if old is arms[0] else old)
         return tuple(moved if stmt is user else stmt for stmt in stmts)
 
-    return sink(block) or (Declare(buffer.span, buffer), *block)
+    return sink(block) or (*head, *block)
 
 
 def _same_stores_each_run(block: Block, buffer: Buffer) -> bool:
@@ -54,6 +58,33 @@ def _same_stores_each_run(block: Block, buffer: Buffer) -> bool:
     steering = [stmt for stmt in walk(block) if any(use.writes for use in accesses(stmt).get(buffer, ()))]
     exprs = [expr for stmt in steering for expr in (stmt.ref.exprs if isinstance(stmt, Store) else stmt.exprs)]
     return not any(isinstance(stmt, While) for stmt in steering) and all(expr.free <= counters for expr in exprs)
+
+
+def _settled(body: Block, data: Any, storage: Storage) -> tuple[Block, Buffer]:
+    """Make a buffer local if nothing passes through it into or out of the region, and check that it is written."""
+    around, old, scope = storage.around, storage.buffers[data], storage.owner(data).scope()
+    inside, filled = data in storage.inside, data in around.written_elsewhere
+    unwritten = (
+        None if filled or scope == "local.var" else first_unwritten_read(body, old, around.repeats and not inside)
+    )
+    if unwritten and (inside or scope not in tir.UB_SCOPES or data in around.moved):
+        raise uninitialized(unwritten)
+    if old.space != "ub" or unwritten:  # Undefined UB is the simulator's to report.
+        return body, old
+    needs_old = (around.repeats or filled) and coverage(body, old).reads_old_contents
+    if needs_old or old.live_out:
+        new = old.but(live_out=old.live_out or around.repeats)
+    else:
+        new = old.but(space="local")
+    return retarget(body, old, new), new
+
+
+def _is_overwritten(body: Block, buffer: Buffer, sole_writer: bool) -> bool:
+    """Whether nothing that `buffer` held before the region can be read after it."""
+    covered = coverage(body, buffer)
+    return covered.writes_all or (
+        sole_writer and not covered.reads_old_contents and _same_stores_each_run(body, buffer)
+    )
 
 
 def import_region(block: Any, around: Surroundings, span: Span) -> Region:
@@ -69,23 +100,15 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
     body = importer.body(block.body)
 
     overwritten = set()
-    for data, buffer in storage.buffers.items():
-        alone = data in storage.inside or not (data in around.read_elsewhere or data in around.written_elsewhere)
-        if buffer in storage.fragments and alone:
-            check_written_before_read(body, buffer, repeats=around.repeats and data not in storage.inside)
-        if buffer.space == "ub" and data not in storage.pinned:
-            covered = coverage(body, buffer)
-            carried = around.repeats and covered.reads_old_contents
-            if alone and not carried:
-                old, buffer = buffer, buffer.but(space="local")
-                body = retarget(body, old, buffer)
-            elif carried and not buffer.live_out:
-                old, buffer = buffer, buffer.but(live_out=True)
-                body = retarget(body, old, buffer)
-            sole_writer = data not in around.written_elsewhere and not covered.reads_old_contents
-            if buffer.space == "ub" and (covered.writes_all or (sole_writer and _same_stores_each_run(body, buffer))):
+    for data in (data for data in storage.buffers if data not in storage.pinned):
+        body, buffer = _settled(body, data, storage)
+        scope = storage.owner(data).scope()
+        if buffer.space == "ub":
+            if _is_overwritten(body, buffer, data not in around.written_elsewhere):
                 overwritten.add(buffer)
-        if buffer.space != "ub":
-            body = _declared(body, buffer) if buffer in storage.variables else (Declare(buffer.span, buffer), *body)
+        elif scope in tir.VARIABLE_SCOPES:
+            body = _declared(body, buffer, scope == "local.var" and coverage(body, buffer).reads_old_contents)
+        else:
+            body = (Declare(buffer.span, buffer), *body)
     lanes = int(block.annotations.get("tl.simdvf_lanes", 128))
     return Region(span, body, lanes, importer.parameters, frozenset(overwritten))

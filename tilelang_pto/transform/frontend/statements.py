@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tvm import ir as tvm_ir
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Diagnostic, Span, refusal, report
+from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError, refusal, report
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, stamp
 from tilelang_pto.ir.stmt import (
@@ -30,14 +29,15 @@ from tilelang_pto.ir.stmt import (
     read,
     walk,
 )
-from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.frontend.expressions import Expressions, Value, Wide
+from tilelang_pto.transform.frontend import tir, wide
+from tilelang_pto.transform.frontend.expressions import Expressions
 from tilelang_pto.transform.frontend.storage import Storage
 from tilelang_pto.transform.frontend.tile_calls import REDUCTIONS, TILE_CALLS
 
 MAX_NESTING = 48
+MAX_SERIAL_NESTING = 14
+"""PTODSL is Python, which nests 20 loops at most. The rest are left for vector loops and the kernel's own."""
 _NO_EFFECT = ("tirx.assume", "tl.assume", "tirx.tvm_storage_sync")
-_UPDATES = {"add": tirx.Add, "max": tirx.Max, "min": tirx.Min}
 
 
 @dataclass
@@ -51,6 +51,20 @@ class _Jumps:
     breaks: bool = False
 
 
+def _only_folds(value: Expr, old: Var, reduction: str) -> bool:
+    """Whether `value` is `old` with other values folded into it by `reduction`."""
+    while value is not old:
+        holders = [arg for arg in value.args if old in arg.free]
+        if value.op == "select":
+            return old not in value.args[0].free and all(_only_folds(arm, old, reduction) for arm in value.args[1:])
+        subtracts = (value.op, reduction) == ("sub", "add") and old in value.args[0].free
+        converts = value.op == "cast" and types.is_float(value.dtype) == types.is_float(old.dtype)
+        if len(holders) != 1 or not (value.op == reduction or subtracts or converts):
+            return False
+        value = holders[0]
+    return True
+
+
 class Importer(Expressions):
     """Imports the body of one region. `hand_written` says whether it has `T.vmi` or `T.simd` statements too."""
 
@@ -62,16 +76,19 @@ class Importer(Expressions):
         self._depth = 0
         self._macro_pending = False
 
+    def _too_deep(self, what: str, limit: int) -> VectorizeError:
+        return refusal(
+            "too-deep",
+            self.span,
+            f"{what} nest more than {limit} deep",
+            cause="that is the compiler's limit",
+            fix="flatten the nest: merge loops, or use T.if_then_else in place of an elif chain",
+        )
+
     @contextlib.contextmanager
     def _block(self) -> Iterator[list[Stmt]]:
         if self._depth >= MAX_NESTING:
-            raise refusal(
-                "too-deep",
-                self.span,
-                f"loops and branches nest more than {MAX_NESTING} deep",
-                cause="that is the compiler's limit",
-                fix="flatten the nest, for example with T.if_then_else in place of an elif chain",
-            )
+            raise self._too_deep("loops and branches", MAX_NESTING)
         outer, self.out = self.out, []
         self._depth += 1
         yield self.out
@@ -106,12 +123,14 @@ class Importer(Expressions):
     def _line(self, node: Any) -> Span:
         """The user's line of `node`. A macro of TileLang's expands to copies in, the operation, and a copy out."""
         span = tir.span_of(node, Span())
+        if isinstance(node, (tirx.BufferStore, tirx.Bind)):
+            span = tir.own_line(node, span, self.span)
         if span.line or not isinstance(node, tirx.Evaluate):
             return span if span.line else self.span
         name = tir.call_name(node)
         main = name.endswith(("reduce", "cumsum", "cummax"))
         copies_in = name.endswith("copy") and node.value.args[1].args[0].buffer.name.endswith(("_frag", "scan_smem"))
-        span = tir.next_macro_call(self.span) if (main or copies_in) and not self._macro_pending else self.span
+        span = tir.macro_call(node, self.span) if (main or copies_in) and not self._macro_pending else self.span
         self._macro_pending = copies_in
         return span
 
@@ -121,6 +140,8 @@ class Importer(Expressions):
             return
         self.begin_statement(self._line(node))
         name = tir.call_name(node)
+        if isinstance(node, tirx.SBlock) and node.name_hint == tir.THREAD_REGION:
+            raise self.unknown("T.SimtVF inside T.SimdVF")
         if isinstance(node, (tirx.AttrStmt, tirx.SBlock)):
             self._statement(node.body)
         elif isinstance(node, tirx.SBlockRealize):
@@ -129,7 +150,7 @@ class Importer(Expressions):
             self._verbatim(node)
         elif isinstance(node, tirx.Bind):
             if node.var.dtype.lanes == 1:  # A slice that is given a name binds a vector that nothing uses.
-                self.values[node.var] = self.value(node.value)
+                self.bind(node.var, node.value)
         elif isinstance(node, tirx.BufferStore):
             self._assignment(node)
         elif isinstance(node, tirx.IfThenElse):
@@ -140,7 +161,7 @@ class Importer(Expressions):
             self._while(node)
         elif name in TILE_CALLS:
             TILE_CALLS[name](self, list(node.value.args))
-        elif name.endswith(("break_loop", "loop_break", "continue_loop")):
+        elif tir.is_jump(node):
             self._jump("break" in name)
         elif isinstance(node, tirx.Evaluate):
             if name and name not in _NO_EFFECT:
@@ -160,20 +181,20 @@ class Importer(Expressions):
                 return
 
     def _assignment(self, node: Any) -> None:
-        value, reduction = node.value, REDUCTIONS.get(self.storage.around.reducers.get(node.buffer.data, ""))
-        inner = value.value if isinstance(value, tirx.Cast) else value
+        """A store. One that folds a value into a reducer of the older form is an update, and reads nothing."""
+        start, value, indices = len(self.out), self.expr(node.value), [self.index(index) for index in node.indices]
+        reduction = REDUCTIONS.get(self.storage.around.reducers.get(node.buffer.data, ""))
         if reduction is not None:
-            bitwise = tir.call_name(inner) == f"tirx.bitwise_{reduction}"
-            operands = list(inner.args) if bitwise else []
-            if isinstance(inner, _UPDATES.get(reduction, ())):
-                operands = [inner.a, inner.b]
-            for old, new in zip(operands, reversed(operands), strict=True):
-                old = old.value if isinstance(old, tirx.Cast) else old
-                if isinstance(old, tirx.BufferLoad) and tvm_ir.structural_equal(old, node.buffer[tuple(node.indices)]):
-                    self.store(node.buffer, [self.index(i) for i in node.indices], self.expr(new), reduction)
+            ref = self.ref(node.buffer, indices)
+            olds = [stmt for stmt in self.out[start:] if isinstance(stmt, Read) and stmt.ref.buffer is ref.buffer]
+            if olds and all(old.ref.index is ref.index for old in olds):
+                merged = build.Substitution({old.var: olds[0].var for old in olds})(value)
+                if _only_folds(merged, olds[0].var, reduction):
+                    self.out[start:] = [stmt for stmt in self.out[start:] if stmt not in olds]
+                    term = build.Substitution({olds[0].var: build.identity(reduction, ref.dtype)})(merged)
+                    self.store(node.buffer, indices, term, reduction)
                     return
-        converted = self.expr(value)
-        self.store(node.buffer, [self.index(index) for index in node.indices], converted)
+        self.store(node.buffer, indices, value)
 
     def _branch(self, node: Any) -> None:
         span, condition = self.span, self.condition(node.condition)
@@ -190,6 +211,8 @@ class Importer(Expressions):
         """Import one iteration of a loop into the current block."""
         jumps = _Jumps(parallel, Ref.of(Buffer("in_round", "bool")), Ref.of(Buffer("alive", "bool")))
         self._jumps.append(jumps)
+        if sum(not outer.parallel for outer in self._jumps) > MAX_SERIAL_NESTING:
+            raise self._too_deep("serial loops", MAX_SERIAL_NESTING)
         span, body = self.span, self.body(node)
         self._jumps.pop()
         if jumps.count:
@@ -217,19 +240,13 @@ class Importer(Expressions):
         extent = build.floordiv(build.add(extent, build.sub(step, 1)), step)
         parallel = tir.needs_vectorizer(node)
         if "pto.tile" in node.annotations:
-            report(
-                Diagnostic(
-                    "note",
-                    "tile",
-                    span,
-                    tir.text(node.annotations["pto.tile"]),
-                )
-            )
+            report(Diagnostic("note", "tile", span, tir.text(node.annotations["pto.tile"])))
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
-            index: Value = build.add(start, build.mul(var, step))
-            if node.loop_var.dtype.bits == 64:
-                index = Wide(build.add(start, build.mul(var, step)), index.lo, index.hi)
-            self.values[node.loop_var] = index
+            index = build.add(start, build.mul(var, step))
+            dtype = tir.dtype_of(node.loop_var, span)
+            is_wide = types.bits_of(dtype) == 64
+            self.values[node.loop_var] = wide.widen(index).as_type(dtype) if is_wide else build.cast(index, dtype)
+            self.definitions[node.loop_var] = None
             may_end_early = not parallel and any("break" in tir.call_name(inner) for inner in tir.nodes(node.body))
             with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):
                 jumps = self._round(node.body, parallel)
@@ -261,14 +278,14 @@ class Importer(Expressions):
     def _is_mine(self, node: Any) -> bool:
         """Whether `node` accesses a variable or fragment that the vectorizer keeps."""
         buffer = node.buffer
-        scalar_local = buffer.data in self.storage.inside and buffer.scope() not in tir.UB_SCOPES
+        scalar_local = buffer.scope() in tir.VARIABLE_SCOPES and not self.storage.is_outer_scalar(buffer)
         return buffer.dtype.lanes == 1 and (scalar_local or buffer.scope() in tir.FRAGMENT_SCOPES)
 
     def _is_verbatim(self, node: Any) -> bool:
         found = tir.nodes(node)
         if isinstance(node, (tirx.For, tirx.While, tirx.IfThenElse)):
             scalar_code = any(map(tir.needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
-            jumps = not isinstance(node, (tirx.For, tirx.While)) and any("loop" in tir.call_name(n) for n in found)
+            jumps = not isinstance(node, (tirx.For, tirx.While)) and any(map(tir.is_jump, found))
             return not scalar_code and not jumps and any(map(tir.is_vector_code, found))
         vector_value = isinstance(node, tirx.Bind) and not isinstance(node.value, tirx.BufferLoad)
         pointer_or_vector = vector_value and (node.var.dtype.lanes > 1 or str(node.var.dtype) == "handle")

@@ -24,7 +24,13 @@ class Surroundings:
     ranges: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
     read_elsewhere: set[Any] = field(default_factory=set)
     written_elsewhere: set[Any] = field(default_factory=set)
+    changed: set[Any] = field(default_factory=set)
+    """The kernel's variables that some region assigns or indexes, which therefore cannot be passed by value."""
+    moved: set[Any] = field(default_factory=set)
+    """The UB buffers that stand for fragments."""
     repeats: bool = False
+    certain: bool = False
+    """Whether the region runs in every iteration of the loops around it."""
 
 
 def static(extent: Any, buffer: Any, span: Span) -> int:
@@ -54,11 +60,17 @@ class Storage:
         self.inside: dict[Any, Any] = {}
         self.buffers: dict[Any, Buffer] = {}
         self.pinned: set[Any] = set()
-        self.fragments: set[Buffer] = set()
-        self.variables: set[Buffer] = set()
 
     def is_outer_scalar(self, buffer: Any) -> bool:
-        return buffer.data not in self.inside and buffer.scope() in ("local", "local.var")
+        passed = buffer.data not in self.inside and buffer.data not in self.around.changed
+        return passed and buffer.scope() in tir.VARIABLE_SCOPES
+
+    def _is_register(self, buffer: Any) -> bool:
+        return buffer.scope() == "local.var" and buffer.data in self.inside
+
+    def owner(self, data: Any) -> Any:
+        """The allocation that the views of `data` share, or None for memory that the kernel is given."""
+        return self.inside.get(data) or self.around.allocations.get(data)
 
     def element_type(self, buffer: Any, span: Span) -> str:
         """The type that accesses through `buffer` move: bytes for `bool`, and 32 bits for a narrow reducer."""
@@ -73,7 +85,7 @@ class Storage:
             )
         if buffer.data in self.around.reducers and buffer.scope() in tir.FRAGMENT_SCOPES:
             dtype = types.widened(dtype) if types.is_float(dtype) else dtype
-        return "ui8" if dtype == "bool" and buffer.scope() != "local.var" else dtype
+        return "ui8" if dtype == "bool" and not self._is_register(buffer) else dtype
 
     def lookup(self, buffer: Any, span: Span) -> Buffer:
         if buffer.data not in self.buffers:
@@ -82,8 +94,8 @@ class Storage:
 
     def _create(self, view: Any, span: Span) -> Buffer:
         data, scope = view.data, view.scope()
-        owner = self.inside.get(data) or self.around.allocations.get(data)
-        if owner is None or scope not in (*tir.UB_SCOPES, *tir.FRAGMENT_SCOPES, "local", "local.var"):
+        owner = self.owner(data)
+        if owner is None or scope not in (*tir.UB_SCOPES, *tir.FRAGMENT_SCOPES, *tir.VARIABLE_SCOPES):
             raise refusal(
                 "global-access",
                 span,
@@ -91,26 +103,15 @@ class Storage:
                 cause="a vector function reads and writes UB only",
                 fix=f"move {view.name} to or from a T.alloc_shared buffer with T.copy, outside the region",
             )
-        if self.is_outer_scalar(view):
-            raise refusal(
-                "outer-variable",
-                span,
-                f"{view.name} is declared outside T.SimdVF and is changed or indexed inside it",
-                cause="a vector function takes scalars in and gives none back",
-                fix=f"declare {view.name} inside the region, or make it a T.alloc_shared buffer",
-            )
         extents = [static(extent, owner, span) for extent in owner.shape]
         size = 1 + sum((extent - 1) * stride for extent, stride in zip(extents, strides_of(owner, span), strict=True))
-        name = data.name if owner.name in ("buffer", "src_buffer", "dst_buffer") and data.name else owner.name
-        buffer = Buffer(name, self.element_type(owner, span), size, "local", span=tir.span_of(owner, span))
+        buffer = Buffer(
+            tir.name_of(owner), self.element_type(owner, span), size, "local", span=tir.span_of(owner, span)
+        )
         if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
             buffer = buffer.but(home=owner)
         if data not in self.inside or data in self.pinned:
             buffer = buffer.but(space="ub", live_out=data in self.around.read_elsewhere or data in self.pinned)
-        elif scope == "local.var" and size == 1:
+        elif self._is_register(owner):
             buffer = buffer.but(space="register")
-        if scope in tir.FRAGMENT_SCOPES:
-            self.fragments.add(buffer)
-        elif scope not in tir.UB_SCOPES:
-            self.variables.add(buffer)
         return buffer

@@ -43,7 +43,8 @@ def _tile(into: Importer, node: Any) -> Tile:
     if tir.call_name(node) == "":
         return Tile(node.buffer, [into.index(index) for index in node.indices], [build.const(1)] * len(node.indices))
     origin, _, *extents = node.args
-    return Tile(origin.buffer, [into.index(i) for i in origin.indices], [into.index(extent) for extent in extents])
+    sizes = [build.canonical(into.index(extent)) for extent in extents]
+    return Tile(origin.buffer, [into.index(index) for index in origin.indices], sizes)
 
 
 def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None], point: tuple[Expr, ...] = ()) -> None:
@@ -61,7 +62,7 @@ def _paired(into: Importer, source: Tile, target: Tile) -> list[Expr]:
         raise refusal(
             "shape-mismatch",
             into.span,
-            f"the parts of {source.buffer.name} and {target.buffer.name} differ in shape",
+            f"the parts of {tir.name_of(source.buffer)} and {tir.name_of(target.buffer)} differ in shape",
             cause="axes are paired in order, leaving out those of extent 1",
             fix="give both the same shape, with T.reshape if they hold the same elements",
         )

@@ -16,11 +16,18 @@ from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
 
 REGION = "SIMD_VF"
+THREAD_REGION = "SIMT_VF"
 UB_SCOPES = ("shared", "shared.dyn")
 FRAGMENT_SCOPES = ("local.fragment", "local.reducer")
+VARIABLE_SCOPES = ("local", "local.var")
 _DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
 _LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
-_MACRO_CALL = re.compile(r"^[^#]*(reduce\w*|cumsum|cummax)\s*\(")
+_MACRO_CALL = re.compile(r"^[^#]*\b(reduce(_[a-z]+)?|cumsum|cummax)\s*\(")
+_LOGIC = re.compile(r"^[^#]*\b(and|or)\b")
+_BLOCK_HEAD = re.compile(r"\s*(for|while|with|if|elif|else)\b[^#]*:\s*(#.*)?$")
+_FUNCTION = re.compile(r"\s*def\s")
+_DECLARATION = re.compile(r"\s*(\w+)\s*=[^=]*alloc_")
+_MACRO_PARAMETERS = ("buffer", "out", "src_buffer", "dst_buffer")
 
 
 def dtype_of(node: Any, span: Span) -> str:
@@ -41,6 +48,10 @@ def call_name(node: Any) -> str:
     if isinstance(node, tirx.Evaluate):
         node = node.value
     return str(getattr(node.op, "name", "")) if isinstance(node, tirx.Call) else ""
+
+
+def is_jump(node: Any) -> bool:
+    return call_name(node).endswith(("break_loop", "loop_break", "continue_loop"))
 
 
 def text(value: Any) -> str:
@@ -73,22 +84,39 @@ def needs_vectorizer(node: Any) -> bool:
     return call_name(node).startswith("tl.tileop.")
 
 
-def is_float_arithmetic(node: Any) -> bool:
-    if not isinstance(node, (tirx.expr.BinaryOpExpr, tirx.expr.CmpExpr, tirx.Cast, tirx.Call)) or is_vector_code(node):
-        return False
-    operand = node.value if isinstance(node, tirx.Cast) else getattr(node, "a", node)
-    return "float" in str(node.dtype) + str(operand.dtype) and not isinstance(operand, (tirx.FloatImm, tirx.IntImm))
-
-
 def span_of(node: Any, fallback: Span) -> Span:
     """The line of a statement or buffer, unless it has none in the user's files."""
     place = span_to_location(get_buffer_span(node) if isinstance(node, tirx.Buffer) else get_stmt_span(node))
     return Span(*place) if place and not place[0].startswith(_LIBRARY) else fallback
 
 
-def next_macro_call(after: Span) -> Span:
-    """The first later line that calls one of TileLang's macros, whose statements carry no line of the user's."""
-    for number, text in enumerate(linecache.getlines(after.path)[after.line :], after.line + 1):
-        if _MACRO_CALL.search(text):
+def name_of(buffer: Any) -> str:
+    """The author's name for a buffer, which a macro of TileLang's may have replaced with that of its parameter."""
+    declared = _DECLARATION.match(span_of(buffer, Span()).text) if buffer.name in _MACRO_PARAMETERS else None
+    return declared[1] if declared else str(buffer.name)
+
+
+def _next_line(after: Span, wanted: re.Pattern[str]) -> Span | None:
+    """The first later line of the same function that matches."""
+    for number, line in enumerate(linecache.getlines(after.path)[after.line :], after.line + 1):
+        if _FUNCTION.match(line):
+            break
+        if wanted.search(line):
             return Span(after.path, number)
-    return after
+    return None
+
+
+def macro_call(stmt: Any, after: Span) -> Span:
+    """The line that calls one of TileLang's macros, whose statements carry no line of the user's.
+
+    It follows the statement before it or, at the start of a macro of the user's, the declaration of an operand.
+    """
+    anchors = [after, *(span_of(use.buffer, Span()) for use in accesses(nodes(stmt)))]
+    return next(filter(None, (_next_line(anchor, _MACRO_CALL) for anchor in anchors)), after)
+
+
+def own_line(stmt: Any, span: Span, after: Span) -> Span:
+    """The line of an assignment. TileLang gives one with `and` or `or` in it the line of the block around it."""
+    if not _BLOCK_HEAD.match(span.text) or not any(isinstance(node, (tirx.And, tirx.Or)) for node in nodes(stmt)):
+        return span
+    return _next_line(max(span, after) if span.path == after.path else span, _LOGIC) or span
