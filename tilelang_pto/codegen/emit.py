@@ -24,7 +24,7 @@ _NODES: dict[str, Callable[..., Any]] = {
     "floormod": tirx.FloorMod, "truncdiv": tirx.Div, "truncmod": tirx.Mod, "eq": tirx.EQ, "ne": tirx.NE,
     "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "and": tirx.bitwise_and, "or": tirx.bitwise_or,
     "xor": tirx.bitwise_xor, "not": tirx.bitwise_not, "shl": tirx.shift_left, "shr": tirx.shift_right,
-    "neg": lambda a: tirx.Sub(_int(0), a),
+    "keep": lambda a: tirx.bitwise_or(a, a), "neg": lambda a: tirx.Sub(_int(0), a),
 }  # fmt: skip
 
 
@@ -87,9 +87,11 @@ class _Emitter:
         """A flat buffer of the access's type over the bytes of its buffer."""
         buffer, dtype = ref.buffer, types.TVM_NAMES[ref.dtype]
         if buffer not in self.allocations:
-            fresh = buffer.home is None
+            fresh, element = buffer.home is None, types.TVM_NAMES[buffer.dtype]
             self.allocations[buffer] = (
-                tirx.decl_buffer((buffer.size,), types.TVM_NAMES[buffer.dtype], buffer.name, scope="shared.dyn")
+                tirx.decl_buffer(
+                    (buffer.size,), element, buffer.name, scope="shared.dyn", span=self._span(buffer.span)
+                )
                 if fresh
                 else buffer.home
             )
