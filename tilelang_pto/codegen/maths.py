@@ -19,6 +19,8 @@ _LOG_ERFC = (0.000154241718, -0.00171366287, 0.00974940379, -0.0414245816, -0.84
 """log(erfc(1 + t)) in t, for t from 0 to 3."""
 _SIN = (-0.000195135194, 0.00833215096, -0.166666545)  # (sin(r) / r - 1) / r**2 in r**2, |r| < pi / 4
 _COS = (2.43856541e-05, -0.00138867138, 0.0416666218, -0.499999997)  # (cos(r) - 1) / r**2
+_TWO_BY_LN2 = 2 / math.log(2)
+_ATANH = tuple(_TWO_BY_LN2 / n for n in (11, 9, 7, 5, 3))  # Taylor's (atanh(s) / s - 1) / s**2 in s**2, so scaled
 _INVERSE_TAU = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EA << 2
 """2**226 / (2 pi)."""
 _ROUNDER = 1.5 * 2**23 + 127
@@ -64,6 +66,11 @@ def _floor(x: Expr) -> Expr:
     return b.select(b.lt(x, near), b.sub(near, 1.0), near)
 
 
+def _round_away(x: Expr) -> Expr:
+    whole = _floor(_abs(x))
+    return _with_sign(b.select(b.le(0.5, b.sub(_abs(x), whole)), b.add(whole, 1.0), whole), x)
+
+
 def _nearest_power(exponent: Expr) -> tuple[Expr, Expr]:
     """The integer n nearest `exponent` for which 2**n is a normal float, and 2**n."""
     shifted = b.add(b.clamp(exponent, -126.0, 127.0), _ROUNDER)
@@ -83,17 +90,35 @@ def _exp10(x: Expr) -> Expr:
     return b.mul(b.op("exp", b.mul(rest, math.log(10))), power)
 
 
-def _split_log(x: Expr) -> tuple[Expr, Expr]:
-    """e and log(m), where x is m * 2**e with m near 1. For anything but a positive normal number, e is 0."""
+def _is_positive_normal(x: Expr) -> Expr:
+    return b.lt(b.sub(_bits(x), 0x00800000), 0x7F000000)
+
+
+def _split(x: Expr) -> tuple[Expr, Expr]:
+    """e and m, where x is m * 2**e with m near 1. For anything but a positive normal number, e is 0."""
     bits = _bits(x, "si32")
-    normal = b.lt(b.sub(_bits(x), 0x00800000), 0x7F000000)
-    exponent = b.select(normal, b.shr(b.sub(bits, 0x3F3504F3), 23), 0)
-    return b.cast(exponent, "f32"), b.op("log", _float(b.sub(bits, b.shl(exponent, 23))))
+    exponent = b.select(_is_positive_normal(x), b.shr(b.sub(bits, 0x3F3504F3), 23), 0)
+    return b.cast(exponent, "f32"), _float(b.sub(bits, b.shl(exponent, 23)))
 
 
 def _log2(x: Expr) -> Expr:
-    exponent, rest = _split_log(x)
-    return _fma(rest, 1 / math.log(2), exponent)
+    exponent, mantissa = _split(x)
+    return _fma(b.op("log", mantissa), 1 / math.log(2), exponent)
+
+
+def _long_log2(x: Expr) -> tuple[Expr, Expr]:
+    """log2(x) as the sum of two floats, good to about 30 bits, from log(m) = 2 atanh((m - 1) / (m + 1))."""
+    exponent, mantissa = _split(x)
+    above, inverse = b.sub(mantissa, 1.0), b.div(1.0, b.add(mantissa, 1.0))
+    ratio = b.mul(above, inverse)
+    missing = b.mul(_fma(b.op("neg", ratio), above, _fma(ratio, -2.0, above)), inverse)
+    square, scale = b.mul(ratio, ratio), types.represent(_TWO_BY_LN2, "f32")
+    head = b.mul(ratio, scale)
+    tail = _fma(ratio, _TWO_BY_LN2 - scale, _fma(ratio, scale, b.op("neg", head)))
+    tail = _fma(_fma(missing, square, missing), scale, tail)
+    high, normal = b.add(exponent, head), _is_positive_normal(x)
+    low = _fma(b.mul(ratio, square), _polynomial(square, _ATANH), b.add(tail, b.add(b.sub(exponent, high), head)))
+    return b.select(normal, high, b.op("log", x)), b.select(normal, low, 0.0)
 
 
 def _log1p(x: Expr) -> Expr:
@@ -104,11 +129,10 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _pow(x: Expr, y: Expr) -> Expr:
-    exponent, rest = _split_log(_abs(x))
-    bounded = b.clamp(y, -(2.0**64), 2.0**64)
-    part = b.mul(bounded, b.mul(rest, 1 / math.log(2)))
-    whole, power = _nearest_power(_fma(bounded, exponent, part))
-    fraction = b.add(_fma(bounded, exponent, b.op("neg", whole)), part)
+    """An error in the logarithm is multiplied by y, so the machine's own is not precise enough."""
+    (high, low), bounded = _long_log2(_abs(x)), b.clamp(y, -(2.0**64), 2.0**64)
+    whole, power = _nearest_power(b.mul(bounded, b.add(high, low)))
+    fraction = _fma(bounded, low, _fma(bounded, high, b.op("neg", whole)))
     size = b.mul(b.op("exp", b.mul(fraction, math.log(2))), power)
     integer = b.eq(_round(y), y)
     odd = b.and_(integer, b.ne(_round(b.mul(y, 0.5)), b.mul(y, 0.5)))
@@ -215,6 +239,7 @@ EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "sin": lambda x: _sine(x, cosine=False),
     "cos": lambda x: _sine(x, cosine=True),
     "round": _round,
+    "round_away": _round_away,
     "floor": _floor,
     "ceil": lambda x: b.op("neg", _floor(b.op("neg", x))),
     "trunc": lambda x: _with_sign(_floor(_abs(x)), x),
