@@ -335,6 +335,6 @@ def test_check_shows_late_widening_on_large_inputs(cli, name, shown):
 def test_the_manual_lists_every_remark():
     root = Path(__file__).parents[2]
     source = "".join(path.read_text("utf-8") for path in root.glob("tilelang_pto/**/*.py"))
-    codes = {*re.findall(r'"remark",\s+"([\w-]+)"', source), *re.findall(r'"(\w+-bound)"', source)}
+    codes = {*re.findall(r'\(\s*"remark",\s+"([\w-]+)"', source), *re.findall(r'"(\w+-bound)"', source)}
     assert codes >= {"late-widening", "dma-bound"}
     assert {code for code in codes if f"`{code}`" not in (root / "docs/advice.md").read_text("utf-8")} == set()

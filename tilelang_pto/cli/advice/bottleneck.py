@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ... import sim
 from ...diagnostics import Diagnostic, Span
+from ...isa.costs import cost_of
 from ...sim.timing import Profile, core
 from .places import Places
 
@@ -30,13 +31,18 @@ _ADVICE = {
 }
 
 
+def _weighed(ops: Counter[str]) -> Counter[str]:
+    """Roughly how long each kind of instruction keeps its unit busy."""
+    return Counter({op: count * cost_of(op, "f32").interval for op, count in ops.items()})
+
+
 def _busiest(profile: Profile, places: Places) -> tuple[Span, Counter[str]]:
-    """The author's line with most of the instructions behind the bottleneck, and those instructions."""
+    """The author's line that does most of the work behind the bottleneck, and its instructions for that."""
     wanted = profile.ops_by_cause.get(profile.bottleneck) or profile.ops
     lines: dict[Span, Counter[str]] = {}
     for line, ops in profile.ops_by_line.items():
         lines.setdefault(places(line), Counter()).update({op: count for op, count in ops.items() if op in wanted})
-    return max(lines.items(), key=lambda item: item[1].total(), default=(places.kernel, Counter()))
+    return max(lines.items(), key=lambda item: sum(_weighed(item[1]).values()), default=(places.kernel, Counter()))
 
 
 def remarks(report: sim.Report, profile: Profile, places: Places) -> Iterator[Diagnostic]:
@@ -52,6 +58,6 @@ def remarks(report: sim.Report, profile: Profile, places: Places) -> Iterator[Di
         span, cause = places(scope.line), share
     else:
         span, ops = _busiest(profile, places)
-        cause = f"{share}; this line runs {', '.join(f'{count} {op}' for op, count in ops.most_common(3))}"
+        cause = f"{share}; this line runs {', '.join(f'{ops[op]} {op}' for op, _ in _weighed(ops).most_common(3))}"
     code, fix = _ADVICE[limit]
     yield Diagnostic("remark", code, span, f"the kernel is bound by {limit}", cause, fix)

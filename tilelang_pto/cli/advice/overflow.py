@@ -34,11 +34,14 @@ def _in_float32(kernel: TileLangKernel, values: Values) -> Values:
     return wide
 
 
+def _between(low: int, high: int) -> inputs.Style:
+    return dataclasses.replace(inputs.SIGNED, floats=lambda rng, shape: rng.uniform(low, high, shape))
+
+
 def trial(kernel: TileLangKernel, draw: Callable[[inputs.Style], Values]) -> Iterator[str]:
     """The lines of the report. It stops at the first range that ruins a result."""
     for low, high in _RANGES:
-        style = dataclasses.replace(inputs.SIGNED, floats=lambda rng, shape, a=low, b=high: rng.uniform(a, b, shape))
-        values = draw(style)
+        values = draw(_between(low, high))
         yield f"large inputs, from {low} to {high}, against the same kernel in float32"
         got = copy.deepcopy(values)
         try:

@@ -19,7 +19,7 @@ from .timeline import TRACKS, Timeline, timelines
 
 _TIMELINES = 3
 _DRAWN_CYCLES = 4000
-_ROW, _LEAST_WIDTH = 22, 1200
+_ROW, _LEAST_WIDTH = 22, 1100
 
 
 def _add(parent: Element, tag: str, text: str | None = None, kind: str = "", **attributes: object) -> Element:

@@ -31,5 +31,6 @@ def render(explanation: Explanation) -> str:
     for remark in explanation.remarks:
         out += ["", str(remark)]
     if explanation.remarks or explanation.silenced:
-        out += ["", f'{explanation.silenced} silenced. To silence a remark, end its line with "# pto: allow(CODE)".']
+        count = f" Silenced here: {explanation.silenced}." if explanation.silenced else ""
+        out += ["", f'To silence a remark, end its line with "# pto: allow(CODE)".{count}']
     return "\n".join(out)

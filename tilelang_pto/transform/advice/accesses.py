@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.ir import types
+from tilelang_pto.ir import build, types
 from tilelang_pto.ir.evaluate import evaluate, spread
 from tilelang_pto.ir.stmt import Block, Read, Ref, Store, walk
 
@@ -74,9 +74,13 @@ def _indexed(site: _Site, refs: list[Ref]) -> Iterator[Diagnostic]:
     for ref in refs:
         if ref.offsets is None or any(var.lanes > 1 for var in ref.offsets.free):
             continue
-        offsets = None if ref.offsets.free else evaluate(ref.offsets)
+        first_trip = build.Substitution(
+            {var: build.ZERO for var in ref.offsets.free if var.dtype == "si32" and var.lo == 0}
+        )
+        pattern = first_trip(ref.offsets)
+        offsets = None if pattern.free else evaluate(pattern)
         step = 0 if offsets is None else int(np.abs(np.diff(spread(offsets, ref.lanes)[: ref.width])).max(initial=0))
-        if (offsets is not None and step <= 1) or (site.writes and types.size_of(ref.dtype) == 1):
+        if (not ref.offsets.free and step <= 1) or (site.writes and types.size_of(ref.dtype) == 1):
             continue
         kind = _kind(ref, site.writes)
         yield Diagnostic(
@@ -84,7 +88,7 @@ def _indexed(site: _Site, refs: list[Ref]) -> Iterator[Diagnostic]:
             kind,
             site.span,
             f"this {site} is a {kind}, many times slower than a contiguous access",
-            f"neighbouring lanes are {f'up to {step} elements' if step else 'far'} apart in {site.name}",
+            f"neighbouring lanes are {f'up to {step} elements' if step > 1 else 'far'} apart in {site.name}",
             f"lay out {site.name} so that the index that the lanes run along comes last, for example transposed",
         )
         return

@@ -24,7 +24,10 @@ def advise(source: Block, final: Block, notes: list[Diagnostic]) -> Iterator[Dia
             continue
         if uses := in_scratch.get((buffer.name, buffer.span)):
             size = max(use.ref.buffer.nbytes for use in uses)
-            yield from _in_ub(buffer.name, buffer.span, f", {size} bytes of it", *_why(buffer, uses))
+            note, remark = _in_ub(buffer.name, buffer.span, f", {size} bytes of it", *_why(buffer, uses))
+            # Collecting the results of a few rows into one vector this way is the optimizer's choice, and cheap.
+            collects = buffer.size <= LANES and all(use.ref.lanes < LANES for use in uses if isinstance(use, Store))
+            yield from (note,) if collects else (note, remark)
         elif not buffer.name.endswith(_STAGING):
             where = "is recomputed from its source at each use" if buffer.name in recomputed else "lives in registers"
             yield Diagnostic("note", "fragment", buffer.span, f"{buffer.name} {where}")
