@@ -19,6 +19,7 @@ from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
 
 _READ, _WRITE = 1, 2
+_LARGEST_TREE = 24
 _NODES: dict[str, Callable[..., Any]] = {
     "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "min": tirx.Min, "max": tirx.Max, "floordiv": tirx.FloorDiv,
     "floormod": tirx.FloorMod, "truncdiv": tirx.Div, "truncmod": tirx.Mod, "eq": tirx.EQ, "ne": tirx.NE,
@@ -52,6 +53,7 @@ class _Emitter:
         self._scalars: dict[Expr, Any] = dict(region.parameters.items())
         self._vectors: dict[Instr, Any] = {}
         self._views: dict[tuple[Buffer, str], Any] = {}
+        self._tree_sizes: dict[Instr | Expr, int] = {}
         self._spans: dict[Span, Any] = {}
         self.allocations: dict[Buffer, Any] = {}
         self.registers = {register: self._register(register) for register in function.registers}
@@ -71,6 +73,8 @@ class _Emitter:
             args, dtype = [self._scalars[arg] for arg in node.args], types.TVM_NAMES[node.dtype]
             if not args:
                 value = tirx.const(node.attr or (0 if node.attr is None else node.attr), dtype)
+            elif node.op == "cast" and node.args[0].dtype == "ui32":  # TileLang refuses an address that may wrap.
+                value = tirx.reinterpret(dtype, args[0])
             elif node.op == "cast":
                 value = tirx.Cast(dtype, args[0])
             elif node.op == "not" and node.dtype == "bool":
@@ -89,9 +93,7 @@ class _Emitter:
         if buffer not in self.allocations:
             fresh, element = buffer.home is None, types.TVM_NAMES[buffer.dtype]
             self.allocations[buffer] = (
-                tirx.decl_buffer(
-                    (buffer.size,), element, buffer.name, scope="shared.dyn", span=self._span(buffer.span)
-                )
+                tirx.decl_buffer((buffer.size,), element, buffer.name, scope="shared.dyn", span=self._span(buffer.span))
                 if fresh
                 else buffer.home
             )
@@ -148,6 +150,22 @@ class _Emitter:
             self._scalars[instr.defines] = var
         return tirx.Bind(var, value, span)
 
+    def _statement(self, instr: Instr) -> Any:
+        """`instr` as a binding, or at the end of a long chain as a store to a variable of its own.
+
+        TileLang's analyses expand each bound name into its definition, in time exponential in the chain's length.
+        They stop at a variable.
+        """
+        stmt, kind = self._instr(instr), instr.type
+        size = self._tree_sizes[instr] = 1 + sum(self._tree_sizes.get(operand, 0) for operand in instr.operands)
+        pair = instr.name in ("vmull", "vintlv", "vdintlv")
+        if size <= _LARGEST_TREE or not isinstance(kind, isa.VType) or kind.lanes < types.LANES or pair:
+            return stmt
+        register = Buffer("t", kind.dtype, lanes=kind.lanes)
+        self.registers[register] = cell = self._register(register)
+        self._vectors[instr], self._tree_sizes[instr] = tirx.BufferLoad(cell, [_int(0)]), 1
+        return tirx.BufferStore(cell, stmt.value, [_int(0)], None, self._span(instr.span))
+
     def _control(self, item: Control) -> Any:
         stmt, span = item.stmt, self._span(item.stmt.span)
         if isinstance(stmt, Verbatim):
@@ -175,7 +193,7 @@ class _Emitter:
         )
 
     def code(self, code: Code) -> Any:
-        return _sequence([self._instr(item) if isinstance(item, Instr) else self._control(item) for item in code])
+        return _sequence([self._statement(item) if isinstance(item, Instr) else self._control(item) for item in code])
 
 
 def emit(region: Region, function: Function) -> Lowered:

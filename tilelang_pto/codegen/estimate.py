@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import Counter, deque
 
 from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupancy
-from tilelang_pto.ir.expr import Var
-from tilelang_pto.ir.stmt import Buffer, For, If, Loop
+from tilelang_pto.ir import types
+from tilelang_pto.ir.expr import Expr, Var
+from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Ref
 
 _WINDOW = 52
 _CAPACITY = {"compute": 2, "slow": 1, "across": 1, "memory": 2, "store": 1, "gather": 1}
-_FETCH = 1 / 1.8
+_FETCH = 1 / 1.7
 """Cycles for an instruction that has not run before."""
 _BRANCH = 8
+_BARRIER = 20
+_REMEMBERED = 128
 _LOOP_START = 4
 _SAMPLED_TRIPS = 6
 _SAMPLED_INSTRUCTIONS = 150
@@ -26,6 +29,28 @@ class _Core:
         self._started: deque[float] = deque([0.0] * _WINDOW, _WINDOW)
         self._busy: Counter[tuple[str, int]] = Counter()
         self._count = 0
+        self._counters: dict[Expr, int] = {}
+        self._pending: dict[bool, deque[tuple[Buffer, int, int]]] = {
+            side: deque(maxlen=_REMEMBERED) for side in (False, True)
+        }
+        self._finished = dict.fromkeys((False, True), 0.0)
+        self._fence = dict.fromkeys((False, True), 0.0)
+
+    def _ordered(self, ref: Ref, writes: bool) -> float:
+        """When the barriers let an access start. Addresses that data decides are taken to collide."""
+        size, known = types.size_of(ref.dtype), ref.offsets is None and ref.form.terms.keys() <= self._counters.keys()
+        start = ref.form.const + sum(self._counters[var] * step for var, step in ref.form.terms.items()) if known else 0
+        span = ref.buffer, start * size, (start + ref.width) * size if known else ref.buffer.nbytes
+        for earlier in (True, False) if writes else (True,):
+            others = self._pending[earlier]
+            in_place = not earlier and span in others
+            if not in_place and any(
+                buffer is span[0] and low < span[2] and span[1] < high for buffer, low, high in others
+            ):
+                self._fence[writes] = max(self._fence[writes], self._finished[earlier], self.now) + _BARRIER
+                others.clear()
+        self._pending[writes].append(span)
+        return self._fence[writes]
 
     def _issue(self, instr: Instr) -> None:
         for scalar in instr.scalars:
@@ -33,6 +58,9 @@ class _Core:
         start = max((self._ready.get(x, 0) for x in instr.operands if isinstance(x, Instr)), default=0)
         if instr.name == "get" and instr.ref:
             start = self._ready.get(instr.ref.buffer, 0)
+        in_ub = instr.ref is not None and not instr.ref.buffer.is_register
+        if in_ub and instr.ref:
+            start = max(start, self._ordered(instr.ref, instr.writes))
         units = occupancy(instr)
         if units:
             self._count += 1
@@ -51,6 +79,8 @@ class _Core:
         done = self._ready[instr] = start + latency(instr)
         if instr.defines or (instr.name == "set" and instr.ref):
             self._ready[instr.defines or instr.ref.buffer] = done  # type: ignore[union-attr]
+        if in_ub:
+            self._finished[instr.writes] = max(self._finished[instr.writes], start)
         self.end = max(self.end, done)
 
     def _loop(self, loop: Loop, body: Code) -> None:
@@ -63,6 +93,8 @@ class _Core:
         while len(marks) < trips and (
             len(marks) < 2 or (len(marks) < _SAMPLED_TRIPS and self._count - count < _SAMPLED_INSTRUCTIONS)
         ):
+            if isinstance(loop, For):
+                self._counters[loop.var] = len(marks)
             self.run(body)
             self.now += overhead
             marks.append(self.end + self.skipped)

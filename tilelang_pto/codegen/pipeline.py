@@ -9,7 +9,7 @@ from tilelang_pto.codegen.emit import emit
 from tilelang_pto.codegen.estimate import estimate
 from tilelang_pto.codegen.legalize import legalize
 from tilelang_pto.codegen.machine import Function
-from tilelang_pto.codegen.registers import initialize_registers
+from tilelang_pto.codegen.registers import carry_registers
 from tilelang_pto.codegen.scalarize import scalarize
 from tilelang_pto.codegen.schedule import schedule
 from tilelang_pto.codegen.select import select
@@ -24,13 +24,13 @@ def _machine_code(region: Region, options: config.Options) -> tuple[Function, in
     body = scalarize(align_stores(region.body))
     if "contract" not in options.disable_passes:  # Before the expansions, whose roundings are deliberate.
         body = contract(body, options.contract)
-    function = select(initialize_registers(legalize(body, options.precise_division)), region.span)
+    function = select(carry_registers(legalize(body, options.precise_division)), region.span)
     function.code, registers = schedule(function.code, interleave="schedule" not in options.disable_passes)
     return function, registers
 
 
 def cycles(region: Region, options: config.Options) -> float:
-    """About how long the region would run, barriers apart."""
+    """About how long the region would run."""
     function, registers = _machine_code(region, options)
     return estimate(function.code) * (1 + _SPILL_SHARE * max(0, registers - 32))
 

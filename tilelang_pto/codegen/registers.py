@@ -1,30 +1,49 @@
-"""Makes carried registers follow PTODSL's rules for Python names."""
+"""Makes registers follow PTODSL's rules for the Python names that loops carry and branches merge."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tilelang_pto.ir import build
-from tilelang_pto.ir.stmt import Block, Declare, Read, Ref, Stmt, Store, While, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, Loop, Read, Ref, Stmt, Store, While, read, rewrite, walk
 
 
-def _touches(stmt: Stmt, register: object) -> bool:
-    return (
-        stmt.flag is register
-        if isinstance(stmt, While)
-        else isinstance(stmt, (Read, Store)) and stmt.ref.buffer is register
-    )
+def _first_touches(stmts: Iterable[Stmt]) -> dict[Buffer, Stmt]:
+    first: dict[Buffer, Stmt] = {}
+    for stmt in walk(stmts):
+        if isinstance(stmt, (Read, Store, While, Declare)):
+            buffer = (
+                stmt.flag if isinstance(stmt, While) else stmt.buffer if isinstance(stmt, Declare) else stmt.ref.buffer
+            )
+            first.setdefault(buffer, stmt)
+    return {buffer: stmt for buffer, stmt in first.items() if buffer.is_register}
 
 
-def initialize_registers(block: Block) -> Block:
-    """Give a first value to each register that a loop or a branch would otherwise be the first to touch."""
-    pending: dict[object, int] = {}
+def _read_first(stmt: Stmt) -> Iterable[Stmt]:
+    """A name that each iteration overwrites unread is not carried, so its last value would be lost."""
+    if not isinstance(stmt, Loop):
+        return [stmt]
+    head: list[Stmt] = []
+    for touch in _first_touches([stmt]).values():
+        if isinstance(touch, Store):
+            head.append(touch.but(value=build.op("keep", read(touch.span, touch.ref, head))))
+    return [stmt.but(body=(*head, *stmt.body))]
+
+
+def _initialized(block: Block) -> Block:
+    """A name needs a value before the first loop or branch that assigns it."""
+    pending: set[Buffer] = set()
     out: list[Stmt] = []
     for stmt in block:
+        for register in _first_touches([stmt]) if pending else ():
+            if register in pending and not isinstance(stmt, Store):
+                out.append(Store(stmt.span, Ref.of(register), build.const(0, register.dtype)))
+            pending.discard(register)
         if isinstance(stmt, Declare) and stmt.buffer.is_register:
-            pending[stmt.buffer] = len(out)
-        for register in [r for r in pending if any(_touches(inner, r) for inner in walk([stmt]))]:
-            declaration = out[pending.pop(register)]
-            assert isinstance(declaration, Declare)
-            if not isinstance(stmt, Store):
-                out.append(Store(stmt.span, Ref.of(declaration.buffer), build.const(0, declaration.buffer.dtype)))
-        out.append(stmt.with_blocks(initialize_registers))
+            pending.add(stmt.buffer)
+        out.append(stmt.with_blocks(_initialized))
     return tuple(out)
+
+
+def carry_registers(block: Block) -> Block:
+    return _initialized(rewrite(block, _read_first))

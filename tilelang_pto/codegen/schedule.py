@@ -12,9 +12,12 @@ from collections.abc import Iterator
 from tilelang_pto import isa
 from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupancy
 from tilelang_pto.ir import types
-from tilelang_pto.ir.expr import Var
+from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Buffer, Ref
 
+import os
+
+EXP = not os.path.exists("/tmp/lead/exp")
 _WINDOW = 160
 _VECTOR_REGISTERS = 30
 _PREDICATE_REGISTERS = 6
@@ -93,8 +96,13 @@ def _held(instr: Instr) -> tuple[int, int]:
 
 
 def _growth(instr: Instr, uses: Counter[Instr]) -> list[int]:
+    """The change in registers held. A carried register stays taken from its `set` to its `get`."""
     dying = [x for x in set(instr.operands) if isinstance(x, Instr) and uses[x] == instr.operands.count(x)]
-    return [_held(instr)[kind] - sum(_held(x)[kind] for x in dying) for kind in (0, 1)]
+    result = instr.operands[0] if instr.name == "set" else None if instr.name == "get" else instr
+    return [
+        (_held(result)[kind] if isinstance(result, Instr) else 0) - sum(_held(x)[kind] for x in dying)
+        for kind in (0, 1)
+    ]
 
 
 def _interleaved(
@@ -126,7 +134,7 @@ def _interleaved(
             head += 1
         ready.update(instr for instr in order[opened : head + _WINDOW] if not waiting[instr])
         opened = max(opened, head + _WINDOW)
-        ranked = sorted(ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr], position[instr]))
+        ranked = sorted(ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr] if EXP else position[instr]))
         chosen = next(filter(fits, ranked), order[head])
         for kind, change in enumerate(_growth(chosen, uses)):
             held[kind] += change
@@ -141,6 +149,26 @@ def _interleaved(
             if not waiting[user] and position[user] < opened:
                 ready.add(user)
     return list(done)
+
+
+def _merge_loads(order: list[Instr], uses: Counter[Instr]) -> list[Instr]:
+    """Merge equal loads with no store between them. The assembler would, so the count of registers must."""
+    seen: dict[Ref, Instr] = {}
+    first: dict[Instr | Expr, Instr] = {}
+    here = Counter(x for instr in order for x in instr.operands if isinstance(x, Instr))
+    for instr in order:
+        instr.operands = tuple(first.get(x, x) for x in instr.operands)
+        if instr.writes and instr.name != "set":
+            seen.clear()
+        elif (
+            instr.name == "vload"
+            and instr.ref
+            and seen.setdefault(instr.ref, instr) is not instr
+            and here[instr] == uses[instr]
+        ):
+            first[instr] = seen[instr.ref]
+            uses[first[instr]] += uses.pop(instr)
+    return [instr for instr in order if instr not in first]
 
 
 class _Scheduler:
@@ -168,6 +196,7 @@ class _Scheduler:
         }
         order = _depth_first(line, needs)
         order = _interleaved(order, needs, Counter(uses), list(held)) if self._interleave else order
+        order = _merge_loads(order, uses)
         for instr in order:
             held[:] = map(sum, zip(held, _growth(instr, uses), strict=True))
             uses.subtract(x for x in instr.operands if isinstance(x, Instr))

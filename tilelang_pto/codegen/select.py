@@ -187,6 +187,8 @@ class _Selector:
         operands = [self.vector(arg, lanes) for arg in args]
         if op == "fma":
             return self._call("vmula", operands[2], *operands[:2], self._all(lanes))
+        if op == "keep":
+            return self._call("vsel", self._all(lanes), operands[0], operands[0])
         if op == "expdif":
             return self._call("vexpdif", *operands, self._all(lanes))
         if op == "mulhi":

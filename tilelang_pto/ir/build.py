@@ -9,6 +9,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `floordiv floormod truncdiv truncmod` | as named; any value where the divisor is 0 |
 | `and or xor not shl shr mulhi` | bits, or logic on `bool`; `mulhi` is the high word of a `ui32` product |
 | `eq ne lt le select cast bitcast` | only `ne` holds on NaN; casts follow C, and narrow floats as IEEE does |
+| `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
 """
@@ -29,7 +30,7 @@ Operand = Expr | int | float
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave"})
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
-_SCALAR_OPS = (evaluate.FOLDABLE - {"abs", "bitcast", "div"}) | {"const", "undef"}
+_SCALAR_OPS = (evaluate.FOLDABLE - {"abs", "bitcast", "div"}) | {"const", "undef", "keep"}
 
 
 def const(value: Any, dtype: str = "si32") -> Expr:
@@ -377,12 +378,12 @@ def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
         return ne(a, 0)
     if a.dtype == "bool":
         return select(a, const(1, dtype), 0)
-    if (
-        a.op == "cast"
-        and a.dtype == types.widened(a.args[0].dtype)
-        and types.is_float(a.dtype) == types.is_float(dtype)
-    ):
-        return cast(a.args[0], dtype)
+    if a.op == "cast":
+        source = a.args[0].dtype
+        same_bits = types.is_int(source) and types.is_int(dtype) and types.size_of(source) == types.size_of(dtype)
+        kept_bits = same_bits and types.is_int(a.dtype) and types.size_of(a.dtype) >= types.size_of(dtype)
+        if kept_bits or (source == dtype and a.dtype == types.widened(dtype)):
+            return cast(a.args[0], dtype)
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build, types
-from tilelang_pto.ir.expr import Expr, Var
+from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.linear import Linear
 
 
@@ -284,6 +284,16 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
 def rewrite(block: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> Block:
     """Replace each statement by `change` of it, innermost first."""
     return tuple(new for stmt in block for new in change(stmt.with_blocks(lambda inner: rewrite(inner, change))))
+
+
+def map_nodes(block: Block, change: Callable[[Expr], Expr]) -> Block:
+    """Apply `change` to every expression node of `block`, operands first."""
+    done: dict[Expr, Expr] = {}
+    for node in postorder(expr for stmt in walk(block) for expr in stmt.exprs):
+        done[node] = change(build.rebuild(node, tuple(done[arg] for arg in node.args)))
+    if all(new is old for old, new in done.items()):
+        return block
+    return rewrite(block, lambda stmt: [stmt.map(done.__getitem__)])
 
 
 def steering_variables(block: Block) -> set[Var]:

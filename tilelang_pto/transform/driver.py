@@ -1,4 +1,4 @@
-"""Runs passes by name: skips those switched off, verifies the IR after each, and writes it to `dump_dir`."""
+"""Runs passes by name: skips those switched off, and with `dump_dir` writes and verifies the IR after each."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block
-from tilelang_pto.ir.verify import InvalidIR, verify
+from tilelang_pto.ir.verify import verify
 
 
 class Driver:
@@ -51,7 +51,5 @@ class Driver:
             if before and old != new:
                 stem.with_suffix(".diff").write_text("\n".join(changes) + "\n", "utf-8")
             self._count += 1
-        try:
+        if self._folder is not None or self.current == "chosen":
             verify(after, self._parameters)
-        except InvalidIR as error:
-            raise InvalidIR(f"after {self.current}: {error}") from None

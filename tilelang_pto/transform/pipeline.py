@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Diagnostic, collecting, report
 from tilelang_pto.ir.expr import postorder
+from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Backend, Region
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, walk
-from tilelang_pto.transform.analysis import cost
+from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import BUDGET, residents
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
+from tilelang_pto.transform.optimize.argmax import search_lanes_first
 from tilelang_pto.transform.optimize.dead_code import remove_dead_code
 from tilelang_pto.transform.optimize.forward import REMEMBERED, forward
 from tilelang_pto.transform.optimize.fuse import fuse, split_groups
@@ -30,13 +33,17 @@ from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
     "forward", "dead-code", "promote", "unroll", "parallelize", "interchange", "fuse", "rematerialize", "hoist",
-    "overlap", "accumulators", "contract", "schedule",
+    "overlap", "accumulators", "argmax", "contract", "schedule",
 )  # fmt: skip
 """The names that `disable_passes` takes."""
 
 _NEARBY = 4
 """Values remembered of a buffer that does not stay in registers."""
-_LARGEST_TUNED = 600
+_SCALES = (0.5, 1, 2, 4, 8)
+_LARGEST_TUNED = 200
+"""Statements beyond which no more unrolling is tried."""
+_CODE_PENALTY = 2e-4
+"""At about equal speed the smaller code wins."""
 
 
 class _Candidate(NamedTuple):
@@ -106,7 +113,8 @@ class _Passes:
         again = self._run("rematerialize", lambda block: rematerialize(block, spilled), body) if spilled else body
         if _size(again) != _size(body):
             fused = self._run("fuse", lambda block: fuse(block, whole_nests_only=True), self._tidy(again))
-            yield self.vectorized(self.contracted(fused), registers)
+            computed = self.vectorized(self.contracted(fused), registers)
+            yield computed._replace(notes=computed.notes + recomputed(spilled))
 
     def candidates(self) -> Iterator[_Candidate]:
         for body in self.fused(self.scalar()):
@@ -120,7 +128,8 @@ class _Passes:
         run, resident = self._run, candidate.resident
         body = run("overlap", lambda block: overlap_iterations(block, self._region.spare_bytes, scale), candidate.body)
         body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
-        return self._tidy(run("hoist", hoist, self._tidy(body, resident)), resident)
+        body = self._tidy(run("hoist", hoist, self._tidy(body, resident)), resident)
+        return run("argmax", search_lanes_first, body)
 
 
 def _size(block: Block) -> int:
@@ -137,13 +146,12 @@ def _has_row_reduction(block: Block) -> bool:
 
 
 def _is_worth_tuning(block: Block) -> bool:
-    """Short independent iterations overlap by themselves; reductions and carried values need the right unrolling."""
-    loops = [stmt for stmt in walk(block) if isinstance(stmt, For)]
-    carried = any(isinstance(s, Store) and s.ref.buffer.is_register for loop in loops for s in loop.flat)
-    return (
-        carried
-        or _has_row_reduction(block)
-        or any(len(postorder(e for s in loop.body for e in s.exprs)) > 24 for loop in loops)
+    """Element-wise iterations overlap by themselves; rows with reductions or inner loops need the right unrolling."""
+    inner_loops = (
+        inner for stmt in walk(block) if isinstance(stmt, For) for inner in stmt.flat if isinstance(inner, For)
+    )
+    return _has_row_reduction(block) or any(
+        isinstance(s, Store) and s.ref.buffer.is_register for loop in inner_loops for s in loop.body
     )
 
 
@@ -151,21 +159,34 @@ def optimize(region: Region, run: Driver, options: config.Options, backend: Back
     """The fastest of the forms that the passes give, by estimate."""
     passes = _Passes(region, run, options)
 
-    def cycles(form: tuple[Block, _Candidate]) -> float:
-        too_big = sum(buffer.nbytes for buffer in _scratch(form[0])) > region.spare_bytes
+    def cycles(body: Block) -> float:
+        too_big = sum(buffer.nbytes for buffer in _scratch(body)) > region.spare_bytes
         with collecting():
-            return (backend.cycles(region.but(body=form[0]), options) + cost.barrier_cycles(form[0])) * (
-                1 + 99 * too_big
-            )
+            return backend.cycles(region.but(body=body), options) * (100 if too_big else 1)
 
-    forms = [(passes.overlapped(candidate, 1), candidate) for candidate in passes.candidates()]
-    scores = list(map(cycles, forms)) if len(forms) > 1 else [0.0]
-    best = forms[scores.index(min(scores))]
-    if run.is_on("overlap") and _is_worth_tuning(best[1].body) and _size(best[0]) < _LARGEST_TUNED:
-        others = [(passes.overlapped(best[1], scale), best[1]) for scale in (0.5, 2)]
-        others = [form for form in others if _size(form[0]) != _size(best[0])]
-        if others:
-            best = min([best, *others], key=cycles)
-    for note in best[1].notes:
+    def tuned(candidate: _Candidate, scales: tuple[float, ...]) -> Iterator[tuple[float, Block]]:
+        """Forms with ever more overlap, for as long as that pays."""
+        least, sizes = math.inf, {0}
+        for scale in scales:
+            body = passes.overlapped(candidate, scale)
+            if _size(body) not in sizes:
+                sizes.add(_size(body))
+                yield (score := cycles(body) * (1 + _CODE_PENALTY * _size(body))), body
+                if score > 0.98 * least or _size(body) > _LARGEST_TUNED:
+                    return
+                least = min(least, score)
+
+    candidates = list({show(candidate.body): candidate for candidate in passes.candidates()}.values())
+    tunable = [run.is_on("overlap") and _is_worth_tuning(candidate.body) for candidate in candidates]
+    if tunable == [False]:
+        body, chosen = passes.overlapped(candidates[0], 1), candidates[0]
+    else:
+        scored = (
+            (*form, c)
+            for c, tune in zip(candidates, tunable, strict=True)
+            for form in tuned(c, _SCALES if tune else (1,))
+        )
+        _, body, chosen = min(scored, key=lambda form: form[0])
+    for note in chosen.notes:
         report(note)
-    return region.but(body=run("", lambda _: best[0], region.body, "chosen"))
+    return region.but(body=run("", lambda _: body, region.body, "chosen"))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Declare, For, If, Loop, Read, Ref, Stmt, Store
+from tilelang_pto.ir.stmt import Block, Declare, For, If, Loop, Read, Ref, Stmt, Store, walk
 from tilelang_pto.transform.analysis.dependence import accesses, defined, overlap
 
 BARRIER = 28.0
@@ -16,6 +16,7 @@ SCALAR_LOAD = 20.0
 _GATHER = 10.0
 _LOOP_START = 3.0
 _UNKNOWN_TRIPS = 16
+_DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 _OPS = {
     "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 6,
     "exp10": 7, "log2": 6, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14, "sin": 30,
@@ -26,10 +27,17 @@ _OPS = {
 
 def op_cycles(node: Expr) -> float:
     """Cycles that one register of `node` occupies the core."""
-    if node.op in ("floordiv", "floormod", "truncdiv", "truncmod"):
+    if node.op in _DIVISIONS:
         divisor = node.args[1]
         return 16 if not divisor.is_const else 0.5 if divisor.attr & (divisor.attr - 1) == 0 else 3
     return _OPS.get(node.op, 0.5)
+
+
+def code_size(block: Block) -> float:
+    """About how many instructions `block` becomes."""
+    stmts = list(walk(block))
+    nodes = postorder(expr for stmt in stmts for expr in stmt.exprs)
+    return len(stmts) + sum(2 * op_cycles(node) for node in nodes if node.lanes or node.op in _DIVISIONS)
 
 
 def _access_cycles(ref: Ref, writes: bool) -> float:
@@ -92,27 +100,3 @@ def estimate(block: Block) -> float:
 
     written = {s.ref.buffer for top in block for s in (top, *top.flat) if isinstance(s, Store)}
     return visit(block, 1.0)
-
-
-def barrier_cycles(block: Block, times: float = 1.0, pending: list[Ref] | None = None) -> float:
-    """The cycles lost to reads of what the block itself has stored."""
-    pending = [] if pending is None else pending
-    total = 0.0
-    for stmt in block:
-        varying = defined([stmt]) if stmt.blocks else ()
-        uses = [use for buffer, found in accesses(stmt).items() if not buffer.is_register for use in found]
-        reads, writes = ([use.ref for use in uses if use.writes == side][:32] for side in (False, True))
-        if any(a.buffer is b.buffer and overlap(a, b, varying) for a in reads for b in pending[-32:]):
-            total += times * BARRIER
-            pending.clear()
-        inner = times * (trips_of(stmt) if isinstance(stmt, Loop) else 1)
-        within = sum(barrier_cycles(arm, inner) for arm in stmt.blocks)
-        if isinstance(stmt, For) and any(
-            a.buffer is b.buffer and overlap(a, b, varying, stmt.var) for a in reads for b in writes
-        ):
-            within += inner * BARRIER
-        scratch = any(isinstance(inner, Declare) and not inner.buffer.is_register for inner in stmt.flat)
-        reused = isinstance(stmt, Loop) and within and scratch
-        total += within + (inner * BARRIER if reused else 0)
-        pending += writes
-    return total

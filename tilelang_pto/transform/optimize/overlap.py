@@ -62,7 +62,7 @@ def _wanted(loop: For, body: _Body, nested: bool) -> float:
     if loop.trips is None:
         wanted.append(2 * cost.BRANCH / body.cycles)
     if body.latency * body.ops / body.cycles > 4 * _WINDOW and body.ops > _WINDOW / 4 and not body.carries:
-        wanted.append(body.latency / body.cycles)
+        wanted.append(min(body.latency / body.cycles, 2 * _WINDOW / body.ops))
     return max(wanted)
 
 

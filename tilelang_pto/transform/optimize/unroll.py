@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import Block, Declare, For, If, Stmt, clone, loop_var, rewrite
+from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import is_independent, is_pinned
 
-MAX_STATEMENTS = 1200
-"""No loop is unrolled into more statements than this."""
+_MAX_SIZE = 800
+"""No loop is unrolled whole into more instructions than about this."""
 _SHORT = 4
 
 
@@ -61,7 +62,7 @@ def unroll_where(block: Block, wanted: Callable[[For], bool]) -> Block:
     """Unroll whole each constant loop that is `wanted`, innermost first."""
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
-        if not isinstance(stmt, For) or not stmt.trips or stmt.trips * len(stmt.flat) > MAX_STATEMENTS:
+        if not isinstance(stmt, For) or not stmt.trips or stmt.trips * code_size(stmt.body) > _MAX_SIZE:
             return [stmt]
         return unrolled(stmt, stmt.trips) if not is_pinned(stmt.body) and wanted(stmt) else [stmt]
 
@@ -79,7 +80,7 @@ def unroll_short(block: Block) -> Block:
     for stmt in block:
         if not isinstance(stmt, For) or stmt.kind == "serial":
             stmt = stmt.with_blocks(unroll_short)
-        short = isinstance(stmt, For) and stmt.trips and stmt.trips * len(stmt.flat) <= MAX_STATEMENTS // 4
+        short = isinstance(stmt, For) and stmt.trips and stmt.trips * code_size(stmt.body) <= _MAX_SIZE // 8
         out += (
             unrolled(stmt, stmt.limit)
             if short and isinstance(stmt, For) and wanted(stmt) and not is_pinned([stmt])

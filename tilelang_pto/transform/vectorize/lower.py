@@ -45,7 +45,7 @@ from tilelang_pto.transform.vectorize.plans import GROUPS, NoPlan, Plan, plans
 from tilelang_pto.transform.vectorize.shapes import Shapes
 
 _UNROLLED_TRIPS = 8
-_UNROLLED_STATEMENTS = 96
+_UNROLLED_SIZE = 96
 _MASKED_TRIPS = 16
 """A loop with a trip count per lane runs to its constant limit, if that is no more than this."""
 _STATIC_CHUNKS = 8
@@ -279,7 +279,7 @@ class _Vectorizer:
         short = (
             loop.trips is not None
             and loop.trips <= _UNROLLED_TRIPS
-            and loop.trips * len(loop.flat) <= _UNROLLED_STATEMENTS
+            and loop.trips * cost.code_size(loop.body) <= _UNROLLED_SIZE
         )
         if context.lanes > 1 and short:
             return tuple(
@@ -406,12 +406,12 @@ def _distinct(ref: Ref) -> bool:
 
 def _axis_note(plan: Plan) -> Diagnostic:
     loop, lanes, step = plan
-    if lanes == GROUPS:
-        return Diagnostic(
-            "note", "lanes", loop.span, f"{GROUPS} groups of {loop.var.name} to a vector, each holding its inner loop"
-        )
-    used = min(step, loop.limit)
-    return Diagnostic("note", "lanes", loop.span, f"lanes run along {loop.var.name}: {used} of {lanes}")
+    message = (
+        f"{GROUPS} groups of {loop.var.name} to a vector, each holding its inner loop"
+        if lanes == GROUPS
+        else f"lanes run along {loop.var.name}: {min(step, loop.limit)} of {lanes}"
+    )
+    return Diagnostic("note", "lanes", loop.span, message, related=tuple(dict.fromkeys(s.span for s in loop.flat)))
 
 
 def _one_at_a_time(loop: For) -> Diagnostic:
