@@ -88,7 +88,9 @@ def _run(cases: list[Case], plan: Plan, args: argparse.Namespace) -> list[result
     done: dict[str, list[results.Result]] = {}
     tqdm.monitor_interval = 0  # No thread may run while we fork.
     # A log that is not a terminal gets a line of progress now and then.
-    with tqdm(total=len(cases), unit="case", leave=False, mininterval=0.1 if sys.stderr.isatty() else 20) as progress:
+    with tqdm(
+        total=len(cases), unit="case", leave=False, miniters=1, mininterval=0.1 if sys.stderr.isatty() else 20
+    ) as progress:
         for batch in run_all(cases, plan, args.jobs, args.timeout):
             done[batch[0].name] = batch
             progress.set_postfix(failed=sum(not r.passed for rs in done.values() for r in rs), refresh=False)

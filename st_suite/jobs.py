@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import multiprocessing
 import signal
@@ -25,8 +26,9 @@ def _serve(cases: Sequence[Case], plan: Plan, pipe: Connection, parents_end: Con
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers.
     gc.freeze()  # Collections would walk, and so copy, all of the parent's objects.
     tilelang.disable_cache()  # The compiler is under test, so it must run.
-    while True:
-        pipe.send(run_case(cases[pipe.recv()], plan))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send(run_case(cases[pipe.recv()], plan))
 
 
 class _Worker:
