@@ -181,9 +181,11 @@ class _Emitter:
                 char if char.isalnum() else "_" for char in stmt.var.name.replace(", ", "_").replace(" ", "")
             )
             self._scalars[stmt.var] = var = tirx.Var(name.strip("_") or "i", "int32")
-            return tirx.For(
-                var, _int(0), self.scalar(stmt.extent), tirx.ForKind.SERIAL, self.code(item.blocks[0]), span=span
-            )
+            extent = self.scalar(stmt.extent)
+            loop = tirx.For(var, _int(0), extent, tirx.ForKind.SERIAL, self.code(item.blocks[0]), span=span)
+            # TileLang simplifies an extent on the assumption that it is positive, so an empty loop might run.
+            plain = stmt.extent.lo > 0 or (not stmt.extent.args and stmt.extent.hi > 1 and stmt.extent.lo < 0)
+            return loop if plain else tirx.IfThenElse(tirx.LT(_int(0), extent), loop, None, span)
         if isinstance(stmt, While):
             return tirx.While(tirx.NE(self.registers[stmt.flag][0], _int(0)), self.code(item.blocks[0]), span)
         assert isinstance(stmt, If)

@@ -15,10 +15,11 @@ _LATENCY = {
     "vcmax": 13, "vcmin": 13, "vselr": 13, "vintlv": 9, "vdintlv": 9, "vbrc": 8, "vmula": 5, "vaxpy": 5, "vmul": 4,
     "vmuls": 4, "vmax": 2, "vmin": 2, "vsel": 2, "vcmp": 2, "vcmps": 2,
 }  # fmt: skip
+# A unit holds only 7 instructions in flight, so one of long latency counts twice.
 _UNITS: dict[str, tuple[tuple[str, int], ...]] = {
-    **dict.fromkeys(("vexp", "vexpdif", "vln", "vsqrt", "vdiv"), (("compute", 1), ("slow", 2))),
-    **dict.fromkeys(("vcadd", "vcmax", "vcmin", "vbrc"), (("compute", 1), ("across", 1))),
-    **dict.fromkeys(("vselr", "vintlv", "vdintlv"), (("compute", 1), ("across", 2))),
+    **dict.fromkeys(("vexp", "vexpdif", "vln", "vsqrt", "vdiv"), (("compute", 2), ("slow", 2))),
+    **dict.fromkeys(("vcadd", "vcmax", "vcmin", "vbrc"), (("compute", 2), ("across", 1))),
+    **dict.fromkeys(("vselr", "vintlv", "vdintlv"), (("compute", 2), ("across", 2))),
     **dict.fromkeys(("vgather", "vscatter"), (("gather", 10),)),
     "vload": (("memory", 1),),
     "vstore": (("memory", 1), ("store", 1)),

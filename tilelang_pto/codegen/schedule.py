@@ -15,11 +15,10 @@ from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Buffer, Ref
 
-import os
 
-EXP = not os.path.exists("/tmp/lead/exp")
 _WINDOW = 160
-_VECTOR_REGISTERS = 30
+_VECTOR_REGISTERS = 27
+"""Of the 32; the assembler needs some for the scalars that it broadcasts."""
 _PREDICATE_REGISTERS = 6
 _PACE = {"compute": 0.5, "slow": 0.5, "across": 0.5, "memory": 0.25, "store": 0.25, "gather": 0.1}
 
@@ -122,10 +121,12 @@ def _interleaved(
     ready: set[Instr] = set()
     done: dict[Instr, None] = {}
     now, head, opened = 0.0, 0, 0
+    # Among many chains the oldest goes first, which staggers them, so that they do not all wait at the same time.
+    one_chain = max(chain.values(), default=0) > len(order)
 
     def fits(instr: Instr) -> bool:
         vectors, predicates = _growth(instr, uses)
-        return (vectors <= 0 or held[0] + vectors <= _VECTOR_REGISTERS - 4) and (
+        return (vectors <= 0 or held[0] + vectors <= _VECTOR_REGISTERS) and (
             predicates <= 0 or held[1] + predicates < _PREDICATE_REGISTERS
         )
 
@@ -134,7 +135,9 @@ def _interleaved(
             head += 1
         ready.update(instr for instr in order[opened : head + _WINDOW] if not waiting[instr])
         opened = max(opened, head + _WINDOW)
-        ranked = sorted(ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr] if EXP else position[instr]))
+        ranked = sorted(
+            ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr] * one_chain, position[instr])
+        )
         chosen = next(filter(fits, ranked), order[head])
         for kind, change in enumerate(_growth(chosen, uses)):
             held[kind] += change

@@ -39,6 +39,11 @@ class Tile(NamedTuple):
         return [start if extent.equals(1) else build.add(start, next(offsets)) for start, extent in pairs]
 
 
+def _empty(reduction: str, dtype: str) -> Expr:
+    """The result over no elements. That of a sum is +0.0, which is not its identity."""
+    return build.const(0, dtype) if reduction == "add" else build.identity(reduction, dtype)
+
+
 def _tile(into: Importer, node: Any) -> Tile:
     if tir.call_name(node) == "":
         return Tile(node.buffer, [into.index(index) for index in node.indices], [build.const(1)] * len(node.indices))
@@ -84,7 +89,7 @@ def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None
         value = into.expr(args[1])
     else:
         kind = into.storage.around.reducers[target.buffer.data]
-        value = build.identity(REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span))
+        value = _empty(REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span))
     _each(into, target.shape, lambda point: into.store(target.buffer, target.at(point), value, reduction))
 
 
@@ -106,7 +111,7 @@ def _reduce(into: Importer, args: list[Any]) -> None:
     dtype = _accumulator_type(tir.dtype_of(source.buffer, into.span), result)
 
     def row(point: list[Expr]) -> None:
-        start = build.identity(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
+        start = _empty(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
         with into.loop(f"axis{axis}", source.extents[axis], "parallel") as step:
             value = into.load(source.buffer, _along(source, axis, step).at(point))
