@@ -89,7 +89,7 @@ class _Core:
         trips = min(loop.limit, loop.limit if fixed else _UNKNOWN_TRIPS) if isinstance(loop, For) else _UNKNOWN_TRIPS
         overhead = 0 if fixed and not any(isinstance(inner, If) for inner in loop.flat) else _BRANCH
         self.now += _LOOP_START
-        marks, count = [], self._count
+        marks, count = list[float](), self._count
         while len(marks) < trips and (
             len(marks) < 2 or (len(marks) < _SAMPLED_TRIPS and self._count - count < _SAMPLED_INSTRUCTIONS)
         ):

@@ -28,7 +28,7 @@ _UNITS: dict[str, tuple[tuple[str, int], ...]] = {
 
 @dataclass(eq=False)
 class Instr:
-    """One VMI call, or one of `get` and `set` on a register, `load` and `store` on the scalar unit, and `part` of a pair.
+    """One VMI call, `get` or `set` of a register, `load` or `store` on the scalar unit, or `part` of a pair.
 
     An operand is another instruction, or an expression of the scalar unit. `ref` is the address of an access.
     """

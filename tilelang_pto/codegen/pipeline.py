@@ -15,7 +15,6 @@ from tilelang_pto.codegen.schedule import schedule
 from tilelang_pto.codegen.select import select
 from tilelang_pto.ir.region import Lowered, Region
 
-
 _SPILL_SHARE = 0.25
 """How much longer code is taken to run for each register that it is short of."""
 

@@ -15,7 +15,6 @@ from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Buffer, Ref
 
-
 _WINDOW = 160
 _VECTOR_REGISTERS = 27
 """Of the 32; the assembler needs some for the scalars that it broadcasts."""

@@ -214,16 +214,9 @@ def _is_negative_zero(node: Expr) -> bool:
     return node.equals(0) and math.copysign(1, node.attr) < 0
 
 
-def _never_negative_zero(value: Expr) -> bool:
-    """A sum is -0.0 only if all its terms are."""
-    while value.op == "add" or (value.op == "reduce" and value.attr[0] == "add"):
-        value = value.args[0]
-    return value.op in ("abs", "exp") or (value.op == "mul" and value.args[0] is value.args[1])
-
-
 def _add(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
     if types.is_float(dtype):
-        if _is_negative_zero(b) or (b.equals(0) and _never_negative_zero(a)):
+        if _is_negative_zero(b):
             return a
     elif b.equals(0):
         return a

@@ -15,7 +15,7 @@ _LONGEST_INLINE = 60
 class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._text: dict[Expr | Buffer, str] = {}
+        self._text: dict[object, str] = {}
         self._taken: Counter[str] = Counter()
 
     def _name(self, thing: Expr | Buffer, hint: str) -> str:

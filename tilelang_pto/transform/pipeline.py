@@ -15,7 +15,7 @@ from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, walk
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import BUDGET, residents
 from tilelang_pto.transform.driver import Driver
-from tilelang_pto.transform.legality import check_independence
+from tilelang_pto.transform.legality import check_independence, order_likely_races
 from tilelang_pto.transform.optimize.accumulators import lower_updates
 from tilelang_pto.transform.optimize.argmax import search_lanes_first
 from tilelang_pto.transform.optimize.dead_code import remove_dead_code
@@ -77,6 +77,7 @@ class _Passes:
         run = self._run
         body = run("", privatize, self._region.body, "privatize")  # First: a shared temporary is no dependence.
         check_independence(body)
+        body = run("", order_likely_races, body, "order")
         body = self._tidy(run("unroll", unroll_short, self._tidy(body)))
         body = self._promote_elements(body)  # An accumulator in UB must be a register to be seen as a reduction.
         body = run("parallelize", lambda block: parallelize(block, self._options.reassociate), body)
@@ -165,14 +166,14 @@ def optimize(region: Region, run: Driver, options: config.Options, backend: Back
             return backend.cycles(region.but(body=body), options) * (100 if too_big else 1)
 
     def tuned(candidate: _Candidate, scales: tuple[float, ...]) -> Iterator[tuple[float, Block]]:
-        """Forms with ever more overlap, for as long as that pays."""
+        """Forms with ever more overlap, until one is slower or too large."""
         least, sizes = math.inf, {0}
         for scale in scales:
             body = passes.overlapped(candidate, scale)
             if _size(body) not in sizes:
                 sizes.add(_size(body))
                 yield (score := cycles(body) * (1 + _CODE_PENALTY * _size(body))), body
-                if score > 0.98 * least or _size(body) > _LARGEST_TUNED:
+                if score > 1.02 * least or _size(body) > _LARGEST_TUNED:
                     return
                 least = min(least, score)
 

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Declare, For, If, Loop, Read, Ref, Stmt, Store, walk
-from tilelang_pto.transform.analysis.dependence import accesses, defined, overlap
+from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Stmt, Store, walk
 
 BARRIER = 28.0
 BRANCH = 8.0

@@ -65,7 +65,9 @@ class Nest:
         reached = np.ones(grid.shape[1], bool)
         for value in values[1:]:
             reached &= value
-        return np.broadcast_to(values[0], reached.shape)[reached], {var: at[reached] for var, at in known.items()}
+        return np.broadcast_to(np.asarray(values[0]), reached.shape)[reached], {
+            var: at[reached] for var, at in known.items()
+        }
 
     def first_outside(self, index: Expr, extent: int, guard: Expr) -> tuple[int, str] | None:
         """A value outside `[0, extent)` that `index` is sure to take, and the iteration in words."""

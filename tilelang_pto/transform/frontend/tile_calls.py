@@ -93,8 +93,13 @@ def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None
     _each(into, target.shape, lambda point: into.store(target.buffer, target.at(point), value, reduction))
 
 
-def _accumulator_type(source: str, target: str) -> str:
-    return "f32" if types.is_float(source) or types.is_float(target) else types.widened(target.replace("bool", "ui8"))
+def _accumulator_type(result: str) -> str:
+    return types.widened(result.replace("bool", "ui8"))
+
+
+def _term(value: Expr, result: str) -> Expr:
+    """An element as it is accumulated: unrounded on its way to a float, and converted first for any other result."""
+    return build.cast(value if types.is_float(result) else build.cast(value, result), _accumulator_type(result))
 
 
 def _along(tile: Tile, axis: int, step: Expr) -> Tile:
@@ -108,14 +113,14 @@ def _reduce(into: Importer, args: list[Any]) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     kind, axis, clear = args[2].value, int(args[3]), bool(args[4].value)
     reduction, result = REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span)
-    dtype = _accumulator_type(tir.dtype_of(source.buffer, into.span), result)
+    dtype = _accumulator_type(result)
 
     def row(point: list[Expr]) -> None:
-        start = _empty(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
+        first = build.identity if source.extents[axis].lo > 0 else _empty
+        start = first(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
         with into.loop(f"axis{axis}", source.extents[axis], "parallel") as step:
-            value = into.load(source.buffer, _along(source, axis, step).at(point))
-            value = build.cast(value if types.is_float(dtype) else build.cast(value, result), dtype)
+            value = _term(into.load(source.buffer, _along(source, axis, step).at(point)), result)
             into.out.append(Store(into.span, total, build.op("abs", value) if "abs" in kind else value, reduction))
         into.store(target.buffer, target.at(point), read(into.span, total, into.out))
 
@@ -125,7 +130,8 @@ def _reduce(into: Importer, args: list[Any]) -> None:
 def _scan(into: Importer, args: list[Any], reduction: str) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     axis, backwards = int(args[2]) % len(source.extents), bool(args[3].value)
-    dtype = _accumulator_type(tir.dtype_of(source.buffer, into.span), tir.dtype_of(target.buffer, into.span))
+    result = tir.dtype_of(target.buffer, into.span)
+    dtype = _accumulator_type(result)
     length, line = source.extents[axis], _along(source, axis, build.ZERO)
 
     def row(point: list[Expr]) -> None:
@@ -133,7 +139,7 @@ def _scan(into: Importer, args: list[Any], reduction: str) -> None:
         with into.loop(f"axis{axis}", length, "scan") as count:
             step = build.sub(build.sub(length, 1), count) if backwards else count
             value = into.load(source.buffer, _along(source, axis, step).at(point))
-            into.out.append(Store(into.span, total, build.cast(value, dtype), reduction))
+            into.out.append(Store(into.span, total, _term(value, result), reduction))
             full = [*point]
             if not length.equals(1):
                 full.insert(sum(not extent.equals(1) for extent in source.extents[:axis]), step)

@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilelang_pto.ir import build
-from tilelang_pto.ir.expr import Expr, Var
-from tilelang_pto.ir.stmt import Block, Declare, For, Read, Stmt, Verbatim, clone, loop_var, rewrite, walk
+from tilelang_pto.ir.expr import Expr
+from tilelang_pto.ir.stmt import Block, For, Stmt, clone, loop_var, rewrite, walk
 from tilelang_pto.transform.analysis.dependence import (
     accesses,
     block_accesses,
     conflict,
     defined,
-    is_pinned,
     must_follow,
 )
 

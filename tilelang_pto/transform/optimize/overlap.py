@@ -81,7 +81,7 @@ def overlap_iterations(block: Block, spare_bytes: int, scale: float) -> Block:
         wanted = min(_wanted(stmt, body, nested), _MAX_FACTOR, room) * scale
         factor = max(
             1 << max(0, int(min(wanted, room)).bit_length() - 1),
-            body.period if body.period <= min(room, _MAX_FACTOR) else 1,
+            body.period if body.period <= min(room, 2 * _MAX_FACTOR) else 1,
         )
         factor = min(factor, stmt.limit)
         return unrolled(stmt, factor, jam=nested and is_independent(stmt)) if factor > 1 else [stmt]

@@ -69,7 +69,7 @@ def _as_updates(loop: For, register: Buffer, reassociate: bool) -> For:
 
     if register.dtype == "bool" or not pair_up(loop.body) or len({s.reduction for s in updates.values()}) != 1:
         return loop
-    return loop.but(body=rewrite(loop.body, change))  # type: ignore[no-any-return]
+    return loop.but(body=rewrite(loop.body, change))
 
 
 def parallelize(block: Block, reassociate: bool) -> Block:

@@ -122,7 +122,7 @@ def promote(block: Block, wanted: Callable[[Buffer], bool], vector: bool, shared
 
     def inner(stmt: Stmt) -> Stmt:
         parallel = shared or (isinstance(stmt, For) and stmt.kind != "serial")
-        return stmt.with_blocks(lambda body: promote(body, wanted, vector, parallel))  # type: ignore[no-any-return]
+        return stmt.with_blocks(lambda body: promote(body, wanted, vector, parallel))
 
     return tuple(map(inner, stmts))
 

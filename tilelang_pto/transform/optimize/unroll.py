@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.stmt import Block, Declare, For, If, Stmt, clone, loop_var, rewrite
+from tilelang_pto.ir.stmt import Block, For, If, Stmt, clone, loop_var, rewrite
 from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import is_independent, is_pinned
 

@@ -37,7 +37,7 @@ def prefix(reduction: str, value: Expr) -> Expr:
 
 def within_groups(index: Expr, lanes: int) -> Expr:
     """`index` with the number of the group spelled as a function of the lane, so that rows can join up."""
-    group, done = build.lane(GROUPS), {}
+    group, done = build.lane(GROUPS), dict[Expr, Expr]()
     for node in postorder([index]):
         args = tuple(done[arg] for arg in node.args)
         done[node] = build.floordiv(build.lane(lanes), lanes // GROUPS) if node is group else build.rebuild(node, args)

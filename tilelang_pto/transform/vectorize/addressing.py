@@ -165,7 +165,7 @@ class Addressing:
             parts += parts[-1:] * (stride - len(parts))
             while len(parts) > 1:
                 parts = [
-                    build.shuffle("deinterleave", *parts[at : at + 2], phase % 2) for at in range(0, len(parts), 2)
+                    build.shuffle("deinterleave", parts[at], parts[at + 1], phase % 2) for at in range(0, len(parts), 2)
                 ]
                 phase //= 2
             return parts[0], f"stride {stride}, by deinterleaving"
@@ -182,12 +182,14 @@ class Addressing:
     def _window(self, ref: Ref, start: Expr, position: Expr, span: int, safe: bool) -> Expr:
         """Elements `start + position` out of one load, which starts on a boundary where they then still fit."""
         origin, count = start if safe else build.clamp(start, 0, ref.capacity), span if safe else LANES
-        for unit in (LANES, types.BLOCK_BYTES // types.size_of(ref.dtype)) if safe else ():
-            slack = build.floormod(start, unit)
-            if build.canonical(slack).hi + span <= LANES:
-                origin, count = build.mul(build.floordiv(start, unit), unit), LANES
-                position = build.add(position, slack)
-                break
+        unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+        slack = build.canonical(build.floormod(start, unit))
+        if safe and slack.hi + span <= LANES:  # Unrolling makes the slack constant, and the chunks then share the load.
+            origin, count, position = (
+                build.mul(build.floordiv(start, unit), unit),
+                min(unit + span, LANES),
+                build.add(position, slack),
+            )
         else:
             position = build.add(position, build.sub(start, origin))
         window = self._load(_contiguous(ref, origin, max(1, min(count, ref.capacity - max(origin.lo, 0)))))
@@ -280,7 +282,7 @@ def _phases(store: Store, later: Block) -> tuple[Block, list[Store]] | None:
     stride = None if pattern is None or pattern[0] else _stride(pattern)
     if stride not in (2, 4) or ref.lanes != LANES or ref.mask is not build.TRUE:
         return None
-    found, between = {0: store}, []
+    found, between = {0: store}, list[Stmt]()
     for stmt in later[:64]:
         gap = stmt.ref.form.minus(ref.form) if isinstance(stmt, Store) else None
         if isinstance(stmt, Store) and gap and not gap.terms and stmt.ref == ref.but(index=stmt.ref.index):

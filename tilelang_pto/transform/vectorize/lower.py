@@ -317,11 +317,8 @@ class _Vectorizer:
 
     def _best(self, loop: For, context: _Context) -> Block:
         """The cheapest way to run a loop whose iterations are independent."""
-        outer, buffers, choices = (
-            self.notes,
-            {old: self._buffers[old] for old in accesses(loop) if old in self._buffers},
-            [],
-        )
+        outer, buffers = self.notes, {old: self._buffers[old] for old in accesses(loop) if old in self._buffers}
+        choices: list[tuple[float, int, Block, list[Diagnostic]]] = []
         nested = any(isinstance(stmt, For) and stmt.kind != "serial" for stmt in loop.flat)
         for plan in (*plans(loop, self._preferred, self._shared), None):
             if plan is None and choices and not nested and loop.limit > 2:

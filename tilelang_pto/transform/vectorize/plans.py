@@ -50,7 +50,9 @@ def _element_bits(loop: For) -> int | None:
     ]
     nodes = [node for node in postorder(data) if node.dtype != "bool"]
     refs = [stmt.ref for stmt in loop.flat if isinstance(stmt, (Read, Store))]
-    widths = {types.bits_of(thing.dtype) for thing in (*nodes, *refs) if thing.dtype != "bool"}
+    widths = {
+        types.bits_of(dtype) for dtype in {*(node.dtype for node in nodes), *(ref.dtype for ref in refs)} - {"bool"}
+    }
     if len(widths) != 1:
         return None
     branches = any(isinstance(stmt, If) or (isinstance(stmt, Store) and stmt.reduction) for stmt in loop.flat)
