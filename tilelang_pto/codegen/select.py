@@ -134,6 +134,8 @@ class _Selector:
             top = self._call("vcmax", self._as(value, "si32"), self._call("create_mask", build.const(1), size=source))
             return self._as(self._call("vbrc", top, size=lanes), node.dtype)
         fused = value.name == "vload" and source == 1 and lanes >= LANES and not types.is_narrow(node.dtype)
+        if node.dtype.startswith("f8"):  # The assembler broadcasts neither an 8-bit float nor a constant of one.
+            return self._as(self._call("vbrc", self._as(value, "ui8"), size=lanes), node.dtype)
         return self._call("vbrc", value, size=lanes, **({"group": source} if source > 1 or fused else {}))
 
     def _compute(self, node: Expr, lanes: int) -> Instr:
@@ -150,6 +152,8 @@ class _Selector:
             return self._call(
                 "create_mask", node.args[0] if op == "first" else build.select(node, lanes, 0), size=lanes
             )
+        if node.is_const and node.dtype.startswith("f8"):
+            return self._as(self.vector(build.bitcast(node, "ui8"), lanes), node.dtype)
         if node.lanes == 0:
             return self._call("vbrc", node, size=lanes)
         if op == "lane":
