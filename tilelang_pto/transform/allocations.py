@@ -21,18 +21,28 @@ def ub_bytes(buffer: Any) -> int:
     return int(math.prod(map(int, buffer.shape)) * buffer.dtype.bits * buffer.dtype.lanes // 8)
 
 
-def padded(buffer: Any) -> Any:
-    """An allocation of whole 32-byte blocks, of which `buffer` is a view.
+def _padded(buffer: Any, dtype: Any) -> Any:
+    """An allocation of whole 32-byte blocks, of which `buffer` is a view."""
+    shape = (-(-ub_bytes(buffer) // BLOCK_BYTES) * BLOCK_BYTES * 8 // (buffer.dtype.bits * buffer.dtype.lanes),)
+    return tirx.decl_buffer(shape, dtype, buffer.name, buffer.data, scope=buffer.scope(), span=get_buffer_span(buffer))
 
-    TileLang cannot multi-buffer one of any other size if a whole-register access reaches past its end.
+
+def fitted(allocations: list[Any], body: Any, pipelined: bool) -> list[Any]:
+    """The allocations in forms that TileLang takes for the vector accesses of `body`.
+
+    It cannot multi-buffer a part of a block that a whole-register access reaches past. Bytes are gathered as words,
+    which needs an allocation of whole words and of a type other than `bool`.
     """
-    size = ub_bytes(buffer)
-    if size % BLOCK_BYTES == 0:
-        return buffer
-    shape = (-(-size // BLOCK_BYTES) * BLOCK_BYTES * 8 // (buffer.dtype.bits * buffer.dtype.lanes),)
-    return tirx.decl_buffer(
-        shape, buffer.dtype, buffer.name, buffer.data, scope=buffer.scope(), span=get_buffer_span(buffer)
-    )
+    awkward = {b.data for b in allocations if ub_bytes(b) % 4 or (ub_bytes(b) and str(b.dtype) == "bool")}
+    gathers = [node for node in tir.nodes(body) if tir.call_name(node) == "tl.vmi.vgather"] if awkward else []
+    gathered = awkward & {use.buffer.data for node in gathers for use in tir.accesses(tir.nodes(node.args[0]))}
+
+    def fit(buffer: Any) -> Any:
+        if buffer.data in gathered:
+            return _padded(buffer, "uint8" if str(buffer.dtype) == "bool" else buffer.dtype)
+        return _padded(buffer, buffer.dtype) if pipelined and ub_bytes(buffer) % BLOCK_BYTES else buffer
+
+    return list(map(fit, allocations))
 
 
 def _in_region(stmt: Any) -> Any:

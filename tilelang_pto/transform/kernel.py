@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -12,14 +13,16 @@ from tilelang_pto import config
 from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Backend, Lowered
 from tilelang_pto.transform.advice import advise, fragments
-from tilelang_pto.transform.allocations import fragments_in_ub, padded, ub_bytes
+from tilelang_pto.transform.allocations import fitted, fragments_in_ub, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.frontend.region import import_region, is_ours
+from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
 from tilelang_pto.transform.pipeline import PASSES, optimize
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
+_BUFFER_NOTES = (*_REDUCER_KEYS, "layout_map")
+"""Annotations by buffer, whose entries must go when their buffer does."""
 _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
@@ -105,6 +108,8 @@ class _Kernel:
         self._span = tir.span_of(root, Span())
         self._regions: dict[Any, _Place] = {}
         self._jumps = False
+        self._private: set[Any] = set()
+        self._unset: dict[Any, set[Any]] = {}
         self._stages = 1
         self._added: dict[Any, None] = {}
         self._vector_variables = dict(root.annotations.get(_VMI_VARIABLES, {}).items())
@@ -144,6 +149,9 @@ class _Kernel:
             return body
         whole, parts = _mentions(body), [_mentions(region) for region in self._regions]
         shared = [b for b in outer if any(b.data in part and b.data in whole.without(part) for part in parts)]
+        if shared:
+            self._private = self._temporaries(shared, whole, parts)
+            shared = [buffer for buffer in shared if buffer.data not in self._private]
         if not shared:
             return body
         for buffer in shared:
@@ -151,17 +159,33 @@ class _Kernel:
         body, homes = fragments_in_ub(body, shared, self._span)
         for data, home in homes.items():
             self._around.allocations[home.data], self._added[home] = home, None
-            if around.allocations[data].scope() in tir.FRAGMENT_SCOPES:
-                around.moved.add(home.data)
             if data in self._around.reducers:
                 self._around.reducers[home.data] = self._around.reducers[data]
         self._regions.clear()
         self._survey(body, _Place())
+        first_uses = {use.buffer.data: use for use in reversed(list(tir.accesses(tir.nodes(body))))}
+        moved = [homes[buffer.data].data for buffer in shared if buffer.scope() in tir.FRAGMENT_SCOPES]
+        for region, place in self._regions.items():
+            uses = set() if place.repeats else set(tir.nodes(region))
+            self._unset[region] = {data for data in moved if first_uses[data] in uses}
         return body
+
+    def _temporaries(self, shared: list[Any], whole: _Mentions, parts: list[_Mentions]) -> set[Any]:
+        """The `shared` buffers that pass no value on: only regions read them, and each writes them first."""
+        outside = functools.reduce(_Mentions.without, parts, whole)
+        # A variable's first value may be left to be stored for nothing; a fragment's has no home outside a region.
+        found = {
+            b.data for b in shared if b.data not in (outside.reads if b.scope() in tir.VARIABLE_SCOPES else outside)
+        }
+        for region, part in zip(self._regions, parts, strict=True):
+            if not found.isdisjoint(part.reads):
+                found -= inputs_of(region, self._around, tir.span_of(region, self._span))
+        return found
 
     def _compile(self, block: Any, elsewhere: _Mentions) -> Any:
         options, around, span = config.current(), self._around, tir.span_of(block, self._span)
-        around.read_elsewhere, around.written_elsewhere = set(elsewhere.reads), set(elsewhere.writes)
+        around.read_elsewhere, around.written_elsewhere = (set(counts) - self._private for counts in elsewhere)
+        around.unset = self._unset.get(block, set())
         around.repeats, around.certain = self._regions[block].repeats, self._regions[block].certain and not self._jumps
         run = Driver(f"{self._name}-{list(self._regions).index(block)}", options)
         try:
@@ -220,16 +244,14 @@ class _Kernel:
         annotations = dict(self._root.annotations.items())
         if self._vector_variables:
             annotations[_VMI_VARIABLES] = self._vector_variables
-        if len(allocations) < len(self._root.alloc_buffers) or self._around.reducers:
+        if len(allocations) < len(self._root.alloc_buffers) or any(key in annotations for key in _BUFFER_NOTES):
             left = _mentions(body)
             allocations = [b for b in self._root.alloc_buffers if b.data in left or not self._is_absorbed(b)]
-            for key in _REDUCER_KEYS:
+            for key in _BUFFER_NOTES:
                 if kept := {data: info for data, info in annotations.pop(key, {}).items() if data in left}:
                     annotations[key] = kept
-        allocations += self._added
-        if any(place.repeats for place in self._regions.values()):
-            allocations = list(map(padded, allocations))
-        return _block(self._root, body, allocations, annotations)
+        repeats = any(place.repeats for place in self._regions.values())
+        return _block(self._root, body, fitted([*allocations, *self._added], body, repeats), annotations)
 
 
 def vectorize_kernels(func: Any, backend: Backend) -> Any:

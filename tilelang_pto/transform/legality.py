@@ -1,7 +1,8 @@
-"""Refuses kernels that provably have no defined result."""
+"""Refuses kernels that provably have no defined result, and keeps in order the loops that probably race."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from tilelang_pto.diagnostics import VectorizeError, refusal
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, For, If, Loop, Read, Ref, Store, walk
-from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, is_independent, overlap
+from tilelang_pto.ir.stmt import Block, Buffer, For, If, Loop, Read, Ref, Stmt, Store, rewrite, walk
+from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, is_independent, is_pinned, overlap
 from tilelang_pto.transform.analysis.points import Nest
 
 _MAX_SITES = 64
@@ -42,7 +43,29 @@ def first_unwritten_read(block: Block, buffer: Buffer, repeats: bool) -> Read | 
         return None
 
     first = visit(block, repeats and writes(block), False)
-    return None if first is None or writes((first,)) else first
+    if first is not None and not writes((first,)):
+        return first
+    spans = [_byte_range(stmt.ref) for stmt in walk(block) if isinstance(stmt, Store) and stmt.ref.buffer is buffer]
+    low, high = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=buffer.nbytes)
+    for stmt in _certain_reads(block, buffer, set()):
+        start, end = _byte_range(stmt.ref)
+        if (start < low or end > high) and not is_selected(stmt.var) and not is_pinned(block):
+            return stmt
+    return None
+
+
+def _byte_range(ref: Ref) -> tuple[int, int]:
+    low, high = ref.form.bounds()
+    return low * types.size_of(ref.dtype), (high + 1) * types.size_of(ref.dtype)
+
+
+def _certain_reads(block: Block, buffer: Buffer, counters: set[Expr]) -> Iterator[Read]:
+    """The reads of `buffer` that are sure to reach both ends of their `_byte_range`."""
+    for stmt in block:
+        if isinstance(stmt, Read) and stmt.ref.buffer is buffer and stmt.ref.form.terms.keys() <= counters:
+            yield stmt
+        elif isinstance(stmt, For) and stmt.trips and buffer in accesses(stmt):
+            yield from _certain_reads(stmt.body, buffer, counters | {stmt.var})
 
 
 def uninitialized(access: Read | Store) -> VectorizeError:
@@ -199,3 +222,36 @@ def check_independence(block: Block, outer: tuple[For, ...] = (), conditions: tu
             check_independence(stmt.otherwise, outer, (*conditions, build.not_(stmt.condition)))
         elif isinstance(stmt, Loop):
             check_independence(stmt.body, (*outer, stmt) if isinstance(stmt, For) else outer, conditions)
+
+
+def _conditional_stores(block: Block, counters: set[Var], decided: bool = True) -> Iterator[Store]:
+    """The stores that run or not by more than the values of loop variables."""
+    for stmt in block:
+        if isinstance(stmt, Store) and not decided:
+            yield stmt
+        known = isinstance(stmt, (For, If)) and stmt.exprs[0].free <= counters
+        for inner in stmt.blocks:
+            yield from _conditional_stores(inner, counters, decided and known)
+
+
+def order_likely_races(block: Block) -> Block:
+    """Make serial each parallel loop whose iterations read one place and, if their data says so, write it.
+
+    Before:  for i in parallel(n): if x[i] > 0: count = count + 1
+    After:   for i in serial(n): if x[i] > 0: count = count + 1
+
+    That is no race if one iteration at most takes the branch, so it cannot be refused. In order it is right either way.
+    """
+
+    def change(loop: Stmt) -> Iterable[Stmt]:
+        if not isinstance(loop, For) or loop.kind != "parallel" or loop.limit < 2:
+            return [loop]
+        counters = {stmt.var for stmt in walk([loop]) if isinstance(stmt, For)}
+        moving = defined(loop.body) - counters | {loop.var}
+        for store in _conditional_stores(loop.body, counters):
+            uses = () if store.reduction or store.ref.index.free & moving else accesses(loop).get(store.ref.buffer, ())
+            if any(not use.writes and use.ref.index is store.ref.index for use in uses):
+                return [loop.but(kind="serial")]
+        return [loop]
+
+    return rewrite(block, change)

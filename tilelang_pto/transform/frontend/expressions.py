@@ -33,9 +33,31 @@ _MATHS = {
         "sin", "cos", "floor", "ceil", "round", "trunc", "copysign",
     )
 } | {"fabs": "abs", "nearbyint": "round", "round_ties_away_from_zero": "round_away"}  # fmt: skip
+_PLAIN = (
+    tirx.Var,
+    tirx.IntImm,
+    tirx.Cast,
+    tirx.Add,
+    tirx.Sub,
+    tirx.Mul,
+    tirx.FloorDiv,
+    tirx.FloorMod,
+    tirx.Min,
+    tirx.Max,
+)
+_INDEX_TYPES = ("int32", "int64")
 _MULTIPLIED_POWERS = 8
 
 Value = Expr | Wide
+
+
+def _signed(index: Expr) -> Expr:
+    """`index` as `si32`. Unsigned sums are redone in that type, in which an address can be seen to be contiguous."""
+    if index.op == "cast" and index.args[0].dtype == "ui32" and index.dtype == "si32":
+        return _signed(index.args[0])
+    if index.dtype == "ui32" and index.op in ("add", "sub", "mul"):
+        return build.op(index.op, *map(_signed, index.args))
+    return build.cast(index, "si32")
 
 
 class Expressions:
@@ -75,7 +97,7 @@ class Expressions:
     def index(self, node: Any) -> Expr:
         """An index or extent. A valid one fits 32 bits, so its low word is enough."""
         value = self.value(node)
-        return build.cast(value.low if isinstance(value, Wide) else value, "si32")
+        return _signed(value.low if isinstance(value, Wide) else value)
 
     def condition(self, node: Any) -> Expr:
         return build.cast(self.expr(node), "bool")
@@ -184,8 +206,7 @@ class Expressions:
         """A scalar of the kernel. Integer arithmetic on such scalars is taken in, to know its bounds and alignment."""
         around = self.storage.around
         bound = around.bindings.get(var)
-        plain = (tirx.Var, tirx.IntImm, tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
-        if bound is not None and all(isinstance(n, plain) and str(n.dtype) == "int32" for n in tir.nodes(bound)):
+        if bound is not None and all(isinstance(n, _PLAIN) and str(n.dtype) in _INDEX_TYPES for n in tir.nodes(bound)):
             return self.value(bound)
         bounds = None
         if var in around.ranges:
@@ -202,7 +223,9 @@ class Expressions:
         if types.bits_of(dtype) < 64:
             return self._scalar(node, name, bounds)
         whole = Wide(build.ZERO, *(bounds or types.value_range(dtype)), dtype)
-        return whole._replace(low=self._scalar(tirx.Cast("int32", node), name, bounds if whole.fits("si32") else None))
+        if whole.fits("si32"):
+            return whole._replace(low=self._scalar(tirx.Cast("int32", node), name, bounds))
+        return whole._replace(low=self._scalar(wide.low_word(node), name))
 
     def _scalar(self, node: Any, name: str = "scalar", bounds: tuple[int, int] | None = None) -> Expr:
         var = Var(name, tir.dtype_of(node, self.span), 0, bounds)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Span
+from tilelang_pto.diagnostics import Span, collecting
 from tilelang_pto.ir import build
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Ref, Stmt, Store, While, retarget, walk
@@ -43,7 +43,8 @@ def _declared(block: Block, buffer: Buffer, zeroed: bool) -> Block:
         inner = sink(arms[0])
         if inner is None and isinstance(user, For) and user.kind == "parallel":
             indexed = any(user.var in access.ref.index.free for access in accesses(user)[buffer])
-            inner = None if indexed else (*head, *user.body)
+            shared = tir.precedes(buffer.span, user.span) and first_unwritten_read(user.body, buffer, False)
+            inner = None if indexed or shared else (*head, *user.body)
         if inner is None:
             return None
         moved: Stmt = user.with_blocks(lambda old: inner if old is arms[0] else old)
@@ -63,11 +64,11 @@ def _same_stores_each_run(block: Block, buffer: Buffer) -> bool:
 def _settled(body: Block, data: Any, storage: Storage) -> tuple[Block, Buffer]:
     """Make a buffer local if nothing passes through it into or out of the region, and check that it is written."""
     around, old, scope = storage.around, storage.buffers[data], storage.owner(data).scope()
-    inside, filled = data in storage.inside, data in around.written_elsewhere
+    inside, filled = data in storage.inside, data in around.written_elsewhere - around.unset
     unwritten = (
         None if filled or scope == "local.var" else first_unwritten_read(body, old, around.repeats and not inside)
     )
-    if unwritten and (inside or scope not in tir.UB_SCOPES or data in around.moved):
+    if unwritten and (inside or scope not in tir.UB_SCOPES or data in around.unset):
         raise uninitialized(unwritten)
     if old.space != "ub" or unwritten:  # Undefined UB is the simulator's to report.
         return body, old
@@ -87,7 +88,7 @@ def _is_overwritten(body: Block, buffer: Buffer, sole_writer: bool) -> bool:
     )
 
 
-def import_region(block: Any, around: Surroundings, span: Span) -> Region:
+def _imported(block: Any, around: Surroundings, span: Span) -> tuple[Block, Importer]:
     found = tir.nodes(block)
     storage = Storage(around)
     for node in found:
@@ -97,8 +98,19 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
     if hand_written:
         storage.pinned = {use.buffer.data for use in tir.accesses(found) if use.buffer.scope() in tir.UB_SCOPES}
     importer = Importer(storage, span, bool(hand_written))
-    body = importer.body(block.body)
+    return importer.body(block.body), importer
 
+
+def inputs_of(block: Any, around: Surroundings, span: Span) -> set[Any]:
+    """The data variables of the buffers whose earlier contents a region may read."""
+    with collecting():
+        body, importer = _imported(block, around, span)
+    return {data for data, buffer in importer.storage.buffers.items() if coverage(body, buffer).reads_old_contents}
+
+
+def import_region(block: Any, around: Surroundings, span: Span) -> Region:
+    body, importer = _imported(block, around, span)
+    storage = importer.storage
     overwritten = set()
     for data in (data for data in storage.buffers if data not in storage.pinned):
         body, buffer = _settled(body, data, storage)

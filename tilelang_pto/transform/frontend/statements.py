@@ -130,9 +130,12 @@ class Importer(Expressions):
         name = tir.call_name(node)
         main = name.endswith(("reduce", "cumsum", "cummax"))
         copies_in = name.endswith("copy") and node.value.args[1].args[0].buffer.name.endswith(("_frag", "scan_smem"))
-        span = tir.macro_call(node, self.span) if (main or copies_in) and not self._macro_pending else self.span
-        self._macro_pending = copies_in
-        return span
+        if self._macro_pending or not (main or copies_in):
+            self._macro_pending = copies_in
+            return self.span
+        found = tir.macro_call(node, self.span)
+        self._macro_pending = copies_in and found is not None
+        return found or self.span
 
     def _statement(self, node: Any) -> None:
         if isinstance(node, tirx.SeqStmt):

@@ -26,8 +26,8 @@ class Surroundings:
     written_elsewhere: set[Any] = field(default_factory=set)
     changed: set[Any] = field(default_factory=set)
     """The kernel's variables that some region assigns or indexes, which therefore cannot be passed by value."""
-    moved: set[Any] = field(default_factory=set)
-    """The UB buffers that stand for fragments."""
+    unset: set[Any] = field(default_factory=set)
+    """The UB buffers that stand for fragments which nothing can have written before the region."""
     repeats: bool = False
     certain: bool = False
     """Whether the region runs in every iteration of the loops around it."""

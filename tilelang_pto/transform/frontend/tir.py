@@ -106,13 +106,19 @@ def _next_line(after: Span, wanted: re.Pattern[str]) -> Span | None:
     return None
 
 
-def macro_call(stmt: Any, after: Span) -> Span:
+def precedes(first: Span, second: Span) -> bool:
+    """Whether two lines are in one function, in this order."""
+    between = linecache.getlines(first.path)[first.line : second.line]
+    return first.path == second.path and bool(between) and not any(map(_FUNCTION.match, between))
+
+
+def macro_call(stmt: Any, after: Span) -> Span | None:
     """The line that calls one of TileLang's macros, whose statements carry no line of the user's.
 
     It follows the statement before it or, at the start of a macro of the user's, the declaration of an operand.
     """
     anchors = [after, *(span_of(use.buffer, Span()) for use in accesses(nodes(stmt)))]
-    return next(filter(None, (_next_line(anchor, _MACRO_CALL) for anchor in anchors)), after)
+    return next(filter(None, (_next_line(anchor, _MACRO_CALL) for anchor in anchors)), None)
 
 
 def own_line(stmt: Any, span: Span, after: Span) -> Span:

@@ -95,6 +95,12 @@ def _long(value: int) -> Any:
     return tirx.IntImm("int64", value)
 
 
+def low_word(node: Any) -> Any:
+    """The low word of a 64-bit TIR integer, spelled so that no cast can wrap: TileLang refuses such an address."""
+    signed = tirx.Cast("int64", tirx.bitwise_and(node, tirx.const(2**32 - 1, node.dtype)))
+    return tirx.Cast("int32", tirx.bitwise_and(signed + _long(2**31), _long(2**32 - 1)) - _long(2**31))
+
+
 def compare(name: str, word: Expr, bound: Any, parameter: Parameter) -> Expr:
     """An `si32` compared with an `int64` of the kernel's. One outside the 32-bit range decides the result alone."""
     nearest = parameter(tirx.Cast("int32", tirx.Min(tirx.Max(bound, _long(_LOWEST)), _long(_HIGHEST))))
