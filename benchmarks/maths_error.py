@@ -89,7 +89,7 @@ def samples(function: Function, count: int) -> list[np.ndarray]:
 
 
 def errors(function: Function, operands: list[np.ndarray], got: np.ndarray) -> np.ndarray:
-    """The error of each result in ulp. A subnormal result may be flushed; a wrong NaN or infinity counts as infinite."""
+    """The error of each result in ulp. A subnormal result may be flushed; a wrong NaN is an infinite error."""
     with np.errstate(all="ignore"):
         exact = function.exact(*(operand.astype(np.float64) for operand in operands))
         rounded = exact.astype(np.float32)
