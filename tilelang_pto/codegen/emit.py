@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilelang import tvm
@@ -13,7 +13,7 @@ from tilelang_pto import isa
 from tilelang_pto.codegen.machine import Code, Control, Function, Instr
 from tilelang_pto.codegen.select import held_lanes
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.ir import types
+from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
@@ -47,6 +47,36 @@ def _sequence(stmts: list[Any]) -> Any:
     return tirx.SeqStmt(stmts) if len(stmts) > 1 else stmts[0] if stmts else tirx.Evaluate(_int(0))
 
 
+def _static_accesses(code: Code, counters: frozenset[Expr] = frozenset()) -> Iterator[tuple[Instr, Ref]]:
+    """The contiguous accesses whose address is a sum of the counters of constant loops."""
+    for item in code:
+        if isinstance(item, Control):
+            fixed = [item.stmt.var] if isinstance(item.stmt, For) and item.stmt.trips else []
+            for block in item.blocks:
+                yield from _static_accesses(block, counters.union(fixed))
+        elif item.name in ("vload", "vstore") and item.ref and item.ref.form.terms.keys() <= counters:
+            yield item, item.ref
+
+
+def _hulls(code: Code) -> dict[Instr, tuple[int, int]]:
+    """For each such access, one range of elements that holds all the loads, or all the stores, of its buffer.
+
+    TileLang's scheduler gives each pair of distinct ranges to a solver, so sharing one keeps it quick.
+    """
+    groups: dict[tuple[Buffer, str, bool], dict[Instr, tuple[int, int]]] = {}
+    for instr, ref in _static_accesses(code):
+        low, high = ref.form.bounds()
+        whole_registers = 1 if instr.writes or ref.lanes == 1 else 4 * types.LANES // types.size_of(ref.dtype)
+        if low >= 0:
+            group = groups.setdefault((ref.buffer, ref.dtype, instr.writes), {})
+            group[instr] = low, high + max(ref.lanes, whole_registers)
+    hulls = {}
+    for group in groups.values():
+        lows, highs = zip(*group.values(), strict=True)
+        hulls.update(dict.fromkeys(group, (min(lows), max(highs))))
+    return hulls
+
+
 class _Emitter:
     def __init__(self, region: Region, function: Function) -> None:
         self._region = region
@@ -54,6 +84,7 @@ class _Emitter:
         self._vectors: dict[Instr, Any] = {}
         self._views: dict[tuple[Buffer, str], Any] = {}
         self._tree_sizes: dict[Instr | Expr, int] = {}
+        self._hulls = _hulls(function.code)
         self._spans: dict[Span, Any] = {}
         self.allocations: dict[Buffer, Any] = {}
         self.registers = {register: self._register(register) for register in function.registers}
@@ -110,10 +141,16 @@ class _Emitter:
         """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
         ref = instr.ref
         assert ref is not None
-        element = tirx.BufferLoad(self._view(ref), [self.scalar(ref.index)])
-        if not instr.writes or ref.buffer.space == "local" or ref.buffer in self._region.overwritten:
-            return [element, _int(0)]
-        return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(ref.lanes), _int(_READ | _WRITE)]), _int(0)]
+        keeps_old = instr.writes and ref.buffer.space != "local" and ref.buffer not in self._region.overwritten
+        start, extent, offset = self.scalar(ref.index), ref.lanes, _int(0)
+        if instr in self._hulls:
+            low, high = self._hulls[instr]
+            start, extent, offset = _int(low), high - low, self.scalar(build.sub(ref.index, low))
+        element = tirx.BufferLoad(self._view(ref), [start])
+        if not keeps_old and instr not in self._hulls:
+            return [element, offset]
+        mode = _READ | _WRITE if keeps_old else _WRITE if instr.writes else _READ
+        return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(extent), _int(mode)]), offset]
 
     def _call(self, instr: Instr, operands: list[Any]) -> Any:
         attrs = dict(instr.attrs)

@@ -85,8 +85,11 @@ class _Legalizer:
         new = build.make(node.op, args, dtype, node.attr)
         if new.op == "reduce" and new.attr[0] not in ("add", "min", "max"):
             return _butterfly(new.attr[0], *new.args)
-        expand = new.lanes and new.op in self._expansions and (node.op == new.op or node.op.startswith("trunc"))
-        return self._expansions[new.op](*new.args) if expand else new
+        if not new.lanes or node.op not in self._expansions:
+            return new
+        if new.op == node.op and (new.args == args or new.args == args[::-1]):
+            return self._expansions[new.op](*new.args)
+        return self.expr(new) if types.is_int(dtype) else new  # Simplifying a division can leave other divisions.
 
     def _legal(self, node: Expr, args: list[_Forms]) -> _Forms:
         dtype, wide = node.dtype, types.widened(node.dtype)
