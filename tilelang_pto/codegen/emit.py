@@ -19,7 +19,7 @@ from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
 
 _READ, _WRITE = 1, 2
-_LARGEST_TREE = 24
+_LARGEST_TREE = 100
 _NODES: dict[str, Callable[..., Any]] = {
     "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "min": tirx.Min, "max": tirx.Max, "floordiv": tirx.FloorDiv,
     "floormod": tirx.FloorMod, "truncdiv": tirx.Div, "truncmod": tirx.Mod, "eq": tirx.EQ, "ne": tirx.NE,
@@ -31,6 +31,18 @@ _NODES: dict[str, Callable[..., Any]] = {
 
 def _int(value: int) -> Any:
     return tirx.IntImm("int32", value)
+
+
+def _shifted(node: Expr, value: Any, count: Any) -> Any:
+    """A scalar shift by a run-time count, which TileLang cannot print, through a power of two made bit by bit."""
+
+    def has(bit: int) -> Any:
+        return tirx.NE(tirx.bitwise_and(count, _int(bit)), _int(0))
+
+    most = node.args[1].hi
+    factors = [tirx.Select(has(bit), _int(1 << bit), _int(1)) for bit in (1, 2, 4, 8) if bit <= most]
+    value = (tirx.Mul if node.op == "shl" else tirx.FloorDiv)(value, functools.reduce(tirx.Mul, factors, _int(1)))
+    return tirx.Select(has(16), _NODES[node.op](value, _int(16)), value) if most >= 16 else value
 
 
 @functools.cache
@@ -110,6 +122,8 @@ class _Emitter:
                 value = tirx.Cast(dtype, args[0])
             elif node.op == "not" and node.dtype == "bool":
                 value = tirx.Not(args[0])
+            elif node.op in ("shl", "shr") and not (node.args[1].is_const and 0 <= node.args[1].attr < 32):
+                value = _shifted(node, *args)
             else:
                 if node.op.endswith(("div", "mod")) and node.args[1].lo <= 0 <= node.args[1].hi:
                     # Both arms of a select are evaluated, and the arm that is not chosen must not trap.
@@ -122,7 +136,9 @@ class _Emitter:
         """A flat buffer of the access's type over the bytes of its buffer."""
         buffer, dtype = ref.buffer, types.TVM_NAMES[ref.dtype]
         if buffer not in self.allocations:
-            fresh, element = buffer.home is None, types.TVM_NAMES[buffer.dtype]
+            # Unrolling copies a temporary, and the copies may be live together: only one of them gets its home.
+            fresh = buffer.home is None or any(buffer.home.same_as(taken) for taken in self.allocations.values())
+            element = types.TVM_NAMES[buffer.dtype]
             self.allocations[buffer] = (
                 tirx.decl_buffer((buffer.size,), element, buffer.name, scope="shared.dyn", span=self._span(buffer.span))
                 if fresh

@@ -13,7 +13,7 @@ from tilelang_pto.codegen.registers import carry_registers
 from tilelang_pto.codegen.scalarize import scalarize
 from tilelang_pto.codegen.schedule import schedule
 from tilelang_pto.codegen.select import select
-from tilelang_pto.ir.region import Lowered, Region
+from tilelang_pto.ir.region import Estimate, Lowered, Region
 
 _SPILL_SHARE = 0.25
 """How much longer code is taken to run for each register that it is short of."""
@@ -28,10 +28,10 @@ def _machine_code(region: Region, options: config.Options) -> tuple[Function, in
     return function, registers
 
 
-def cycles(region: Region, options: config.Options) -> float:
-    """About how long the region would run."""
+def measure(region: Region, options: config.Options) -> Estimate:
     function, registers = _machine_code(region, options)
-    return estimate(function.code) * (1 + _SPILL_SHARE * max(0, registers - 32))
+    cycles, busy = estimate(function.code)
+    return Estimate(cycles * (1 + _SPILL_SHARE * max(0, registers - 32)), busy)
 
 
 def generate(region: Region, options: config.Options) -> Lowered:

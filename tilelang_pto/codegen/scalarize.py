@@ -89,7 +89,9 @@ def scalarize(block: Block, known: dict[Expr, Expr] | None = None) -> Block:
     done = dict(known or {})
     for stmt in block:
         span = stmt.span
-        if isinstance(stmt, (Read, Store)) and stmt.ref.offsets is None:
+        if isinstance(stmt, Store) and stmt.ref.buffer.is_register and not stmt.ref.buffer.lanes:
+            stmt = stmt.but(value=_scalar(span, stmt.value, out, done))
+        elif isinstance(stmt, (Read, Store)) and stmt.ref.offsets is None:
             stmt = (
                 stmt.but(ref=stmt.ref.but(index=_scalar(span, stmt.ref.index, out, done)))
                 if stmt.ref.index.lanes

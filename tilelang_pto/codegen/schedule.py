@@ -69,6 +69,26 @@ def _memory_order(line: list[Instr]) -> dict[Instr, list[Instr]]:
     return before
 
 
+def _share_barriers(
+    line: list[Instr], needs: dict[Instr, list[Instr]], memory: dict[Instr, list[Instr]]
+) -> list[Instr]:
+    """Hold back the loads that follow a store until all such stores are done, so that one barrier serves them all."""
+    rounds: dict[Instr, int] = {}
+    loads: dict[int, list[Instr]] = {}
+    stores: dict[int, dict[Instr, None]] = {}
+    for instr in line:
+        sources = [other for other in memory.get(instr, ()) if other.name == "vstore"] if instr.name == "vload" else []
+        rounds[instr] = max((rounds[need] + (need in sources) for need in needs[instr]), default=0)
+        if sources:
+            loads.setdefault(rounds[instr], []).append(instr)
+            stores.setdefault(rounds[instr], {}).update(dict.fromkeys(sources))
+    for number, (first, *others) in loads.items():
+        needs[first] = list(dict.fromkeys([*needs[first], *stores[number]]))
+        for load in others:
+            needs[load] += [] if first in needs[load] else [first]
+    return sorted(line, key=rounds.__getitem__)
+
+
 def _depth_first(line: list[Instr], needs: dict[Instr, list[Instr]]) -> list[Instr]:
     """Each instruction right before its first user, which holds the fewest registers."""
     height: dict[Instr, int] = {}
@@ -196,7 +216,7 @@ class _Scheduler:
             i: list(dict.fromkeys(x for x in (*memory.get(i, ()), *_inputs(i, self._makers)) if x in here))
             for i in line
         }
-        order = _depth_first(line, needs)
+        order = _depth_first(_share_barriers(line, needs, memory), needs)
         order = _interleaved(order, needs, Counter(uses), list(held)) if self._interleave else order
         order = _merge_loads(order, uses)
         for instr in order:

@@ -286,7 +286,8 @@ class _Selector:
         ):
             self._place(Instr("store", (value,), None, stmt.span, ref=ref))
         else:
-            data = self._reads[value] if ref.lanes == 1 and value in self._reads else self.vector(value, ref.lanes)
+            loaded = ref.lanes == 1 and value in self._reads and self._source_lanes(value, 1) == 1
+            data = self._reads[value] if loaded else self.vector(value, ref.lanes)
             self._access(
                 "vstore", ref, data, *([] if ref.active is build.TRUE else [self.vector(ref.active, ref.lanes)])
             )

@@ -52,7 +52,7 @@ def lane(lanes: int) -> Expr:
 
 def identity(reduction: str, dtype: str) -> Expr:
     """The value that `reduction` leaves every operand unchanged with."""
-    low, high = types.value_range(dtype)
+    low, high = (-448, 448) if dtype == "f8e4m3" else types.value_range(dtype)  # It has no infinity.
     return const({"add": -0.0, "mul": 1, "max": low, "min": high, "and": -1, "or": 0, "xor": 0}[reduction], dtype)
 
 
@@ -435,7 +435,12 @@ def _reduce(name: str, dtype: str, attr: Any, value: Expr, mask: Expr) -> Expr |
     neutral = identity(attr[0], dtype)
     if value is neutral or mask is FALSE:
         return neutral
-    if value.op == "select" and value.args[2] is neutral:
+    # A narrow type is reduced in 32 bits, where an empty mask gives the identity of the wide type.
+    if (
+        value.op == "select"
+        and value.args[2] is neutral
+        and identity(attr[0], types.widened(dtype)).equals(neutral.attr)
+    ):
         return make(name, (value.args[1], and_(mask, value.args[0])), dtype, attr)
     return None
 

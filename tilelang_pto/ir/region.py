@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tilelang_pto.config import Options
 from tilelang_pto.diagnostics import Span
@@ -39,9 +39,16 @@ class Lowered:
     """The UB allocations that it uses, new scratch among them."""
 
 
+class Estimate(NamedTuple):
+    """About how long a region runs, and for how much of that time its busiest unit works."""
+
+    cycles: float
+    busy: float
+
+
 class Backend(Protocol):
     """What the passes need from the code generator."""
 
-    def cycles(self, region: Region, options: Options) -> float: ...
+    def measure(self, region: Region, options: Options) -> Estimate: ...
 
     def generate(self, region: Region, options: Options) -> Lowered: ...

@@ -18,7 +18,8 @@ from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
-from tilelang_pto.transform.pipeline import PASSES, optimize
+from tilelang_pto.transform.pipeline import PASSES
+from tilelang_pto.transform.search import optimize
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
 _BUFFER_NOTES = (*_REDUCER_KEYS, "layout_map")
@@ -113,6 +114,7 @@ class _Kernel:
         self._stages = 1
         self._added: dict[Any, None] = {}
         self._vector_variables = dict(root.annotations.get(_VMI_VARIABLES, {}).items())
+        around.vectors = dict(self._vector_variables)
         for key in _REDUCER_KEYS:
             around.reducers.update((data, tir.text(info["op"])) for data, info in root.annotations.get(key, {}).items())
 
@@ -144,19 +146,30 @@ class _Kernel:
         around = self._around
         if any(buffer.scope() in tir.VARIABLE_SCOPES for buffer in around.allocations.values()):
             around.changed.update(*map(_changed_variables, self._regions))
+            around.changed -= set(around.vectors)
         outer = [buffer for buffer in around.allocations.values() if self._is_absorbed(buffer)]
         if not outer:
             return body
         whole, parts = _mentions(body), [_mentions(region) for region in self._regions]
         shared = [b for b in outer if any(b.data in part and b.data in whole.without(part) for part in parts)]
+        # A variable that one region carries round a loop needs UB too, and its first value stored there.
+        repeated = [part for part, place in zip(parts, self._regions.values(), strict=True) if place.repeats]
+        shared += (
+            b for b in outer if b.data in around.changed and b not in shared and any(b.data in p for p in repeated)
+        )
+        outside = functools.reduce(_Mentions.without, parts, whole)
         if shared:
-            self._private = self._temporaries(shared, whole, parts)
+            self._private = self._temporaries(shared, outside, parts)
             shared = [buffer for buffer in shared if buffer.data not in self._private]
         if not shared:
             return body
         for buffer in shared:
             fragments.report_shared(tir.name_of(buffer), tir.span_of(buffer, self._span))
         body, homes = fragments_in_ub(body, shared, self._span)
+        unset = [homes[b.data] for b in shared if b.scope() == "local.var" and b.data not in outside.writes]
+        if unset:
+            rest = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+            body = tirx.SeqStmt([*(tirx.BufferStore(home, tirx.const(0, home.dtype), [0]) for home in unset), *rest])
         for data, home in homes.items():
             self._around.allocations[home.data], self._added[home] = home, None
             if data in self._around.reducers:
@@ -170,9 +183,8 @@ class _Kernel:
             self._unset[region] = {data for data in moved if first_uses[data] in uses}
         return body
 
-    def _temporaries(self, shared: list[Any], whole: _Mentions, parts: list[_Mentions]) -> set[Any]:
+    def _temporaries(self, shared: list[Any], outside: _Mentions, parts: list[_Mentions]) -> set[Any]:
         """The `shared` buffers that pass no value on: only regions read them, and each writes them first."""
-        outside = functools.reduce(_Mentions.without, parts, whole)
         # A variable's first value may be left to be stored for nothing; a fragment's has no home outside a region.
         found = {
             b.data for b in shared if b.data not in (outside.reads if b.scope() in tir.VARIABLE_SCOPES else outside)
@@ -223,7 +235,9 @@ class _Kernel:
         self._added.update(dict.fromkeys(b for b in lowered.buffers if b.data not in self._around.allocations))
         self._vector_variables.update((b.data, "data") for b in lowered.variables if b.dtype.lanes > 1)
         blocks = (inner for inner in tir.nodes(block) if isinstance(inner, tirx.SBlock))
-        hand_written = [buffer for inner in blocks for buffer in inner.alloc_buffers if buffer.dtype.lanes > 1]
+        hand_written = [
+            buffer for inner in blocks for buffer in inner.alloc_buffers if self._around.holds_vectors(buffer)
+        ]
         body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, lowered.body)
         return _block(block, body, hand_written + lowered.variables, {**block.annotations, "pto.vectorized": 1})
 

@@ -112,7 +112,8 @@ class _Forwarder:
             return
         fact = None if stmt.reduction or ref.offsets is not None else _Fact(ref, stmt.value, True)
         if old is not None and ref.mask is not build.TRUE and ref.lanes > 1:
-            fact = _Fact(whole, stamp(build.select(ref.mask, stmt.value, old.value), stmt.span), True)
+            merged = stamp(build.select(ref.mask, stmt.value, old.value), stmt.span)
+            fact = _Fact(whole, merged, old.stored or whole.in_bounds)  # The mask may be what keeps it in its buffer.
             if old.stored:  # The whole store makes the one before it dead.
                 stmt = Store(stmt.span, whole, fact.value)
         out.append(stmt)

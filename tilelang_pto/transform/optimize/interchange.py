@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tilelang_pto.ir import types
+from tilelang_pto.ir import build, types
 from tilelang_pto.ir.stmt import Block, For, If, Read, Stmt, rewrite
 from tilelang_pto.transform.analysis.dependence import accesses, block_accesses, conflict, defined, is_independent
 
@@ -54,6 +54,8 @@ def _lifted(loop: For) -> For:
     inner, body = found
     if not any(inner.var in use.ref.index.free for uses in accesses(inner).values() for use in uses if use.writes):
         return loop
+    if loop.extent.lo <= 0 or loop.body[-1] is not inner:  # Its limit holds only where it is reached.
+        inner = inner.but(extent=build.minimum(inner.extent, inner.limit))
     swapped: For = inner.but(body=(loop.but(body=body),))
     return swapped.but(body=(_lifted(loop.but(body=body)),)) if is_independent(swapped) else loop
 

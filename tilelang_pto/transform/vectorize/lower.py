@@ -139,6 +139,8 @@ class _Vectorizer:
             return Ref.of(buffer)
         index, mask = self._substitute(old.index), build.and_(context.mask, self._substitute(old.mask))
         if buffer in self._layouts:
+            if types.size_of(old.dtype) != types.size_of(buffer.dtype):  # The copies are laid out in its own elements.
+                raise NoPlan
             index = self._layouts[buffer](index)
         if context.groups > 1:
             index = across.within_groups(index, context.lanes)
@@ -274,8 +276,14 @@ class _Vectorizer:
         copy = clone(body, bindings)
         return self.block(copy, context.but(shapes=Shapes(copy, lanes or context.lanes, context.shapes)))
 
-    def _serial(self, loop: For, context: _Context) -> Block:
+    def _extent(self, loop: For, context: _Context) -> Expr:
+        """A loop keeps to its limit only when it is meant to run, so one that is masked off must be held to it."""
         extent = self._substitute(loop.extent)
+        meant = context.mask is build.TRUE and context.count.lo > 0
+        return extent if meant or extent.lanes > 1 else build.minimum(extent, loop.limit)
+
+    def _serial(self, loop: For, context: _Context) -> Block:
+        extent = self._extent(loop, context)
         short = (
             loop.trips is not None
             and loop.trips <= _UNROLLED_TRIPS
@@ -341,7 +349,7 @@ class _Vectorizer:
 
     def _planned(self, plan: Plan, context: _Context, buffers: dict[Buffer, Buffer]) -> Block:
         loop, lanes, step = plan
-        extent = self._substitute(loop.extent)
+        extent = self._extent(loop, context)
         self.notes.append(_axis_note(plan))
 
         def chunk(start: Expr, count: Expr, width: int = lanes) -> Block:

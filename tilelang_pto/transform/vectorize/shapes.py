@@ -86,10 +86,9 @@ class Shapes:
             elif isinstance(stmt, Read):
                 buffer = stmt.ref.buffer
                 self._loaded.update([stmt.var] if stmt.ref.index.free else [])
-                self._raise(
-                    stmt.var,
-                    self.of(buffer) if buffer.is_register else max(self.of_expr(stmt.ref.index), self._copies(buffer)),
-                )
+                # An address that differs between groups is loaded in every lane of each.
+                varies = max(self.of_expr(stmt.ref.index), self._copies(buffer))
+                self._raise(stmt.var, self.of(buffer) if buffer.is_register else self._lanes if varies > 1 else varies)
             elif isinstance(stmt, Store) and stmt.ref.buffer.is_register and stmt.ref.buffer in self._declared:
                 collected = self._lanes if in_vector_loop and self._lanes < types.LANES else 0
                 self._raise(stmt.ref.buffer, max(own, control, collected))

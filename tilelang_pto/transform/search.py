@@ -1,0 +1,99 @@
+"""Chooses among the forms that the passes give a region, by the code generator's estimate of their cycles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tilelang_pto import config
+from tilelang_pto.diagnostics import collecting, report
+from tilelang_pto.ir.expr import postorder
+from tilelang_pto.ir.printer import show
+from tilelang_pto.ir.region import Backend, Region
+from tilelang_pto.ir.stmt import Block, For, Store, walk
+from tilelang_pto.transform.analysis.residency import BUDGET
+from tilelang_pto.transform.driver import Driver
+from tilelang_pto.transform.pipeline import Candidate, Passes, scratch, size
+
+_SCALES = (0.5, 1, 2, 4, 8)
+_LARGEST_TUNED = 200
+"""Statements beyond which no more unrolling is tried."""
+_CODE_PENALTY = 2e-4
+"""For each statement, so that at about equal speed the smaller code wins."""
+_FILL_AND_DRAIN = 50
+"""Cycles by which even the best overlap exceeds the time that the units are busy."""
+
+
+class _Form(NamedTuple):
+    body: Block
+    candidate: Candidate
+    cycles: float = 0
+    keeps_units_busy: bool = True
+
+
+def _has_row_reduction(block: Block) -> bool:
+    exprs = (expr for loop in block if isinstance(loop, For) for stmt in loop.flat for expr in stmt.exprs)
+    return any(node.op == "reduce" for node in postorder(exprs))
+
+
+def _is_worth_tuning(block: Block) -> bool:
+    """Element-wise iterations overlap by themselves; rows with reductions or inner loops need the right unrolling."""
+    inner = (loop for stmt in walk(block) if isinstance(stmt, For) for loop in stmt.flat if isinstance(loop, For))
+    carries = any(isinstance(stmt, Store) and stmt.ref.buffer.is_register for loop in inner for stmt in loop.body)
+    return carries or _has_row_reduction(block)
+
+
+class _Search:
+    def __init__(self, region: Region, run: Driver, options: config.Options, backend: Backend) -> None:
+        self._region, self._run, self._options, self._backend = region, run, options, backend
+        self._passes = Passes(region, run, options)
+        self._seen: set[str] = set()
+
+    def _measured(self, body: Block, candidate: Candidate) -> _Form:
+        """Scratch that may not fit outweighs any speed."""
+        with collecting():
+            cycles, busy = self._backend.measure(self._region.but(body=body), self._options)
+        excess = max(0, sum(buffer.nbytes for buffer in scratch(body)) - self._region.spare_bytes)
+        score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * excess
+        return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN)
+
+    def _is_tunable(self, candidate: Candidate) -> bool:
+        return self._run.is_on("overlap") and _is_worth_tuning(candidate.body)
+
+    def _tuned(self, candidates: list[Candidate]) -> Iterator[_Form]:
+        """Each new candidate with ever more overlap, until that is slower, too large, or has nothing left to gain."""
+        for candidate in candidates:
+            text = show(candidate.body)
+            if text in self._seen:
+                continue
+            self._seen.add(text)
+            least, sizes = math.inf, {0}
+            for scale in _SCALES if self._is_tunable(candidate) else (1,):
+                body = self._passes.overlapped(candidate, scale)
+                if size(body) not in sizes:
+                    sizes.add(size(body))
+                    yield (form := self._measured(body, candidate))
+                    if form.cycles > 1.02 * least or size(body) > _LARGEST_TUNED or form.keeps_units_busy:
+                        break
+                    least = min(least, form.cycles)
+
+    def best(self) -> _Form:
+        passes = self._passes
+        nests = [(body, list(passes.placed(body, BUDGET))) for body in passes.fused(passes.scalar())]
+        first, *others = (candidate for _, candidates in nests for candidate in candidates)
+        if not others and not self._is_tunable(first):
+            return _Form(passes.overlapped(first, 1), first)
+        best = min(self._tuned([first, *others]), key=lambda form: form.cycles)
+        for body, (candidate, *_) in nests:
+            # A row that fills the registers leaves none to overlap its reductions with another row's.
+            if candidate.unrolled and _has_row_reduction(candidate.body) and not best.keeps_units_busy:
+                best = min([best, *self._tuned(list(passes.placed(body, 0))[-1:])], key=lambda form: form.cycles)
+        return best
+
+
+def optimize(region: Region, run: Driver, options: config.Options, backend: Backend) -> Region:
+    best = _Search(region, run, options, backend).best()
+    for note in best.candidate.notes:
+        report(note)
+    return region.but(body=run("", lambda _: best.body, region.body, "chosen"))
