@@ -44,7 +44,7 @@ def any_index(k, size, taken=()):
     scope = counters(k)
     free = [c for c in reversed(scope) if c.text not in taken and c.extent <= size]
     natural = [c for c in free if c.extent == size] or free
-    if natural and not k.chance(20):
+    if natural and not k.strays(20):
         counter = natural[0] if not k.chance(15) else k.pick(natural)
         return one_to_one(k, counter, size), counter.text
     if not scope or size == 1:
@@ -114,7 +114,7 @@ def _recent(k, buffers):
 def load(k, dtype):
     """The text of a load, and its dtype, which is `dtype` unless an existing buffer has another."""
     usable = [b for b in k.visible if _fixed(k, b) is not None]
-    if usable and not k.chance(25):
+    if usable and not k.strays(25):
         buffer = _recent(k, usable)
     else:
         scope = counters(k)[-3:]
@@ -151,7 +151,7 @@ def _placement(k, buffer):
 def _claim(k):
     """A buffer that this place may write, claimed in every enclosing nest."""
     usable = [b for b in k.visible if _placement(k, b) is not None]
-    if usable and not k.chance(35):
+    if usable and not k.chance(20 if k.dense else 35):
         buffer = _recent(k, usable)
     else:
         parallel = [counter for nest in k.nests for counter in nest.counters]
@@ -190,7 +190,7 @@ def window(k, shape, dtype=None, writes=False, avoid=()):
 
     usable = [b for b in k.visible if fits(b)]
     whole = [b for b in usable if b.shape == tuple(shape)]
-    if usable and not k.chance(25):
+    if usable and not k.strays(25):
         buffer = _recent(k, whole if whole and not k.chance(25) else usable)
     else:
         padding = k.pick((0, 0, 0, 8, 5))

@@ -78,6 +78,8 @@ class Draft:
             self.rows = 3
         self.dtype = self.pick(("float32",) * 6 + ("int32",) * 2 + FLOATS[1:] * 2 + INTEGERS[1:])
         self.data = self.pick(("tame", "tame", "wild"))
+        # A dense kernel has many short steps on few buffers, which is what fusion and forwarding feed on.
+        self.dense = self.chance(40)
 
     def below(self, count):
         return self._draw(st.integers(0, count - 1)) if count > 1 else 0
@@ -106,8 +108,12 @@ class Draft:
         self._serial += 1
         return f"{stem}{self._serial}"
 
+    def strays(self, percent):
+        """Whether to leave the buffers, shapes and dtypes that the kernel already has."""
+        return self.chance(5 if self.dense else percent)
+
     def any_dtype(self, storage=False):
-        if not self.chance(30):
+        if not self.strays(30):
             return self.dtype
         return self.pick(("float32", "int32") * 2 + FLOATS + INTEGERS + (STORAGE_ONLY if storage else ()))
 

@@ -130,6 +130,37 @@ def groups(k):
         k.write(f"{y}[i, {j}] = {convert(f'{x}[i, {j}]', dtype, 'float32')} * {total}[i, {g}]")
 
 
+def running_best(k):
+    """The largest element of each row and its place, kept in variables by a serial loop. The relation settles ties."""
+    m, n, dtype = k.rows, k.columns, k.pick(("float32", "int32", "float16"))
+    x = k.new_shared((m, n), dtype).name
+    value, place = output(k, (m,), dtype).name, output(k, (m,), "int32").name
+    with k.block(f"for i in T.{k.pick(('Parallel', 'serial'))}({m}):"):
+        start = k.pick((f"{x}[i, 0]", f'T.min_value("{dtype}")', f'T.cast(1, "{dtype}")'))
+        k.write(f'best = T.alloc_var("{dtype}", init={start})', f'at = T.alloc_var("int32", init={k.pick((0, -1))})')
+        with k.block(f"for j in T.serial({n}):"), k.block(f"if {x}[i, j] {k.pick(('>', '>=', '<', '<='))} best:"):
+            k.write(f"best = {x}[i, j]", "at = j")
+        k.write(f"{value}[i] = best", f"{place}[i] = at")
+
+
+def top_k(k):
+    """Rounds of: find the largest score, then the lowest index that has it, then strike that one out."""
+    m, n, rounds = min(k.rows, 4), max(k.columns, 8), k.pick((2, 4, 8))
+    x = k.new_shared((m, n), "float32").name
+    values, places = output(k, (m, rounds), "float32").name, output(k, (m, rounds), "int32").name
+    with k.block(f"for i in T.serial({m}):"):
+        score, bid = allocate(k, (n,), "float32").name, allocate(k, (n,), "int32").name
+        best, pick = allocate(k, (1,), "float32").name, allocate(k, (1,), "int32").name
+        k.write(f"T.copy({x}[i, :], {score})")
+        with k.block(f"for r in T.{k.pick(('serial', 'unroll'))}({rounds}):"):
+            k.write(f"T.reduce_max({score}, {best}, dim=0)")
+            with k.block(f"for j in T.Parallel({n}):"):
+                k.write(f"{bid}[j] = T.if_then_else({score}[j] == {best}[0], j, {n})")
+            k.write(f"T.reduce_min({bid}, {pick}, dim=0)", f"{values}[i, r] = {best}[0]", f"{places}[i, r] = {pick}[0]")
+            with k.block(f"for j in T.Parallel({n}):"), k.block(f"if j == {pick}[0]:"):
+                k.write(f'{score}[j] = -T.infinity("float32")')
+
+
 def matrix_product(k):
     depth, m, n = k.pick((4, 9, 16)), min(k.rows, 8), k.columns
     a, b = (k.new_shared(shape, "float32", "tame").name for shape in ((m, depth), (depth, n)))
@@ -154,9 +185,10 @@ def rotate_pairs(k):
 
 
 def recipe(k):
-    chosen = k.pick((rmsnorm, softmax, layernorm, activation, argmax, quantize, groups, matrix_product, rotate_pairs))
+    others = (groups, running_best, top_k, matrix_product, rotate_pairs)
+    chosen = k.pick((rmsnorm, softmax, layernorm, activation, argmax, quantize, *others))
     with k.block("with T.SimdVF(lanes=64):"):
-        if chosen in (groups, matrix_product, rotate_pairs):
+        if chosen in others:
             chosen(k)
         else:
             Rows(k, "tame" if chosen is argmax else "normal").run(chosen)

@@ -216,7 +216,7 @@ def maths(k):
     _each_element(k, result, value)
 
 
-def steps(k, percent=30):
+def steps(k, percent=40):
     before = list(k.visible)
     k.repeat(lambda: step(k), percent, 5)
     publish(k, [b for b in k.visible if b not in before])
@@ -243,4 +243,4 @@ def step(k):
 
 def region(k):
     with k.block("with T.SimdVF(lanes=64):"):
-        steps(k, 55)
+        steps(k, 85 if k.dense else 55)

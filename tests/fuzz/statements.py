@@ -10,7 +10,7 @@ from tests.fuzz.expressions import condition, constant, convert, expression, lea
 def store(k):
     place, dtype = addresses.target(k)
     form = k.weighted({"=": 6, "+=": 2, "max": 1}) if dtype in FLOATS + INTEGERS else "="
-    value = expression(k, dtype, k.pick((1, 2, 2, 3)))
+    value = expression(k, dtype, k.pick((1, 1, 2) if k.dense else (1, 2, 2, 3)))
     k.write(f"{place} = T.max({place}, {value})" if form == "max" else f"{place} {form} {value}")
 
 
@@ -100,6 +100,8 @@ def loop_shape(k):
     rows, columns = k.rows, k.columns
     if k.nests:
         return (k.pick((columns, 8, 4, rows)),)
+    if k.dense and not k.chance(20):
+        return k.pick(((rows, columns), (columns,)) if addresses.counters(k) else ((rows, columns),))
     shapes = {(columns,): 6, (rows, columns): 8, (rows,): 2, (columns, rows): 1, (2, rows, columns): 1}
     group = next((g for g in (32, 16, 8, 4) if columns % g == 0 and columns > g), None)
     if group:
@@ -154,4 +156,4 @@ def statement(k):
 
 
 def body(k):
-    k.repeat(lambda: statement(k), 25, 4)
+    k.repeat(lambda: statement(k), 10 if k.dense else 25, 4)
