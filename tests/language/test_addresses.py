@@ -141,7 +141,7 @@ def test_run_time_stride_and_rotation(x, y, stride, shift):
 @agrees(floats(100), blank(100))
 def test_uniform_elements_and_negative_indices(x, y):
     for i in T.Parallel(100):
-        y[i] = x[i] - x[7] + x[99]
+        y[i] = x[i] - x[7] + x[-1]
     x[3] = y[98]
 
 

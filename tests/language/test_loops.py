@@ -417,3 +417,73 @@ def test_race_that_only_the_data_decides_runs_in_order(x, counts, top, y):
             t = x[2, j]
         if x[1, j] > 1:
             y[j] = t
+
+
+@agrees(floats(128), blank(128), indexed=True)
+def test_butterfly(x, y):
+    for s in T.serial(7):
+        for i in T.Parallel(128):
+            y[i] = x[i] + x[i ^ (1 << s)]
+        T.copy(y, x)
+
+
+@agrees(floats(128), indexed=True)
+def test_tree_sum_in_place(x):
+    for s in T.serial(7):
+        for i in T.Parallel(64 >> s):
+            x[i] += x[i + (64 >> s)]
+
+
+@agrees(floats(128), indexed=True)
+def test_compare_and_exchange(x):
+    for s in T.serial(3):
+        for i in T.Parallel(128):
+            j = i ^ (1 << s)
+            if j > i:
+                a = x[i]
+                b = x[j]
+                x[i] = T.min(a, b)
+                x[j] = T.max(a, b)
+
+
+@agrees(floats((4, 100)), blank(4, "int32"), indexed=True)
+def test_serial_argmax(x, y):
+    for i in T.Parallel(4):
+        best = T.alloc_var("float32", init=-T.infinity("float32"))
+        at = T.alloc_var("int32", init=0)
+        for j in T.serial(100):
+            if x[i, j] > best:
+                best = x[i, j]
+                at = j
+        y[i] = at
+
+
+@agrees(floats(100), blank(100), blank(1, "int32"))
+def test_serial_compaction(x, y, n):
+    c = T.alloc_var("int32", init=0)
+    for i in T.serial(100):
+        if x[i] > 0:
+            y[c] = x[i]
+            c += 1
+    n[0] = c
+
+
+@agrees(ints(100, 0, 8), blank(8, "int32"), indexed=True)
+def test_serial_histogram(x, y):
+    for i in T.serial(100):
+        y[x[i]] += 1
+
+
+@agrees(ints(100, 0, 8, "uint8"), blank(8, "int32"), indexed=True)
+def test_atomic_histogram(x, y):
+    for i in T.Parallel(100):
+        T.atomic_add(y[x[i]], 1)
+
+
+@agrees(floats(64), blank(8), lanes=64)
+def test_hand_written_register_of_one_lane(x, y):
+    for i in T.Parallel(64):
+        x[i] = x[i] + 1
+    top = T.vmi.alloc_var("float32", size=1)
+    top = T.vmi.vcmax(T.vmi.vload(x[0], size=64), T.vmi.create_mask(64, size=64))
+    T.vmi.vstore(top, y[0])

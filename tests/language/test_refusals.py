@@ -388,3 +388,68 @@ def test_fragment_of_which_only_a_part_is_written(x):
         half[i] = x[i]
     for i in T.Parallel(128):
         x[i] = half[i] + 1  # refused
+
+
+@refused("unknown-call", floats(64))
+def test_print(x):
+    for i in T.Parallel(64):
+        x[i] = 1
+    T.print(x[0])  # refused
+
+
+@refused("unknown-call", floats(64))
+def test_assert(x):
+    for i in T.Parallel(64):
+        x[i] = 1
+        assert x[i] > 0  # refused
+
+
+@refused("unknown-call", floats(64))
+def test_value_of_an_atomic(x):
+    for i in T.Parallel(64):
+        x[i] = T.atomic_add(x[0], 1.0, return_prev=True)  # refused
+
+
+@refused("unknown-call", floats(64))
+def test_vector_stored_to_an_element(x):
+    v = T.vmi.vload(x[0], size=64)
+    for i in T.Parallel(64):
+        x[i] = T.vmi.vcadd(v, T.vmi.create_mask(64, size=64), reassoc=True)  # refused
+
+
+@refused("dynamic-buffer", floats(64), np.int32(3))
+def test_run_time_shape(x, n):
+    f = T.alloc_fragment((n,), "float32")
+    T.clear(f)  # refused
+
+
+@refused("shared-fragment", floats(64), in_region=False, words=["both"])
+def test_fragment_in_both_kinds_of_region(x):
+    both = T.alloc_fragment((64,), "float32")
+    with T.SimdVF():
+        T.copy(x, both)
+    with T.SimtVF(threads=64):  # refused
+        T.copy(both, x)
+
+
+@refused("unknown-call", floats(64))
+def test_line_of_a_condition_with_logic(x):
+    for i in T.Parallel(64):
+        x[i] = 2
+        if x[i] > 0 and T.tan(x[i]) > 0:  # refused
+            x[i] = 1
+
+
+@refused("unknown-call", floats(64))
+def test_line_of_a_name_with_logic(x):
+    for i in T.Parallel(64):
+        x[i] = 2
+        v = x[i] > 0 or T.tan(x[i]) > 0  # refused
+        x[i] = v
+
+
+@refused("64-bit", floats(64), words=["total"])
+def test_sixty_four_bit_variable(x):
+    for i in T.Parallel(64):
+        total = T.alloc_var("int64", init=0)  # refused
+        x[i] = total

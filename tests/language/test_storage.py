@@ -391,3 +391,136 @@ def test_layout_of_a_fragment_is_ignored(x, y):
     T.annotate_layout({f: T.Fragment((128,), forward_thread_fn=lambda i: i % 64, forward_index_fn=lambda i: i // 64)})
     T.copy(x, f)
     T.copy(f, y)
+
+
+@pytest.mark.parametrize("keeps", [T.alloc_fragment, T.alloc_shared])
+def test_table_made_in_the_first_round(keeps):
+    @T.prim_func
+    def main(X: T.Tensor((6, 100), "float32"), Y: T.Tensor((6, 100), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((100,), "float32")
+            y = T.alloc_shared((100,), "float32")
+            table = keeps((100,), "float32")
+            for k in T.Pipelined(6, num_stages=2):
+                T.copy(X[k, :], x)
+                if k % 3 == 0:
+                    with T.SimdVF():
+                        T.copy(x, table)
+                with T.SimdVF():
+                    for i in T.Parallel(100):
+                        y[i] = x[i] + table[i]
+                T.copy(y, Y[k, :])
+
+    compare(main, [floats((6, 100)), blank((6, 100))])
+
+
+def test_pipelined_regions_that_each_write_a_part():
+    @T.prim_func
+    def main(X: T.Tensor((6, 161), "float32"), Y: T.Tensor((6, 161), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((161,), "float32")
+            y = T.alloc_shared((161,), "float32")
+            for k in T.Pipelined(6, num_stages=2):
+                T.copy(X[k, :], x)
+                with T.SimdVF():
+                    f = T.alloc_fragment((161,), "float32")
+                    T.cumsum(x, x, dim=0)
+                    T.copy(x, f)
+                    for i in T.Parallel(70):
+                        y[i] = f[(i * 5 + k) % 161]
+                with T.SimdVF():
+                    for i in T.Parallel(91):
+                        y[70 + i] = x[i]
+                T.copy(y, Y[k, :])
+
+    compare(main, [floats((6, 161)), blank((6, 161))], indexed=True)
+
+
+def test_persistent_loop():
+    @T.prim_func
+    def main(X: T.Tensor((5, 300), "float32"), Y: T.Tensor((5, 300), "float32")):
+        with T.Kernel(4) as core:
+            x = T.alloc_shared((100,), "float32")
+            for a, b in T.Persistent([5, 3], 4, core):
+                T.copy(X[a, b * 100 : b * 100 + 100], x)
+                with T.SimdVF():
+                    for i in T.Parallel(100):
+                        x[i] += a * 10 + b
+                T.copy(x, Y[a, b * 100 : b * 100 + 100])
+
+    compare(main, [floats((5, 300)), blank((5, 300))])
+
+
+def test_online_softmax_state():
+    @T.prim_func
+    def main(X: T.Tensor((4, 300), "float32"), Y: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((4, 100), "float32")
+            y = T.alloc_shared((4,), "float32")
+            top = T.alloc_fragment((4,), "float32")
+            old = T.alloc_fragment((4,), "float32")
+            total = T.alloc_fragment((4,), "float32")
+            part = T.alloc_fragment((4,), "float32")
+            e = T.alloc_fragment((4, 100), "float32")
+            with T.SimdVF():
+                T.fill(top, -T.infinity("float32"))
+                T.clear(total)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(X[:, k * 100 : k * 100 + 100], x)
+                with T.SimdVF():
+                    T.copy(top, old)
+                    T.reduce_max(x, top, dim=1, clear=False)
+                    for i, j in T.Parallel(4, 100):
+                        e[i, j] = T.exp(x[i, j] - top[i])
+                    T.reduce_sum(e, part, dim=1)
+                    for i in T.Parallel(4):
+                        total[i] = total[i] * T.exp(old[i] - top[i]) + part[i]
+            with T.SimdVF():
+                for i in T.Parallel(4):
+                    y[i] = T.log(total[i]) + top[i]
+            T.copy(y, Y)
+
+    compare(main, [floats((4, 300)), blank(4)], rtol=1e-6)
+
+
+def test_carried_variable_starts_at_zero():
+    def body(x, y):
+        count = T.alloc_var("float32")
+        for k in T.serial(3):
+            with T.SimdVF():
+                count += x[k]
+                for i in T.Parallel(64):
+                    y[k, i] = count
+
+    check(body, floats(64), blank((3, 64)), in_region=False, scalar=True)
+
+
+def test_variable_steers_the_kernel_after_the_region():
+    def body(x, y):
+        best = T.alloc_var("int32", init=0)
+        with T.SimdVF():
+            f = T.alloc_fragment((1,), "int32")
+            T.reduce_max(x, f, dim=0)
+            best = f[0]
+        for k in T.serial(best):
+            with T.SimdVF():
+                for i in T.Parallel(64):
+                    y[i] += k
+
+    check(body, ints(64, 0, 5), blank(64), in_region=False, scalar=True)
+
+
+def test_bool_variable_and_fragment_shared_between_regions():
+    def body(x, y):
+        seen = T.alloc_var("bool", init=False)
+        f = T.alloc_fragment((64,), "bool")
+        with T.SimdVF():
+            for i in T.Parallel(64):
+                f[i] = x[i] > 0
+                if x[i] > 1:
+                    seen = True
+        with T.SimdVF():
+            for i in T.Parallel(64):
+                y[i] = T.if_then_else(seen and f[i], 1, 2)
+
+    check(body, floats(64), blank(64), in_region=False, scalar=True, indexed=True)

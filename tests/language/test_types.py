@@ -266,3 +266,11 @@ def test_constants_and_single_elements(dtype):
         y[3, 7] = z[0]
 
     check(body, ints(300, 0, 9).astype(dtype), blank((4, 320), dtype), blank(300), scalar=True)
+
+
+@agrees(blank((32, 64), "int32"), blank((32, 64), "int32"), np.int32(-1234567891), np.int32(32))
+def test_scalar_shifts_by_a_run_time_count(left, right, value, count):
+    for k in T.serial(count):
+        for i in T.Parallel(64):
+            left[k, i] = (value << k) ^ (1 << k) ^ i
+            right[k, i] = (value >> k) + i

@@ -222,7 +222,8 @@ class Expressions:
         dtype = tir.dtype_of(node, self.span)
         if types.bits_of(dtype) < 64:
             return self._scalar(node, name, bounds)
-        whole = Wide(build.ZERO, *(bounds or types.value_range(dtype)), dtype)
+        lo, hi = bounds or types.value_range(dtype)
+        whole = Wide(build.ZERO, lo, hi, dtype)
         if whole.fits("si32"):
             return whole._replace(low=self._scalar(tirx.Cast("int32", node), name, bounds))
         return whole._replace(low=self._scalar(wide.low_word(node), name))
@@ -310,9 +311,7 @@ class Expressions:
             return build.op(_MATHS[name], *(build.cast(self.expr(arg), dtype) for arg in args))
         if name in _DERIVED:
             return _DERIVED[name](*map(self.expr, args))
-        if name == "call_extern" or name == "call_pure_extern":
-            raise self.unknown(f"the external function {args[0].value}")
-        raise self.unknown(f"T.{name}")
+        raise self.unknown(tir.callee(node))
 
 
 def _integer_power(base: Expr, exponent: Expr) -> Expr:

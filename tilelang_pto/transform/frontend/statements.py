@@ -128,7 +128,7 @@ class Importer(Expressions):
         if span.line or not isinstance(node, tirx.Evaluate):
             return span if span.line else self.span
         name = tir.call_name(node)
-        main = name.endswith(("reduce", "cumsum", "cummax"))
+        main = name.endswith(("reduce", "cumsum", "cummax", "call_extern"))
         copies_in = name.endswith("copy") and node.value.args[1].args[0].buffer.name.endswith(("_frag", "scan_smem"))
         if self._macro_pending or not (main or copies_in):
             self._macro_pending = copies_in
@@ -168,9 +168,12 @@ class Importer(Expressions):
             self._jump("break" in name)
         elif isinstance(node, tirx.Evaluate):
             if name and name not in _NO_EFFECT:
-                raise self.unknown("T." + name.rpartition(".")[2])
+                raise self.unknown(tir.callee(node.value))
+        elif isinstance(node, tirx.AssertStmt):
+            self.span = tir.assertion(self.span)
+            raise self.unknown("assert")
         elif not isinstance(node, tirx.DeclBuffer):
-            raise self.unknown("assert" if isinstance(node, tirx.AssertStmt) else type(node).__name__)
+            raise self.unknown(type(node).__name__)
 
     def _sequence(self, nodes: list[Any]) -> None:
         for position, node in enumerate(nodes):
@@ -282,7 +285,7 @@ class Importer(Expressions):
         """Whether `node` accesses a variable or fragment that the vectorizer keeps."""
         buffer = node.buffer
         scalar_local = buffer.scope() in tir.VARIABLE_SCOPES and not self.storage.is_outer_scalar(buffer)
-        return buffer.dtype.lanes == 1 and (scalar_local or buffer.scope() in tir.FRAGMENT_SCOPES)
+        return not self.storage.around.holds_vectors(buffer) and (scalar_local or buffer.scope() in tir.FRAGMENT_SCOPES)
 
     def _is_verbatim(self, node: Any) -> bool:
         found = tir.nodes(node)
@@ -290,6 +293,8 @@ class Importer(Expressions):
             scalar_code = any(map(tir.needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
             jumps = not isinstance(node, (tirx.For, tirx.While)) and any(map(tir.is_jump, found))
             return not scalar_code and not jumps and any(map(tir.is_vector_code, found))
+        if isinstance(node, tirx.BufferStore):
+            return self.storage.around.holds_vectors(node.buffer)
         vector_value = isinstance(node, tirx.Bind) and not isinstance(node.value, tirx.BufferLoad)
         pointer_or_vector = vector_value and (node.var.dtype.lanes > 1 or str(node.var.dtype) == "handle")
         return pointer_or_vector or any(map(tir.is_vector_code, found))

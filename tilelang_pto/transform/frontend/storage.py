@@ -24,6 +24,8 @@ class Surroundings:
     ranges: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
     read_elsewhere: set[Any] = field(default_factory=set)
     written_elsewhere: set[Any] = field(default_factory=set)
+    vectors: dict[Any, Any] = field(default_factory=dict)
+    """The variables that hold vectors, with their kinds. The type of one with a single lane does not tell."""
     changed: set[Any] = field(default_factory=set)
     """The kernel's variables that some region assigns or indexes, which therefore cannot be passed by value."""
     unset: set[Any] = field(default_factory=set)
@@ -31,6 +33,9 @@ class Surroundings:
     repeats: bool = False
     certain: bool = False
     """Whether the region runs in every iteration of the loops around it."""
+
+    def holds_vectors(self, buffer: Any) -> bool:
+        return bool(buffer.dtype.lanes > 1) or buffer.data in self.vectors
 
 
 def static(extent: Any, buffer: Any, span: Span) -> int:

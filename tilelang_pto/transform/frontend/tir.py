@@ -22,9 +22,10 @@ FRAGMENT_SCOPES = ("local.fragment", "local.reducer")
 VARIABLE_SCOPES = ("local", "local.var")
 _DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
 _LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
-_MACRO_CALL = re.compile(r"^[^#]*\b(reduce(_[a-z]+)?|cumsum|cummax)\s*\(")
+_MACRO_CALL = re.compile(r"^[^#]*\b(reduce(_[a-z]+)?|cumsum|cummax|print)\s*\(")
 _LOGIC = re.compile(r"^[^#]*\b(and|or)\b")
 _BLOCK_HEAD = re.compile(r"\s*(for|while|with|if|elif|else)\b[^#]*:\s*(#.*)?$")
+_ASSERT = re.compile(r"\s*assert\b")
 _FUNCTION = re.compile(r"\s*def\s")
 _DECLARATION = re.compile(r"\s*(\w+)\s*=[^=]*alloc_")
 _MACRO_PARAMETERS = ("buffer", "out", "src_buffer", "dst_buffer")
@@ -48,6 +49,12 @@ def call_name(node: Any) -> str:
     if isinstance(node, tirx.Evaluate):
         node = node.value
     return str(getattr(node.op, "name", "")) if isinstance(node, tirx.Call) else ""
+
+
+def callee(call: Any) -> str:
+    """What a call calls, in words for its author."""
+    name = call_name(call).rpartition(".")[2]
+    return f"the external function {text(call.args[0])}" if name.endswith("_extern") else f"T.{name}"
 
 
 def is_jump(node: Any) -> bool:
@@ -119,6 +126,11 @@ def macro_call(stmt: Any, after: Span) -> Span | None:
     """
     anchors = [after, *(span_of(use.buffer, Span()) for use in accesses(nodes(stmt)))]
     return next(filter(None, (_next_line(anchor, _MACRO_CALL) for anchor in anchors)), None)
+
+
+def assertion(block: Span) -> Span:
+    """The line of an `assert`, to which TileLang gives that of the block around it."""
+    return block if _ASSERT.match(block.text) else _next_line(block, _ASSERT) or block
 
 
 def own_line(stmt: Any, span: Span, after: Span) -> Span:

@@ -33,7 +33,8 @@ class Wide(NamedTuple):
 
     def as_type(self, dtype: str) -> Wide:
         """The same bits as `si64` or `ui64`."""
-        return Wide(self.low, *((self.lo, self.hi) if self.fits(dtype) else types.value_range(dtype)), dtype)
+        lo, hi = (self.lo, self.hi) if self.fits(dtype) else types.value_range(dtype)
+        return Wide(self.low, lo, hi, dtype)
 
 
 def widen(value: Expr | Wide) -> Wide:
