@@ -25,7 +25,7 @@ from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
-from tilelang_pto.transform.optimize.unroll import unroll_short, unroll_where
+from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_where
 from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
@@ -111,6 +111,7 @@ class Passes:
     def overlapped(self, candidate: Candidate, scale: float) -> Block:
         run, limit = self._run, candidate.remembered
         body = run("overlap", lambda block: overlap_iterations(block, self._region.spare_bytes, scale), candidate.body)
+        body = run("unroll", peel_accumulating, body)
         body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
         body = self._tidy(run("hoist", hoist, self._tidy(body, limit)), limit)
         return run("argmax", search_lanes_first, body)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.stmt import Block, For, If, Stmt, clone, loop_var, rewrite
+from tilelang_pto.ir.stmt import Block, For, If, Stmt, Store, clone, loop_var, rewrite
 from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import is_independent, is_pinned
 
 _MAX_SIZE = 800
 """No loop is unrolled whole into more instructions than about this."""
 _SHORT = 4
+_PEELED_TRIPS = 16
 
 
 def _jammed(copies: list[Block]) -> Block:
@@ -56,6 +57,21 @@ def unrolled(loop: For, factor: int, jam: bool = False) -> Block:
     rest = loop_var(loop.var.name, factor - 1)
     tail = _iterations(loop, [build.add(build.mul(rounds, factor), rest)], False)
     return main, loop.but(var=rest, extent=build.floormod(build.maximum(loop.extent, 0), factor), body=tail)
+
+
+def peel_accumulating(block: Block) -> Block:
+    """Take the first round out of each short loop with many accumulators, which then start from real values."""
+
+    def change(stmt: Stmt) -> Iterable[Stmt]:
+        if not isinstance(stmt, For) or not 2 < (stmt.trips or 0) <= _PEELED_TRIPS or any(s.blocks for s in stmt.body):
+            return [stmt]
+        if len({s.ref.buffer for s in stmt.body if isinstance(s, Store) and s.reduction}) < _SHORT:
+            return [stmt]
+        var = loop_var(stmt.var.name, stmt.limit - 1)
+        rest = stmt.but(var=var, extent=build.const(stmt.limit - 1), body=_iterations(stmt, [build.add(var, 1)], False))
+        return [*_iterations(stmt, [build.ZERO], False), rest]
+
+    return rewrite(block, change)
 
 
 def unroll_where(block: Block, wanted: Callable[[For], bool]) -> Block:
