@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder, stamp
-from tilelang_pto.ir.stmt import Block, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Stmt, Store, rewrite, walk
 from tilelang_pto.ir.types import LANES
 
 
@@ -38,4 +39,34 @@ def contract(block: Block, fuse_multiply_add: bool) -> Block:
         done[node] = (
             build.rebuild(node, tuple(done[arg] for arg in node.args)) if new is None else stamp(new, node.span)
         )
+    return _zero_by_mask(rewrite(block, lambda stmt: [stmt.map(lambda expr: done[expr])]))
+
+
+def _used_beyond(tail: Expr, stmts: list[Stmt], nodes: list[Expr]) -> set[Expr]:
+    """The nodes whose lanes outside the mask `tail` can matter."""
+    confined = {stmt for stmt in stmts if isinstance(stmt, Store) and stmt.ref.active is tail}
+    used = {expr for stmt in stmts for expr in stmt.exprs[stmt in confined :]}
+    for node in reversed(nodes):
+        if node in used or node.op in build.CROSS_LANE:
+            used.update(node.args[::2] if node.op == "select" and node.args[0] is tail else node.args)
+    return used
+
+
+def _zero_by_mask(block: Block) -> Block:
+    """Let `vexpdif` zero a row's tail itself, where a sum needs that and nothing else looks at those lanes."""
+    stmts = list(walk(block))
+    nodes = postorder(expr for stmt in stmts for expr in stmt.exprs)
+    used_beyond = functools.cache(lambda tail: _used_beyond(tail, stmts, nodes))
+    masked: dict[Expr, Expr] = {}
+    for node in (term for total in nodes if total.op == "add" for term in total.args if term.op == "select"):
+        tail, value, zero = node.args
+        padded = tail.op == "first" and not tail.free and zero is build.identity("add", node.dtype)
+        if padded and value.op == "expdif" and value not in used_beyond(tail):
+            masked[node] = masked[value] = stamp(build.make("expdif", (*value.args, tail), "f32"), value.span)
+    if not masked:
+        return block
+    done: dict[Expr, Expr] = {}
+    for node in nodes:
+        args = tuple(done.get(arg, arg) for arg in masked.get(node, node).args)
+        done[node] = build.rebuild(masked.get(node, node), args)
     return rewrite(block, lambda stmt: [stmt.map(lambda expr: done[expr])])

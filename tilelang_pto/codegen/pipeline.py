@@ -20,7 +20,7 @@ _SPILL_SHARE = 0.25
 
 
 def _machine_code(region: Region, options: config.Options) -> tuple[Function, int]:
-    body = scalarize(align_stores(region.body))
+    body = align_stores(scalarize(region.body))
     if "contract" not in options.disable_passes:  # Before the expansions, whose roundings are deliberate.
         body = contract(body, options.contract)
     function = select(carry_registers(legalize(body, options.precise_division)), region.span)

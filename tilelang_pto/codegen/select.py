@@ -194,7 +194,7 @@ class _Selector:
         if op == "keep":
             return self._call("vsel", self._all(lanes), operands[0], operands[0])
         if op == "expdif":
-            return self._call("vexpdif", *operands, self._all(lanes))
+            return self._call("vexpdif", *[*operands, self._all(lanes)][:3])
         if op == "mulhi":
             return self._call("part", self._call("vmull", *operands, self._all(lanes)), index=1)
         return self._call("vsel" if op == "select" else _PLAIN[op], *operands)

@@ -9,6 +9,7 @@ from tilelang_pto import config
 from tilelang_pto.diagnostics import Diagnostic
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, walk
+from tilelang_pto.ir.types import LANES
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import residents
 from tilelang_pto.transform.driver import Driver
@@ -34,6 +35,8 @@ PASSES = (
 )  # fmt: skip
 """The names that `disable_passes` takes."""
 
+_KEPT_ROWS = 16
+"""Registers for the rows that would otherwise be the last to go through scratch."""
 _NEARBY = 4
 """Values remembered of a buffer that does not stay in registers."""
 
@@ -109,12 +112,25 @@ class Passes:
             yield computed._replace(notes=computed.notes + recomputed(spilled))
 
     def overlapped(self, candidate: Candidate, scale: float) -> Block:
-        run, limit = self._run, candidate.remembered
+        run = self._run
         body = run("overlap", lambda block: overlap_iterations(block, self._region.spare_bytes, scale), candidate.body)
+        last = _last_copies(body, candidate.body)
+
+        def limit(buffer: Buffer) -> int:
+            return REMEMBERED if buffer in last else candidate.remembered(buffer)
+
         body = run("unroll", peel_accumulating, body)
         body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
         body = self._tidy(run("hoist", hoist, self._tidy(body, limit)), limit)
         return run("argmax", search_lanes_first, body)
+
+
+def _last_copies(overlapped: Block, single: Block) -> list[Buffer]:
+    """Of the scratch rows of overlapped iterations, those that stay in registers to give work during the barrier."""
+    rows = scratch(overlapped)
+    if len(rows) < 4 * len(scratch(single)) or not rows:
+        return []
+    return rows[len(rows) - min(len(rows) // 2, _KEPT_ROWS // -(-rows[-1].size // LANES)) :]
 
 
 def size(block: Block) -> int:

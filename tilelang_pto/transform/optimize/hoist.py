@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tilelang_pto.ir import types
+from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite, steering_variables
 from tilelang_pto.transform.analysis.dependence import accesses, conflict, defined, is_pinned, must_follow
@@ -19,7 +19,7 @@ def _out_of(stmt: Stmt) -> Iterable[Stmt]:
         return [stmt]
     varying, inside = defined([stmt]), accesses(stmt)
     runs = isinstance(stmt, For) and stmt.extent.lo > 0
-    hoisted: list[Stmt] = []
+    hoisted: list[Read] = []
     body: list[Stmt] = []
     room = _MAX_REGISTERS
     for inner in stmt.body:
@@ -28,7 +28,7 @@ def _out_of(stmt: Stmt) -> Iterable[Stmt]:
             and inner.ref.buffer in inside
             and room > 0
             and all(expr.free.isdisjoint(varying) for expr in inner.exprs)
-            and (runs or inner.ref.in_bounds)
+            and (runs or inner.ref.in_bounds or (isinstance(stmt, For) and inner.ref.offsets is not None))
             and not conflict(accesses(inner), inside, varying)
         ):
             hoisted.append(inner)
@@ -43,6 +43,9 @@ def _out_of(stmt: Stmt) -> Iterable[Stmt]:
             *hoisted,
             branch.with_blocks(lambda arm: rewrite(clone([loop.but(body=arm)], {}), _out_of) if arm else ()),
         ]
+    safe = next((at for at, read in enumerate(hoisted) if not (runs or read.ref.in_bounds)), None)
+    if safe is not None:  # The offsets of a gather need be valid only if the loop runs.
+        return [*hoisted[:safe], If(loop.span, build.lt(0, loop.extent), (*hoisted[safe:], loop))]
     return [*hoisted, loop]
 
 
