@@ -83,9 +83,9 @@ def _settled(body: Block, data: Any, storage: Storage) -> tuple[Block, Buffer]:
 def _is_overwritten(body: Block, buffer: Buffer, sole_writer: bool) -> bool:
     """Whether nothing that `buffer` held before the region can be read after it."""
     covered = coverage(body, buffer)
-    return covered.writes_all or (
-        sole_writer and not covered.reads_old_contents and _same_stores_each_run(body, buffer)
-    )
+    if covered.reads_old_contents:  # An element that is stored back unchanged loses both its load and its store.
+        return False
+    return covered.writes_all or (sole_writer and _same_stores_each_run(body, buffer))
 
 
 def _imported(block: Any, around: Surroundings, span: Span) -> tuple[Block, Importer]:
