@@ -1,0 +1,132 @@
+"""Kernels on which one pass could break what another relies on."""
+
+import numpy as np
+import pytest
+import tilelang.ascend.language as T
+
+from tests.language.harness import agrees, blank, check, compare, floats, ints, shuffled
+
+
+@agrees(floats((4, 128)), shuffled(128), blank((4, 128)), in_region=False, indexed=True)
+def test_overlapped_rows_do_not_share_a_temporary_in_ub(x, order, y):
+    row = T.alloc_shared((128,), "float32")
+    with T.SimdVF(lanes=64):
+        for r in T.serial(4):
+            T.clear(row)
+            for i in T.Parallel(128):
+                row[order[i]] = x[r, i]
+            for i in T.Parallel(128):
+                y[r, i] = row[i]
+
+
+@agrees(floats(128), floats(72), floats(64), np.int32(72), lanes=64)
+def test_two_guarded_stores_stay_inside_their_buffer(x, y, z, n):
+    for i in T.Parallel(128):
+        if i < n:
+            y[i] = y[i] + 1
+    for i in T.Parallel(64):
+        z[i] = z[i] + 1
+    for i in T.Parallel(128):
+        if i < n and x[i] > 0:
+            y[i] = 5
+
+
+@agrees(floats((4, 64)), floats(64), np.int32(0), np.int32(100000))
+def test_loop_in_no_lane_keeps_to_its_limit(x, y, m, n):
+    y[63] = 1
+    for i in T.Parallel(m):
+        for k in T.serial(n):
+            y[i] = y[i] + x[k, i]
+
+
+@agrees(floats(64), shuffled(64), blank(64), lanes=64)
+def test_both_arms_of_a_guarded_branch_stay_inside_their_fragment(x, order, y):
+    t = T.alloc_fragment((128,), "float32")
+    for i in T.Parallel(64):
+        if i > 7:
+            if x[i] > 0:
+                t[i - 8] = x[i]
+            else:
+                t[i - 8] = 1
+    for i in T.Parallel(64):
+        y[i] = t[order[i] % 56]
+
+
+@agrees(ints(64), ints(64), blank(64, "int32"), np.int32(3))
+def test_scalar_variable_starts_from_a_lane(x, t, y, n):
+    for i in T.Parallel(64):
+        t[i] = x[i] + 1
+    v = T.alloc_var("int32")
+    v = t[3]
+    for _ in T.serial(n):
+        v = v * 3 + 1
+    for i in T.Parallel(64):
+        y[i] = v + i
+
+
+@agrees(floats((8, 8)), ints(8), blank(8), lanes=64)
+def test_variable_set_under_a_condition_of_the_group(x, flags, tops):
+    for g in T.Parallel(8):
+        top = T.alloc_var("float32")
+        top = -100.0
+        for j in T.serial(8):
+            weight = T.alloc_var("float32")
+            weight = 1.0
+            if flags[g] > 0:
+                weight = 2.0
+            top = T.max(top, x[g, j] * weight)
+        tops[g] = top
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_narrow_extremes_of_no_elements(dtype):
+    def body(x, y):
+        for i in T.serial(64):
+            if x[i] > 120:
+                y[0] = T.max(y[0], x[i])
+        for i in T.serial(64):
+            if x[i] > 120:
+                y[1] = T.min(y[1], x[i])
+
+    check(body, ints(64, dtype=dtype), np.array([-5, 5], dtype))
+
+
+@agrees(floats(40, dtype="float8_e4m3fn"), blank(1, "float8_e4m3fn"))
+def test_maximum_of_a_type_without_infinity(x, y):
+    for i in T.serial(40):
+        y[0] = T.max(y[0], x[i])
+
+
+@agrees(floats(16), blank(16, "uint16"), in_region=False, indexed=True)
+def test_private_temporary_viewed_at_another_width(x, y):
+    word = T.alloc_shared((2,), "float32")
+    halves = T.view(word, (4,), "uint16")
+    with T.SimdVF(lanes=64):
+        for i in T.serial(16):
+            word[0] = x[i]
+            y[i] = halves[1]
+
+
+@agrees(floats((2, 640)), floats(640), np.int32(0), np.int32(100000))
+def test_interchange_keeps_an_empty_loop_empty(x, y, m, n):
+    for k in T.serial(m):
+        for i in T.Parallel(n):
+            y[i] = y[i] + x[k, i]
+
+
+def test_elements_stored_back_unchanged_survive_pipelining():
+    @T.prim_func
+    def main(X: T.Tensor((4, 64), "float32"), Y: T.Tensor((4, 128), "float32")):
+        with T.Kernel(1):
+            x, y = T.alloc_shared((64,), "float32"), T.alloc_shared((128,), "float32")
+            for step in T.Pipelined(4, num_stages=2):
+                T.copy(X[step, :], x)
+                if step == 0:
+                    with T.SimdVF(lanes=64):
+                        T.fill(y, 3)
+                with T.SimdVF(lanes=64):
+                    for i in T.Parallel(128):
+                        y[i] = T.if_then_else(i < 64, x[i % 64], y[i])
+                T.copy(y, Y[step, :])
+
+    compare(main, [floats((4, 64)), blank((4, 128))])
