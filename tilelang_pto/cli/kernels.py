@@ -16,7 +16,7 @@ from .. import isa, sim
 from ..diagnostics import Diagnostic
 from ..plugin import Build, arrays, build
 from ..plugin.signature import Signature, Values
-from ..plugin.tir import nodes
+from ..tir import nodes
 from .errors import UsageError
 
 

@@ -13,10 +13,10 @@ from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
+from ..tir import nodes
 from . import arrays
 from .compiled import Build
 from .errors import span_of
-from .tir import nodes
 
 
 class SimAdapter(BaseKernelAdapter):

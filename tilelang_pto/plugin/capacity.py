@@ -8,8 +8,8 @@ from tilelang import ir, tvm
 
 from .. import isa
 from ..diagnostics import refusal
+from ..tir import nodes
 from .errors import kernel_span, span_of
-from .tir import nodes
 
 #: What SIMT threads keep at the top of UB, in a kernel that has any.
 _SIMT_CONTEXT_BYTES = 32 * 1024

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
+from ..tir import nodes
 from . import arrays
 from .signature import Signature, Values
-from .tir import evaluate, nodes
+from .tir import evaluate
 
 tirx = tvm.tirx
 

@@ -1,4 +1,4 @@
-"""Searching TIR, and evaluating the expressions that the host computes."""
+"""Evaluating the expressions that the host computes."""
 
 from __future__ import annotations
 
@@ -8,13 +8,6 @@ from typing import Any
 from tilelang import tvm
 
 tirx = tvm.tirx
-
-
-def nodes(root: Any, kind: Any) -> list[Any]:
-    """Every node of that type in a function's body, a statement or an expression."""
-    found: list[Any] = []
-    tirx.stmt_functor.post_order_visit(root.body if isinstance(root, tirx.PrimFunc) else root, found.append)
-    return [node for node in found if isinstance(node, kind)]
 
 
 def free_names(expr: Any) -> set[str]:

@@ -10,8 +10,9 @@ import tilelang.ascend.language as T
 from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.tile.operands import Tile, nodes
+from tilelang_pto.tile.operands import Tile
 from tilelang_pto.tile.table import OPERATIONS, Read, converted, kind_of, widened
+from tilelang_pto.tir import nodes
 
 tirx = tvm.tirx
 

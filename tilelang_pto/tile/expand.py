@@ -16,8 +16,9 @@ from tilelang.language.eager.builder import Builder
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.tile import simt
 from tilelang_pto.tile.checks import Call
-from tilelang_pto.tile.operands import Tile, nodes
+from tilelang_pto.tile.operands import Tile
 from tilelang_pto.tile.table import OPERATIONS
+from tilelang_pto.tir import nodes
 
 tirx = tvm.tirx
 

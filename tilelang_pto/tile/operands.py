@@ -10,15 +10,11 @@ import numpy as np
 from tilelang import tvm
 from tilelang.language.frame import get_let_value
 
+from tilelang_pto.tir import nodes
+
 tirx = tvm.tirx
 
 _STORAGES = {"local.fragment": "fragment", "shared": "UB", "shared.dyn": "UB", "global": "global memory"}
-
-
-def nodes(expression: Any, kind: type) -> list[Any]:
-    found: list[Any] = []
-    tirx.stmt_functor.post_order_visit(expression, lambda node: found.append(node) if isinstance(node, kind) else None)
-    return found
 
 
 def _unfolded(expression: Any) -> Any:

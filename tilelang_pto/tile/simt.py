@@ -11,8 +11,9 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.tile.operands import Tile, nodes, provable
+from tilelang_pto.tile.operands import Tile, provable
 from tilelang_pto.tile.table import converted, intrinsic, kind_of
+from tilelang_pto.tir import nodes
 
 tirx = tvm.tirx
 

@@ -14,6 +14,7 @@ from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
+from tilelang_pto.tir import nodes as nodes
 
 REGION = "SIMD_VF"
 THREAD_REGION = "SIMT_VF"
@@ -63,12 +64,6 @@ def is_jump(node: Any) -> bool:
 
 def text(value: Any) -> str:
     return str(getattr(value, "value", value))
-
-
-def nodes(root: Any) -> list[Any]:
-    found: list[Any] = []
-    tirx.stmt_functor.post_order_visit(root, found.append)
-    return found
 
 
 def accesses(found: list[Any]) -> Iterator[Any]:

@@ -12,7 +12,7 @@ import tilelang
 from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir import nodes
 from tilelang_pto.transform.frontend.tir import call_name, span_of
 
 tirx = tvm.tirx
@@ -201,11 +201,6 @@ def iterations(loop: Any) -> range | None:
         return None
     first, count = constant(loop.min), constant(loop.extent)
     return None if first is None or count is None else range(first, first + count)
-
-
-def nodes(root: Any, kind: Any) -> list[Any]:
-    """The distinct nodes of one kind under a statement or expression."""
-    return [node for node in tir.nodes(root) if isinstance(node, kind)]
 
 
 def variables(expr: Any) -> set[Any]:

@@ -16,6 +16,7 @@ from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa.machine import SIMT_SLOTS
+from tilelang_pto.tir import nodes
 from tilelang_pto.transform.frontend.tir import call_name, span_of
 from tilelang_pto.transform.simt.footprint import loop_values
 from tilelang_pto.transform.simt.outline import (
@@ -26,7 +27,6 @@ from tilelang_pto.transform.simt.outline import (
     constant,
     describe_dims,
     is_block,
-    nodes,
     prefixed,
     rebuild,
     tirx,

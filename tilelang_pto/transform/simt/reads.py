@@ -9,6 +9,7 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.tir import nodes
 from tilelang_pto.transform.frontend.tir import call_name
 from tilelang_pto.transform.simt.footprint import Write, access_bytes, loop_values
 from tilelang_pto.transform.simt.outline import (
@@ -19,7 +20,6 @@ from tilelang_pto.transform.simt.outline import (
     Site,
     in_ub,
     is_block,
-    nodes,
     tirx,
     variables,
 )

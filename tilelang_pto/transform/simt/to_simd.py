@@ -9,13 +9,13 @@ import tilelang
 from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
+from tilelang_pto.tir import nodes
 from tilelang_pto.transform.frontend.tir import call_name
 from tilelang_pto.transform.simt.outline import (
     SIMD,
     Outline,
     Site,
     is_launch,
-    nodes,
     rebuild,
     tirx,
     variables,

@@ -1,0 +1,16 @@
+"""Searching TIR, for every part that meets it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang import tvm
+
+tirx = tvm.tirx
+
+
+def nodes(root: Any, kind: Any = object) -> list[Any]:
+    """The distinct nodes of one type in a function's body, a statement or an expression, operands first."""
+    found: list[Any] = []
+    tirx.stmt_functor.post_order_visit(root.body if isinstance(root, tirx.PrimFunc) else root, found.append)
+    return [node for node in found if isinstance(node, kind)]
