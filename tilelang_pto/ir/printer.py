@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
@@ -15,7 +16,7 @@ _LONGEST_INLINE = 60
 class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._text: dict[object, str] = {}
+        self._text: dict[Any, str] = {}
         self._taken: Counter[str] = Counter()
 
     def _name(self, thing: Expr | Buffer, hint: str) -> str:
