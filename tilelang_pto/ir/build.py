@@ -72,7 +72,9 @@ def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
 def make(name: str, args: tuple[Expr, ...], dtype: str, attr: Any = None) -> Expr:
     """The node `name(*args)`, simplified."""
     if name in evaluate.FOLDABLE and all(arg.op == "const" for arg in args):
-        return const(evaluate.apply(name, [evaluate.evaluate(arg) for arg in args], dtype).item(), dtype)
+        value = evaluate.apply(name, [evaluate.evaluate(arg) for arg in args], dtype).item()
+        if name != "bitcast" or not math.isnan(value):  # A constant NaN does not keep its bits.
+            return const(value, dtype)
     if name in _COMMUTATIVE and args[0].is_const:
         args = args[::-1]
     rule = _RULES.get(name)

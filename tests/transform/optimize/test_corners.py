@@ -114,6 +114,16 @@ def test_interchange_keeps_an_empty_loop_empty(x, y, m, n):
             y[i] = y[i] + x[k, i]
 
 
+@pytest.mark.parametrize(("bits", "real"), [("int32", "float32"), ("int16", "float16")])
+def test_constants_that_are_nan_as_floats_keep_their_bits(bits, real):
+    def body(x):
+        for i in T.Parallel(64):
+            ones, top = T.reinterpret(T.cast(-1, bits), real), T.reinterpret(T.max_value(bits), real)
+            x[i] = T.reinterpret(T.if_then_else(x[i] > 0, ones, top), bits)
+
+    check(body, ints(64, dtype=bits))
+
+
 def test_elements_stored_back_unchanged_survive_pipelining():
     @T.prim_func
     def main(X: T.Tensor((4, 64), "float32"), Y: T.Tensor((4, 128), "float32")):
