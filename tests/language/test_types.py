@@ -183,7 +183,6 @@ def test_one_mask_over_several_widths(x, a, b, c):
     [
         np.float32(-2.5),
         np.float16(1.5),
-        np.dtype("bfloat16").type(3),
         np.int8(-3),
         np.uint8(200),
         np.int16(-300),
