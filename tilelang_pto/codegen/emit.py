@@ -36,13 +36,14 @@ def _int(value: int) -> Any:
 def _shifted(node: Expr, value: Any, count: Any) -> Any:
     """A scalar shift by a run-time count, which TileLang cannot print, through a power of two made bit by bit."""
 
-    def has(bit: int) -> Any:
-        return tirx.NE(tirx.bitwise_and(count, _int(bit)), _int(0))
+    def power(bit: int) -> Any:
+        """2**2**bit if the count has that bit, else 1. TileLang's solver is slow on a select."""
+        return _int(1) + tirx.bitwise_and(tirx.shift_right(count, _int(bit)), _int(1)) * _int(2**2**bit - 1)
 
-    most = node.args[1].hi
-    factors = [tirx.Select(has(bit), _int(1 << bit), _int(1)) for bit in (1, 2, 4, 8) if bit <= most]
-    value = (tirx.Mul if node.op == "shl" else tirx.FloorDiv)(value, functools.reduce(tirx.Mul, factors, _int(1)))
-    return tirx.Select(has(16), _NODES[node.op](value, _int(16)), value) if most >= 16 else value
+    for bits in ((0, 1, 2, 3), (4,)):  # Two steps, since 2**31 is no int32.
+        factors = [power(bit) for bit in bits if 1 << bit <= node.args[1].hi]
+        value = (tirx.Mul if node.op == "shl" else tirx.FloorDiv)(value, functools.reduce(tirx.Mul, factors, _int(1)))
+    return value
 
 
 @functools.cache
