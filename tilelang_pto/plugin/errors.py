@@ -83,7 +83,7 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
             "tilelang",
             Span(where[1], int(where[2])) if where else kernel_span(mod),
             "TileLang cannot lower this kernel",
-            cause=_PREAMBLE.sub("", text[: where.start()] if where else text),
+            cause=_PREAMBLE.sub("", text[: where.start()] if where else text) or text,
             fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",
         )
         raise (_RefusedValue if isinstance(error, ValueError) else _RefusedInternally)(diagnostic) from None
