@@ -213,7 +213,7 @@ def test_result_of_another_kind(x, y, k, z):
     T.reduce_absmax(k, z, dim=1)
 
 
-@agrees(np.full((2, 70), -128, np.int8), blank(2, "int8"), blank(2, "int32"), blank(2, "uint8"))
+@agrees(np.array([[-128] * 70, [-128, 5] * 35], np.int8), blank(2, "int8"), blank(2, "int32"), blank(2, "uint8"))
 def test_absmax_of_the_least_integer(k, y, z, w):
     T.reduce_absmax(k, y, dim=1)
     T.reduce_absmax(k, z, dim=1)

@@ -97,9 +97,10 @@ def _accumulator_type(result: str) -> str:
     return types.widened(result.replace("bool", "ui8"))
 
 
-def _term(value: Expr, result: str) -> Expr:
+def _term(value: Expr, result: str, absolute: bool = False) -> Expr:
     """An element as it is accumulated: unrounded on its way to a float, and converted first for any other result."""
-    return build.cast(value if types.is_float(result) else build.cast(value, result), _accumulator_type(result))
+    value = build.cast(value, "f32" if types.is_float(result) else result)
+    return build.cast(build.op("abs", value) if absolute else value, _accumulator_type(result))
 
 
 def _along(tile: Tile, axis: int, step: Expr) -> Tile:
@@ -120,8 +121,8 @@ def _reduce(into: Importer, args: list[Any]) -> None:
         start = first(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
         with into.loop(f"axis{axis}", source.extents[axis], "parallel") as step:
-            value = _term(into.load(source.buffer, _along(source, axis, step).at(point)), result)
-            into.out.append(Store(into.span, total, build.op("abs", value) if "abs" in kind else value, reduction))
+            value = _term(into.load(source.buffer, _along(source, axis, step).at(point)), result, "abs" in kind)
+            into.out.append(Store(into.span, total, value, reduction))
         into.store(target.buffer, target.at(point), read(into.span, total, into.out))
 
     _each(into, _paired(into, _along(source, axis, build.ZERO), target), row)
