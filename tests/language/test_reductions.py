@@ -229,3 +229,20 @@ def test_slices_of_fragments(x, y, z):
     T.copy(r, y[1:3])
     T.fill(f[0, :], 2)
     T.reduce_max(f, z, dim=0)
+
+
+@agrees(ints((16, 16)), blank(16, "int32"), blank(2, "int32"))
+def test_integer_division_of_one_value_and_of_group_results(k, means, first):
+    total = T.alloc_fragment((16,), "int32")
+    T.reduce_sum(k, total, dim=1)
+    for i in T.Parallel(16):
+        means[i] = total[i] // 7
+    first[0] = T.truncdiv(k[0, 0], 3)
+    first[1] = k[0, 1] % 5
+
+
+@agrees(floats((64,)), ints((64,)))
+def test_scalar_floats_beside_hand_written_code(x, k):
+    x[4] = x[0] * 0.5 + x[7]
+    loaded = T.vmi.vload(k[0], size=64)
+    T.vmi.vstore(T.vmi.vadd(loaded, loaded), k[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.stmt import Block, Read, walk
+from tilelang_pto.ir.stmt import Block, Read, steering_variables, walk
 
 _ONE_LANE = frozenset(
     {"add", "sub", "mul", "div", "min", "max", "abs", "neg", "sqrt", "rsqrt", "exp", "log", "and", "or", "xor", "not"}
@@ -17,11 +17,16 @@ class ShortVectors:
 
     def __init__(self, block: Block) -> None:
         self._in_registers = {s.var for s in walk(block) if isinstance(s, Read) and s.ref.buffer.is_register}
+        self._loaded = {s.var for s in walk(block) if isinstance(s, Read)} - steering_variables(block)
         self._fits: dict[Expr, bool] = {}
         self._reduced: set[Expr] = set()
 
+    def _is_computed(self, node: Expr) -> bool:
+        """Integer arithmetic on a loaded value moves to the vector unit too, unless the value steers the program."""
+        return node.op != "reduce" and bool(node.args) and bool(node.lanes or node.free & self._loaded)
+
     def fits(self, root: Expr) -> bool:
-        for node in postorder([root], self._fits, lambda node: node.op != "reduce" and bool(node.lanes and node.args)):
+        for node in postorder([root], self._fits, self._is_computed):
             operands = [self.fits(arg) for arg in node.args]
             converts_unsigned = node.op == "cast" and {node.dtype, node.args[0].dtype} == {"ui32", "f32"}
             self._fits[node] = (

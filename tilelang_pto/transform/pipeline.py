@@ -101,15 +101,16 @@ class Passes:
         body = self._tidy(run("promote", lambda block: promote(block, resident.__contains__, vector=True), body), limit)
         return Candidate(self._tidy(run("hoist", hoist, body), limit), limit, bool(loops), notes)
 
-    def placed(self, body: Block, registers: int) -> Iterator[Candidate]:
-        """A fragment that does not stay in registers is either kept in scratch or computed again."""
-        yield (kept := self.vectorized(body, registers))
+    def placed(self, body: Block, registers: int) -> Candidate:
+        """A fragment that does not stay in registers is computed again if that is cheap, and else kept in scratch."""
+        kept = self.vectorized(body, registers)
         spilled = {buffer.name for buffer in scratch(kept.body)}
         again = self._run("rematerialize", lambda block: rematerialize(block, spilled), body) if spilled else body
-        if size(again) != size(body):
-            fused = self._run("fuse", lambda block: fuse(block, whole_nests_only=True), self._tidy(again))
-            computed = self.vectorized(self.contracted(fused), registers)
-            yield computed._replace(notes=computed.notes + recomputed(spilled))
+        if size(again) == size(body):
+            return kept
+        fused = self._run("fuse", lambda block: fuse(block, whole_nests_only=True), self._tidy(again))
+        computed = self.vectorized(self.contracted(fused), registers)
+        return computed._replace(notes=computed.notes + recomputed(spilled))
 
     def overlapped(self, candidate: Candidate, scale: float) -> Block:
         run = self._run

@@ -80,15 +80,15 @@ class _Search:
 
     def best(self) -> _Form:
         passes = self._passes
-        nests = [(body, list(passes.placed(body, BUDGET))) for body in passes.fused(passes.scalar())]
-        first, *others = (candidate for _, candidates in nests for candidate in candidates)
+        nests = [(body, passes.placed(body, BUDGET)) for body in passes.fused(passes.scalar())]
+        first, *others = (candidate for _, candidate in nests)
         if not others and not self._is_tunable(first):
             return _Form(passes.overlapped(first, 1), first)
         best = min(self._tuned([first, *others]), key=lambda form: form.cycles)
-        for body, (candidate, *_) in nests:
+        for body, candidate in nests:
             # A row that fills the registers leaves none to overlap its reductions with another row's.
             if candidate.unrolled and _has_row_reduction(candidate.body) and not best.keeps_units_busy:
-                best = min([best, *self._tuned(list(passes.placed(body, 0))[-1:])], key=lambda form: form.cycles)
+                best = min([best, *self._tuned([passes.placed(body, 0)])], key=lambda form: form.cycles)
         return best
 
 

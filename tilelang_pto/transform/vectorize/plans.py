@@ -72,9 +72,12 @@ def _wide_lanes(loop: For, preferred: int, shared: set[Buffer]) -> int | None:
 
 
 def _groups_fit(loop: For) -> bool:
+    """An integer division needs a wide multiply, which does not exist for the 8 lanes that hold the groups."""
     inner = [stmt for stmt in loop.body if stmt.blocks]
     sizes = {stmt.trips if isinstance(stmt, For) and stmt.kind == "parallel" else None for stmt in inner}
-    return len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
+    values = postorder(stmt.value for stmt in loop.body if isinstance(stmt, Store))
+    divides = any(node.op.startswith(("floor", "trunc")) and types.is_int(node.dtype) for node in values)
+    return not divides and len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
 
 
 def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
