@@ -246,3 +246,12 @@ def test_scalar_floats_beside_hand_written_code(x, k):
     x[4] = x[0] * 0.5 + x[7]
     loaded = T.vmi.vload(k[0], size=64)
     T.vmi.vstore(T.vmi.vadd(loaded, loaded), k[0])
+
+
+@agrees(np.tile(np.float32([0, 1, 0, 0]), 16), floats((64,)))
+def test_a_carried_vector_value_steers_a_loop(steps, x):
+    count = T.alloc_var("int32", init=0)
+    for k in T.serial(40):
+        count = (count * 3 + T.cast(steps[k], "int32")) % 50
+    for k in T.serial(count):
+        x[k + 1] = x[k] * 0.5
