@@ -21,7 +21,7 @@ _LARGEST_TUNED = 200
 """Statements beyond which no more unrolling is tried."""
 _CODE_PENALTY = 2e-4
 """For each statement, so that at about equal speed the smaller code wins."""
-_FILL_AND_DRAIN = 50
+_FILL_AND_DRAIN = 60
 """Cycles by which even the best overlap exceeds the time that the units are busy."""
 
 
