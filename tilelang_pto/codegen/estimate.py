@@ -8,7 +8,7 @@ from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupanc
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.region import Estimate
-from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Ref, Stmt
+from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Ref, expected_trips
 
 _WINDOW = 52
 _CAPACITY = {"compute": 2, "slow": 1, "across": 1, "memory": 2, "store": 1, "gather": 1}
@@ -20,13 +20,6 @@ _REMEMBERED = 128
 _LOOP_START = 4
 _SAMPLED_TRIPS = 6
 _SAMPLED_INSTRUCTIONS = 150
-_UNKNOWN_TRIPS = 16
-
-
-def _trips(stmt: Stmt) -> int:
-    if isinstance(stmt, For):
-        return stmt.limit if stmt.trips is not None else min(stmt.limit, _UNKNOWN_TRIPS)
-    return _UNKNOWN_TRIPS if isinstance(stmt, Loop) else 1
 
 
 class _Core:
@@ -93,7 +86,7 @@ class _Core:
     def _loop(self, loop: Loop, body: Code) -> None:
         """Run a few iterations, and take the rest to go at the pace of the later ones."""
         fixed = isinstance(loop, For) and loop.trips is not None
-        trips = _trips(loop)
+        trips = expected_trips(loop)
         overhead = 0 if fixed and not any(isinstance(inner, If) for inner in loop.flat) else _BRANCH
         self.now += _LOOP_START
         marks, count = list[float](), self._count
@@ -126,7 +119,7 @@ def _demand(code: Code) -> Counter[str]:
     for item in code:
         if isinstance(item, Control):
             for block in item.blocks:
-                total.update({unit: cycles * _trips(item.stmt) for unit, cycles in _demand(block).items()})
+                total.update({unit: cycles * expected_trips(item.stmt) for unit, cycles in _demand(block).items()})
         else:
             total.update(dict(occupancy(item)))
     return total

@@ -13,6 +13,8 @@ from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.linear import Linear
 
+_UNKNOWN_TRIPS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -307,6 +309,13 @@ def steering_variables(block: Block) -> set[Var]:
             exprs = (stmt.ref.index,) if stmt.ref.offsets is None else ()
         found.update(*(expr.free for expr in exprs))
     return found
+
+
+def expected_trips(stmt: Stmt) -> int:
+    """How often an estimate takes the blocks of `stmt` to run."""
+    if isinstance(stmt, For):
+        return stmt.limit if stmt.trips is not None else min(stmt.limit, _UNKNOWN_TRIPS)
+    return _UNKNOWN_TRIPS if isinstance(stmt, Loop) else 1
 
 
 def loop_var(name: str, limit: int) -> Var:

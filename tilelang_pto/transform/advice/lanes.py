@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator
 
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.ir.stmt import Block, For, Loop
+from tilelang_pto.ir.stmt import Block, For, expected_trips
 from tilelang_pto.ir.types import LANES
-from tilelang_pto.transform.analysis.cost import trips_of
 
 _AXIS = re.compile(r"along (?P<names>.+): (?P<used>\d+) of \d+")
 _REPEATS = 16
@@ -21,7 +20,7 @@ def _loops(block: Block, runs: int = 1) -> Iterator[tuple[For, int]]:
         if isinstance(stmt, For):
             yield stmt, runs
         for inner in stmt.blocks:
-            yield from _loops(inner, runs * trips_of(stmt) if isinstance(stmt, Loop) else runs)
+            yield from _loops(inner, runs * expected_trips(stmt))
 
 
 def advise(source: Block, notes: list[Diagnostic]) -> Iterator[Diagnostic]:
@@ -47,7 +46,9 @@ def advise(source: Block, notes: list[Diagnostic]) -> Iterator[Diagnostic]:
         names = axis["names"].split(", ")
         nest = [(loop, runs) for loop, runs in loops if loop.span == note.span and loop.var.name in names]
         if nest:
-            inside = [runs * trips_of(loop) for loop, runs in _loops(nest[-1][0].body) if loop.var.name not in names]
+            inside = [
+                runs * expected_trips(loop) for loop, runs in _loops(nest[-1][0].body) if loop.var.name not in names
+            ]
             if (repeats := nest[0][1] * max(inside, default=1)) >= _REPEATS:
                 yield Diagnostic(
                     "remark",

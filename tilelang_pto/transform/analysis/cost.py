@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Stmt, Store, walk
+from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Store, expected_trips, walk
 
 BARRIER = 28.0
 BRANCH = 8.0
 SCALAR_LOAD = 20.0
 _GATHER = 10.0
 _LOOP_START = 3.0
-_UNKNOWN_TRIPS = 16
 _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 _OPS = {
     "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 6,
@@ -57,12 +56,6 @@ def _access_cycles(ref: Ref, writes: bool) -> float:
     return size * (1.5 if not writes else 4 if ref.active is build.TRUE else 6)
 
 
-def trips_of(loop: Stmt) -> int:
-    if isinstance(loop, For):
-        return loop.limit if loop.trips is not None else min(loop.limit, _UNKNOWN_TRIPS)
-    return _UNKNOWN_TRIPS
-
-
 def estimate(block: Block) -> float:
     """The cycles of `block`, with invariant work counted where it will be hoisted to."""
     runs: dict[Var, float] = {}
@@ -89,11 +82,11 @@ def estimate(block: Block) -> float:
             elif isinstance(stmt, If):
                 total += times * BRANCH + sum(visit(arm, times) for arm in stmt.blocks) * (0.5 if stmt.otherwise else 1)
             elif isinstance(stmt, Loop):
-                inner = times * trips_of(stmt)
+                inner = times * expected_trips(stmt)
                 constant = isinstance(stmt, For) and stmt.trips is not None
                 if isinstance(stmt, For):
                     runs[stmt.var] = inner
-                overhead = times * _LOOP_START * (trips_of(stmt) > 4) if constant else inner * BRANCH / 4
+                overhead = times * _LOOP_START * (expected_trips(stmt) > 4) if constant else inner * BRANCH / 4
                 total += overhead + visit(stmt.body, inner)
         return total
 

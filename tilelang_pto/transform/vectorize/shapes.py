@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Store, Verbatim, While
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Store, Verbatim, While, expected_trips
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses
 
@@ -23,7 +23,7 @@ def _work(block: Block) -> float:
         if isinstance(stmt, For) and stmt.kind != "serial":
             inner *= -(-stmt.limit // types.LANES)
         total += inner * (
-            cost.trips_of(stmt) if isinstance(stmt, Loop) and getattr(stmt, "kind", "serial") == "serial" else 1
+            expected_trips(stmt) if isinstance(stmt, Loop) and getattr(stmt, "kind", "serial") == "serial" else 1
         )
     return total
 
