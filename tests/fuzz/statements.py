@@ -114,11 +114,12 @@ def loop_shape(k):
 def parallel_loop(k, shape, whole=False):
     """Yields the counters. Unless `whole`, an extent may be cut short at run time."""
     counters = [Name(k.fresh("ijl"[min(dim, 2)]), "int32", extent) for dim, extent in enumerate(shape)]
+    # An inner extent is read again in each iteration of the axes before it, so the loop may not write what it loads.
+    k.nests.append(Nest(counters))
     extents = [_count(k, n) if not whole and k.chance(10) else str(n) for n in shape]
     with k.block(f"for {', '.join(c.text for c in counters)} in T.Parallel({', '.join(extents)}):", *counters):
-        k.nests.append(Nest(counters))
         yield counters
-        k.nests.pop()
+    k.nests.pop()
 
 
 def parallel(k):
