@@ -13,6 +13,7 @@ from ..transform import InsertMemBar, simt
 from .capacity import check_ub_size
 from .errors import rewording_tilelang, without_tvm_traceback
 from .interrupts import never_swallowed
+from .scalars import WidenScalarParameters
 from .vectorize import VectorizeParallel
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
@@ -21,6 +22,7 @@ Stage = Callable[[tvm.IRModule], tvm.IRModule]
 def stages(options: config.Options) -> list[Stage]:
     """The whole way from the kernel as written to the final host and device TIR."""
     return [
+        WidenScalarParameters(),
         simt.SimtToSimd(VectorizeParallel()),
         # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
         VectorizeParallel(),
