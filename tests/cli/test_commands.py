@@ -99,6 +99,92 @@ def test_check_passes_on_the_assemblers_verdict(cli, tmp_path, monkeypatch):
     assert outcome.status == 1 and "no such layout" in outcome.out
 
 
+def test_the_assembler_gets_the_chosen_kernel_with_its_constants_and_neighbours(cli, tmp_path, monkeypatch):
+    calls = toolchain.install_ptoas(tmp_path, monkeypatch)
+    toolchain.install_ptodsl(tmp_path, monkeypatch)
+    Path("kernels").mkdir()
+    Path("kernels/sizes.py").write_text("LANES = 64")
+    save("import sizes\n" + PTODSL + PTODSL.replace("triple", "other"), "kernels/k.py")
+    assert "assembler: accepted" in cli("check", "kernels/k.py:triple", "--set", "FENCED=1", "--assembler").out
+    assert "module {'FENCED': 1}" in calls.read_text()
+
+
+def test_a_ptodsl_that_is_too_old_is_not_taken_for_a_refusal(cli, tmp_path, monkeypatch):
+    toolchain.install_ptoas(tmp_path, monkeypatch)
+    toolchain.install_ptodsl(tmp_path, monkeypatch)
+    monkeypatch.setenv("STAND_IN_IS_OLD", "1")
+    outcome = cli("check", save(kernel()), "--assembler")
+    assert outcome.status == 0 and "skipped, because the installed ptodsl is not a release" in outcome.out
+    assert "assembler: accepted" in cli("check", save(PTODSL), "--assembler").out
+
+
+ASSUMING = """
+n = T.dynamic("n")
+
+@T.prim_func
+def main(X: T.Tensor((n,), "float32"), m: T.int32):
+    T.assume(n % 64 == 0)
+    with T.Kernel(1):
+        T.assume(m % 8 == 0)
+        x = T.alloc_shared((16,), "float32")
+        T.copy(X[0:16], x)
+        x[0] = m % 8 + 100
+        T.copy(x, X[0:16])
+"""
+
+
+def test_check_keeps_to_what_the_kernel_assumes(cli):
+    outcome = cli("check", save(ASSUMING))
+    assert outcome.status == 0 and "positive inputs, seed 0, n = 64, m = 8\n" in outcome.out
+    outcome = cli("check", "k.py", "--set", "m=9")
+    assert outcome.status == 2 and "`m % 8 == 0`, which is false for m = 9" in outcome.err
+
+
+def test_tensors_with_gaps_between_their_rows(cli, arrays):
+    save("""
+@T.prim_func
+def main(X: T.StridedTensor((2, 64), (128, 1), "float32"), Y: T.StridedTensor((2, 64), (72, 1), "float32")):
+    with T.Kernel(1):
+        x = T.alloc_shared((2, 64), "float32")
+        T.copy(X, x)
+        T.copy(x, Y)
+""")
+    assert cli("check", "k.py").out.count("Y agrees exactly") == 2
+    np.save("x.npy", X.reshape(2, 64))
+    assert cli("run", "k.py", "--in", "X=x.npy", "--out", "Y=y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), X.reshape(2, 64))
+
+
+def test_check_says_how_much_of_an_agreement_is_nan(cli):
+    assert cli("check", save(kernel("y[i] = T.sqrt(x[i] - 9)"))).out.count("128 of 128 elements are NaN in both") == 2
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["emit", "k.py", "-o", "./k.py"], "it is the kernel's source"),
+        (["run", "k.py:gather", *GATHER[:4], "--out", "Y=k.py"], "it is the kernel's source"),
+        (["check", "k.py", "--dump-dir", "k.py"], "File exists"),
+        (["check", "p.py", "--shape", "Source=100000000000x10000000000"], "2^28 elements"),
+        (["run", "p.py", *TRIPLE[:4], "--shape", "Result=100000000000x10000000000"], "2^28 elements"),
+        (["check", "p.py", "--set", "FENCE=1"], "--set takes FENCED"),
+    ],
+    ids=range(6),
+)
+def test_a_slip_gets_one_line_and_spares_the_source(cli, arrays, argv, message):
+    save(PTODSL, "p.py")
+    before = Path(save(kernel())).read_text()
+    outcome = cli(*argv)
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1) and message in outcome.err
+    assert Path("k.py").read_text() == before
+
+
+@pytest.mark.parametrize("flag", ["--grid=0", "--rtol=nan", "--atol=-1"])
+def test_a_flag_that_would_void_the_check_is_refused(cli, flag):
+    with pytest.raises(SystemExit, match="2"):
+        cli("check", save(PTODSL), flag)
+
+
 def test_run_a_tilelang_kernel(cli, arrays):
     np.save("x.npy", X.astype(">f4"))
     report = json.loads(cli("run", save(kernel()), *GATHER, "--json", "--timing").out)

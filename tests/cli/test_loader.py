@@ -43,6 +43,17 @@ if __name__ == "__main__":
     assert outcome.out.startswith("import") and "0x1.cp+2" in outcome.out
 
 
+@pytest.mark.parametrize("source", ["common", ".common", "kernels.common"])
+def test_each_file_imports_its_own_neighbours(cli, source):
+    for copy, factor in (("old", 2.0), ("new", 3.0)):
+        Path(copy, "kernels").mkdir(parents=True)
+        Path(copy, "kernels", "__init__.py").touch()
+        save(f"FACTOR = {factor}", f"{copy}/kernels/common.py")
+        save(f"from {source} import FACTOR\n{factory()}k = make(64, FACTOR)", f"{copy}/kernels/k.py")
+    outcome = cli("diff", "old/kernels/k.py", "new/kernels/k.py")
+    assert outcome.status == 1 and "DIFFERS" in outcome.out
+
+
 def test_a_ptodsl_script_does_too(cli):
     text = PTODSL + 'print("loading")\nif __name__ == "__main__":\n    import torch_npu\n'
     outcome = cli("emit", save(text))

@@ -260,3 +260,31 @@ def test_a_hazard_names_the_authors_lines_and_leaves_the_output_alone():
     assert not y.any()
     tilelang_pto.simulate(kernels.unfenced(), X[1, :64], y)
     np.testing.assert_array_equal(y, X[1, :64] * 3)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_a_narrow_scalar_parameter_is_rounded_to_its_type(dtype):
+    @T.prim_func
+    def main(A: T.Tensor((100,), "float32"), factor: T.dtype(dtype)):
+        with T.Kernel(1):
+            a = T.alloc_shared((100,), "float32")
+            T.copy(A, a)
+            with T.SimdVF():
+                for i in T.Parallel(100):
+                    a[i] *= T.cast(factor, "float32")
+            T.copy(a, A)
+
+    a = X[1].copy()
+    tilelang.compile(main, target="ascend")(a, 0.1234567)
+    np.testing.assert_array_equal(a, X[1] * np.float32(getattr(ml_dtypes, dtype)(0.1234567)))
+
+
+def test_a_tensor_access_outside_the_kernel_is_named():
+    @T.prim_func
+    def main(A: T.Tensor((64,), "float32"), Count: T.Tensor((1,), "int32")):
+        if Count[0] > 0:
+            with T.Kernel(1):
+                A[0] = 1
+
+    with pytest.raises(SimError, match="an access to Count is outside T.Kernel"):
+        tilelang_pto.simulate(main, X[0, :64].copy(), np.ones(1, np.int32))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 from .. import __version__
 from ..diagnostics import VectorizeError
 from ..interpreter import InterpreterError
+from ..plugin.host import ArgumentError
 from ..sim import SimError
 from . import check, diff, emit, explain, flags, run
 from .errors import UsageError
@@ -36,6 +38,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 when the kernel is refused or wrong, and 2 when the request cannot be followed."""
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A quoted line may have characters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with flags.compiler_options(args):
             status: int = COMMANDS[args.command].run(args)
@@ -47,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UsageError, OSError, MemoryError) as error:
+    except (UsageError, ArgumentError, OSError, MemoryError) as error:
         print(f"tilelang-pto: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

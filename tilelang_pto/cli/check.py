@@ -7,9 +7,8 @@ checks alone, or against the TileLang kernel that --reference names.
 from __future__ import annotations
 
 import argparse
+import copy
 from collections.abc import Callable
-
-import numpy as np
 
 from ..diagnostics import Diagnostic
 from ..interpreter import reference
@@ -26,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_kernel(parser)
     flags.add_values(parser)
     parser.add_argument("--reference", metavar="FILE[:KERNEL]", help="take the meaning from this TileLang kernel")
-    parser.add_argument("--seed", type=flags.natural, default=0, help="seed of the inputs (0 by default)")
-    parser.add_argument("--rtol", type=float, help="relative tolerance (by default set by the narrowest float type)")
-    parser.add_argument("--atol", type=float, help="absolute tolerance (by default at most the relative one)")
+    flags.add_seed(parser)
+    flags.add_tolerances(parser)
     parser.add_argument("--assembler", action="store_true", help="also lower the code with the real ptodsl and ptoas")
 
 
@@ -50,13 +48,15 @@ def run(args: argparse.Namespace) -> int:
 
     def simulate(values: Values) -> None:
         """One set of inputs is enough to find the bottleneck."""
-        before = _copied(values) if style is inputs.SIGNED else None
+        before = copy.deepcopy(values) if style is inputs.SIGNED else None
         report = kernel.simulate(values, timing=before is not None)
         from_runs.extend([] if before is None else advice.on_run(kernel, before, report))
 
     for style in (inputs.SIGNED, inputs.POSITIVE):
         values = draw(style)
-        scalars = "".join(f", {name} = {value:g}" for name, value in values.items() if isinstance(value, int | float))
+        scalars = "".join(
+            f", {name} = {_shown(value)}" for name, value in values.items() if isinstance(value, int | float)
+        )
         print(f"{style.name} inputs, seed {args.seed}{scalars}", flush=True)
         if isinstance(meaning, TileLangKernel):
             verdicts += _verdicts(kernel, meaning, values, simulate, args)
@@ -77,8 +77,8 @@ def run(args: argparse.Namespace) -> int:
     return 0 if all(verdicts) else 1
 
 
-def _copied(values: Values) -> Values:
-    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in values.items()}
+def _shown(number: float) -> str:
+    return f"{number:g}" if isinstance(number, float) else f"{number:d}"
 
 
 def _verdicts(
@@ -89,7 +89,7 @@ def _verdicts(
     args: argparse.Namespace,
 ) -> list[bool]:
     """For each tensor that either side changes, whether the two agree."""
-    want, got = _copied(meaning.checked(values)), _copied(values)
+    want, got = copy.deepcopy(meaning.checked(values)), copy.deepcopy(values)
     # The reference goes first: only it knows the buffers, so it names an index that leaves one.
     reference(meaning.func, *(want[parameter.name] for parameter in meaning.parameters))
     simulate(kernel.checked(inputs.passed_on(got, meaning, kernel)))
@@ -106,9 +106,9 @@ def _verdicts(
 
 
 def _assembles(kernel: Kernel) -> bool:
-    if missing := assembler.missing():
+    if missing := assembler.missing(kernel.source):
         print(f"assembler: skipped, because {missing}")
         return True
-    complaint = assembler.complaint(kernel.source)
+    complaint = kernel.assembler_complaint()
     print(f"assembler: REFUSED\n{complaint}" if complaint else "assembler: accepted")
     return not complaint

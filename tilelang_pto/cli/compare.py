@@ -37,7 +37,9 @@ def compare(got: np.ndarray, want: np.ndarray, rtol: float, atol: float | None =
     else:
         wrong = got != want
     if not wrong.any():
-        return Comparison(True, f"agrees, largest difference {error:.2g}" if error else "agrees exactly")
+        summary = f"agrees, largest difference {error:.2g}" if error else "agrees exactly"
+        nans = int(np.isnan(wide_want).sum()) if is_float(want.dtype) else 0
+        return Comparison(True, f"{summary}; {nans} of {want.size} elements are NaN in both" if nans else summary)
     first = tuple(np.argwhere(wrong)[0].tolist())
     where = f"at {list(first)} got {got[first]}, expected {want[first]}"
     return Comparison(False, f"DIFFERS in {wrong.sum()} of {wrong.size} elements; {where}")

@@ -22,9 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_kernel(parser, "a")
     flags.add_kernel(parser, "b")
     flags.add_values(parser)
-    parser.add_argument("--seed", type=flags.natural, default=0, help="seed of the shared inputs (0 by default)")
-    parser.add_argument("--rtol", type=float, help="relative tolerance, with the same default as in check")
-    parser.add_argument("--atol", type=float, help="absolute tolerance, with the same default as in check")
+    flags.add_seed(parser)
+    flags.add_tolerances(parser)
     parser.add_argument("--json", action="store_true", help="print the comparison as JSON")
 
 

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     )
     text = kernel.source.rstrip("\n") + "\n"
     if args.output:
-        files.write_all({args.output: text.encode()})
+        files.write_all({args.output: text.encode()}, [loader.file_of(args.kernel)])
     else:
         print(text, end="")
     return 0

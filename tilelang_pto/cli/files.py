@@ -53,12 +53,15 @@ def npy_bytes(array: np.ndarray) -> bytes:
     return stream.getvalue()
 
 
-def write_all(contents: Mapping[str, bytes]) -> None:
+def write_all(contents: Mapping[str, bytes], sources: Iterable[str]) -> None:
     """Write every file beside its place first, so that a failure leaves the old ones as they were."""
+    protected = {Path(source).resolve() for source in sources}
     with contextlib.ExitStack() as cleanup:
         staged = {}
         for name, data in contents.items():
             path = Path(name).resolve()
+            if path in protected:
+                raise UsageError(f"cannot write {name}: it is the kernel's source")
             if path.exists() and not path.is_file():
                 raise UsageError(f"cannot write {name}: it is not a regular file")
             try:

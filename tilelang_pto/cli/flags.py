@@ -6,6 +6,7 @@ import argparse
 import ast
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +50,8 @@ def add_compiler_options(parser: argparse.ArgumentParser) -> None:
 
 
 def compiler_options(args: argparse.Namespace) -> contextlib.AbstractContextManager[config.Options]:
+    if args.dump_dir:  # Here a folder that cannot be made is one line; inside a pass it would be a traceback.
+        os.makedirs(args.dump_dir, exist_ok=True)
     names = [field.name for field in dataclasses.fields(config.Options)]
     return config.options(**{name: value for name in names if (value := getattr(args, name, None)) is not None})
 
@@ -72,6 +75,18 @@ def natural(text: str) -> int:
     return value
 
 
+def positive(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise ValueError(text)
+    return value
+
+
+def tolerance(text: str) -> float:
+    if not (value := float(text)) >= 0:
+        raise ValueError(text)
+    return value
+
+
 def _literal(text: str) -> Any:
     """A number (`inf` too), a Python literal, or else the text itself."""
     for convert in (ast.literal_eval, float):
@@ -88,9 +103,18 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", **named(_literal, "VALUE"), help="a scalar, a T.dynamic size or a pto.const_expr")
 
 
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=natural, default=0, help="seed of the inputs (0 by default)")
+
+
+def add_tolerances(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rtol", type=tolerance, help="relative tolerance (by default set by the narrowest float)")
+    parser.add_argument("--atol", type=tolerance, help="absolute tolerance (by default at most the relative one)")
+
+
 def add_values(parser: argparse.ArgumentParser) -> None:
     """The flags that give a kernel its arguments; `files.given_values` reads them."""
     parser.add_argument("--in", dest="inputs", **named(str, "FILE"), help="read a tensor from a .npy file")
     add_settings(parser)
     parser.add_argument("--shape", **named(_shape, "4x64"), help="the shape behind a bare pointer, as in PTODSL")
-    parser.add_argument("--grid", type=natural, default=1, help="cores to launch a PTODSL kernel on (1 by default)")
+    parser.add_argument("--grid", type=positive, default=1, help="cores to launch a PTODSL kernel on (1 by default)")

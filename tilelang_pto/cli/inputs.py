@@ -16,6 +16,8 @@ from .ranges import IntegerUses, Range
 
 #: The length of a bare pointer's array when nothing gives it.
 DEFAULT_ELEMENTS = 1 << 20
+#: The largest tensor that a command makes up.
+_MOST_ELEMENTS = 1 << 28
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,10 +53,13 @@ def seeded(
         uses = IntegerUses(kernel.func)
         # Sizes first, then scalars, then tensors: each may be the limit of the next.
         ranges = uses.ranges(values)
-        for name in kernel.signature.size_names:
-            values.setdefault(name, max(1, min(style.size, ranges.get(name, Range()).high)))
+        for name in (name for name in kernel.signature.size_names if name not in values):
+            size = max(1, min(style.size, ranges.get(name, Range()).high))
+            values[name] = kernel.conditions.nearest(name, size, values)
         ranges = uses.ranges(values)
-        values.update({p.name: _scalar(p, style, ranges.get(p.name), rng) for p in scalars})
+        for p in scalars:
+            drawn = _scalar(p, style, ranges.get(p.name), rng)
+            values[p.name] = kernel.conditions.nearest(p.name, int(drawn), values) if p.dtype.kind in "iu" else drawn
         ranges = uses.ranges(values)
         shapes.update({p.name: kernel.shape(p.name, values) for p in kernel.parameters if p.has_shape})
     else:
@@ -64,8 +69,14 @@ def seeded(
     for parameter in kernel.parameters:
         if parameter.name not in values:
             shape = shapes.get(parameter.name, (DEFAULT_ELEMENTS,))
+            require_room(parameter.name, shape)
             values[parameter.name] = _array(parameter.dtype, shape, style, ranges.get(parameter.name), rng)
     return values
+
+
+def require_room(name: str, shape: tuple[int, ...]) -> None:
+    if min(shape, default=0) < 0 or math.prod(shape) > _MOST_ELEMENTS:
+        raise UsageError(f"{name} would have shape {shape}; a tensor that --in does not give has 0 to 2^28 elements")
 
 
 def passed_on(values: Values, source: Kernel, target: Kernel) -> Values:

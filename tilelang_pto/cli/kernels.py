@@ -14,9 +14,12 @@ from tilelang import tvm
 
 from .. import isa, sim
 from ..diagnostics import Diagnostic
-from ..plugin import Build, arrays, build
+from ..plugin import Build, arrays, assembler, build
+from ..plugin.host import Launch
 from ..plugin.signature import Signature, Values
+from ..sim.tracer.loader import load
 from ..tir import nodes
+from .conditions import Conditions
 from .errors import UsageError
 
 
@@ -35,6 +38,7 @@ class TileLangKernel:
         self.func = func
         self.signature = Signature(func)
         self.name = self.signature.name
+        self.conditions = Conditions(func, self.signature)
         self.parameters = [
             Parameter(p.name, arrays.numpy_dtype(p.dtype), p.is_scalar, p.sizes is not None)
             for p in self.signature.parameters
@@ -73,9 +77,25 @@ class TileLangKernel:
             if not isinstance(size := given.get(name, 0), int) or not 0 <= size < 2**31:
                 raise UsageError(f"{name} is a size, so it must be a whole number from 0 to 2^31 - 1, not {size!r}")
         try:
-            return self.signature.resolve(given)
-        except (TypeError, ValueError) as error:
+            values = self.signature.resolve(given, any_strides=True)
+        except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(str(error)) from None
+        if broken := self.conditions.broken(values):
+            raise UsageError(f"{broken}; give other values with --set or --in")
+        return values
+
+    def _laid_out(self, values: Values) -> Values:
+        """Files and drawn arrays hold just the elements, whatever strides the kernel declares."""
+        copies = self.signature.laid_out(values)
+        for name, copy in copies.items():
+            if copy.tobytes() != values[name].tobytes():
+                raise UsageError(f"elements of {name} share memory by its strides, so they must be equal; use --in")
+        return copies
+
+    def launches(self, given: Mapping[str, Any]) -> list[Launch]:
+        values = self.checked(given)
+        values |= self._laid_out(values)
+        return self.build.launches(*(values[parameter.name] for parameter in self.parameters))
 
     def shape(self, name: str, values: Values) -> tuple[int, ...]:
         try:
@@ -85,16 +105,29 @@ class TileLangKernel:
 
     def simulate(self, values: Mapping[str, Any], **settings: Any) -> sim.Report:
         """Run on one value for each parameter, by name. Outputs are written in place."""
-        return self.build.run(self.checked(values), **settings)
+        values = self.checked(values)
+        copies = self._laid_out(values)
+        try:
+            arguments = self.signature.resolve(values | copies)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        report = self.build.run(arguments, **settings)
+        for name, copy in copies.items():
+            values[name][...] = copy
+        return report
+
+    def assembler_complaint(self) -> str:
+        return assembler.complaint(self.source)
 
 
 class PtodslKernel:
     diagnostics: tuple[Diagnostic, ...] = ()
 
-    def __init__(self, source: str, path: str, name: str, constants: Mapping[str, Any], grid: int) -> None:
+    def __init__(self, source: str, path: str, name: str, settings: Mapping[str, Any], grid: int) -> None:
         self.source, self.name, self.grid = source, name, grid
-        self._constants = list(constants)
-        self.program = sim.trace(source, kernel=name, path=path, constants=constants)
+        self._entry = load(source, path).entry(name)
+        self._constants = {key: value for key, value in settings.items() if key in self._entry.constants}
+        self.program = sim.trace(source, kernel=name, path=path, constants=self._constants)
         self.parameters = [
             Parameter(name, isa.scalar_dtype(value.type.dtype), isinstance(value.type, isa.ScalarType))
             for name, value in self.program.params.items()
@@ -103,13 +136,14 @@ class PtodslKernel:
     @property
     def setting_names(self) -> list[str]:
         """What `--set` may name."""
-        return [*(parameter.name for parameter in self.parameters if parameter.is_scalar), *self._constants]
+        return [*(parameter.name for parameter in self.parameters if parameter.is_scalar), *self._entry.constants]
 
     def checked(self, given: Mapping[str, Any]) -> Values:
         """A pointer would take any bytes, but a float64 file behind a float32 pointer is surely a slip."""
         for parameter in self.parameters:
-            if parameter.is_scalar and not isinstance(given.get(parameter.name, 0), int | float):
-                raise UsageError(f"{parameter.name} must be a number, not {given[parameter.name]!r}")
+            whole = parameter.dtype.kind in "iub"
+            if parameter.is_scalar and not isinstance(given.get(parameter.name, 0), int if whole else int | float):
+                raise UsageError(f"{parameter.name} must be a {'whole ' * whole}number, not {given[parameter.name]!r}")
             have, want = getattr(given.get(parameter.name), "dtype", parameter.dtype), parameter.dtype
             as_bits = want.kind in "iu" and (want.itemsize == 1 or have.kind in "iu" and have.itemsize == want.itemsize)
             if have != want and not as_bits:
@@ -120,6 +154,9 @@ class PtodslKernel:
         """Run on one value for each parameter, by name. Outputs are written in place."""
         args = {name: values[name] for name in self.program.params}
         return sim.run_program(self.program, args, self.grid, **settings)
+
+    def assembler_complaint(self) -> str:
+        return assembler.complaint_about_file(self.program.path, self._entry.__name__, self._constants)
 
 
 Kernel = TileLangKernel | PtodslKernel

@@ -24,6 +24,7 @@ from .. import sim
 from ..diagnostics import VectorizeError
 from .errors import UsageError, one_line
 from .kernels import Kernel, PtodslKernel, TileLangKernel
+from .neighbours import neighbours_of
 
 _MODULE_NAME = "_tilelang_pto_kernel_file"
 _BUILT = (tvm.tirx.PrimFunc, JITKernel)
@@ -43,9 +44,13 @@ def load(spec: str, settings: Mapping[str, Any] | None = None, grid: int = 1) ->
         raise UsageError(f"{path}: not Python source in UTF-8: {error}") from None
     with _running(path) as module:
         if "ptodsl" in _imports(tree) and any(map(_is_pto_jit, ast.walk(tree))):
-            return _load_ptodsl(path, text, tree, choice, settings or {}, grid)
+            return _load_ptodsl(path, text, choice, settings or {}, grid)
         exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), vars(module))
         return TileLangKernel(_evaluate(choice or _only(path, _candidates(module)), module, path))
+
+
+def file_of(spec: str) -> str:
+    return _split(spec)[0]
 
 
 def _split(spec: str) -> tuple[str, str]:
@@ -77,7 +82,7 @@ def _unknown(path: str, name: str, names: list[str]) -> UsageError:
     return UsageError(f"{path} has no kernel named {name}; it has {', '.join(names) or 'none'}")
 
 
-def _load_ptodsl(path: str, text: str, tree: ast.AST, choice: str, settings: Mapping[str, Any], grid: int) -> Kernel:
+def _load_ptodsl(path: str, text: str, choice: str, settings: Mapping[str, Any], grid: int) -> Kernel:
     try:
         names = sim.kernel_names(text, path=path)
     except sim.SimError as error:  # The file's top level failed, before any kernel was traced.
@@ -85,8 +90,7 @@ def _load_ptodsl(path: str, text: str, tree: ast.AST, choice: str, settings: Map
     name = choice or _only(path, names)
     if name not in names:
         raise _unknown(path, name, names)
-    constants = {arg.arg for node in ast.walk(tree) if isinstance(node, ast.arguments) for arg in node.kwonlyargs}
-    return PtodslKernel(text, path, name, {key: settings[key] for key in settings if key in constants}, grid)
+    return PtodslKernel(text, path, name, settings, grid)
 
 
 @contextlib.contextmanager
@@ -96,11 +100,11 @@ def _running(path: str) -> Iterator[types.ModuleType]:
     module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
     module.__file__ = location
     linecache.checkcache(location)
-    saved = sys.argv, sys.path, logging.root.manager.disable
-    sys.argv, sys.path = [path], [os.path.dirname(location), *sys.path]
+    saved = sys.argv, logging.root.manager.disable
+    sys.argv = [path]
     logging.disable()  # TileLang logs the whole source of a kernel that it cannot parse.
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), neighbours_of(module):
             yield module
     except (UsageError, VectorizeError, sim.SimError):
         raise
@@ -108,8 +112,8 @@ def _running(path: str) -> Iterator[types.ModuleType]:
         lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == location]
         raise UsageError(f"{path}{f':{lines[-1]}' if lines else ''}: {one_line(error)}") from None
     finally:
-        sys.argv, sys.path = saved[:2]
-        logging.disable(saved[2])
+        sys.argv = saved[0]
+        logging.disable(saved[1])
 
 
 def _candidates(module: types.ModuleType) -> list[str]:

@@ -12,7 +12,7 @@ import sys
 
 from ..plugin import arrays
 from ..plugin.signature import Values
-from . import files, flags, loader
+from . import files, flags, inputs, loader
 from .errors import UsageError
 from .kernels import Kernel, Parameter, TileLangKernel
 
@@ -43,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
     for parameter in kernel.parameters:
         if parameter.name not in values:
             shape = _output_shape(kernel, parameter, values, dict(args.shape))
+            inputs.require_room(parameter.name, shape)
             values[parameter.name] = arrays.unwritten(shape, parameter.dtype)
 
     hazards = "list" if args.list_hazards else "raise"
@@ -51,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
         print(hazard, file=sys.stderr)
     if report.hazards and not args.stale_loads:
         return 1
-    files.write_all({path: files.npy_bytes(values[name]) for name, path in outputs.items()})
+    contents = {path: files.npy_bytes(values[name]) for name, path in outputs.items()}
+    files.write_all(contents, [loader.file_of(args.kernel)])
 
     counts = dict(sorted(report.op_counts.items()))
     if args.json:

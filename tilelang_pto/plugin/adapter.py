@@ -47,7 +47,10 @@ class SimAdapter(BaseKernelAdapter):
 
 
 class SimKernelCache(KernelCache):
-    """Stores the text and the final TIR where a device kernel has its sources and its library."""
+    """Stores the text and the final TIR where a device kernel has its sources and its library.
+
+    Each method overrides a step that `KernelCache` calls to look up, write or read an entry.
+    """
 
     _instance = None
     device_kernel_path = "device_kernel.ptodsl.py"

@@ -64,6 +64,16 @@ def unwritten(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return array
 
 
+def strided_copy(array: np.ndarray, strides: tuple[int, ...]) -> np.ndarray:
+    """`array` in new memory, with these strides in elements."""
+    length = 1 + sum(max(size - 1, 0) * step for size, step in zip(array.shape, strides, strict=True))
+    copy = np.ndarray(
+        array.shape, array.dtype, unwritten((length,), array.dtype), strides=[step * array.itemsize for step in strides]
+    )
+    copy[...] = array
+    return copy
+
+
 def flat_memory(array: np.ndarray) -> np.ndarray:
     """Everything from an array's first element to its last, as a kernel's pointer sees it."""
     if array.flags.c_contiguous:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
+from ..sim import SimError
 from ..tir import nodes
 from . import arrays
 from .signature import Signature, Values
@@ -20,6 +22,11 @@ tirx = tvm.tirx
 
 # Fields of tvm_struct_get.
 _TENSOR_DATA, _ARGUMENT_VALUE = 1, 15
+_MOST_LAUNCHES = 50_000
+
+
+class ArgumentError(ValueError):
+    """The host code stops at the arguments of this call."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +61,11 @@ class Host:
         """The launches of a call whose checked arguments are `values`, in order."""
         flat = {name: arrays.flat_memory(v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
         scope = {var: flat[name] for var, name in self._names.items()}
-        return [launch for body in self._scopes for launch in self._follow(body, scope)]
+        found = (launch for body in self._scopes for launch in self._follow(body, scope))
+        launches = list(itertools.islice(found, _MOST_LAUNCHES + 1))
+        if len(launches) > _MOST_LAUNCHES:
+            raise SimError(f"this call is past the limit of {_MOST_LAUNCHES} launches; move the loop inside T.Kernel")
+        return launches
 
     def idle_launch(self) -> Launch:
         """A launch on no cores."""
@@ -72,31 +83,48 @@ class Host:
         elif isinstance(stmt, tirx.AttrStmt):
             yield from self._follow(stmt.body, values)
         elif isinstance(stmt, tirx.IfThenElse):
-            taken = stmt.then_case if evaluate(stmt.condition, values) else stmt.else_case
+            taken = stmt.then_case if _value(stmt.condition, values) else stmt.else_case
             if taken is not None:
                 yield from self._follow(taken, values)
         elif isinstance(stmt, tirx.For):
-            first = evaluate(stmt.min, values)
-            for index in range(first, first + evaluate(stmt.extent, values)):
+            first, step = _value(stmt.min, values), 1 if stmt.step is None else _value(stmt.step, values)
+            for index in range(first, first + _value(stmt.extent, values), step):
                 yield from self._follow(stmt.body, {**values, stmt.loop_var: index})
         elif isinstance(stmt, tirx.Bind):
-            values[stmt.var] = evaluate(stmt.value, values)
+            values[stmt.var] = _value(stmt.value, values)
         elif isinstance(stmt, tirx.AllocBuffer):
-            shape = tuple(evaluate(size, values) for size in stmt.buffer.shape)
+            shape = tuple(_value(size, values) for size in stmt.buffer.shape)
             values[stmt.buffer.data] = arrays.unwritten(shape, arrays.numpy_dtype(str(stmt.buffer.dtype)))
         elif isinstance(stmt, tirx.AssertStmt):
-            if not evaluate(stmt.condition, values):
-                raise ValueError(f"the arguments break the kernel's assertion `{stmt.condition}`")
+            if not _value(stmt.condition, values):
+                raise ArgumentError(f"the arguments break the kernel's assertion `{stmt.condition}`")
         elif isinstance(stmt, tirx.Evaluate) and _callee(stmt.value) in self._kernels:
-            yield self._launch(_callee(stmt.value), [evaluate(arg, values) for arg in stmt.value.args[1:]])
+            yield self._launch(_callee(stmt.value), [_value(arg, values) for arg in stmt.value.args[1:]])
         elif not (isinstance(stmt, tirx.DeclBuffer) or isinstance(getattr(stmt, "value", None), tirx.IntImm)):
-            raise NotImplementedError(f"the simulator runs only kernel launches on the host, not `{stmt}`")
+            raise _not_on_the_host(stmt)
 
     def _launch(self, entry: str, args: list[Any]) -> Launch:
         names = self._parameters[entry]
         settings = zip(self._kernels[entry].attrs["tirx.kernel_launch_params"], args[len(names) :], strict=True)
         grid = math.prod(value for tag, value in settings if tag.startswith("blockIdx."))
         return Launch(entry, dict(zip(names, args, strict=False)), grid)
+
+
+def _not_on_the_host(node: Any) -> SimError:
+    what = f"an access to {node.buffer.name}" if hasattr(node, "buffer") else f"a {type(node).__name__} statement"
+    return SimError(
+        f"{what} is outside T.Kernel, where the simulator follows only scalar arithmetic, `if` and counted loops; "
+        "move it inside"
+    )
+
+
+def _value(expr: Any, values: dict[Any, Any]) -> Any:
+    if loads := nodes(expr, tirx.BufferLoad):
+        raise _not_on_the_host(loads[0])
+    try:
+        return evaluate(expr, values)
+    except ValueError as error:
+        raise ArgumentError(f"outside T.Kernel, {error}") from None
 
 
 def _unpacked_arguments(func: tvm.tirx.PrimFunc) -> dict[Any, int]:

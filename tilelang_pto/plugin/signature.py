@@ -104,7 +104,7 @@ class Signature:
             values[self.parameters[index].name] = _allocate(self.parameters[index], values)
         return values
 
-    def resolve(self, given: Mapping[str, Any]) -> Values:
+    def resolve(self, given: Mapping[str, Any], any_strides: bool = False) -> Values:
         """Check some of the arguments, given by name, and add the run-time sizes that they imply."""
         values = dict(given)
         present = [parameter for parameter in self.parameters if parameter.name in given]
@@ -112,10 +112,24 @@ class Signature:
             convert = _scalar if parameter.is_scalar else _array
             values[parameter.name] = convert(parameter, given[parameter.name])
         tensors = [parameter for parameter in present if parameter.sizes is not None]
+        if any_strides:
+            tensors = [dataclasses.replace(parameter, steps=()) for parameter in tensors]
         _solve_sizes(tensors, values)
         for parameter in tensors:
-            _check_layout(parameter, values)
+            _check_shape(parameter, values)
+            if not any_strides:
+                _check_strides(parameter, values)
         return values
+
+    def laid_out(self, values: Values) -> Values:
+        """Copies, with the declared strides, of the arrays that have others. A stride that is free stays as it is."""
+        copies = {}
+        for parameter in self.parameters:
+            if parameter.steps and all(free_names(step) <= set(values) for step in parameter.steps):
+                array, strides = values[parameter.name], parameter.strides(values)
+                if array.size and array.strides != tuple(step * array.itemsize for step in strides):
+                    copies[parameter.name] = arrays.strided_copy(array, strides)
+        return copies
 
 
 def _scalar(parameter: Parameter, value: Any) -> bool | int | float:
@@ -169,7 +183,7 @@ def _solve_sizes(tensors: Sequence[Parameter], values: Values) -> None:
                 values[unknown[0].name] = (actual - offset) // slope
 
 
-def _check_layout(parameter: Parameter, values: Values) -> None:
+def _check_shape(parameter: Parameter, values: Values) -> None:
     array = values[parameter.name]
     if array.shape != parameter.shape(values):
         names = sorted(parameter.size_names)
@@ -179,6 +193,10 @@ def _check_layout(parameter: Parameter, values: Values) -> None:
             f"{parameter.name} has shape {array.shape}, "
             f"but the kernel declares {parameter.declared_shape}{sizes}{packed}"
         )
+
+
+def _check_strides(parameter: Parameter, values: Values) -> None:
+    array = values[parameter.name]
     actual, wanted = tuple(step // array.itemsize for step in array.strides), parameter.strides(values)
     steps = [(have, want) for size, have, want in zip(array.shape, actual, wanted, strict=True) if size > 1]
     if array.size and any(have != want for have, want in steps):
@@ -203,5 +221,5 @@ def _allocate(parameter: Parameter, values: Values) -> np.ndarray:
         )
     values[parameter.name] = array = arrays.unwritten(parameter.shape(values), arrays.numpy_dtype(parameter.dtype))
     _solve_sizes([parameter], values)
-    _check_layout(parameter, values)
+    _check_strides(parameter, values)
     return array

@@ -29,7 +29,10 @@ def evaluate(expr: Any, values: Mapping[Any, Any]) -> Any:
     if isinstance(expr, tirx.Var) and (value := _lookup(expr, values)) is not None:
         return value
     if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
-        expr = tvm.arith.Analyzer().simplify(substituted(expr, values))
+        try:
+            expr = tvm.arith.Analyzer().simplify(substituted(expr, values))
+        except tvm.error.InternalError as error:  # A division by zero, or a value that does not fit its type.
+            raise ValueError(f"`{expr}` has no value for these arguments: {str(error).splitlines()[0]}") from None
     if not isinstance(expr, tirx.IntImm | tirx.FloatImm):
         raise ValueError(f"the arguments do not determine `{expr}`")
     return expr.value

@@ -38,8 +38,7 @@ def on_code(kernel: Kernel) -> list[Diagnostic]:
     places = Places(kernel)
     if not isinstance(kernel, TileLangKernel):
         return [*calls.describe(kernel.program, places), *padding.remarks(kernel.program, places)]
-    # The vectorizer reports the tile operations of its own regions only.
-    found = [*path_notes(kernel.func), *(note for note in kernel.diagnostics if note.code != "tile")]
+    found = [*path_notes(kernel.func), *kernel.diagnostics]
     covered = {span for note in found if note.code in ("access", "lanes") for span in (note.span, *note.related)}
     for name in sim.kernel_names(kernel.source):
         described = calls.describe(sim.trace(kernel.source, kernel=name), places)

@@ -27,7 +27,7 @@ def _hazards(kernel: Kernel, values: Values, program: Program, lines: Collection
     """The hazards of `program` without the barriers on `lines`, or None if it then does not run to its end."""
     values = copy.deepcopy(values)
     if isinstance(kernel, TileLangKernel):
-        launch = kernel.build.launches(*(values[parameter.name] for parameter in kernel.parameters))[-1]
+        launch = kernel.launches(values)[-1]
         args, grid = launch.args, launch.grid
     else:
         args, grid = {name: values[name] for name in program.params}, kernel.grid
@@ -61,7 +61,7 @@ def describe(
     kernel: Kernel, values: Values, report: sim.Report, profile: Profile, places: Places
 ) -> Iterator[Diagnostic]:
     """Of two barriers that do one job only the first is idle, so an idle one stays out while the next is tried."""
-    if report.hazards:
+    if report.hazards or not report.op_counts:
         return
     program, compiled = report.program, isinstance(kernel, TileLangKernel)
     known = {note.span for note in kernel.diagnostics if note.code in ("barrier", "idle-barrier")}

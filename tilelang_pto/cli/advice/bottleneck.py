@@ -52,7 +52,8 @@ def remarks(report: sim.Report, profile: Profile, places: Places) -> Iterator[Di
     limit, inside = profile.bottleneck, profile.vector_bottleneck
     share = f"{profile.causes[inside]:.0f} of the {profile.cycles} modelled vector cycles go to {inside}"
     if limit == _DMA:
-        span, cause = places.kernel, f"its copies take {profile.dma_cycles} modelled cycles; {share}"
+        span, cause = places.kernel, f"its copies take {profile.dma_cycles} modelled cycles"
+        cause += f"; {share}" if profile.cycles else ""
     elif limit in (core.START, core.FETCH):
         scope = profile.launches.most_common(1)[0][0].scope
         span, cause = places(scope.line), share

@@ -19,7 +19,7 @@ from .model import explain
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_kernel(parser)
     flags.add_values(parser)
-    parser.add_argument("--seed", type=flags.natural, default=0, help="seed of the inputs (0 by default)")
+    flags.add_seed(parser)
     parser.add_argument("--json", action="store_true", help="print the explanation as JSON")
     parser.add_argument("--html", metavar="FILE", help="write one page with source, code, unit pressure and a timeline")
     parser.add_argument("--trace", metavar="FILE", help="write the timeline as a trace for Perfetto")
@@ -36,10 +36,7 @@ def run(args: argparse.Namespace) -> int:
         outputs[args.html] = page.render(explanation).encode()
     if args.trace and explanation.profile:
         outputs[args.trace] = json.dumps(timeline.perfetto(explanation)).encode()
-    sources = {os.path.realpath(line.span.path) for line in explanation.lines}
-    if clash := next((name for name in outputs if os.path.realpath(name) in sources), None):
-        raise UsageError(f"cannot write {clash}: it is the kernel's source")
-    files.write_all(outputs)
+    files.write_all(outputs, [loader.file_of(args.kernel), *(line.span.path for line in explanation.lines)])
     print(json.dumps(explanation.as_json(), indent=2) if args.json else text.render(explanation))
     for failure in explanation.failures:
         print(failure, file=sys.stderr)

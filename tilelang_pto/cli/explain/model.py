@@ -54,7 +54,10 @@ class Explanation:
 
     @property
     def bottleneck(self) -> str | None:
-        return None if self.profile is None or self.profile.untimed_regions else self.profile.bottleneck
+        profile = self.profile
+        if profile is None or profile.untimed_regions or not (profile.cycles or profile.dma_cycles):
+            return None
+        return profile.bottleneck
 
     def summary(self) -> list[tuple[str, str]]:
         profile = self.profile
