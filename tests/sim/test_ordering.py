@@ -195,7 +195,6 @@ def test_stale_loads_see_the_old_bytes():
 def test_inferred_scopes_have_hazards_and_written_ones_are_ordered():
     with pytest.raises(sim.HazardError):
         run(ADD_THEN_READ, scope="if True:")
-    first, second = ADD_THEN_READ.split("\n")
-    assert (
-        run(f"with pto.vecscope():\n  {first}\nwith pto.vecscope():\n  {second}", scope="if True:") == X[:64] + 1
-    ).all()
+    scope = "with pto.vecscope():\n  full = v.create_mask(64, size=64)\n  "
+    body = "\n".join(scope + line for line in ADD_THEN_READ.split("\n"))
+    assert (run(body, scope="if True:") == X[:64] + 1).all()

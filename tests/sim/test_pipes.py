@@ -134,6 +134,8 @@ def test_a_ragged_row_leaves_its_block_undefined():
         ("copy_in(X + 1020, at(0), 32)", "bytes 4080 to 4111 of X, which has 4096"),
         ("copy_in(X - 1, at(0), 32)", "bytes -4 to 27 of X"),
         ("copy_in(X, at(248 * 1024 - 32), 64)", "out of range"),
+        ("pto.mte_gm_ub(X + 64, at(0), 0, 32, nburst=(2, -32, 32))", "strides cannot be negative"),
+        ("pto.mte_gm_ub(X, at(0), 0, 20, nburst=(1, 32, 32), pad=(0.0, -1, 0))", "negative amount of padding"),
         ("pto.store(1.0, Y, 1024)", "out of range"),
     ],
 )

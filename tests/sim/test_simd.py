@@ -32,6 +32,8 @@ def front(*values):
             front(0x41F80000, 31),
         ),
         ("pto.vsqz(a, pto.pset_b32('PAT_M4'))", front(*range(0, 64, 4))),
+        ("pto.vdup(1.5, pto.pset_b32(pto.PAT.VL8))", 1.5 * (LANE < 8)),
+        ("pto.vdup(a, m, pto.PositionMode.HIGHEST)", LANE * 0 + 63),
         ("pto.vintlv(a, b)[0]", LANE // 2 + LANE % 2 * 64),
         ("pto.vldsx2(x, 0, 'DINTLV_B32')[1]", 2 * LANE + 1),
         ("pto.vlds(x, 5, dist='BRC_B32')", LANE * 0 + 5),
@@ -90,3 +92,23 @@ def test_fp4_round_trip():
         pto.vsts(pto.vcvt(packed, pto.bf16, m, part="P2"), y, 0, m)
     """
     assert run(body, [0.4, -2.5, 5.1, 99] * 32, 4, dtype="bf16").tolist() == [0.5, -2, 6, 6]
+
+
+@pytest.mark.parametrize(("mode", "start"), [("pto.PostUpdate.ON", 0), ("'POST_UPDATE'", 0), ("'OFF'", 8)])
+def test_a_block_store_moves_its_pointer_before_or_after(mode, start):
+    body = START + f"pto.vsstb(a, y - {start}, 1, 1, m, post_update={mode})"
+    assert (run(body) == LANE).all()
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        ("pto.vgather2(x, a, m)", "offsets are integers"),
+        ("pto.vreg_type(32, pto.f32)", "holds 64 lanes"),
+        ("pto.vdup(a, m, 'TOP')", "no position"),
+        ("pto.vsstb(a, y, 1, 1, m, post_update=True)", "post_update is"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(sim.SimError, match=message):
+        run(START + call)

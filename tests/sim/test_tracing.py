@@ -27,6 +27,12 @@ from tilelang_pto import sim
         ("pto.bitcast(pto.cast(b, pto.f32), pto.si32)", 0x40000000),
         ("pto.select(pto.sqrt(pto.cast(a, pto.f32)) != 1.0, 1, 0)", 0),
         ("tl.if_then_else(a > 0 and b // (b - 2) > 0 or b == 2, lambda: b, lambda: a)", 2),
+        ("pto.cast(a * 100, pto.si8, saturation='sat')", -128),
+        ("pto.select((a < b) + (b > 0), 1, 0) + pto.select((a > b) - (b > 0), 2, 0)", 2),
+        ("pto.select(scalar.max(pto.sqrt(pto.cast(a, pto.f32)), 1.0) == 1.0, 1, 0)", 0),
+        ("pto.select(pto.max(pto.sqrt(pto.cast(a, pto.f32)), 1.0) == 1.0, 1, 0)", 1),
+        ("pto.select(a < 0, b, b << a)", 2),
+        ("pto.cast(pto.f16('0xC500'), pto.si32) + a", -12),
         ("scalar.index_cast(pto.i32, scalar.index_cast(a) + 1)", -6),
     ],
 )
@@ -52,6 +58,8 @@ PROGRAMS = {
     "while": "while s < 20 and n != 0:\n  s = s + n",
     "break": "for i in range(9):\n  if i >= n:\n    break\n  s += 1\nelse:\n  s = s + 100",
     "continue": "for i in range(8, 0, -1):\n  if i == n:\n    continue\n  if i == 1:\n    break\n  s += 2",
+    "overwritten, then break": "for i in range(n):\n  s = n + 5\n  if i > 2:\n    break",
+    "else of a static loop": "for k in (1, 2):\n  s += k\nelse:\n  for i in range(n):\n    s += 3",
     "while true": "while True:\n  s = s * 2\n  if s > n:\n    break",
     "list": "r = [s, s, None]\nfor i in range(n):\n  for k in 0, 1:\n    r[k] = r[k] + r[0]\ns = r[1]",
     "list in branch": "r = [s]\nif n > 3:\n  r[0] = n\ns = r[0]",
@@ -103,6 +111,15 @@ def test_explicit_forms():
         ("while n > 0:\n  pto.store(1, Y, 0)", "at least one carried value"),
         ("pto.store(1 + (1 if n > 0 else 2), Y, 0)", "no truth value"),
         ("with pto.for_(0, 2, step=1) as i:\n  pass\npto.store(i, Y, 0)", "used outside its loop"),
+        ("for i in range(4):\n  s = n\n  if i > 1:\n    break\npto.store(s, Y, 0)", "last-iteration-only"),
+        ("for i in range(4):\n  if i > 1:\n    break\npto.store(i, Y, 0)", "cannot be used after the loop"),
+        ("r = []\nif n > 5:\n  r.append(pto.si32(7))\npto.store(r[0], Y, 0)", "constant 7 is used outside"),
+        ("s = n\nf = lambda: s + 1\nif n > 5:\n  s = pto.si32(7)\npto.store(f(), Y, 0)", "constant 7 is used outside"),
+        ("m = v.create_mask(9, size=64)\nwith pto.vecscope():\n  v.vnot(m)", "another vector function"),
+        ("for k in pto.static_range(10**30):\n  pass", "unrolls to more than"),
+        ("pto.store(n << n + 31, Y, 0)", "shift count"),
+        ("pto.store(pto.si32(1) >> -1, Y, 0)", "shift count"),
+        ("pto.cast(pto.cast(n, pto.f32), pto.f8e8m0)", "f8e8m0 is not simulated"),
         ("n + 0.5", "does not fit si32"),
         ("n < pto.ui32(1)", "signedness"),
         ("pto.store(n // (n - 1), Y, 0)", "division by zero"),
@@ -172,3 +189,25 @@ def test_stand_in_modules_never_enter_the_interpreter(monkeypatch):
 def test_cube_kernels_say_so():
     with pytest.raises(sim.SimError, match="cube.* not simulated"):
         sim.trace(kernel("pass").replace('"vector"', '"cube"'))
+
+
+@pytest.mark.parametrize("params", ["N: pto.const_expr = 1", "*, n: pto.si32"])
+def test_compile_time_parameters_are_the_keyword_only_ones(params):
+    with pytest.raises(sim.SimError, match="keyword-only"):
+        sim.trace(kernel("pass", params))
+
+
+def test_scalars_beside_queued_vector_work_stay_on_the_scalar_unit():
+    body = """
+        pto.wait_flag("MTE2", "V", event_id=0)
+        s = n + 1
+        for i in range(2):
+            v.vstore(v.vbrc(s, size=64), at(0, pto.si32), i * 64)
+            pass
+        s = s * 2
+        pto.store(s, Y, 0)
+        pto.set_flag("MTE2", "V", event_id=0)
+    """
+    assert scalar_results(body, n=3) == [8]
+    with pytest.raises(sim.SimError, match="also gives a scalar"):
+        scalar_results(body.replace("pass", "s = s + 1"), n=3)

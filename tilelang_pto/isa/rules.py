@@ -258,9 +258,9 @@ def store(call: Call) -> Types:
     require(mask is None or "group" not in call.attrs, "a grouped store takes no mask")
     if groups == vector.lanes:
         require(groups == 1 or stride is None or stride > 0, "the stride must be positive")
-    elif groups > 1 and row % REGISTER_BYTES and stride != row:
+    elif groups > 1 and row % REGISTER_BYTES:
         legal = row == BLOCK_BYTES and _whole_blocks(stride)
-        require(legal, "strided rows are whole registers, or 32 bytes at a constant multiple of 32 bytes")
+        require(legal, "stored rows are whole registers, or 32 bytes at a constant multiple of 32 bytes")
     return ()
 
 

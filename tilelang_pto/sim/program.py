@@ -37,7 +37,7 @@ BARRIERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Value:
-    """A run-time value. A constant has `const` and no operation, and is valid everywhere.
+    """A run-time value. A constant has `const` and no operation.
 
     `op` gives the value, as a result or as an argument of one of its regions. A pointer is a byte address.
     """

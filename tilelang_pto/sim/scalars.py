@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,23 @@ def wrapper(dtype: str) -> Callable[[int], int]:
     return lambda x: ((x + half) & ones) - half
 
 
+class Undefining(NamedTuple):
+    """The second operands for which an operation has no result. `holds` takes an int or an array."""
+
+    holds: Callable[[Any], Any]
+    message: str
+
+
+def fault_of(name: str, t: Any) -> Undefining | None:
+    """What can go wrong in operation `name` on operands of type `t`."""
+    if name in DIVISIONS and isa.is_integer(t.dtype):
+        return Undefining(lambda divisor: divisor == 0, "integer division by zero")
+    if name in ("shl", "shr"):
+        width = isa.bits(t.dtype)
+        return Undefining(lambda count: (count < 0) | (count >= width), f"a shift count is outside 0 to {width - 1}")
+    return None
+
+
 def _truncated(a: Any, b: Any) -> Any:
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
@@ -46,11 +63,11 @@ _SHARED: dict[str, Callable[..., Any]] = {
     "xor": operator.xor,
     "neg": operator.neg,
     "abs": abs,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
 }
 _ON_INTS: dict[str, Callable[..., Any]] = {
     **_SHARED,
-    "shl": lambda a, b: a << b if 0 <= b < 64 else 0,
-    "shr": lambda a, b: a >> (b if 0 <= b < 64 else 64),
     "min": min,
     "max": max,
     "select": lambda c, a, b: a if c else b,
@@ -58,8 +75,6 @@ _ON_INTS: dict[str, Callable[..., Any]] = {
 }
 _ON_ARRAYS: dict[str, Callable[..., Any]] = {
     **_SHARED,
-    "shl": operator.lshift,
-    "shr": operator.rshift,
     "min": np.fmin,
     "max": np.fmax,
     "select": np.where,
@@ -82,8 +97,8 @@ NAMES = frozenset({*_ON_INTS, *_ON_FLOATS, "cmp", "addptr"})
 
 
 def on_ints(name: str, attrs: Mapping[str, Any], operands: list[Any], result: Any) -> Callable[..., int] | None:
-    """The operation on Python ints, or None if a type is not an integer. Division by zero raises."""
-    if not all(isa.is_integer(element(t)) for t in (*operands, result)):
+    """The operation on Python ints for which `fault_of` does not hold, or None if it needs arrays."""
+    if "saturation" in attrs or not all(isa.is_integer(element(t)) for t in (*operands, result)):
         return None
     if name == "addptr":
         size = isa.itemsize(result.dtype)
@@ -119,6 +134,9 @@ def on_arrays(name: str, attrs: Mapping[str, Any], operands: list[Any], result: 
         return (lambda a, b: (a < b) | (a > b)) if attrs["cmp"] == "ne" else numerics.COMPARISONS[attrs["cmp"]]
     if name in _ON_FLOATS and isa.is_float(element(result)):
         return _ON_FLOATS[name]
+    if to == np.bool_:
+        # NumPy's arithmetic on booleans is logic, or an error; `i1` wraps.
+        return lambda *bits: _ON_ARRAYS[name](*(x.astype(np.int8) for x in bits)) & 1 != 0
     return _ON_ARRAYS[name]
 
 

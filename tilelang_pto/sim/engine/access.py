@@ -136,6 +136,7 @@ def store_vector(
     size, count = value.data.itemsize, value.data.shape[1]
     if layout is not None:
         where = _rows_at(cores, op, start, layout, size, active, writes=True)
+        _check_collisions(cores, op, layout[0], np.ones((1, 1), np.bool_) if active is None else active, value)
     elif active is None:
         where = memory.ub_bytes(cores, op, start, count * size, align, writes=True)
     elif mask is not None and mask.prefix is not None and isinstance(start, int):
@@ -207,8 +208,8 @@ def _check_collisions(cores: Cores, op: Op, starts: Array, active: Array, value:
             first, second = sorted(order[row, k : k + 2])
             raise cores.error(
                 op,
-                f"lanes {first} and {second} of this scatter{cores.on_core(clash)} write different values to one "
-                "address: with duplicate offsets, which lane wins is unspecified",
+                f"lanes {first} and {second} of this {op.bare_name}{cores.on_core(clash)} write different values to "
+                "one address: with duplicate offsets, which lane wins is unspecified",
             )
 
 

@@ -239,6 +239,15 @@ def _vecscope(code: Code, op: Op) -> None:
         code.block(op.regions[0])
         code.add(leave)
 
+    def not_queued(cores: Cores, env: Env) -> None:
+        if V in cores.held:
+            message = "a loop or branch on vectors that also gives a scalar, behind a wait_flag that has no earlier"
+            raise cores.error(op, message + " set_flag, is not simulated\n  fix: put it in a pto.vecscope")
+
+    # The scalar unit may read such a result at once, and a queued function has not made it yet.
+    given = (value.type for inner in op.regions[0].ops for value in inner.results)
+    if "inferred" in op.attrs and any(isinstance(t, isa.ScalarType | isa.PtrType) for t in given):
+        code.add(not_queued)
     code.queued(V, fill)
 
 
@@ -277,7 +286,7 @@ def scalar_function(op: Op) -> Callable[[Sequence[int | Lanes]], Lanes]:
     types, result = [value.type for value in op.operands], op.results[0].type
     function = scalars.on_arrays(op.name, op.attrs, types, result)
     dtypes = [scalars.element(t) for t in types]
-    divides = op.name in scalars.DIVISIONS and isa.is_integer(dtypes[0])
+    fault = scalars.fault_of(op.name, types[0])
 
     def evaluate(operands: Sequence[int | Lanes]) -> Lanes:
         inputs = list(map(as_lanes, operands, dtypes))
@@ -289,11 +298,9 @@ def scalar_function(op: Op) -> Callable[[Sequence[int | Lanes]], Lanes]:
             return lanes.whole_lanes(lanes.any_lane(planes), data)
 
         taint = lanes.spread(inputs, rule)[0] if any(value.taint for value in inputs) else None
-        if divides:
-            by_zero = (inputs[1].data == 0) & (inputs[1].spoiled() == 0)
-            taint = lanes.with_cause(
-                taint, Fault(op.line, "integer division by zero"), lanes.whole_lanes(by_zero, data)
-            )
+        if fault and (illegal := fault.holds(inputs[1].data)).any():
+            illegal = illegal & (inputs[1].spoiled() == 0)
+            taint = lanes.with_cause(taint, Fault(op.line, fault.message), lanes.whole_lanes(illegal, data))
         return Lanes(data, taint, lanes.joined(inputs, 1))
 
     return evaluate
@@ -311,11 +318,11 @@ def _scalar(code: Code, op: Op) -> Step:
         plain = integer and value.data.size == 1 and not value.taint and not value.deps
         env[out] = int(value.data[0, 0]) if plain else value
 
-    left, right, divides = ids[0], ids[-1], op.name in scalars.DIVISIONS
+    left, right, fault = ids[0], ids[-1], scalars.fault_of(op.name, op.operands[0].type)
 
     def binary(cores: Cores, env: Env) -> None:
         a, b = env[left], env[right]
-        if type(a) is int and type(b) is int and (b or not divides):
+        if type(a) is int and type(b) is int and not (fault and fault.holds(b)):
             env[out] = on_ints(a, b)
         else:
             general(cores, env)

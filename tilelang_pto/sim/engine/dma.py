@@ -45,6 +45,8 @@ def _rows(cores: Cores, op: Op, env: Env) -> _Rows | None:
         address = known(op, env[pointer.id], "an address")
         offsets = np.zeros((1, 1), np.int64)
         for count, step in zip(levels[::3], levels[side::3], strict=True):
+            if count > 1 and step < 0:
+                raise cores.error(op, f"{op.name} has a stride of {step}, and a DMA's strides cannot be negative")
             if count > 1:
                 offsets = (np.arange(count)[:, None] * step + offsets).reshape(1, -1)
         ends.append(address + offsets)
@@ -64,6 +66,8 @@ def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
     if "pad" in op.attrs:
         size = isa.itemsize(op.operands[1].type.dtype)
         left, right = (cores.agreed(op, env[op.attrs[side].id], "a DMA size") * size for side in ("left", "right"))
+        if min(left, right) < 0:
+            raise cores.error(op, f"{op.name} has a negative amount of padding")
     length = left + rows.length + right
     where = _in_ub(cores, op, rows.destinations, length, writes=True)
     region, starts = memory.gm_runs(cores, op, MTE2, rows.sources, rows.length, writes=False)

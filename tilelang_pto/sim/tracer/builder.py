@@ -12,6 +12,7 @@ from tilelang_pto.sim.program import Block, Op, Program, Value
 
 #: Far above any real kernel; a `static_range` that unrolls past it is a mistake.
 MAX_OPERATIONS = 400_000
+TOO_LONG = f"the kernel unrolls to more than {MAX_OPERATIONS:,} operations; use a device loop (range)"
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,7 +37,7 @@ class Builder:
         #: The operation that owns each open block but the first.
         self.owners: list[Op] = []
         self._homes: dict[Value, Block] = {}
-        self._constants: dict[tuple[Any, str], Value] = {}
+        self._constants: dict[tuple[Any, str, Block], Value] = {}
         self._operations = 0
 
     def line(self) -> int:
@@ -56,9 +57,11 @@ class Builder:
         return value
 
     def constant(self, number: int | float, t: Any) -> Value:
-        key = (t, repr(number))
+        """A constant belongs to the block that makes it, so one that leaks out of a branch is caught."""
+        key = (t, repr(number), self.blocks[-1])
         if key not in self._constants:
-            self._constants[key] = self.value(t, home=self.blocks[0])
+            self._count()
+            self._constants[key] = self.value(t)
             self._constants[key].const = number
         return self._constants[key]
 
@@ -68,19 +71,19 @@ class Builder:
     def check_visible(self, value: Value) -> None:
         require(value in self._homes, "a value of another kernel is used here")
         if not self.is_visible(value):
-            made = f" on line {value.op.line}" if value.op else ""
+            what = f"the value made on line {value.op.line}" if value.op else f"the constant {value.const}"
             raise TraceError(
-                f"the value made{made} is used outside its loop, branch or vector function; carry it out of a loop "
+                f"{what} is used outside its loop, branch or vector function; carry it out of a loop "
                 "or branch, and pass it between vector functions through UB"
             )
 
+    def _count(self) -> None:
+        self._operations += 1
+        require(self._operations <= MAX_OPERATIONS, TOO_LONG)
+
     def create(self, name: str, operands: Sequence[Value | None], attrs: dict[str, Any], types: Sequence[Any]) -> Op:
         """An operation that is not in a block yet."""
-        self._operations += 1
-        require(
-            self._operations <= MAX_OPERATIONS,
-            f"the kernel unrolls to more than {MAX_OPERATIONS:,} operations; use a device loop (range)",
-        )
+        self._count()
         op = Op(name, tuple(operands), {key: v for key, v in attrs.items() if v is not None}, self.line())
         for value in op.inputs:
             self.check_visible(value)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.sim.program import Block, Op, Value
-from tilelang_pto.sim.tracer.builder import PTO, TL, TraceError, builder, require
+from tilelang_pto.sim.tracer.builder import MAX_OPERATIONS, PTO, TL, TOO_LONG, TraceError, builder, require
 from tilelang_pto.sim.tracer.values import (
     I1,
     I32,
@@ -276,4 +276,11 @@ def const_expr(value: Any) -> bool:
     return bool(value)
 
 
-PTO.for_, PTO.if_, PTO.range, PTO.static_range = _ExplicitLoop, _ExplicitBranch, DeviceRange, range
+@PTO
+def static_range(*bounds: Any) -> range:
+    steps = range(*bounds)
+    require(not steps[MAX_OPERATIONS:], TOO_LONG)
+    return steps
+
+
+PTO.for_, PTO.if_, PTO.range = _ExplicitLoop, _ExplicitBranch, DeviceRange

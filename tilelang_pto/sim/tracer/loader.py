@@ -86,6 +86,10 @@ class Kernel:
         program.auto_sync = not builder.explicit if insert_sync is None else bool(insert_sync)
         arguments = {}
         for name, parameter in self._signature.parameters.items():
+            require(
+                (parameter.kind is parameter.KEYWORD_ONLY) == (name in self.constants),
+                f"parameter {name}: the pto.const_expr parameters, and no others, are keyword-only",
+            )
             if name in self.constants:
                 arguments[name] = constants.get(name, parameter.default)
                 require(arguments[name] is not parameter.empty, f"the compile-time parameter {name} needs a value")

@@ -16,6 +16,13 @@ def refuse(message: str) -> NoReturn:
     raise TraceError(message)
 
 
+def last_iteration_only(name: str) -> str:
+    return (
+        f"`{name}` is a last-iteration-only value: every iteration overwrites it without reading it, "
+        "and it is read after the loop; carry it with pto.for_(...).carry(...)"
+    )
+
+
 def flag(value: bool) -> Traced:
     return const(value, dtype=I1)
 
@@ -120,9 +127,16 @@ class For(_Rewritten):
 
 
 class While(_Rewritten):
-    def __init__(self, names: list[str], lists: list[str], scope: Mapping[str, Any], counted: bool) -> None:
+    """If `counted`, it stands for a `for` with a jump, which carries an `overwritten` name that has a value."""
+
+    def __init__(
+        self, names: list[str], lists: list[str], scope: Mapping[str, Any], counted: bool, overwritten: list[str]
+    ) -> None:
         self._variables = _Variables(names, lists, scope)
-        self.loop = WhileLoop(self._variables.read(scope), counted=counted or None)
+        state = self._variables.read(scope)
+        for name in overwritten:
+            require(not isinstance(state[name], Unbound), last_iteration_only(name))
+        self.loop = WhileLoop(state, counted=counted or None)
 
 
 class Stepper:

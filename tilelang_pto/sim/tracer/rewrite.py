@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tilelang_pto.sim.tracer.liveness import Analysis, is_device_loop
+from tilelang_pto.sim.tracer.lowered import last_iteration_only
 
 #: The name under which rewritten code finds the `lowered` module.
 RUNTIME = "_ast_rewrite_"
@@ -135,7 +136,7 @@ class _Normalize(ast.NodeTransformer):
                 f" INDEX = {counter}\n {counter} = {counter} + {bounds}.step\n BODY"
             )
             statements = _code(node, start + loop, RANGE=_device_range(node), INDEX=node.target, BODY=body)
-            vars(statements[-1])["counted"] = True
+            vars(statements[-1])["counted_by"] = node.target
         return statements + (_code(node, f"if {running}:\n ELSE", ELSE=orelse) if orelse else [])
 
     visit_For = visit_While = _loop
@@ -169,7 +170,8 @@ class _Lower:
         if isinstance(node, ast.For | ast.While) and is_device_loop(node):
             return self._loop(node, live)
         if isinstance(node, ast.For):
-            node.body = self.block(node.body, live | self._effects([node.target, *node.body]).reads)
+            node.body = self.block(node.body, live | self._effects([node.target, *node.body, *node.orelse]).reads)
+            node.orelse = self.block(node.orelse, live)
         elif isinstance(node, ast.With):
             node.body = self.block(node.body, live)
         elif isinstance(node, ast.FunctionDef):
@@ -198,18 +200,17 @@ class _Lower:
         body = self._effects([head, *node.body])
         names = sorted(body.assigns & (body.reads | live))
         last_only = sorted(body.kills & live - body.reads)
+        index = head if isinstance(node, ast.For) else vars(node).get("counted_by")
+        counted = "counted_by" in vars(node)
         problem = ""
         if _returns(node.body):
             problem = "return and yield are not allowed inside a device loop"
-        elif isinstance(node, ast.For) and not isinstance(head, ast.Name):
+        elif index and not isinstance(index, ast.Name):
             problem = "a device loop needs a plain name as its target"
-        elif isinstance(node, ast.For) and getattr(head, "id", None) in live:
-            problem = f"the index `{ast.unparse(head)}` of a device loop cannot be used after the loop"
-        elif last_only:
-            problem = (
-                f"`{last_only[0]}` is a last-iteration-only value: every iteration overwrites it without reading it, "
-                "and it is read after the loop; carry it with pto.for_(...).carry(...)"
-            )
+        elif isinstance(index, ast.Name) and index.id in live:
+            problem = f"the index `{index.id}` of a device loop cannot be used after the loop"
+        elif last_only and not counted:
+            problem = last_iteration_only(last_only[0])
         elif isinstance(node, ast.While) and not names and not body.updates:
             problem = "a device `while` needs at least one carried value"
         if problem:
@@ -223,7 +224,7 @@ class _Lower:
             start += f"{_targets(names)} = {handle}.top()\n"
             return _code(node, start + end, RANGE=_device_range(node), INDEX=head, BODY=inner)
         start = (
-            f"{handle} = {RUNTIME}.While({state}, counted={'counted' in vars(node)})\n"
+            f"{handle} = {RUNTIME}.While({state}, {counted}, {last_only})\n"
             f"{_targets(names)} = {handle}.top()\n{handle}.loop.test(TEST)\n"
         )
         return _code(node, start + end, TEST=head, BODY=inner)

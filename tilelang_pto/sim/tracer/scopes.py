@@ -31,13 +31,29 @@ def _fits(op: Op) -> bool:
     return _is_vector(op) or op.name in _PURE
 
 
+def _moved_out(run: Block) -> list[Op]:
+    """Take from `run` the scalar work that needs nothing of its vector work. The scalar unit does that itself."""
+    moved: list[Op] = []
+    kept: dict[Op | None, None] = {}
+    for op in run.ops:
+        ops = list(Block(ops=[op]).walk())
+        yields = (value for inner in ops for region in inner.regions for value in region.results)
+        values = [*yields, *(value for inner in ops for value in (*inner.inputs, *inner.results))]
+        if any(map(_is_vector, ops)) or any(_is_register(value) or value.op in kept for value in values):
+            kept[op] = None
+        else:
+            moved.append(op)
+    run.ops = [op for op in run.ops if op in kept]
+    return moved
+
+
 def _infer(block: Block) -> None:
     grouped = []
     for fits, group in itertools.groupby(block.ops, _fits):
         run = Block(ops=list(group))
         first = next((op for op in run.walk() if _is_vector(op)), None) if fits else None
         if first is not None:
-            grouped.append(Op("vecscope", (), {"inferred": True}, first.line, regions=(run,)))
+            grouped += [*_moved_out(run), Op("vecscope", (), {"inferred": True}, first.line, regions=(run,))]
             continue
         grouped += run.ops
         for op in run.ops:
@@ -47,7 +63,10 @@ def _infer(block: Block) -> None:
 
 
 def _localize(program: Program, scope: Op) -> None:
-    """Make again, inside `scope`, the registers that it takes from another. Only pure ones can be."""
+    """Make again, inside `scope`, the registers that it takes from another.
+
+    Only pure ones can be, and only in an inferred scope.
+    """
     body = scope.regions[0]
     ops = list(body.walk())
     own = set(ops)
@@ -59,9 +78,11 @@ def _localize(program: Program, scope: Op) -> None:
             return value
         if value not in copies:
             source = value.op
-            if source.regions or source.bare_name in _READS_MEMORY:
+            written = "inferred" not in scope.attrs and source.name != "undefined"
+            if written or source.regions or source.bare_name in _READS_MEMORY:
                 message = (
-                    f"the register made on line {source.line} belongs to another vector function; pass it through UB"
+                    f"the register made on line {source.line} belongs to another vector function; "
+                    "make it again in this one, or pass it through UB"
                 )
                 raise SimError.at(program, user.line, message, source.line)
             twin = dataclasses.replace(source, operands=tuple(local(x, user) for x in source.operands), results=())

@@ -22,6 +22,7 @@ from tilelang_pto.sim.tracer.values import (
     coerce,
     dtype_name,
     integer,
+    is_literal,
     is_scalar,
     pointer,
     results,
@@ -35,6 +36,7 @@ _LIKE_VMI = (
 )
 _REDUCTIONS = ("vcadd", "vcmax", "vcmin", "vcgadd", "vcgmax", "vcgmin", "vcpadd", "vsqz")
 _BITS = 8 * isa.REGISTER_BYTES
+_POST_UPDATES = {"ON": True, "POST_UPDATE": True, "OFF": False, "NO_POST_UPDATE": False}
 
 
 def _offer(call: Callable[..., Any], *spellings: str) -> None:
@@ -234,6 +236,11 @@ def vbr(x: Any) -> Traced:
 
 @PTO
 def vdup(x: Any, mask: Any, position: str | None = None) -> Traced:
+    if is_literal(x):  # it takes the predicate's width
+        x = getattr(PTO, f"{'f' if isinstance(x, float) else 'i'}{_BITS // unwrap(mask).type.lanes}")(x)
+    require(
+        position in ((None,) if is_scalar(x) else (None, "LOWEST", "HIGHEST")), f"vdup has no position {position!r}"
+    )
     value = _typed(x) if is_scalar(x) else _vector(x)
     t = _register(value.type.dtype)
     return _emit("vdup", [value, _governing(mask, t.lanes)], t, upper=position == "HIGHEST")
@@ -312,16 +319,23 @@ def vsstb(
     x: Any, destination: Any, block_stride: Any, repeat_stride: Any, mask: Any, *, post_update: str = "OFF"
 ) -> Any:
     """With `post_update` it stores at the pointer and returns the next one; otherwise it stores at the next one."""
+    require(post_update in _POST_UPDATES, f"post_update is pto.PostUpdate.ON or OFF, not {post_update!r}")
     moved = destination + repeat_stride * (isa.BLOCK_BYTES // isa.itemsize(pointer(destination, "ub").type.dtype))
-    at = destination if post_update == "ON" else moved
+    at = destination if _POST_UPDATES[post_update] else moved
     operands = [_vector(x), at.value, integer(0), _governing(mask, x.type.lanes)]
     _emit("vsstb", operands, block_stride=integer(block_stride))
-    return moved if post_update == "ON" else None
+    return moved if _POST_UPDATES[post_update] else None
+
+
+def _offsets(x: Any) -> Value:
+    value = _vector(x)
+    require(isa.is_integer(value.type.dtype), f"offsets are integers, not {value.type}")
+    return value
 
 
 @PTO
 def vgather2(source: Any, offsets: Any, mask: Any, result_vreg_type: Any = None) -> Traced:
-    t, lanes = result_vreg_type or _register(pointer(source).type.dtype), _vector(offsets).type.lanes
+    t, lanes = result_vreg_type or _register(pointer(source).type.dtype), _offsets(offsets).type.lanes
     require(t.lanes == lanes, f"a gather of {t} needs {t.lanes} offsets, not {lanes}")
     return _emit("vgather2", [pointer(source, "ub"), offsets.value, _governing(mask, lanes)], t)
 
@@ -329,13 +343,13 @@ def vgather2(source: Any, offsets: Any, mask: Any, result_vreg_type: Any = None)
 @PTO
 def vgatherb(source: Any, offsets: Any, mask: Any, result_vreg_type: Any = None) -> Traced:
     t = result_vreg_type or _register(pointer(source).type.dtype)
-    require(isa.bits(_vector(offsets).type.dtype) == 32, "vgatherb takes 32-bit byte offsets")
+    require(isa.bits(_offsets(offsets).type.dtype) == 32, "vgatherb takes 32-bit byte offsets")
     return _emit("vgatherb", [pointer(source, "ub"), offsets.value, _governing(mask, offsets.type.lanes)], t)
 
 
 @PTO
 def vscatter(x: Any, destination: Any, offsets: Any, mask: Any) -> None:
-    t, lanes = _vector(x).type, _vector(offsets).type.lanes
+    t, lanes = _vector(x).type, _offsets(offsets).type.lanes
     require(t.lanes == lanes, f"a scatter of {t} with {lanes} offsets is not simulated")
     require(isa.bits(t.dtype) == isa.bits(pointer(destination, "ub").type.dtype), f"{t} does not fit the pointer")
     _emit("vscatter", [x.value, destination.value, offsets.value, _governing(mask, lanes)])
@@ -363,12 +377,33 @@ TL.vexp_1ulp_ftz_false = functools.partial(_precise, "vexp")
 TL.vln_1ulp_ftz_false = functools.partial(_precise, "vln")
 TL.vsqrt_0ulp_ftz_false = functools.partial(_precise, "vsqrt")
 
-PTO.vreg_type = lambda lanes, dtype: isa.VType(lanes, dtype_name(dtype))
+
+@PTO
+def vreg_type(lanes: int, dtype: Any) -> isa.VType:
+    t = _register(dtype_name(dtype))
+    require(lanes == t.lanes, f"a register holds {t.lanes} lanes of {t.dtype}, not {lanes}")
+    return t
+
+
 PTO.mask_type = lambda granularity="b32": _predicate(int(granularity.removeprefix("b")))
 PTO.unspecified_value = lambda t: t
 PTO.CmpMode = names("pto.CmpMode", **{name.upper(): name for name in COMPARISONS})
 PTO.PostUpdate = names("pto.PostUpdate", ON="ON", OFF="OFF")
-PTO.MaskPattern = names(
+PTO.MaskPattern = PTO.PAT = names(
     "pto.MaskPattern",
     **{name: "PAT_" + name for name in ("ALL", "ALLF", "H", "Q", "M3", "M4", *(f"VL{n}" for n in range(1, 129)))},
 )
+for _title, _members in {
+    "PredicatePart": "LOWER HIGHER",
+    "VPackPart": "LOWER HIGHER",
+    "PartMode": "EVEN ODD",
+    "PositionMode": "LOWEST HIGHEST",
+    "VcvtRoundMode": "R A F C Z O H",
+    "VcvtSatMode": "SAT NOSAT",
+    "VcvtPartMode": "EVEN ODD P0 P1 P2 P3",
+    "PredicateDist": "NORM US DS PK",
+    "DeinterleaveDist": "DINTLV_B8 DINTLV_B16 DINTLV_B32",
+    "InterleaveDist": "INTLV_B8 INTLV_B16 INTLV_B32",
+    "VStoreDist": "NORM_B8 NORM_B16 NORM_B32 _1PT_B8 _1PT_B16 _1PT_B32 PK_B16 PK_B32 PK_B64 PK4_B32",
+}.items():
+    setattr(PTO, _title, names(f"pto.{_title}", **{member: member.lstrip("_") for member in _members.split()}))

@@ -27,8 +27,12 @@ class DType:
     name: str
 
     def __call__(self, value: Any) -> Traced:
-        if isinstance(value, str):
-            value = float(value) if isa.is_float(self.name) else int(value, 0)
+        if isinstance(value, str) and not isa.is_float(self.name):
+            value = int(value, 0)
+        elif isinstance(value, str) and value.lower().startswith("0x"):  # a bit pattern
+            value = scalars.literal(int(value, 0), f"ui{isa.bits(self.name)}").view(isa.scalar_dtype(self.name)).item()
+        elif isinstance(value, str):
+            value = float(value)
         return cast(value, self) if isinstance(value, Traced) else const(value, dtype=self)
 
     def __repr__(self) -> str:
@@ -169,11 +173,15 @@ def condition(x: Any) -> Value:
 
 def apply(name: str, operands: list[Value], t: Any, **attrs: Any) -> Traced:
     """Emit a scalar operation, or fold it if its operands are constants."""
-    constants: list[Any] = [value.const for value in operands]
-    if None in constants or (name in scalars.DIVISIONS and constants[1] == 0):
-        return Traced(builder().emit(name, operands, [t], **attrs).results[0])
+    for value in operands:
+        builder().check_visible(value)
     types = [value.type for value in operands]
-    on_ints = scalars.on_ints(name, attrs, types, t) if "saturation" not in attrs else None
+    for dtype in () if name in ("select", "bitcast") else map(scalars.element, (*types, t)):
+        require(isa.is_integer(dtype) or isa.is_float(dtype), f"{name} on a scalar {dtype} is not simulated")
+    constants: list[Any] = [value.const for value in operands]
+    if None in constants or ((fault := scalars.fault_of(name, types[0])) and fault.holds(constants[1])):
+        return Traced(builder().emit(name, operands, [t], **attrs).results[0])
+    on_ints = scalars.on_ints(name, attrs, types, t)
     if on_ints is not None:
         return Traced(builder().constant(on_ints(*constants), t))
     arrays = [scalars.literal(number, scalars.element(of)) for number, of in zip(constants, types, strict=True)]
@@ -315,6 +323,12 @@ def logical_not(x: Any) -> Any:
     return x == 0
 
 
+def _split_extreme(on_integers: str, on_floats: str, lhs: Any, rhs: Any) -> Traced:
+    """Unlike `pto.max` and `pto.min`, the split dialect's propagate NaN."""
+    floats = isa.is_float(_common_type(on_integers, lhs, rhs).dtype)
+    return binary(on_floats if floats else on_integers, lhs, rhs)
+
+
 for _name in DTYPES:
     setattr(PTO, _name, DType(_name))
 for _width in (1, 8, 16, 32, 64):
@@ -323,6 +337,7 @@ PTO.float16, PTO.float32 = PTO.f16, PTO.f32
 PTO.MemorySpace = names(
     "pto.MemorySpace", GM="gm", UB="ub", VEC="ub", **{s.upper(): s for s in ("mat", "left", "right", "acc", "bias")}
 )
+PTO.gm_ptr = lambda dtype: PTO.ptr(dtype, "gm")
 PTO.bytewidth = lambda dtype: isa.itemsize(dtype_name(dtype))
 PTO.elements_per_vreg = lambda dtype: isa.lanes_per_register(dtype_name(dtype))
 
@@ -331,5 +346,6 @@ for _module in (PTO, SCALAR):
         setattr(_module, _name, functools.partial(binary, _name))
     for _name in ("neg", "abs", "exp", "log", "sqrt", "sin", "cos"):
         setattr(_module, _name, functools.partial(unary, _name))
+SCALAR.max, SCALAR.min = (functools.partial(_split_extreme, name, name + "imum") for name in ("max", "min"))
 PTO.absf, PTO.fmin, PTO.fmax = PTO.abs, PTO.min, PTO.max
 SCALAR.addi, SCALAR.subi, SCALAR.muli = PTO.add, PTO.sub, PTO.mul
