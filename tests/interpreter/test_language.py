@@ -1,5 +1,6 @@
 """The interpreter's meaning of each construct, against values worked out in plain Python or NumPy."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -178,12 +179,73 @@ def test_iterations_that_collide_run_one_after_another():
     assert run(body, np.array([1, 3, 1, 1, 0], I32), np.zeros(6, I32)).tolist() == [1, 3, 0, 1, 5, 6]
 
 
+def test_an_inner_extent_sees_what_earlier_iterations_wrote():
+    def body(x, y):
+        for i, j in T.Parallel(3, y[0, 0]):
+            y[i, j] = x[j]
+
+    y = run(body, np.array([1, 5, 6], I32), np.array([[3, 0, 0], [0, 0, 0], [0, 0, 0]], I32))
+    assert y.tolist() == [[1, 5, 6], [1, 0, 0], [1, 0, 0]]
+
+
+def test_an_atomic_update_collides_with_a_load_of_its_element():
+    def body(x, y):
+        for i in T.Parallel(3):
+            T.atomic_add(y[0], x[i])
+            y[1 + i] = y[0]
+
+    assert run(body, np.array([1, 2, 4], I32), np.zeros(4, I32)).tolist() == [7, 1, 3, 7]
+
+
+def test_a_variable_of_an_iteration_starts_at_zero_each_time():
+    def body(x, y):
+        for k in T.serial(2):
+            for i in T.Parallel(3):
+                total = T.alloc_var("int32")
+                total += x[i]
+                y[k, i] = total
+
+    assert run(body, np.array([1, 2, 4], I32), np.zeros((2, 3), I32)).tolist() == [[1, 2, 4]] * 2
+
+
 def test_an_index_that_is_always_negative_counts_from_the_end():
     def body(x, y):
         for i in T.Parallel(3):
-            y[i] = x[-1 - i] + x[-3]
+            back = -1 - i
+            y[0, i] = x[-1 - i] + x[-3]
+            y[1, i] = x[back]
+        T.copy(x, y[-1, :])
 
-    assert run(body, np.array([10, 2, 3], I32), np.zeros(3, I32)).tolist() == [13, 12, 20]
+    y = run(body, np.array([10, 2, 3], I32), np.zeros((3, 3), I32))
+    assert y.tolist() == [[13, 12, 20], [3, 2, 10], [10, 2, 3]]
+
+
+def folded(step, count, x):
+    """One expression: `step(value, element, k)` for each k below `count`, starting from the element."""
+
+    def body(x, y):
+        for i in T.Parallel(x.shape[0]):
+            y[i] = functools.reduce(lambda value, k: step(value, x[i], k), range(count), x[i])
+
+    return run(body, np.array(x, I32), np.zeros(len(x), I32)).tolist()
+
+
+def test_long_expressions():
+    assert folded(lambda value, x, k: value + x * k, 1000, [1, -2]) == [499501, -999002]
+    assert folded(lambda value, x, k: x - T.max(value, -k), 1000, [0, 3]) == [0, 3]
+    assert folded(lambda value, x, k: T.if_then_else(x == k, -k, value), 200, [0, 150, 999]) == [0, -150, 999]
+
+
+def test_a_shared_part_has_the_right_lanes_in_each_arm():
+    def step(value, x, k):
+        return T.if_then_else(value % 2 == 0, value // 2, 3 * value + 1)
+
+    assert folded(step, 5, [6, 7, 1]) == [8, 52, 2]
+
+
+def test_selects_nested_too_deeply_name_the_line():
+    with pytest.raises(InterpreterError, match=r"test_language.py:\d+: selects or statements nest"):
+        folded(lambda value, x, k: T.if_then_else(x == k, -k, value), 1000, [0, 150])
 
 
 def test_views_share_bytes():
@@ -309,10 +371,43 @@ def test_an_endless_loop_stops_and_leaves_the_outputs_alone(monkeypatch):
                 Y[0] += 2
 
     monkeypatch.setattr(loops, "MAX_WHILE_TRIPS", 50)
+    monkeypatch.setattr(loops, "MAX_WHILE_STEPS", 100)
     y = np.zeros(1, I32)
     with pytest.raises(InterpreterError, match="never to end"):
         reference(main, y)
     assert y[0] == 0
+
+
+def test_a_loop_that_is_stuck_stops_long_before_the_limit():
+    def never_counts(x, y):
+        while x[0] < 4:
+            y[0] += 1
+
+    def settles(x, y):
+        for i in T.Parallel(2):
+            while y[i] >= x[i]:
+                y[i] = y[i] // 2
+
+    for body, lane in ((never_counts, "bx=0"), (settles, "i=1")):
+        with pytest.raises(InterpreterError, match=f"never ends: .*{lane}"):
+            run(body, np.array([1, 0], I32), np.array([9, 9], I32))
+
+
+def test_a_loop_whose_condition_changes_late_is_not_stuck():
+    def sets_a_flag(x, y):
+        while x[0] == 0:
+            y[0] += 1
+            if y[0] == 300:
+                x[0] = 1
+
+    def breaks(x, y):
+        while x[0] == 0:
+            y[0] += 1
+            if y[0] == 300:
+                break
+
+    for body in (sets_a_flag, breaks):
+        assert run(body, np.zeros(1, I32), np.zeros(1, I32)).tolist() == [300]
 
 
 def test_an_unknown_call_is_named():

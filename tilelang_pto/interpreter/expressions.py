@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,15 @@ from tilelang import tvm
 
 from tilelang_pto.interpreter import numerics
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Slot, Value
-from tilelang_pto.interpreter.memory import Storage, View
+from tilelang_pto.interpreter.memory import Storage, Use, View
 from tilelang_pto.interpreter.numerics import BOOL, dtype_of
 
 tirx = tvm.tirx
 
 ELEMENT = Slot("element")
 """The position within a slice, in a store such as `y[0:4] = x[4:8]`."""
+
+_LEAVES = (tirx.IntImm, tirx.FloatImm, tirx.Var)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +30,11 @@ class Access:
 
     view: View
     indices: Any
-    writes: bool
+    use: Use
+
+    @property
+    def writes(self) -> bool:
+        return self.use != Use.READ
 
 
 def constant(value: Value) -> Expression:
@@ -46,6 +54,8 @@ class Expressions:
         self._slots: dict[Any, Slot] = {}
         self._views: dict[Any, View] = {}
         self._storages: dict[Any, Storage] = {}
+        self._computed: dict[Any, Slot] = {}
+        """The parts of the current expression that have their value by the time the next part runs."""
 
     def declare(self, var: Any) -> Slot:
         return self._slots.setdefault(var, Slot(var.name))
@@ -61,27 +71,28 @@ class Expressions:
             dtype, width = numerics.vector_type(str(buffer.dtype))
             held = numerics.widened(dtype) if buffer.data in self.reducers else dtype
             storage = self._storages.setdefault(buffer.data, Storage())
-            shape, strides = self.each(buffer.shape), self.each(buffer.strides)
+            with self._given({}):  # A view outlives the expression that first mentions it.
+                shape, strides = self.each(buffer.shape), self.each(buffer.strides)
             self._views[buffer] = View(buffer.name, buffer.scope(), dtype, held, width, shape, strides, storage)
         return self._views[buffer]
 
-    def access(self, buffer: Any, indices: Any = None, writes: bool = False) -> View:
+    def access(self, buffer: Any, indices: Any = None, use: Use = Use.READ) -> View:
         """The view of `buffer`, with a record that lets enclosing loops see what their bodies touch."""
         view = self.view(buffer)
-        self.accesses.append(Access(view, indices, writes))
+        self.accesses.append(Access(view, indices, use))
         return view
 
-    def element(self, node: Any, writes: bool = False) -> tuple[View, Expression]:
+    def element(self, node: Any, use: Use = Use.READ) -> tuple[View, Expression]:
         """The buffer of a load or store, and its checked element offsets."""
-        view, indices = self.access(node.buffer, node.indices, writes), self.each(self._from_start(node))
+        view, indices = self.access(node.buffer, node.indices, use), self.indices(node.buffer, node.indices)
         return view, lambda lanes: view.offsets(lanes, [index(lanes) for index in indices])
 
-    def _from_start(self, node: Any) -> list[Any]:
+    def indices(self, buffer: Any, nodes: Any) -> list[Expression]:
         """In TileLang an index that is negative by its very form, as in `x[-1 - i]`, counts from the end."""
-        return [
+        return self.each(
             index + size if index.dtype.lanes == 1 and self.ranges.const_int_bound(index).max_value < 0 else index
-            for index, size in zip(node.indices, node.buffer.shape, strict=True)
-        ]
+            for index, size in zip(nodes, buffer.shape, strict=True)
+        )
 
     def pointee(self, node: Any) -> Any:
         """The `BufferLoad` that an address operand stands for."""
@@ -97,7 +108,43 @@ class Expressions:
     def each(self, nodes: Any) -> list[Expression]:
         return [self(node) for node in nodes]
 
-    def __call__(self, node: Any) -> Expression:
+    def __call__(self, root: Any) -> Expression:
+        """Parts run in a row, each once however many share it. Only the arms of a choice make this recurse."""
+        if root in self._computed:
+            return operator.itemgetter(self._computed[root])
+        steps = []
+        with self._given(dict(self._computed)):
+            for part in self._parts(root):
+                steps.append((Slot("part"), self._translate(part)))
+                self._computed[part] = steps[-1][0]
+        *steps, (_, last) = steps
+
+        def run(lanes: Lanes) -> Value:
+            lanes = lanes.scope()
+            for slot, step in steps:
+                lanes[slot] = step(lanes)
+            return last(lanes)
+
+        return run if steps else last
+
+    @contextlib.contextmanager
+    def _given(self, computed: dict[Any, Slot]) -> Iterator[None]:
+        outer, self._computed = self._computed, computed
+        yield
+        self._computed = outer
+
+    def _parts(self, root: Any) -> Iterator[Any]:
+        """What `root` always evaluates and is not computed yet, operands first. Numbers and names are left out."""
+        stack = [(root, False)]
+        while stack:
+            node, has_operands = stack.pop()
+            if has_operands:
+                yield node
+            elif node not in self._computed:
+                stack.append((node, True))
+                stack += [(part, False) for part in reversed(_operands(node)) if not isinstance(part, _LEAVES)]
+
+    def _translate(self, node: Any) -> Expression:
         match node:
             case tirx.IntImm():
                 return constant(np.array(node.value).astype(dtype_of(node))[()])
@@ -113,6 +160,8 @@ class Expressions:
                 return lambda lanes: numerics.cast(value(lanes), dtype)
             case tirx.Select():
                 return _choice(self(node.condition), self(node.true_value), self(node.false_value), dtype_of(node))
+            case tirx.Call() if _function(node) == "if_then_else":
+                return _choice(self(node.args[0]), self(node.args[1]), self(node.args[2]), dtype_of(node))
             case tirx.And():
                 return _choice(self(node.a), self(node.b), constant(np.False_), BOOL)
             case tirx.Or():
@@ -153,18 +202,39 @@ class Expressions:
         return run
 
     def _call(self, call: Any) -> Expression:
-        namespace, _, name = call.op.name.rpartition(".")
-        if namespace in ("tirx", "tl") and name in numerics.OPERATIONS:
+        name = _function(call)
+        if name in numerics.OPERATIONS:
             return self._operation(name, call, call.args)
-        if name == "if_then_else":
-            condition, if_true, if_false = self.each(call.args)
-            return _choice(condition, if_true, if_false, dtype_of(call))
         if name == "infinity":
             return constant(numerics.cast(np.float32("inf"), dtype_of(call)))
         if name == "reinterpret":
             value, dtype = self(call.args[0]), dtype_of(call)
             return lambda lanes: np.asarray(value(lanes)).view(dtype)
         return self._intrinsics(self, call)
+
+
+def _function(call: Any) -> str:
+    """The name of a call, without the namespace if that is TVM's or TileLang's own."""
+    namespace, _, name = call.op.name.rpartition(".")
+    return name if namespace in ("tirx", "tl") else call.op.name
+
+
+def _operands(node: Any) -> list[Any]:
+    """The operands that every lane evaluates. Those of an intrinsic may not be values, so they are left to it."""
+    match node:
+        case tirx.BufferLoad():
+            return list(node.indices)
+        case tirx.Cast():
+            return [node.value]
+        case tirx.Select():
+            return [node.condition]
+        case tirx.And() | tirx.Or() | tirx.Not():
+            return [node.a]
+        case tirx.Call() if _function(node) in numerics.OPERATIONS:
+            return list(node.args)
+        case tirx.Call() if _function(node) in ("if_then_else", "reinterpret"):
+            return [node.args[0]]
+    return [node.a, node.b] if type(node).__name__ in numerics.OPERATIONS else []
 
 
 def _choice(condition: Expression, if_true: Expression, if_false: Expression, dtype: np.dtype) -> Expression:

@@ -11,6 +11,7 @@ from tilelang_pto.interpreter import regions, vmi
 from tilelang_pto.interpreter.expressions import Expressions, constant
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
 from tilelang_pto.interpreter.loops import THREAD
+from tilelang_pto.interpreter.memory import Use
 from tilelang_pto.interpreter.numerics import COMBINERS, Combiner
 from tilelang_pto.interpreter.regions import text
 
@@ -59,7 +60,7 @@ def assertion(condition: Expression, source: str) -> Expression:
 def accumulation(expressions: Expressions, target: Any, term: Any, combiner: Combiner) -> Expression:
     """Every lane folds `term` into the element `target`."""
     value = expressions(term)
-    view, offsets = expressions.element(target)
+    view, offsets = expressions.element(target, Use.COMBINE)
     return lambda lanes: view.combine(lanes, lanes.spread(offsets(lanes)), value(lanes), combiner)
 
 

@@ -13,9 +13,10 @@ from tilelang import tvm
 
 from tilelang_pto.interpreter.expressions import Access
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Slot, Statement, Value
-from tilelang_pto.interpreter.memory import WATCHES, Collision, Storage, Watch
+from tilelang_pto.interpreter.memory import WATCHES, Collision, Storage, Use, Watch
 
-MAX_WHILE_TRIPS = 100_000
+MAX_WHILE_TRIPS, MAX_WHILE_STEPS = 5_000, 100_000
+"""A loop with no trip count stops once it is past both."""
 MAX_SERIAL_TRIPS = 1 << 22
 MAX_LANES = 1 << 25
 
@@ -26,8 +27,16 @@ THREAD = Slot("thread")
 AMONG_THREADS = Slot("among threads")
 """Whether the lanes are the threads of a SIMT region, which share a parallel loop or a tile operation between them."""
 
+_PROBED_TRIPS = (32, 256, 2048)
 _STATES = Slot("states")
 _POSITION = Slot("position")
+
+
+@dataclasses.dataclass
+class Clock:
+    """Counts the work of a run, in steps."""
+
+    steps: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +90,7 @@ def _iterate(lanes: Lanes, enter: Callable[[Lanes, int], Value], body: Body) -> 
         trip += 1
 
 
-def serial(axis: Axis, body: Body) -> Statement:
+def serial(axis: Axis, body: Body, clock: Clock) -> Statement:
     bounds = Slot("start"), Slot("extent")
 
     def enter(lanes: Lanes, trip: int) -> Value:
@@ -95,21 +104,38 @@ def serial(axis: Axis, body: Body) -> Statement:
         if trips > MAX_SERIAL_TRIPS and not body.has_jumps:
             message = f"this loop has {trips} iterations; the reference interpreter's limit is {MAX_SERIAL_TRIPS}"
             raise lanes.fault(message, lanes[bounds[1]] == trips)
-        _iterate(lanes, _limited(enter) if trips > MAX_SERIAL_TRIPS else enter, body)
+        _iterate(lanes, _limited(enter, clock) if trips > MAX_SERIAL_TRIPS else enter, body)
 
     return run
 
 
-def repeat(condition: Expression, body: Body) -> Statement:
-    enter = _limited(lambda lanes, trip: condition(lanes) != 0)
-    return lambda lanes: _iterate(lanes, enter, body)
+def repeat(condition: Expression, body: Body, deciding: Collection[Storage], clock: Clock) -> Statement:
+    """A `while` loop. `deciding` has all that it writes and on which its end may depend."""
+
+    def run(lanes: Lanes) -> None:
+        earlier: object = None
+
+        def enter(lanes: Lanes, trip: int) -> Value:
+            nonlocal earlier
+            if trip in _PROBED_TRIPS:
+                earlier = lanes.count, [storage.data.tobytes() for storage in deciding]
+            elif trip - 1 in _PROBED_TRIPS and earlier == (lanes.count, [s.data.tobytes() for s in deciding]):
+                raise lanes.fault("this loop never ends: an iteration changes nothing that could end it")
+            return condition(lanes) != 0
+
+        _iterate(lanes, _limited(enter, clock), body)
+
+    return run
 
 
-def _limited(enter: Callable[[Lanes, int], Value]) -> Callable[[Lanes, int], Value]:
+def _limited(enter: Callable[[Lanes, int], Value], clock: Clock) -> Callable[[Lanes, int], Value]:
+    deadline = clock.steps + MAX_WHILE_STEPS
+
     def checked(lanes: Lanes, trip: int) -> Value:
         wanted = enter(lanes, trip)
-        if trip >= MAX_WHILE_TRIPS and wanted.any():
-            raise lanes.fault(f"this loop seems never to end: it is past the limit of {trip} iterations", wanted)
+        if trip >= MAX_WHILE_TRIPS and clock.steps >= deadline and wanted.any():
+            limits = f"{MAX_WHILE_TRIPS} iterations and {MAX_WHILE_STEPS} steps"
+            raise lanes.fault(f"this loop seems never to end: it is past the limits of {limits}", wanted)
         return wanted
 
     return checked
@@ -148,7 +174,7 @@ def threads(ids: Sequence[tuple[Slot, int]], private: Collection[Storage], body:
 
 @dataclasses.dataclass
 class Nest:
-    """Directly nested `T.Parallel` loops.
+    """Directly nested `T.Parallel` loops, of which only the first may load its bounds.
 
     The iterations run together, statement by statement. That equals running them one after another unless two of them
     share an element that one writes. A `Watch` looks out for this, and the loop then starts again, in order.
@@ -178,7 +204,7 @@ class Nest:
             if accesses[0].view.is_private and len(accesses) == mentions[storage]:
                 self.private.append(storage)
                 del mentions[storage]
-            elif not self._plainly_disjoint(accesses):
+            elif any(access.use != Use.COMBINE for access in accesses) and not self._plainly_disjoint(accesses):
                 self.in_doubt[storage] = min(access.view.held.itemsize for access in accesses)
 
     def _plainly_disjoint(self, accesses: Sequence[Access]) -> bool:
@@ -219,7 +245,7 @@ class Nest:
     def _run(self, lanes: Lanes) -> None:
         lanes[self.iteration] = np.arange(lanes.count)
         for storage in self.private:
-            storage.privatize(self.iteration, lanes.count)
+            storage.renew(self.iteration, lanes.count)
         if self.has_registers or not self._run_together(lanes):
             for lane in lanes.each():
                 self._trip(lane)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import math
 from collections.abc import Sequence
 
@@ -20,6 +21,14 @@ WATCHES = Slot("watches")
 """The `Watch` of each enclosing parallel loop that has one, outermost first."""
 
 
+class Use(enum.IntEnum):
+    """What an access does to an element. Iterations may share one that they all read, or all combine into."""
+
+    READ = 0
+    WRITE = 1
+    COMBINE = 2
+
+
 @dataclasses.dataclass(eq=False)
 class Storage:
     """The bytes behind a buffer and its views.
@@ -30,16 +39,21 @@ class Storage:
     data: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint8))
     row_bytes: int = 0
     row: Slot | None = None
+    fill: int = UNDEFINED_BYTE
     written: bool = False
 
     def allocate(self, size: int, fill: int) -> None:
-        self.row, self.row_bytes = None, size
+        self.row, self.row_bytes, self.fill = None, size, fill
         self.data = np.full(_within_limit(size), fill, np.uint8)
 
     def privatize(self, row: Slot, count: int) -> None:
         """Give each of `count` lanes a copy. Lanes that already have one keep it."""
         if self.row is not row or len(self.data) < count * self.row_bytes:
             self.row, self.data = row, np.resize(self.data, _within_limit(count * self.row_bytes))
+
+    def renew(self, row: Slot, count: int) -> None:
+        """Give each of `count` lanes a copy as it was when allocated."""
+        self.row, self.data = row, np.full(_within_limit(count * self.row_bytes), self.fill, np.uint8)
 
 
 def _within_limit(size: int) -> int:
@@ -64,26 +78,24 @@ class Watch:
         """`grains` has each storage in doubt, with the size of the narrowest element that the loop uses in it."""
         self._iteration = iteration
         self._grains = grains
-        self._owners = {storage: np.zeros((2, len(storage.data) // grains[storage]), np.int32) for storage in grains}
+        self._owners = {s: np.zeros((len(Use), len(s.data) // grains[s]), np.int32) for s in grains}
         self._saved: dict[tuple[Storage, np.dtype], np.ndarray] = {}
         self._log: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def note(self, lanes: Lanes, storage: Storage, offsets: Value, itemsize: int, writes: bool) -> None:
+    def note(self, lanes: Lanes, storage: Storage, offsets: Value, itemsize: int, use: Use) -> None:
         if storage not in self._grains:
             return
         parts = itemsize // self._grains[storage]
         offsets, me = np.broadcast_arrays(offsets, lanes[self._iteration] + 1)
         grains, me = (offsets.reshape(-1, 1) * parts + np.arange(parts)).ravel(), np.repeat(me, parts)
-        readers, writers = self._owners[storage]
-        collides = (writers[grains] != 0) & (writers[grains] != me)
-        others_read = (readers[grains] != 0) & (readers[grains] != me)
-        if writes:
-            writers[grains] = me
-            collides |= others_read | (writers[grains] != me)
-        else:
-            readers[grains] = me
-            readers[grains[others_read | (readers[grains] != me)]] = self._SEVERAL
-        if collides.any():
+        before, owners = self._owners[storage][:, grains], self._owners[storage][use]
+        others = (before != 0) & (before != me)
+        owners[grains] = me
+        others[use] |= owners[grains] != me
+        if use != Use.WRITE:
+            owners[grains[others[use]]] = self._SEVERAL
+            others[use] = False
+        if others.any():
             raise Collision(self)
 
     def save(self, storage: Storage, elements: np.ndarray, offsets: np.ndarray) -> None:
@@ -157,29 +169,27 @@ class View:
         return offsets if self.width == 1 else offsets * self.width + np.arange(self.width)
 
     def read(self, lanes: Lanes, offsets: Value) -> Value:
-        elements, offsets = self._resolve(lanes, offsets)
-        for watch in lanes[WATCHES]:
-            watch.note(lanes, self.storage, offsets, self.held.itemsize, writes=False)
+        elements, offsets = self._resolve(lanes, offsets, Use.READ)
         return cast(elements[offsets], self.dtype)
 
     def write(self, lanes: Lanes, offsets: Value, value: Value) -> None:
-        elements, offsets = self._resolve(lanes, offsets)
+        elements, offsets = self._resolve(lanes, offsets, Use.WRITE)
         offsets, value = np.broadcast_arrays(offsets, cast(value, self.dtype))
-        for watch in lanes[WATCHES]:
-            watch.note(lanes, self.storage, offsets, self.held.itemsize, writes=True)
         self._put(lanes, elements, offsets, value)
 
     def combine(self, lanes: Lanes, offsets: Value, value: Value, combiner: Combiner) -> None:
         """Fold values into elements. Any number of lanes may name one element."""
-        elements, offsets = self._resolve(lanes, offsets)
+        elements, offsets = self._resolve(lanes, offsets, Use.COMBINE)
         offsets, value = np.broadcast_arrays(offsets, cast(cast(value, self.dtype), self.held))
         targets, places = np.unique(offsets.ravel(), return_inverse=True)
         self._put(lanes, elements, targets, combiner.fold_into(elements[targets], places, value.ravel()))
 
-    def _resolve(self, lanes: Lanes, offsets: Value) -> tuple[np.ndarray, Value]:
+    def _resolve(self, lanes: Lanes, offsets: Value, use: Use) -> tuple[np.ndarray, Value]:
         storage = self.storage
         if storage.row is not None:
             offsets = offsets + lanes[storage.row] * self.capacity
+        for watch in lanes[WATCHES]:
+            watch.note(lanes, storage, offsets, self.held.itemsize, use)
         return storage.data.view(self.held), offsets
 
     def _put(self, lanes: Lanes, elements: np.ndarray, offsets: np.ndarray, value: Value) -> None:

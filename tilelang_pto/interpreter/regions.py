@@ -14,7 +14,7 @@ from tilelang import tvm
 from tilelang_pto.interpreter.expressions import Expressions
 from tilelang_pto.interpreter.lanes import Expression, Lanes, Slot, Value
 from tilelang_pto.interpreter.loops import AMONG_THREADS
-from tilelang_pto.interpreter.memory import BLOCK_BYTES, View
+from tilelang_pto.interpreter.memory import BLOCK_BYTES, Use, View
 from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
 
 DMA = Slot("DMA state")
@@ -36,10 +36,10 @@ def text(node: Any) -> str:
 class Region:
     """A `tl.region` operand. Its methods take a single lane."""
 
-    def __init__(self, expressions: Expressions, call: Any, writes: bool = False) -> None:
+    def __init__(self, expressions: Expressions, call: Any, use: Use = Use.READ) -> None:
         load, _, *extents = call.args
-        self.view: View = expressions.access(load.buffer, writes=writes)
-        self._starts = expressions.each(getattr(index, "base", index) for index in load.indices)
+        self.view: View = expressions.access(load.buffer, use=use)
+        self._starts = expressions.indices(load.buffer, [getattr(index, "base", index) for index in load.indices])
         self._extents = expressions.each(extents)
         self.axes = [k for k, e in enumerate(extents) if not (isinstance(e, tvm.tirx.IntImm) and e.value == 1)]
 
@@ -98,7 +98,7 @@ def _pad_rows(lanes: Lanes, view: View, sources: np.ndarray, targets: np.ndarray
 
 
 def _copy(expressions: Expressions, call: Any) -> Expression:
-    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
     pads = bool(int(call.annotations.get("data_select", 0)))
     from_global, to_global = (region.view.scope == "global" for region in (source, target))
     # Threads that load a fragment get zeros from beyond the tensor. A DMA leaves that part of UB alone.
@@ -120,12 +120,12 @@ def _copy(expressions: Expressions, call: Any) -> Expression:
 
 
 def _transpose(expressions: Expressions, call: Any) -> Expression:
-    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
     return lambda lanes: target.write(lanes, source.read(lanes).swapaxes(-1, -2))
 
 
 def _atomic(kind: str, expressions: Expressions, call: Any) -> Expression:
-    operand, target, combiner = call.args[0], Region(expressions, call.args[1], writes=True), COMBINERS[kind]
+    operand, target, combiner = call.args[0], Region(expressions, call.args[1], Use.COMBINE), COMBINERS[kind]
     if not (isinstance(operand, tvm.tirx.Call) and operand.op.name == "tl.region"):
         value = expressions(operand)
         return lambda lanes: target.view.combine(lanes, target.offsets(lanes), value(lanes), combiner)
@@ -139,20 +139,20 @@ def _atomic(kind: str, expressions: Expressions, call: Any) -> Expression:
 
 
 def _fill(expressions: Expressions, call: Any) -> Expression:
-    target, value = Region(expressions, call.args[0], writes=True), expressions(call.args[1])
+    target, value = Region(expressions, call.args[0], Use.WRITE), expressions(call.args[1])
     return lambda lanes: target.write(lanes, value(lanes))
 
 
 def _reducer_init(expressions: Expressions, call: Any) -> Expression:
     if len(call.args) > 1:
         return _fill(expressions, call)
-    target = Region(expressions, call.args[0], writes=True)
+    target = Region(expressions, call.args[0], Use.WRITE)
     identity = expressions.reducers[call.args[0].args[0].buffer.data].identity(target.view.held)
     return lambda lanes: target.write(lanes, identity)
 
 
 def _reduce(expressions: Expressions, call: Any) -> Expression:
-    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
     kind, axis, clear = text(call.args[2]), int(call.args[3]), bool(int(call.args[4]))
     combiner, dtype = COMBINERS[kind.removeprefix("abs")], widened(target.view.dtype)
 
@@ -167,7 +167,7 @@ def _reduce(expressions: Expressions, call: Any) -> Expression:
 
 
 def _scan(kind: str, expressions: Expressions, call: Any) -> Expression:
-    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], writes=True)
+    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
     axis = int(call.args[2])
     flipped = (axis,) if int(call.args[3]) else ()
 

@@ -15,24 +15,31 @@ from tilelang_pto.diagnostics import Span
 from tilelang_pto.interpreter import intrinsics, loops
 from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
 from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
-from tilelang_pto.interpreter.memory import Storage
+from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
 from tilelang_pto.interpreter.regions import text
+from tilelang_pto.tir import nodes
 
 tirx = tvm.tirx
 
 _LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
 _JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
+_TOO_DEEP = "selects or statements nest past Python's recursion limit here; name the parts, or flatten the nest"
 
 
 def _nothing(lanes: Lanes) -> None:
     """A statement with no effect on any value."""
 
 
-def _nodes(root: Any, kind: type) -> list[Any]:
-    found: list[Any] = []
-    tirx.stmt_functor.post_order_visit(root, lambda node: found.append(node) if isinstance(node, kind) else None)
-    return found
+def _is_parallel(node: Any) -> bool:
+    return isinstance(node, tirx.For) and node.kind == tirx.ForKind.PARALLEL
+
+
+def _steps(node: Any) -> int:
+    """What a statement adds to the clock, apart from the statements inside it."""
+    if _is_parallel(node) or isinstance(node, tirx.Evaluate) and str(node.value.dtype) == "handle":
+        return 10
+    return 0 if isinstance(node, tirx.SeqStmt) else 1
 
 
 class Statements:
@@ -46,6 +53,7 @@ class Statements:
         self._nests: list[loops.Nest] = []
         self._per_thread: set[Storage] = set()
         self._depth = 0
+        self._clock = loops.Clock()
 
     def program(self) -> Statement:
         """The whole body. Call this after the parameters are bound."""
@@ -61,14 +69,16 @@ class Statements:
         self._span = span = _user_span(get_stmt_span(node)) or outer
         try:
             body = self._translate(node)
-        except Fault as fault:
+        except (Fault, RecursionError) as fault:
             raise _located(fault, span) from None
         self._span = outer
+        clock, steps = self._clock, _steps(node)
 
         def run(lanes: Lanes) -> None:
+            clock.steps += steps
             try:
                 body(lanes)
-            except Fault as fault:
+            except (Fault, RecursionError) as fault:
                 raise _located(fault, span) from None
 
         return run
@@ -83,12 +93,12 @@ class Statements:
                 return self._store(node)
             case tirx.IfThenElse():
                 return self._branch(node)
-            case tirx.For() if node.kind == tirx.ForKind.PARALLEL:
+            case tirx.For() if _is_parallel(node):
                 return self._parallel(node)
             case tirx.For():
-                return loops.serial(self._axis(node), self._loop_body(node.body))
+                return loops.serial(self._axis(node), self._loop_body(node.body), self._clock)
             case tirx.While():
-                return loops.repeat(self.expressions(node.condition), self._loop_body(node.body))
+                return self._while(node)
             case tirx.Evaluate():
                 return self._evaluate(node.value)
             case tirx.AssertStmt():
@@ -129,11 +139,13 @@ class Statements:
         if isinstance(value, tirx.Call) and value.op.name == "tl.launch_thread_idx":
             return _nothing
         # Pointers and slices are not values, and T.Persistent binds its indices ahead of the loop that they depend on.
-        is_early = not all(map(expressions.is_declared, _nodes(value, tirx.Var))) and not _nodes(value, tirx.Let)
-        if is_early or str(node.var.dtype) == "handle" or _nodes(value, tirx.Ramp):
+        is_early = not all(map(expressions.is_declared, nodes(value, tirx.Var))) and not nodes(value, tirx.Let)
+        if is_early or str(node.var.dtype) == "handle" or nodes(value, tirx.Ramp):
             expressions.inlined[node.var] = value
             return _nothing
         compute, slot = expressions(value), expressions.declare(node.var)
+        if str(node.var.dtype) in ("int32", "int64"):
+            expressions.ranges.update(node.var, expressions.ranges.const_int_bound(value), override=True)
         return lambda lanes: lanes.__setitem__(slot, compute(lanes))
 
     def _store(self, node: Any) -> Statement:
@@ -141,7 +153,7 @@ class Statements:
         if update := self._reducer_update(node):
             return update
         value = expressions(node.value)
-        view, offsets = expressions.element(node, writes=True)
+        view, offsets = expressions.element(node, Use.WRITE)
         length = vector_type(str(node.indices[-1].dtype))[1] if node.indices else 1
 
         def run(lanes: Lanes) -> None:
@@ -196,16 +208,25 @@ class Statements:
         self._jumps = before
         return body
 
+    def _while(self, node: Any) -> Statement:
+        accesses, first = self.expressions.accesses, len(self.expressions.accesses)
+        condition = self.expressions(node.condition)
+        tested = {access.view.storage for access in accesses[first:]}
+        body = self._loop_body(node.body)
+        written = {access.view.storage for access in accesses[first:] if access.writes}
+        return loops.repeat(condition, body, written if body.has_jumps or written & tested else (), self._clock)
+
     def _parallel(self, node: Any) -> Statement:
         axes, variables, first_access = [], [], len(self.expressions.accesses)
-        while isinstance(node, tirx.For) and node.kind == tirx.ForKind.PARALLEL:
+        # An inner loop that loads its bounds does so in an iteration of the outer one, so it belongs to the body.
+        while _is_parallel(node) and not (axes and any(nodes(x, tirx.BufferLoad) for x in (node.min, node.extent))):
             axes.append(self._axis(node))
             variables.append(node.loop_var)
             node = node.body
         self._depth += 1
         body = self._loop_body(node)
         self._depth -= 1
-        has_registers = any(call.op.name.startswith("tl.vmi.") for call in _nodes(node, tirx.Call))
+        has_registers = any(call.op.name.startswith("tl.vmi.") for call in nodes(node, tirx.Call))
         accesses = self.expressions.accesses[first_access:]
         self._nests.append(loops.Nest(axes, variables, body, accesses, self._depth == 0, has_registers))
         return self._nests[-1]
@@ -249,6 +270,7 @@ def _user_span(span: Any) -> Span | None:
     return Span(span.source_name.name, span.line)
 
 
-def _located(fault: Fault, span: Span) -> InterpreterError:
+def _located(fault: Fault | RecursionError, span: Span) -> InterpreterError:
+    message = _TOO_DEEP if isinstance(fault, RecursionError) else fault
     source = f"\n{span.line:5} | {span.text}" if span.text else ""
-    return InterpreterError(f"{span}: {fault}{source}")
+    return InterpreterError(f"{span}: {message}{source}")

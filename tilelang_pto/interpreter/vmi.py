@@ -16,7 +16,7 @@ from tilelang import tvm
 
 from tilelang_pto.interpreter.expressions import Expressions, constant
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
-from tilelang_pto.interpreter.memory import BLOCK_BYTES, UNDEFINED_BYTE, View
+from tilelang_pto.interpreter.memory import BLOCK_BYTES, UNDEFINED_BYTE, Use, View
 from tilelang_pto.interpreter.numerics import COMBINERS, F64, OPERATIONS, apply, cast, is_float, vector_type, widened
 
 
@@ -217,9 +217,9 @@ _ADDRESSES = {"vload": 0, "vgather": 0, "vstore": 1, "vscatter": 1}
 """Which operand is an address. The instructions that write have their value ahead of it."""
 
 
-def _address(expressions: Expressions, node: Any, writes: bool) -> Expression:
+def _address(expressions: Expressions, node: Any, use: Use) -> Expression:
     load = expressions.pointee(node)
-    view, indices = expressions.access(load.buffer, writes=writes), expressions.each(load.indices)
+    view, indices = expressions.access(load.buffer, use=use), expressions.indices(load.buffer, load.indices)
     return lambda lanes: _Pointer(view, int(view.locate(lanes, [index(lanes) for index in indices])))
 
 
@@ -235,8 +235,9 @@ def translate(expressions: Expressions, call: Any) -> Expression:
         raise Fault(f"the reference interpreter does not know the call T.vmi.{name}")
     instruction, address = _INSTRUCTIONS[name], _ADDRESSES.get(name)
     dtype, size = vector_type("bool" if address == 1 else str(call.dtype))
+    use = Use.WRITE if address == 1 else Use.READ
     operands = [
-        _address(expressions, node, writes=address == 1) if position == address else _operand(expressions, node)
+        _address(expressions, node, use) if position == address else _operand(expressions, node)
         for position, node in enumerate(call.args)
     ]
     keywords = {str(key): _operand(expressions, node) for key, node in call.annotations.items()}
