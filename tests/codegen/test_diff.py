@@ -53,6 +53,19 @@ def test_an_added_line_renumbers_nothing():
     assert "vexp" in added
 
 
+def test_lines_added_to_long_repetitive_code_renumber_nothing():
+    step, extra = "st(vadd(ld(f32, 0), ld(f32, 64), full), f32, full, 128)\n", "vexp(brc(f32(1.0)))\n"
+    added = changes(kernel(step * 80), kernel(step * 5 + extra + step * 65 + extra + step * 10))
+    assert [line[0] for line in added] == ["+"] * 4
+
+
+def test_a_parameter_that_only_a_branch_hands_on():
+    body = "row = n * 2\nif n > 3:\n    row = other\nst(ld(f32), f32, full, row * 64)"
+    text = kernel(body).replace("n: pto.i32", "n: pto.i32, other: pto.i32")
+    removed, added = changes(text, text.replace("row = other", "row = other + 1"))
+    assert "yield arg" in removed and added == f"+{removed[1:]} + 1"
+
+
 def test_a_narrowing_cast_is_a_change():
     narrowed = PLAIN.replace("full, i * 64", "full, pto.cast(pto.cast(i, si8), si32) * 64")
     assert any("si8" in line for line in changes(kernel(PLAIN), kernel(narrowed)))

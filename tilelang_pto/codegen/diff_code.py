@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ Namer = Callable[[Value], str]
 _POINTER_AT = {"vmi.vload": 0, "vmi.vstore": 1, "load": 0, "store": 1}
 _DERIVED_KEYWORDS = ("size", "to_dtype", "aligned", "inferred")
 _SECTIONS = {"if": ("", "else"), "while": ("", "do")}
+#: Above this many pairs of lines, pairing starts only from rare lines, since the full search would take too long.
+_MOST_PAIRS = 1_000_000
 
 
 def _plus(left: Sum, right: Sum, factor: int) -> Sum:
@@ -52,7 +55,7 @@ class _Listing:
         self._sums: dict[Value, Sum] = {}
         self.rows = list(self._rows(program.body, 0))
         # Parameters go by first use, because TileLang orders them by name.
-        read = (term for row in self.rows for value in row.op.inputs for term in self._sum(value))
+        read = (term for row in self.rows for value in (*row.op.inputs, *row.handed_on) for term in self._sum(value))
         parameters = set(program.params.values())
         self._parameters = {p: f"arg{n}" for n, p in enumerate(dict.fromkeys(t for t in read if t in parameters))}
 
@@ -136,6 +139,22 @@ def _by_maker(value: Value) -> str:
     return "" if value.op is None else value.op.name
 
 
+def _aligned(a: list[str], b: list[str]) -> Iterator[tuple[slice, slice]]:
+    """Both lists cut into stretches that correspond. Equal ends pair first, since unrolled code fits anywhere."""
+    head = _shared_start(a, b)
+    tail = _shared_start(a[head:][::-1], b[head:][::-1])
+    a, b = a[head : len(a) - tail], b[head : len(b) - tail]
+    yield slice(head), slice(head)
+    for _, *cuts in difflib.SequenceMatcher(a=a, b=b, autojunk=len(a) * len(b) > _MOST_PAIRS).get_opcodes():
+        start, stop, other_start, other_stop = (head + cut for cut in cuts)
+        yield slice(start, stop), slice(other_start, other_stop)
+    yield slice(head + len(a), None), slice(head + len(b), None)
+
+
+def _shared_start(a: list[str], b: list[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, a, b)))
+
+
 def code_diff(first: Program, second: Program, labels: tuple[str, str], context: int = 3) -> list[str]:
     """A unified diff, which is empty when the programs are the same but for names and pointer casts.
 
@@ -146,9 +165,8 @@ def code_diff(first: Program, second: Program, labels: tuple[str, str], context:
     shapes = [[listing.text(row, _by_maker) for row in listing.rows] for listing in listings]
     names: tuple[dict[Value, str], dict[Value, str]] = ({}, {})
     numbers = itertools.count()
-    for _, start, stop, other_start, other_stop in difflib.SequenceMatcher(a=shapes[0], b=shapes[1]).get_opcodes():
-        spans = listings[0].rows[start:stop], listings[1].rows[other_start:other_stop]
-        for rows in itertools.zip_longest(*spans):
+    for ours, theirs in _aligned(*shapes):
+        for rows in itertools.zip_longest(listings[0].rows[ours], listings[1].rows[theirs]):
             for values in itertools.zip_longest(*(row.defines if row else () for row in rows)):
                 name = f"%{next(numbers)}"
                 for side, value in zip(names, values, strict=True):
