@@ -57,10 +57,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="?", type=Path, help="a JSON file of calibration cases")
     path = parser.parse_args().cases
+    try:
+        cases = json.loads(path.read_bytes())["cases"] if path else None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        parser.error(f"cannot read the cases in {path}: {error}")
     twins()
-    if path is None:
+    if cases is None:
         return 0
-    cases = json.loads(path.read_text(encoding="utf-8"))["cases"]
     mean, worst = report("Calibration cases", [(c["id"], c["cycles"], timing.case_cycles(c)) for c in cases])
     return int(mean > MEAN_LIMIT or worst > WORST_LIMIT)
 

@@ -7,6 +7,7 @@ The simulator rounds `vexp`, `vln`, `vsqrt` and `vdiv` correctly, where a device
 
 from __future__ import annotations
 
+import argparse
 import math
 import sys
 from collections.abc import Callable
@@ -100,9 +101,14 @@ def errors(function: Function, operands: list[np.ndarray], got: np.ndarray) -> n
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(FUNCTIONS)} (default: all)")
+    names = parser.parse_args().names
+    if unknown := [name for name in names if name not in FUNCTIONS]:
+        parser.error(f"no function is named {unknown[0]}; --help lists them")
     print("| Function | Largest error (ulp) | At |\n|---|---|---|")
     too_large = False
-    for name in sys.argv[1:] or FUNCTIONS:
+    for name in names or FUNCTIONS:
         function = FUNCTIONS[name]
         operands = samples(function, SAMPLES)
         error = errors(function, operands, simulated(function, *operands))

@@ -106,8 +106,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("chart", type=Path, help="the SVG file to write")
     parser.add_argument("--all", action="store_true", help="show every case that has a twin")
     args = parser.parse_args(argv)
-    report = json.loads(args.results.read_bytes())
-    if report.get("format") != FORMAT:
+    try:
+        report = json.loads(args.results.read_bytes())
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot read {args.results}: {error}")
+    if not isinstance(report, dict) or report.get("format") != FORMAT:
         parser.error(f"{args.results} is not of format {FORMAT}")
     rows = chosen(report["cases"], args.all)
     if not rows:

@@ -14,7 +14,7 @@ _FAMILIES = ("sv", "cf", "sp")
 
 def _rank(case: Case) -> tuple[int, str]:
     family = case.kernel[:2]
-    return (len(_FAMILIES) if case.group == "product" else _FAMILIES.index(family), case.kernel)
+    return (_FAMILIES.index(family) if family in _FAMILIES and case.group != "product" else len(_FAMILIES), case.kernel)
 
 
 @functools.cache

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from st_suite import __main__ as runner
-from st_suite import results, run
+from st_suite import registry, results, run
+from st_suite.kernels import sv1
 from st_suite.registry import all_cases
 
 SV1 = all_cases()["sv1_e256"]
@@ -75,6 +76,11 @@ def test_all_lane_counts_with_every_report(capsys):
 def test_filters(filters, names, capsys):
     assert runner.main([*filters, "--list"]) == 0
     assert capsys.readouterr().out.split() == names
+
+
+def test_a_kernel_of_a_new_family_comes_last(monkeypatch):
+    monkeypatch.setattr(sv1, "CASES", [dataclasses.replace(SV1, kernel="zeta"), *sv1.CASES])
+    assert list(registry.all_cases.__wrapped__())[-1] == "zeta_e256"
 
 
 def test_a_wrong_answer_a_crash_and_a_hang_do_not_stop_the_rest(add_case, capsys):
