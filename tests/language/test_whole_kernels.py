@@ -240,3 +240,23 @@ def test_online_softmax_state():
             T.copy(y, Y)
 
     compare(main, [floats((4, 300)), blank(4)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_rows_that_data_chooses_in_a_pipelined_loop(stages):
+    @T.prim_func
+    def main(X: T.Tensor((4, 3, 200), "float32"), P: T.Tensor((3,), "int32"), Y: T.Tensor((4, 3, 200), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((3, 200), "float32")
+            y = T.alloc_shared((3, 200), "float32")
+            p = T.alloc_shared((3,), "int32")
+            T.copy(P, p)
+            for k in T.Pipelined(4, num_stages=stages):
+                T.copy(X[k, :, :], x)
+                T.copy(Y[k, :, :], y)
+                with T.SimdVF():
+                    for i, j in T.Parallel(3, 200):
+                        y[p[i], j] += x[p[2 - i], j]
+                T.copy(y, Y[k, :, :])
+
+    compare(main, [floats((4, 3, 200)), np.array([2, 0, 1], np.int32), floats((4, 3, 200), 3)], indexed=True)

@@ -40,10 +40,13 @@ def _shifted(node: Expr, value: Any, count: Any) -> Any:
         """2**2**bit if the count has that bit, else 1. TileLang's solver is slow on a select."""
         return _int(1) + tirx.bitwise_and(tirx.shift_right(count, _int(bit)), _int(1)) * _int(2**2**bit - 1)
 
+    # A negative x shifts right as ~(~x / 2**count). A floor division in its place takes the solver many seconds.
+    sign = tirx.shift_right(value, _int(31)) if node.op == "shr" and node.args[0].lo < 0 else None
+    value = value if sign is None else tirx.bitwise_xor(value, sign)
     for bits in ((0, 1, 2, 3), (4,)):  # Two steps, since 2**31 is no int32.
         factors = [power(bit) for bit in bits if 1 << bit <= node.args[1].hi]
-        value = (tirx.Mul if node.op == "shl" else tirx.FloorDiv)(value, functools.reduce(tirx.Mul, factors, _int(1)))
-    return value
+        value = (tirx.Mul if node.op == "shl" else tirx.Div)(value, functools.reduce(tirx.Mul, factors, _int(1)))
+    return value if sign is None else tirx.bitwise_xor(value, sign)
 
 
 @functools.cache
@@ -95,7 +98,8 @@ class _Emitter:
         self._region = region
         self._scalars: dict[Expr, Any] = dict(region.parameters.items())
         self._vectors: dict[Instr, Any] = {}
-        self._views: dict[tuple[Buffer, str], Any] = {}
+        self._views: dict[tuple[Buffer, str, bool], Any] = {}
+        self._foreseen: set[Expr] = set(region.parameters)
         self._tree_sizes: dict[Instr | Expr, int] = {}
         self._hulls = _hulls(function.code)
         self._spans: dict[Span, Any] = {}
@@ -133,8 +137,8 @@ class _Emitter:
             self._scalars[node] = value
         return self._scalars[root]
 
-    def _view(self, ref: Ref) -> Any:
-        """A flat buffer of the access's type over the bytes of its buffer."""
+    def _view(self, ref: Ref, as_row: bool = False) -> Any:
+        """A buffer of the access's type over the bytes of its buffer: flat, or the one row of a matrix."""
         buffer, dtype = ref.buffer, types.TVM_NAMES[ref.dtype]
         if buffer not in self.allocations:
             # Unrolling copies a temporary, and the copies may be live together: only one of them gets its home.
@@ -146,13 +150,26 @@ class _Emitter:
                 else buffer.home
             )
         owner = self.allocations[buffer]
-        if (buffer, dtype) not in self._views:
+        key = buffer, dtype, as_row
+        if key not in self._views:
             same = len(owner.shape) == 1 and str(owner.dtype) == dtype and int(owner.shape[0]) == ref.capacity
-            size = -(-buffer.nbytes // types.size_of(ref.dtype))
-            self._views[buffer, dtype] = (
-                owner if same else tirx.decl_buffer((size,), dtype, buffer.name, owner.data, scope=owner.scope())
+            shape = (1,) * as_row + (-(-buffer.nbytes // types.size_of(ref.dtype)),)
+            self._views[key] = (
+                owner
+                if same and not as_row
+                else tirx.decl_buffer(shape, dtype, buffer.name, owner.data, scope=owner.scope())
             )
-        return self._views[buffer, dtype]
+        return self._views[key]
+
+    def _element(self, ref: Ref, start: Any) -> Any:
+        """Where a vector access starts.
+
+        TileLang's scheduler joins the addresses in a flat buffer into one formula, and can take minutes over it. For a
+        run-time address in a matrix it assumes the whole buffer, which is all there is to know when data decides.
+        """
+        if ref.offsets is None and not ref.index.free <= self._foreseen:
+            return tirx.BufferLoad(self._view(ref, as_row=True), [_int(0), start])
+        return tirx.BufferLoad(self._view(ref), [start])
 
     def _address(self, instr: Instr) -> list[Any]:
         """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
@@ -163,7 +180,7 @@ class _Emitter:
         if instr in self._hulls:
             low, high = self._hulls[instr]
             start, extent, offset = _int(low), high - low, self.scalar(build.sub(ref.index, low))
-        element = tirx.BufferLoad(self._view(ref), [start])
+        element = self._element(ref, start)
         if not keeps_old and instr not in self._hulls:
             return [element, offset]
         mode = _READ | _WRITE if keeps_old else _WRITE if instr.writes else _READ
@@ -236,6 +253,8 @@ class _Emitter:
             )
             self._scalars[stmt.var] = var = tirx.Var(name.strip("_") or "i", "int32")
             extent = self.scalar(stmt.extent)
+            if stmt.extent.free <= self._foreseen:
+                self._foreseen.add(stmt.var)
             loop = tirx.For(var, _int(0), extent, tirx.ForKind.SERIAL, self.code(item.blocks[0]), span=span)
             # TileLang simplifies an extent on the assumption that it is positive, so an empty loop might run.
             plain = stmt.extent.lo > 0 or (not stmt.extent.args and stmt.extent.hi > 1 and stmt.extent.lo < 0)
