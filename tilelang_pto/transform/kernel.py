@@ -34,14 +34,6 @@ def _block(old: Any, body: Any, allocations: list[Any], annotations: dict[str, A
     return tirx.SBlock(*parts, annotations, get_stmt_span(old))
 
 
-def _children(stmt: Any) -> list[Any]:
-    if isinstance(stmt, tirx.SeqStmt):
-        return list(stmt.seq)
-    if isinstance(stmt, tirx.IfThenElse):
-        return [stmt.then_case] + ([] if stmt.else_case is None else [stmt.else_case])
-    return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
-
-
 class _Mentions(NamedTuple):
     """How often a piece of TIR may read each buffer, and how often it may write it."""
 
@@ -135,7 +127,7 @@ class _Kernel:
             place = _Place(True, place.certain and isinstance(stmt.extent, tirx.IntImm))
         elif isinstance(stmt, (tirx.IfThenElse, tirx.While)):
             place = _Place(place.repeats or isinstance(stmt, tirx.While), False)
-        for child in _children(stmt):
+        for child in tir.children(stmt):
             self._survey(child, place)
 
     def _is_absorbed(self, buffer: Any) -> bool:
@@ -239,7 +231,7 @@ class _Kernel:
             buffer for inner in blocks for buffer in inner.alloc_buffers if self._around.holds_vectors(buffer)
         ]
         body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, lowered.body)
-        return _block(block, body, hand_written + lowered.variables, {**block.annotations, "pto.vectorized": 1})
+        return _block(block, body, hand_written + lowered.variables, {**block.annotations, tir.VECTORIZED: 1})
 
     def rewritten(self) -> Any:
         self._survey(self._root, _Place())

@@ -18,6 +18,8 @@ from tilelang_pto.tir import nodes as nodes
 
 REGION = "SIMD_VF"
 THREAD_REGION = "SIMT_VF"
+VECTORIZED = "pto.vectorized"
+"""Annotates a region whose code is ours."""
 UB_SCOPES = ("shared", "shared.dyn")
 FRAGMENT_SCOPES = ("local.fragment", "local.reducer")
 VARIABLE_SCOPES = ("local", "local.var")
@@ -64,6 +66,15 @@ def is_jump(node: Any) -> bool:
 
 def text(value: Any) -> str:
     return str(getattr(value, "value", value))
+
+
+def children(stmt: Any) -> list[Any]:
+    """The statements directly inside `stmt`."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return list(stmt.seq)
+    if isinstance(stmt, tirx.IfThenElse):
+        return [stmt.then_case] + ([] if stmt.else_case is None else [stmt.else_case])
+    return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
 
 
 def accesses(found: list[Any]) -> Iterator[Any]:
