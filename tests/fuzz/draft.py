@@ -151,8 +151,13 @@ class Draft:
 
         In a `well_conditioned` kernel, a reordered sum or a fused product stays within those tolerances.
         """
-        cores, tiles = self.pick((1, 1, 1, 2, 3)), self.pick((1,) * 6 + (3,))
-        slot = "t" if cores == 1 and tiles > 1 else "bx" if tiles == 1 else f"bx * {tiles} + t"
+        # TileLang's scheduler takes seconds over a loop of many copies, and far fewer are too many for a pipeline.
+        copies = sum(bool(buffer.data) + buffer.written for buffer in self.shared)
+        cores, tiles = self.pick((1, 1, 1, 2, 3)), self.pick((1,) * 5 + (3,)) if copies <= 10 else 1
+        # In an uneven kernel the last core has one tile less, which may leave it none.
+        uneven = cores > 1 and copies <= 10 and self.chance(30)
+        trips = f"T.ceildiv({cores * tiles - 1} - bx, {cores})" if uneven else tiles
+        slot = "bx" if trips == 1 else "t" if cores == 1 else f"t * {cores} + bx"
         lead = (cores * tiles,) if cores * tiles > 1 else ()
         parameters, arguments, tolerances, loads, stores = [], [], {}, [], []
 
@@ -175,10 +180,9 @@ class Draft:
             parameters.append(f"{name}: T.{dtype}")
             arguments.append(repr(value))
         body = [*loads, *self.lines, *stores]
-        if tiles > 1:
-            # TileLang's scheduler takes seconds over a pipeline of many copies.
-            pipelined = len(loads + stores) <= 5 and self.chance(70)
-            loop = f"T.Pipelined({tiles}, num_stages=2)" if pipelined else f"T.serial({tiles})"
+        if trips != 1:
+            pipelined = copies <= 5 and self.chance(70)
+            loop = f"T.Pipelined({trips}, num_stages=2)" if pipelined else f"T.serial({trips})"
             body = [f"for t in {loop}:", *("    " + line for line in body)]
         body = [f'{b.name} = T.alloc_shared({b.shape}, "{b.dtype}")' for b in self.shared] + body
         return _MODULE.format(
