@@ -70,7 +70,10 @@ def test_tensors_are_written_in_place():
 @pytest.mark.parametrize(
     "body, message",
     [
-        ("while n > 0:\n  n = n | 1", "may never end"),
+        ("while n > 0:\n  n = n | 1", "never ends"),
+        ("s = n\nwhile n > 0:\n  s = s + 1\n  for i in range(10**4):\n    pass", "never ends"),
+        ("while True:\n  n = (n + 2) % 12\n  if n == 4:\n    break", "never ends"),
+        ("for i in range(10**6):\n  pto.wait_flag('V', 'MTE2')\n  pto.set_flag('MTE2', 'V')", "queue behind it"),
         ("for i in range(10**6):\n  for j in range(10**6):\n    pass", "100,000,000 simulated steps"),
         ("for i in range(n * 2**30):\n  pass", "100,000,000 simulated steps"),
     ],
@@ -78,6 +81,56 @@ def test_tensors_are_written_in_place():
 def test_endless_loops_stop(body, message):
     with pytest.raises(sim.SimError, match=message):
         scalar_results(body, n=1)
+
+
+@pytest.mark.parametrize("test", ["pto.load(Y, 0) < 3", "s < 3"])
+def test_a_loop_whose_carried_values_stand_still_may_end_through_memory(test):
+    body = f"s = n\nwhile {test}:\n  pto.store(pto.load(Y, 0) + 1, Y, 0)\n  s = s + pto.load(Y, 0) // 3 * 3"
+    assert scalar_results(body, n=0) == [3]
+
+
+def test_a_long_dma_takes_more_steps():
+    text = kernel("for i in range(200):\n  copy_in(X, at(0), n)\n  pto.pipe_barrier('MTE2')", PARAMS)
+    arrays, limits = {"X": floats(1 << 14), "Y": floats()}, sim.Limits(steps=30_000)
+    assert sim.run_source(text, {**arrays, "n": 256}, limits=limits).op_counts["mte_gm_ub"] == 200
+    with pytest.raises(sim.SimError, match="Limits.steps"):
+        sim.run_source(text, {**arrays, "n": 1 << 16}, limits=limits)
+
+
+@pytest.mark.parametrize(
+    "launch, store",
+    [
+        ("pto.vecscope()", "v.vscatter(v.vbrc(n, size=64), ub + i * 64, v.vci(pto.i32(0), size=64), FULL)"),
+        ("pto.simt(64, 1, 1)", "pto.store(n, ub + i * 64, pto.get_tid_x())"),
+    ],
+)
+def test_the_checks_keep_a_bounded_memory_for_each_launch(launch, store):
+    store = store.replace("FULL", "v.create_mask(64, size=64)")
+    body = f"ub = at(0, pto.si32)\nfor _ in range(50):\n  with {launch}:\n    for i in range(n):\n      {store}"
+    text, limits = kernel(body, "n: pto.si32"), sim.Limits(check_bytes=20_000)
+    sim.run_source(text, {"n": 2}, limits=limits)
+    with pytest.raises(sim.SimError, match="Limits.check_bytes"):
+        sim.run_source(text, {"n": 50}, limits=limits)
+
+
+@pytest.mark.parametrize(
+    "body, note",
+    [
+        ("pto.set_flag('MTE3', 'V', event_id=2)", "flag MTE3 to V, event 2, is still set at exit"),
+        ("v.vci(pto.i32(9), size=64, order='DESC')", "line 10: a descending vci"),
+        ("v.vci(pto.i16(0), size=64)", "line 10: vci on a part-filled register"),
+        ("a = v.vbrc(pto.f16(0), size=64)\nv.vintlv(a, a, v.create_mask(64, size=64))", "line 11: vintlv on a part"),
+    ],
+)
+def test_what_a_device_may_get_wrong_gets_a_note(body, note):
+    (found,) = sim.run_source(kernel(body), {}).notes
+    assert found.startswith(note)
+
+
+def test_what_only_the_older_assembler_is_known_to_refuse_gets_a_note():
+    text = kernel("copy_in(X, at(0), N)", PARAMS + ", *, N: pto.const_expr").replace('"explicit"', '"auto"')
+    default, mode = sim.run_source(text, {"X": floats(), "Y": floats(), "n": 0, "N": 16}).notes
+    assert "needs a default" in default and 'mode="explicit"' in mode
 
 
 def test_memory_limits():

@@ -105,6 +105,8 @@ class Program:
     values: list[Value] = dataclasses.field(default_factory=list)
     #: Whether the assembler is asked to place the flags between pipes.
     auto_sync: bool = False
+    #: What tracing has for the report's notes.
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     def scopes(self) -> list[Op]:
         """The SIMD vector functions, written or inferred."""

@@ -72,7 +72,9 @@ def _advance(code: Code, cores: Cores, hits: list[int]) -> Iterator[Cores] | Non
     check_not_waiting(code, cores)
     for (source, destination, event), raised in cores.pipes.flags.items():
         if raised:
-            cores.run.notes[f"flag {PIPES[source]} to {PIPES[destination]}, event {event}, is still set at exit"] = None
+            # Not an error: no source says what a device does with it.
+            flag = f"flag {PIPES[source]} to {PIPES[destination]}, event {event},"
+            cores.run.notes[f"{flag} is still set at exit; give each set_flag its wait_flag"] = None
     return None
 
 
@@ -147,6 +149,7 @@ def run_program(
     for hazard in run.gm.races(program):
         run.report(hazard)
     report.hazards = list(run.hazards)
+    report.notes += program.notes
     # Not an error: TileLang drops the parameters that a kernel does not use.
     report.notes += [
         f"argument {name} is no parameter of {program.name}" for name in args if name not in program.params

@@ -120,3 +120,16 @@ def test_philox_matches_the_published_known_answer():
     v = pto.cast(stream.rand(pto.const(0, dtype=pto.ui64))[0], pto.ui32)
     """
     assert threads(body, np.zeros(4, np.uint32)).tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+def test_normal_draws_are_the_sine_and_then_the_cosine_of_two_uniform_ones():
+    body = """
+    stream = tl.PhiloxRNG(0, 0, 0)
+    state = pto.ui64(0), pto.f32(0), pto.i32(0)
+    for k in pto.static_range(4):
+        draw, *state = stream.rand_normal(*state)
+        v = pto.select(t == k, draw, v)
+    """
+    first, second = (np.array([[0x6627E8D5, 0xBC57AC4C], [0xE169C58D, 0x9B00DBD8]]) + 0.5) / 2**32
+    expected = np.sqrt(-2 * np.log(first)) * [np.sin(2 * np.pi * second), np.cos(2 * np.pi * second)]
+    np.testing.assert_allclose(threads(body, np.zeros(4, np.float32)), expected.T.ravel(), rtol=1e-5)

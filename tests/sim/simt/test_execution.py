@@ -144,7 +144,8 @@ def test_float_maths():
         ("pto.store(v, ub, t - 1)", "out of range"),
         ("pto.load(ub, t * 2, contiguous=4)", "thread 1 is misaligned"),
         ("pto.store(v, ub, t * 2, contiguous=2)", "does not match"),
-        ("while v >= 0:\n    v = v | 1", "may never end"),
+        ("while v >= 0:\n    v = v | 1", "never ends"),
+        ("while v >= 0:\n    v = v + 1", "may never end"),
         ("if t == 9:\n    pto.trap()", "trapped in thread 9"),
         ("pto.vmi.create_mask(1, size=64)", "not allowed inside SIMT"),
         ("pto.set_flag('V', 'MTE3')", "not allowed inside SIMT"),
@@ -155,7 +156,12 @@ def test_float_maths():
 )
 def test_faults(body, message):
     with pytest.raises(sim.SimError, match=message):
-        threads(body, ramp(32, dtype=np.int32), limits=sim.Limits(while_steps=1000))
+        threads(body, ramp(32, dtype=np.int32), limits=sim.Limits(while_steps=1000, while_iterations=100))
+
+
+def test_a_while_loop_of_few_long_iterations_is_not_endless():
+    body = "while v < 40:\n    v = v + 1\n    for i in range(50):\n        pass"
+    assert (threads(body, ramp(32, dtype=np.int32), limits=sim.Limits(while_steps=1000)) == 40).all()
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,12 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env, Task
+from tilelang_pto.sim.engine.endless import Watch
 from tilelang_pto.sim.engine.lanes import Fault, Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.order import ScopeOrder
 from tilelang_pto.sim.engine.pipes import V
-from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Block, Launch, Op, Program, Value
+from tilelang_pto.sim.errors import HazardError, SimError
+from tilelang_pto.sim.program import PIPES, Block, Launch, Op, Program, Value
 
 #: Returns the number of the next step, or None to go on.
 Step = Callable[[Cores, Env], int | None]
@@ -29,6 +30,8 @@ StepBuilder = Callable[["Code", Op], Step | None]
 B = TypeVar("B", bound=StepBuilder)
 
 BUILDERS: dict[str, StepBuilder] = {}
+#: Work that may queue behind a `wait_flag`. A device's queues are finite too, and a full one stops the scalar unit.
+_QUEUE_DEPTH = 4096
 
 
 def builds(*names: str) -> Callable[[B], B]:
@@ -73,6 +76,12 @@ class Code:
             if step := BUILDERS[op.name](self, op):
                 self.add(step, op)
 
+    def waiting(self, queue: list[Task]) -> Op:
+        """The `wait_flag` at the head of a pipe's queue."""
+        wait = self.ops[queue[0].pc + 1]
+        assert wait is not None
+        return wait
+
     def queued(self, pipe: int, fill: Callable[[], object], ready: Callable[[Cores, Env], bool] | None = None) -> None:
         """The steps that `fill` adds are work for `pipe`: held back while that pipe waits, or until `ready`."""
         start = self.add(None)
@@ -81,7 +90,14 @@ class Code:
 
         def hold(cores: Cores, env: Env) -> int | None:
             if pipe in cores.held or (ready and not ready(cores, env)):
-                cores.held.setdefault(pipe, []).append(Task(env.copy(), start, end))
+                queue = cores.held.setdefault(pipe, [])
+                queue.append(Task(env.copy(), start, end))
+                if len(queue) > _QUEUE_DEPTH:
+                    message = (
+                        f"this wait_flag would hang: {_QUEUE_DEPTH:,} operations queue behind it on pipe "
+                        f"{PIPES[pipe]}, and its flag is still not set\n  fix: set the flag before the wait"
+                    )
+                    raise HazardError.at(self.program, self.waiting(queue).line, message)
                 return end
             return None
 
@@ -186,11 +202,11 @@ def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
 def _while(code: Code, op: Op) -> None:
     test, body = op.regions
     began, trips, cost = code.slot(), code.slot(), _own_steps(test) + _own_steps(body)
-    begin = _mover(op.operands, body.args)
+    begin, watch, earlier = _mover(op.operands, body.args), Watch(op), code.slot()
 
     def enter(cores: Cores, env: Env) -> None:
         begin(cores, env)
-        env[began], env[trips] = cores.steps, 0
+        env[began], env[trips], env[earlier] = cores.steps, 0, None
 
     def check(cores: Cores, env: Env) -> int | None:
         if not _decide(cores, op, env[test.results[0].id]):
@@ -199,6 +215,7 @@ def _while(code: Code, op: Op) -> None:
         if cores.steps > cores.next_poll:
             cores.poll(op)
         env[trips] += 1
+        env[earlier] = watch.check(cores, env, env[trips], env[earlier])
         cores.expect_end(op, env[began], env[trips])
         return None
 
@@ -226,7 +243,7 @@ def _if(code: Code, op: Op) -> None:
 def _vecscope(code: Code, op: Op) -> None:
     def enter(cores: Cores, env: Env) -> None:
         cores.pipes.issue(V)
-        cores.order, cores.decisions = ScopeOrder(), []
+        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(), [], 0
         cores.launch_stamps.append(cores.stamp(V, op))
 
     def leave(cores: Cores, env: Env) -> None:

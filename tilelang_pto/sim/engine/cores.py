@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,7 +26,10 @@ _POLL_STEPS = 25_000
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """Where a run stops. A scalar operation is one step; a vector or memory operation is ten."""
+    """Where a run stops. A scalar operation is one step; a vector or memory operation is ten.
+
+    A DMA is one more step for each 256 bytes that it moves.
+    """
 
     #: Steps on one core.
     steps: int = 100_000_000
@@ -40,6 +42,8 @@ class Limits:
     gm_runs: int = 30_000_000
     #: Blocks in the grid.
     grid: int = 65_535
+    #: Bytes that the hazard checks keep for one launch, on addresses that they have to list lane by lane.
+    check_bytes: int = 4 << 30
 
 
 class Overwrite(NamedTuple):
@@ -131,6 +135,7 @@ class Cores:
         self.copies: Counter[Copy] = Counter()
         self.atomic: dict[str, str] = {}
         self.steps = 0
+        self.check_bytes = 0
         self.next_poll = _POLL_STEPS
         #: State that other modules keep for each core. Each value has a `for_rows` method.
         self.extras: dict[str, Any] = {}
@@ -209,12 +214,19 @@ class Cores:
             message = f"this loop takes a core past the limit of {self.run.limits.steps:,} simulated steps"
             raise self.error(op, message + "\n  fix: check its bounds, or raise Limits.steps")
 
-    def expect_end(self, op: Op, began: int, iterations: float = math.inf) -> None:
+    def expect_end(self, op: Op, began: int, iterations: int) -> None:
         """Stop a `while` loop that has run too long since step `began`."""
         limits, taken = self.run.limits, self.steps - began
         if taken > limits.while_steps and iterations > limits.while_iterations and "counted" not in op.attrs:
             message = f"this while loop has not ended after {taken:,} steps, which is past the limit; it may never end"
             raise self.error(op, message + "\n  fix: check its condition, or raise Limits.while_steps")
+
+    def remember(self, op: Op, nbytes: int) -> None:
+        """The hazard checks need this much more memory, until the launch ends or its threads synchronize."""
+        self.check_bytes += nbytes
+        if self.check_bytes > (limit := self.run.limits.check_bytes):
+            message = f"checking this launch for hazards takes more than {limit:,} bytes of memory, the limit"
+            raise self.error(op, message + "\n  fix: check its loops, use a smaller grid, or raise Limits.check_bytes")
 
     def poll(self, op: Op) -> None:
         """Called from loops now and then."""

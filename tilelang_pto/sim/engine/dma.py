@@ -127,6 +127,7 @@ def _transfer(code: Code, op: Op) -> None:
         if rows := _rows(cores, op, env):
             cores.pipes.issue(pipe)
             move(cores, op, env, rows)
+            cores.steps += rows.length * rows.sources.shape[1] // isa.REGISTER_BYTES
             if cores.run.timing and pipe != V:
                 strided = any((np.diff(starts[0]) != rows.length).any() for starts in rows[:2])
                 cores.copies[Copy(pipe == MTE2, rows.length, rows.sources.shape[1], strided)] += 1

@@ -66,9 +66,9 @@ def _across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, 
     for other, did, stamps in cores.pipes.access(pipe, role, where, stamp):
         cure = pipes.cure(other, pipe)
         if did == LANES:
-            launches = cores.launch_stamps
+            launches, overwrite = cores.launch_stamps, Overwrite(cores.ids, op, where, cure)
             for launch in launches[bisect.bisect(launches, cores.pipes.clocks[pipe][V]) :]:
-                cores.run.overwrites.setdefault(launch, []).append(Overwrite(cores.ids, op, where, cure))
+                cores.run.overwrites.setdefault(launch, []).append(overwrite)
             continue
         kind = "WAR" if did == READ else "WAW" if role == WRITE else "RAW"
         for earlier in np.unique(stamps[stamps > 0]):
@@ -180,6 +180,8 @@ def scope_write(
 ) -> None:
     """A store of class `kind` in a SIMD vector function. `data` is bytes, in as many registers as `deps` has."""
     assert cores.order is not None
+    if where.index is not None:
+        cores.remember(op, where.index.nbytes)
     start = cores.stamp(V, op)
     for part, after in zip(_parts(cores, op, where, len(deps), data.shape[1] // len(deps)), deps, strict=True):
         for earlier in cores.order.store(op, kind, part, cores.stamp(V, op), after):

@@ -18,11 +18,13 @@ from tilelang_pto.sim.program import BARRIERS, Op
 
 _BUCKET = 256
 _CLASSES = ("VLD", "VST", "LD", "ST")
+_NOWHERE = Footprint(0, 0)
 
 
 class Event(NamedTuple):
     op: Op
     kind: str
+    #: Empty for a load, whose lanes only the second pass looks at.
     where: Footprint
     stamp: int
     #: The bytes touched on any core: a bit for each, by bucket.
@@ -104,7 +106,7 @@ class ScopeOrder:
         `after` is what its address comes from. That passes into the value, but does not order the load itself.
         """
         buckets = _buckets(where)
-        bit, closed = self._add(Event(op, kind, where, stamp, buckets), 0)
+        bit, closed = self._add(Event(op, kind, _NOWHERE, stamp, buckets), 0)
         found: list[int] = []
         for bucket, touched in buckets.items():
             written, writers = self._stores.get(bucket, (0, 0))

@@ -43,10 +43,8 @@ def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
 
 def check_not_waiting(code: Code, cores: Cores) -> None:
     """Every pipe must drain here. One that still waits never will."""
-    for first, *_ in cores.held.values():
-        wait = code.ops[first.pc + 1]
-        assert wait is not None
-        raise _hang(cores, wait, first.env)
+    for queue in cores.held.values():
+        raise _hang(cores, code.waiting(queue), queue[0].env)
 
 
 @builds("set_flag")

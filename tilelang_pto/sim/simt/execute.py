@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.code import BUILDERS, Code, builds, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.endless import Watch
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import SimError
@@ -54,7 +56,8 @@ class _Body:
 
 def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
     if op.regions:
-        return functools.partial(_CONTROL[op.name], op, [_Body(code, region, uses) for region in op.regions])
+        control = functools.partial(_while, Watch(op)) if op.name == "while" else _CONTROL[op.name]
+        return functools.partial(control, op, [_Body(code, region, uses) for region in op.regions])
     if op.name in _HANDLERS:
         return functools.partial(_HANDLERS[op.name], op=op)
     if op.name in scalars.NAMES and isinstance(op.results[0].type, VecType):
@@ -129,21 +132,23 @@ def _for(op: Op, bodies: list[_Body], launch: Launch) -> None:
     _assign(launch, op.results, state)
 
 
-def _while(op: Op, bodies: list[_Body], launch: Launch) -> None:
+def _while(watch: Watch, op: Op, bodies: list[_Body], launch: Launch) -> None:
     test, body = bodies
     cores, outer, began = launch.cores, launch.mask, launch.cores.steps
     state = [launch.env[value.id] for value in op.operands]
-    while True:
+    earlier: Hashable = None
+    for trip in itertools.count(1):
         _assign(launch, body.block.args, state)
         test.run(launch, launch.mask)
         mask = launch.narrowed(launch.sound(op, test.block.results[0], "a branch") != 0)
         if mask is None:
             break
         launch.mask = mask
+        earlier = watch.check(cores, launch.env, trip, earlier)
         results = body.run(launch, mask)
         state = _merged(mask, op.results, results, state)
         _poll(launch, op)
-        cores.expect_end(op, began)
+        cores.expect_end(op, began, trip)
     launch.mask = outer
     _assign(launch, op.results, state)
 
@@ -234,7 +239,7 @@ def _trap(launch: Launch, op: Op) -> None:
     raise launch.cores.error(op, f"the kernel trapped in {launch.first(launch.mask)}: a device assertion failed")
 
 
-_CONTROL = {"if": _if, "for": _for, "while": _while}
+_CONTROL = {"if": _if, "for": _for}
 _QUERIES = [
     *(f"{topic}_{axis}" for topic in ("tid", "block_dim", "grid_dim", "block_idx") for axis in "xyz"),
     *(f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),

@@ -97,7 +97,7 @@ class Launch:
         self.logs: dict[int | None, list[races.Access]] = {}
         #: The latest execution of each memory operation.
         self.latest: dict[Op, list[races.Access]] = {}
-        self.time = 0
+        self.time = cores.check_bytes = 0
         self.joined = np.zeros((1, 1), np.int64)
 
     def lanes(self, value: Value) -> Lanes:
@@ -142,5 +142,6 @@ class Launch:
                 run.report(hazard_between(run.program, race.kind, race.earlier.op, race.later.op, where, cure))
         if synchronized.all():
             self.logs.clear()
+            self.cores.check_bytes = 0
         for access in (access for log in self.logs.values() for access in log):
             access.mask = access.mask & ~synchronized

@@ -92,6 +92,7 @@ class _Shared:
         access = races.Access(
             self.op, kind, address, mask, self.dtype.itemsize, self.count, hull, data, launch.tick(), launch.joined
         )
+        launch.cores.remember(self.op, access.nbytes)
         launch.logs.setdefault(key, []).append(access)
         launch.latest[self.op].append(access)
 

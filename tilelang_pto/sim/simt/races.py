@@ -19,6 +19,7 @@ from tilelang_pto.sim.program import Op
 
 READ, WRITE, ATOMIC = range(3)
 _CONFLICTS = {READ: (WRITE, ATOMIC), WRITE: (WRITE, ATOMIC, READ), ATOMIC: (WRITE, READ)}
+_ENTRY_BYTES = 32
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,6 +36,11 @@ class Access:
     data: Array | None  # the bytes that a store writes, thread after thread
     time: int
     joined: Array  # when each thread last took part in a warp collective
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that it takes to keep this access and to examine it."""
+        return self.address.size * self.count * _ENTRY_BYTES + (0 if self.data is None else self.data.nbytes)
 
 
 class Race(NamedTuple):

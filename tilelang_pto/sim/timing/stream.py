@@ -8,6 +8,7 @@ import functools
 from collections.abc import Sequence
 
 from tilelang_pto.isa.costs import Cost, Unit, forwarding
+from tilelang_pto.sim.program import BARRIERS
 
 VECTOR_LOAD, VECTOR_STORE, SCALAR_LOAD, SCALAR_STORE = range(4)
 _ACCESS_OF_UNIT = {
@@ -19,7 +20,6 @@ _ACCESS_OF_UNIT = {
     Unit.SCALAR_STORE: SCALAR_STORE,
 }
 _ACCESS_OF_NAME = {"VLD": VECTOR_LOAD, "VST": VECTOR_STORE, "LD": SCALAR_LOAD, "ST": SCALAR_STORE}
-_ACCESSES_OF_LETTER = {"V": (VECTOR_LOAD, VECTOR_STORE), "S": (SCALAR_LOAD, SCALAR_STORE)}
 
 
 class Marker(enum.Enum):
@@ -29,12 +29,10 @@ class Marker(enum.Enum):
     BACK_EDGE = enum.auto()
 
 
-def barrier_sides(kind: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+@functools.cache
+def barrier_sides(kind: str) -> tuple[tuple[int, ...], ...]:
     """The classes of UB access that a barrier waits for, and those that it holds back."""
-    first, second = kind.split("_")
-    if second == "ALL":
-        return _ACCESSES_OF_LETTER[first[0]], _ACCESSES_OF_LETTER[first[1]]
-    return (_ACCESS_OF_NAME[first],), (_ACCESS_OF_NAME[second],)
+    return tuple(tuple(_ACCESS_OF_NAME[name] for name in side) for side in BARRIERS[kind])
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from tilelang_pto.sim.tracer import lowered
 from tilelang_pto.sim.tracer.alignment import prove_alignment
 from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, PTO, SCALAR, TL, Builder, TraceError, names, require
 from tilelang_pto.sim.tracer.control import const_expr
+from tilelang_pto.sim.tracer.doubts import note_doubts
 from tilelang_pto.sim.tracer.rewrite import RUNTIME, rewritten
 from tilelang_pto.sim.tracer.scopes import settle_scopes
 from tilelang_pto.sim.tracer.values import Traced, dtype_name
@@ -93,6 +94,8 @@ class Kernel:
             if name in self.constants:
                 arguments[name] = constants.get(name, parameter.default)
                 require(arguments[name] is not parameter.empty, f"the compile-time parameter {name} needs a value")
+                if parameter.default is parameter.empty:
+                    program.notes.append(f"PTODSL of 2026-08 needs a default for the compile-time parameter {name}")
                 continue
             t = parameter.annotation
             require(t is not parameter.empty, f"parameter {name} needs a type, such as pto.ptr(pto.f32, 'gm')")
@@ -107,6 +110,7 @@ class Kernel:
             ACTIVE.reset(token)
         for finish in FINISHERS:
             finish(program)
+        note_doubts(program, explicit=builder.explicit)
         return _Compiled(program)
 
     def mlir_text(self) -> str:

@@ -1,0 +1,56 @@
+"""Proves that a `while` loop never ends: the carried scalars that decide it come back to values they had before."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from tilelang_pto.sim import scalars
+from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.lanes import Lanes
+from tilelang_pto.sim.program import Op, Value
+
+
+def _deciding(loop: Op) -> list[Value] | None:
+    """The carried values that the test depends on, or None if it also depends on memory or on an inner loop."""
+    test, body = loop.regions
+    inside = {*test.walk(), *body.walk()}
+    work, seen = list(test.results), set()
+    while work:
+        value = work.pop()
+        op = value.op
+        if value in seen:
+            continue
+        seen.add(value)
+        if op is loop:
+            work.append(body.results[body.args.index(value)])
+        elif op is None or op not in inside:
+            continue
+        elif op.name == "if":
+            work += [*op.operands, *(arm.results[op.results.index(value)] for arm in op.regions)]
+        elif op.name in scalars.NAMES:
+            work += op.operands
+        else:
+            return None
+    return [value for value in body.args if value in seen]
+
+
+def _frozen(value: Any) -> Hashable:
+    return (value.data.shape, value.data.tobytes()) if isinstance(value, Lanes) else value
+
+
+class Watch:
+    """Finds a cycle by Brent's method: each state is compared with that of the last trip that was a power of two."""
+
+    def __init__(self, loop: Op) -> None:
+        self._loop, self._values = loop, _deciding(loop)
+
+    def check(self, cores: Cores, env: Env, trip: int, earlier: Hashable) -> Hashable:
+        """Call once the test has passed for the `trip`th time. Returns the next call's `earlier`."""
+        if self._values is None:
+            return None
+        state = tuple(_frozen(env[value.id]) for value in self._values)
+        if state == earlier:
+            message = "this while loop never ends: what its condition depends on stays the same, or goes round a cycle"
+            raise cores.error(self._loop, message + "\n  fix: check its condition, and what its body updates")
+        return state if trip.bit_count() == 1 else earlier

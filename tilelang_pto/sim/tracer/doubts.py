@@ -1,0 +1,27 @@
+"""Forms that run as specified, but that some assembler is known to refuse or get wrong. Each gets a note."""
+
+from __future__ import annotations
+
+from tilelang_pto import isa
+from tilelang_pto.sim.program import Op, Program
+
+
+def _doubt(op: Op, explicit: bool) -> str | None:
+    if op.name.startswith("mte_") and not explicit:
+        return 'the assembler of 2026-08 takes a DMA only under @pto.jit(mode="explicit")'
+    if op.name not in ("vmi.vci", "vmi.vintlv", "vmi.vdintlv"):
+        return None
+    if op.attrs.get("order") == "DESC":
+        return "a descending vci is reported to give wrong lanes on a device; subtract an ascending one"
+    if (t := op.results[0].type).nbytes < isa.REGISTER_BYTES:
+        return f"{op.bare_name} on a part-filled register, such as a {t}, may give wrong lanes on a device"
+    return None
+
+
+def note_doubts(program: Program, *, explicit: bool) -> None:
+    """Add a note for each kind of doubt, with the first line that has it."""
+    lines: dict[str, int] = {}
+    for op in program.body.walk():
+        if doubt := _doubt(op, explicit):
+            lines.setdefault(doubt, op.line)
+    program.notes += [f"line {line}: {doubt}" for doubt, line in lines.items()]
