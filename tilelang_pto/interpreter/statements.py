@@ -217,7 +217,8 @@ class Statements:
         return loops.repeat(condition, body, written if body.has_jumps or written & tested else (), self._clock)
 
     def _parallel(self, node: Any) -> Statement:
-        axes, variables, first_access = [], [], len(self.expressions.accesses)
+        axes: list[loops.Axis] = []
+        variables, first_access = [], len(self.expressions.accesses)
         # An inner loop that loads its bounds does so in an iteration of the outer one, so it belongs to the body.
         while _is_parallel(node) and not (axes and any(nodes(x, tirx.BufferLoad) for x in (node.min, node.extent))):
             axes.append(self._axis(node))
