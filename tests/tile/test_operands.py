@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
-from tilelang_pto import VectorizeError, reference, tile
+from tilelang_pto import VectorizeError, reference, simulate, tile
 from tilelang_pto.tile.expand import path_notes
 
 
@@ -45,6 +45,21 @@ def test_accepted_operands(call, meaning):
     meaning(expected)
     reference(kernel(call), x, 1)
     np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "rounded"),
+    [("float16", 65510, 65504), ("float16", -65520, -np.inf), ("float8_e4m3fn", 450, 448)],
+)
+def test_a_constant_past_the_largest_float_is_rounded(dtype, value, rounded):
+    def call(x, **_):
+        narrow = fragment(dtype)
+        tile.fill(narrow, value)
+        tile.cast(x, narrow)
+
+    x = np.zeros((4, 8), np.float32)
+    simulate(kernel(call), x, 0)
+    assert (x == rounded).all()
 
 
 def fragment(dtype, shape=(4, 8)):

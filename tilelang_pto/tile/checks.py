@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import tilelang.ascend.language as T
 from tilelang import tvm
@@ -147,6 +148,12 @@ def _fits(number: Any, operand: Any, dtype: Any) -> bool:
 def _constant(number: Any, dtype: Any) -> Any:
     if kind_of(dtype) != "float":
         return tirx.const(int(number), dtype)
-    # TIR refuses a literal beyond the range of its type, which a cast rounds to infinity.
-    fits = abs(number) <= tirx.max_value(dtype).value or not np.isfinite(number)
-    return tirx.const(float(number), dtype) if fits else converted(tirx.const(number * np.inf, "float32"), dtype)
+    # TIR refuses a literal beyond the range of its type, even one that rounds back into it.
+    number = float(number)
+    if abs(number) > tirx.max_value(dtype).value and np.isfinite(number):
+        with np.errstate(over="ignore"):
+            rounded = float(np.float32(number).astype(getattr(ml_dtypes, str(dtype), str(dtype))))
+        if not np.isfinite(rounded):
+            return converted(tirx.const(number * np.inf, "float32"), dtype)
+        number = rounded
+    return tirx.const(number, dtype)
