@@ -155,6 +155,11 @@ def main(X: T.StridedTensor((2, 64), (128, 1), "float32"), Y: T.StridedTensor((2
     np.testing.assert_array_equal(np.load("y.npy"), X.reshape(2, 64))
 
 
+def test_check_passes_on_the_simulators_notes(cli):
+    outcome = cli("check", save(PTODSL + '    pto.set_flag("MTE3", "V", event_id=0)\n'))
+    assert outcome.status == 0 and outcome.out.count("is still set at exit") == 1
+
+
 def test_check_says_how_much_of_an_agreement_is_nan(cli):
     assert cli("check", save(kernel("y[i] = T.sqrt(x[i] - 9)"))).out.count("128 of 128 elements are NaN in both") == 2
 

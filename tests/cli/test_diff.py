@@ -35,6 +35,13 @@ def test_a_hazard_fails_even_when_the_numbers_agree(cli):
     assert result.status == 1 and "hazard in B" in result.out
 
 
+def test_a_hazard_on_the_second_set_of_inputs_fails_too(cli):
+    flagged = PTODSL.replace("*, FENCED: pto.const_expr = True", "FENCED: pto.i1")
+    result = cli("diff", save(flagged), "k.py", "--shape", "Source=64", "--shape", "Result=64")
+    assert result.status == 1 and "hazard in A" in result.out
+    assert cli("diff", "k.py", "k.py", "--shape", "Source=64", "--shape", "Result=64", "--set", "FENCED=1").status == 0
+
+
 def test_simt_cycles_are_not_compared(cli):
     simt = save(factory().replace("SimdVF()", "SimtVF(threads=32)"), "simt.py")
     result = cli("diff", save(factory()) + ":make(64)", simt + ":make(64)")

@@ -78,6 +78,7 @@ def test_tile_paths_in_both_kinds_of_region(cli):
     for region in ("T.SimdVF()", "T.SimtVF(threads=128)"):
         explanation = explained(cli, tilelang("tile.add(y, a, 1)", {"a": "128"}, "128", region=region))
         assert notes(explanation, "tile-path") == ["tile.add takes the UB path: UB <- UB, scalar"]
+        assert not notes(explanation, "tile")
         assert (explanation["bottleneck"] is None) == ("Simt" in region)
 
 

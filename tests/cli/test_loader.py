@@ -114,6 +114,7 @@ def test_a_kernel_that_the_file_compiles_is_found(cli):
         ("x = 1".encode("utf-16"), "", "k.py"),
         (b"\nimport no_such_module", "", "k.py:2: ModuleNotFoundError"),
         (b"raise SystemExit(0)", "", "k.py:1: SystemExit"),
+        (b"x = 1" + b" + 1" * 20000, "", "k.py"),
         (b"x = 1", ":x", "is of type int"),
         ((HEADER + kernel("y[i] = z[i]")).encode(), "", "NameError"),
         ((HEADER + kernel()).encode(), ":nope", "no kernel named nope; it has gather"),
@@ -121,7 +122,7 @@ def test_a_kernel_that_the_file_compiles_is_found(cli):
         (("import no_such_module\n" + PTODSL).encode(), "", "k.py:1: ModuleNotFoundError"),
         (PTODSL.encode(), ":nope", "no kernel named nope; it has triple"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_bad_file_gets_one_line(cli, content, choice, message):
     if content is not None:

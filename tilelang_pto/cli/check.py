@@ -42,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
     given = files.given_values(meaning, args, also_settable=kernel.setting_names)
     verdicts: list[bool] = []
     from_runs: list[Diagnostic] = []
+    notes: list[str] = []
 
     def draw(style: inputs.Style) -> Values:
         return inputs.seeded(meaning, style, args.seed, given, dict(args.shape))
@@ -50,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
         """One set of inputs is enough to find the bottleneck."""
         before = copy.deepcopy(values) if style is inputs.SIGNED else None
         report = kernel.simulate(values, timing=before is not None)
+        notes.extend(report.notes)
         from_runs.extend([] if before is None else advice.on_run(kernel, before, report))
 
     for style in (inputs.SIGNED, inputs.POSITIVE):
@@ -71,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
         print(*overflow.trial(kernel, draw), sep="\n")
     for remark in advice.remarks(from_runs):
         print(remark)
+    for note in dict.fromkeys(notes):
+        print(f"note: {note}")
     if args.assembler:
         verdicts.append(_assembles(kernel))
     print(f"{kernel.name}: {'ok' if all(verdicts) else 'FAILED'}")

@@ -36,8 +36,11 @@ def run(args: argparse.Namespace) -> int:
     outputs: dict[str, Output] = {}
     for style in (inputs.SIGNED, inputs.POSITIVE):
         values = inputs.seeded(source, style, args.seed, given, dict(args.shape))
-        (first, first_report), (second, second_report) = (_run(kernel, source, values) for kernel in kernels)
+        (first, first_report), (second, second_report) = (_run(k, source, values, not sides) for k in kernels)
         sides = sides or [Side(args.a, first_report), Side(args.b, second_report)]
+        for side, report in zip(sides, (first_report, second_report), strict=True):
+            known = {(hazard.kind, hazard.lines) for hazard in side.report.hazards}
+            side.report.hazards += [hazard for hazard in report.hazards if (hazard.kind, hazard.lines) not in known]
         for output in _outputs(kernels, source, values, (first, second), args):
             if output.name not in outputs or outputs[output.name].agrees:
                 outputs[output.name] = output
@@ -46,10 +49,10 @@ def run(args: argparse.Namespace) -> int:
     return 0 if diff.agrees else 1
 
 
-def _run(kernel: Kernel, source: Kernel, values: Values) -> tuple[Values, sim.Report]:
+def _run(kernel: Kernel, source: Kernel, values: Values, timing: bool) -> tuple[Values, sim.Report]:
     results = copy.deepcopy(values)
     return results, kernel.simulate(
-        kernel.checked(inputs.passed_on(results, source, kernel)), timing=True, hazards="list"
+        kernel.checked(inputs.passed_on(results, source, kernel)), timing=timing, hazards="list"
     )
 
 

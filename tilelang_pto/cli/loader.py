@@ -40,6 +40,8 @@ def load(spec: str, settings: Mapping[str, Any] | None = None, grid: int = 1) ->
         raise UsageError(f"{path}: {error.strerror}") from None
     except SyntaxError as error:
         raise UsageError(f"{path}{f':{error.lineno}' if error.lineno else ''}: SyntaxError: {error.msg}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: an expression is too deep for Python's parser; name its parts") from None
     except ValueError as error:
         raise UsageError(f"{path}: not Python source in UTF-8: {error}") from None
     with _running(path) as module:

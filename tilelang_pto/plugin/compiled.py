@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Build:
         # The simulator writes nothing when a launch fails, but the launches before it have written.
         saved = [(v, v.copy()) for v in values.values() if isinstance(v, np.ndarray) and v.flags.writeable]
         try:
-            return functools.reduce(_in_sequence, [self._run(launch, settings) for launch in launches])
+            return functools.reduce(operator.add, [self._run(launch, settings) for launch in launches])
         except BaseException:
             for array, before in saved:
                 array[...] = before
@@ -70,18 +71,6 @@ class Build:
             origins = [f"  line {n} is from {self.source_lines[n]}: {self.source_lines[n].text.strip()}" for n in lines]
             error.args = ("\n".join([str(error), *dict.fromkeys(origins)]),)
             raise
-
-
-def _in_sequence(first: sim.Report, second: sim.Report) -> sim.Report:
-    """The report of two launches, one after the other. Its program is the second's."""
-    return dataclasses.replace(
-        second,
-        op_counts=first.op_counts + second.op_counts,
-        ub_bytes_read=first.ub_bytes_read + second.ub_bytes_read,
-        vf_cycles=None if second.vf_cycles is None else (first.vf_cycles or 0) + second.vf_cycles,
-        hazards=first.hazards + second.hazards,
-        notes=list(dict.fromkeys(first.notes + second.notes)),
-    )
 
 
 def build(func: tvm.tirx.PrimFunc) -> Build:
