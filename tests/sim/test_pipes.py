@@ -120,6 +120,15 @@ def test_strided_padded_and_looped_copies():
     assert run(body, 54).reshape(6, 9).tolist() == rows
 
 
+@pytest.mark.parametrize("pad", ["(-1.0,)", "(-1.0, 0, 0)", "(-1.0, 0, 1)"])
+def test_padding_fills_the_last_block_of_a_row_and_no_more(pad):
+    body = f'pto.mte_gm_ub(X, pto.castptr(0, pto.ptr(pto.f32, "UB")), 0, 20, nburst=(2, 40, 64), pad={pad})\n'
+    body += 'flag("MTE2", "MTE3")\npto.mte_ub_gm(at(0), Y, BYTES, nburst=(2, 64, BYTES))'
+    assert run(body.replace("BYTES", "32"), 16).tolist() == [*X[:5], -1, -1, -1, *X[10:15], -1, -1, -1]
+    with pytest.raises(sim.SimError, match="undefined"):
+        run(body.replace("BYTES", "36"))
+
+
 def test_a_ragged_row_leaves_its_block_undefined():
     body = 'copy_in(X, at(0), 64)\npto.pipe_barrier("MTE2")\ncopy_in(X, at(0), 20)\nflag("MTE2", "MTE3")\n'
     assert (run(body + "copy_out(at(32), Y, 32)", 8) == X[8:16]).all()

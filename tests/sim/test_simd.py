@@ -23,6 +23,7 @@ def front(*values):
         ("pto.vmadd(a, b, a, m)", LANE * (LANE + 65)),
         ("pto.vaxpy(2.0, a, b, m)", 3 * LANE + 64),
         ("pto.vsel(a, b, pto.pnot(pto.vcmps(a, 9.0, m, pto.CmpMode.LT), m))", LANE + 64 * (LANE < 9)),
+        ("pto.vsel(a, b, pto.vcmp(a, b, m, 'GT'))", LANE + 64),
         ("pto.vcadd(a, m)", front(LANE.sum())),
         ("pto.vcgmax(a, m)", front(*range(7, 64, 8))),
         ("pto.vcpadd(a, m)", front(*range(1, 128, 4))),

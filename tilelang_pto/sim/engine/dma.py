@@ -68,6 +68,8 @@ def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
         left, right = (cores.agreed(op, env[op.attrs[side].id], "a DMA size") * size for side in ("left", "right"))
         if min(left, right) < 0:
             raise cores.error(op, f"{op.name} has a negative amount of padding")
+        if not (rows.destinations % isa.BLOCK_BYTES).any():  # the pad value also fills the row's last block
+            right += -(left + rows.length + right) % isa.BLOCK_BYTES
     length = left + rows.length + right
     where = _in_ub(cores, op, rows.destinations, length, writes=True)
     region, starts = memory.gm_runs(cores, op, MTE2, rows.sources, rows.length, writes=False)

@@ -106,8 +106,7 @@ PTO.vmadd = lambda acc, lhs, rhs, mask: _like_vmi("vmadd", "vmula", rhs, acc, lh
 PTO.vaxpy = lambda alpha, x, y, mask: _like_vmi("vaxpy", "vaxpy", x, y, alpha, mask)
 PTO.vsel = lambda on, off, mask: _like_vmi("vsel", "vsel", mask, on, off)
 PTO.vselr = lambda source, index: _like_vmi("vselr", "vselr", source, index)
-PTO.vcmp = lambda lhs, rhs, mask, mode: _like_vmi("vcmp", "vcmp", lhs, rhs, mask, cmp=mode)
-PTO.vcmps = lambda lhs, rhs, mask, mode: _like_vmi("vcmps", "vcmps", lhs, rhs, mask, cmp=mode)
+_offer(lambda name, lhs, rhs, mask, mode: _like_vmi(name, name, lhs, rhs, mask, cmp=mode.lower()), "vcmp", "vcmps")
 PTO.vbitcast = lambda x, dtype: _like_vmi("vbitcast", "vinterpret_cast", x, to_dtype=dtype_name(dtype))
 
 

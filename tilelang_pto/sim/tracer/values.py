@@ -290,7 +290,7 @@ def bitcast(x: Any, dtype: Any) -> Traced:
 
 @PTO
 def ptr(dtype: Any, space: str = "ub") -> isa.PtrType:
-    space = "ub" if space == "vec" else space
+    space = {"vec": "ub", "VEC": "ub", "UB": "ub", "GM": "gm"}.get(space, space)
     require(space in ("ub", "gm"), f"memory space {space!r} belongs to the cube, and {NO_CUBE}")
     return isa.PtrType(dtype_name(dtype), space)
 
