@@ -65,6 +65,9 @@ def test_tensors_are_written_in_place():
     y = torch.zeros(4, dtype=torch.bfloat16)
     sim.run_source(COPY.replace("f32", "bf16"), {"X": torch.ones(4, dtype=torch.bfloat16), "Y": y, "n": 3})
     assert y.tolist() == [2, 2, 2, 0]
+    table = torch.zeros(2, 2)
+    sim.run_source(COPY, {"X": torch.ones(1), "Y": table[1:, 1], "n": 1})
+    assert table.tolist() == [[0, 0], [0, 2]]
 
 
 @pytest.mark.parametrize(

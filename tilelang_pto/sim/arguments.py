@@ -33,7 +33,8 @@ def _bytes_of(name: str, value: Any, t: isa.PtrType) -> Array:
         if value.device.type != "cpu":
             raise SimError(f"argument {name} is on {value.device}; the simulator takes CPU tensors")
         given, size, contiguous = str(value.dtype).removeprefix("torch."), value.element_size(), value.is_contiguous()
-        value = value.detach().reshape(-1).view(torch.uint8).numpy() if contiguous else None
+        # A tensor of one element is contiguous whatever its stride, and `reshape` would keep that stride.
+        value = value.detach().as_strided((value.numel(),), (1,)).view(torch.uint8).numpy() if contiguous else None
     elif isinstance(value, np.ndarray):
         given, size, contiguous = str(value.dtype), value.itemsize, value.flags.c_contiguous
     else:
