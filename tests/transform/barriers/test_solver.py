@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilelang_pto.transform.barriers.formulas import COMPARE, exists
-from tilelang_pto.transform.barriers.solver import satisfiable
+from tilelang_pto.transform.barriers.solver import extremes, satisfiable
 from tilelang_pto.transform.barriers.terms import Var, apply, constant
 
 VARS = (Var(0, 11), Var(-5, 6), Var(2, 4))
@@ -75,6 +75,14 @@ def test_affine_formulas_are_decided_exactly(pair):
     assert np.all(formula.evaluate(VALUES) == holds)
     assert satisfiable(formula) == holds.any()
     assert satisfiable(~formula) == (not holds.all())
+
+
+@SETTINGS
+@given(terms(list(PLAIN)), formulas(list(PLAIN)))
+def test_extremes_enclose_the_values(term, formula):
+    low, high = extremes(term[0], formula[0])
+    values = term[1][formula[1]]
+    assert np.all((low <= values) & (values <= high))
 
 
 @SETTINGS

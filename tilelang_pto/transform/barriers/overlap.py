@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -12,11 +14,22 @@ from typing import Any
 
 from .enumeration import Side, meetings
 from .formulas import FALSE, Formula, NonNegative, all_of, less, within
-from .model import LANE, Dependence, Kind, Loop, Part
-from .solver import satisfiable
-from .terms import ZERO, Term, Var
+from .model import LANE, REGISTER_BYTES, Access, Dependence, Kind, Loop, Part
+from .solver import extremes, satisfiable
+from .terms import ZERO, Op, Term, Var
 
 _FAR = 1 << 40
+# A hull costs about as much as this many exact tests of a pair.
+_MISSES_BEFORE_HULL = 3
+
+Envelope = tuple[Term, int]
+"""A start that does not depend on the lane, and a length."""
+
+
+@functools.cache
+def _lane(low: int, high: int, later: bool) -> Var:
+    """Footprints share their lane variables, so that pairs which differ only by a shift give the same formula."""
+    return Var(low, high)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,17 +43,41 @@ class Footprint:
     extent: tuple[float, float]
     """Bounds on the bytes of all executions."""
 
+    @property
+    def intricate(self) -> bool:
+        """Whether anything but sums decides the bytes."""
+        return self.address.size > 1 or any(item.size > 1 for item in self.active.conjuncts)
+
     def renamed(self, names: Mapping[Var, Term]) -> Footprint:
-        lane = self.lane.copy()
+        lane = _lane(self.lane.low, self.lane.high, True)
         names = {**names, self.lane: lane.term}
         return Footprint(lane, self.address.substitute(names), self.size, self.active.substitute(names), self.extent)
 
-    def envelope(self) -> tuple[Term, int]:
-        """A start that does not depend on the lane, and a length."""
+    def envelope(self) -> Envelope:
         varying = Term({atom: k for atom, k in self.address.factors.items() if self.lane in atom.variables})
         if math.isinf(varying.high - varying.low):
             return Var().term, self.size
         return self.address - varying + int(varying.low), int(varying.high - varying.low) + self.size
+
+    def hull(self) -> Envelope:
+        """A tight envelope, from the solver: it leaves out inactive lanes, and sees through rounding and clamping."""
+        start = _trend(self.address, self.lane)
+        low, high = extremes(self.address - start, self.active)
+        return self.envelope() if math.isinf(high - low) else (start + int(low), int(high - low) + self.size)
+
+
+def _trend(address: Term, lane: Var) -> Term:
+    """A term without `lane` that `address` probably stays close to."""
+    trend = ZERO
+    for atom, factor in address.factors.items():
+        if isinstance(atom, Op) and atom.name in ("min", "max", "div") and (number := atom.args[1].value) is not None:
+            inner = _trend(atom.args[0], lane) * factor
+            if atom.name != "div" or number > 0 and inner.step % number == 0:
+                trend += inner // number if atom.name == "div" else inner
+                continue
+        if lane not in atom.variables:
+            trend += Term({atom: factor})
+    return trend
 
 
 def footprint(part: Part) -> Footprint | None:
@@ -52,11 +89,13 @@ def footprint(part: Part) -> Footprint | None:
             low = max(low, -bound.term.offset)
         elif isinstance(bound, NonNegative) and bound.term.factors == {LANE: -1}:
             high = min(high, bound.term.offset)
+    spacing = _spacing(access)
+    low, high = -(-low // spacing), high // spacing
     if low > high:
         return None
-    lane = Var(low, high)
-    address, size = access.address.substitute({LANE: lane.term}), access.size
-    active = access.active.substitute({LANE: lane.term}) & access.block.guard
+    lane = _lane(low, high, False)
+    address, size = access.address.substitute({LANE: lane.term * spacing}), access.size
+    active = access.active.substitute({LANE: lane.term * spacing}) & access.block.guard
     extent = max(address.low, -_FAR), min(address.high, _FAR) + size
     if access.buffer and decided_at_run_time(address, active):
         # Run-time values are trusted to keep an access in its buffer, or at least its start.
@@ -72,10 +111,30 @@ def footprint(part: Part) -> Footprint | None:
     return Footprint(lane, address, size, active, extent)
 
 
+def _spacing(access: Access) -> int:
+    """Narrow data may be scattered from every second or fourth lane. Counting only those keeps its address affine."""
+    if not any(LANE in op.variables for op in access.address.operations):
+        return 1
+    for spacing in (1, 2):
+        between = Var(0, REGISTER_BYTES // (2 * spacing) - 1).term * (2 * spacing) + spacing
+        if access.active.substitute({LANE: between}) is not FALSE:
+            return spacing
+    return 4
+
+
 def decided_at_run_time(address: Term, active: Formula) -> bool:
     limits = [item for item in active.conjuncts if any(var in address.variables for var in item.variables)]
     variables = (*address.variables, *(var for item in limits for var in item.variables))
     return any(var.runtime or math.isinf(var.high) for var in variables)
+
+
+def _later_start(start: Term, carrier: Loop | None) -> Term:
+    """`start` in a later iteration of `carrier`, as far as possible in terms of the distance to that iteration."""
+    if carrier is None:
+        return start
+    distance = Var(1, carrier.var.high - carrier.var.low)
+    start, renamed = start.substitute(carrier.later), carrier.later[carrier.var].variables[0]
+    return start + (carrier.var.term + distance.term - renamed.term) * start.factors.get(renamed, 0)
 
 
 class _Ordered:
@@ -100,6 +159,10 @@ class Aliases:
         self._footprints = {part.bit: found for part in parts if (found := footprint(part))}
         self._envelopes = {bit: found.envelope() for bit, found in self._footprints.items()}
         self._overlaps: dict[Dependence, Formula] = {}
+        self._misses: collections.Counter[int] = collections.Counter()
+        self._satisfiable = functools.cache(satisfiable)
+        self._hull = functools.cache(lambda bit: self._footprints[bit].hull())
+        self._later = functools.cache(lambda bit, loop: self._footprints[bit].renamed(loop.later if loop else {}))
 
         extents = {bit: found.extent for bit, found in self._footprints.items()}
         starts = _Ordered([(low, bit) for bit, (low, _) in extents.items()])
@@ -132,15 +195,9 @@ class Aliases:
     def _in_reach(self, member: int, chosen: int, later: Part, carrier: Loop | None) -> Iterator[int]:
         """Those of `chosen`, which all move like `member`, that pass an interval test and a divisibility test."""
         (start, length), (later_start, later_length) = self._envelopes[member], self._envelopes[later.bit]
-        if carrier is not None:
-            if carrier.var.low == carrier.var.high:
-                return
-            distance = Var(1, carrier.var.high - carrier.var.low)
-            later_start = later_start.substitute(carrier.later)
-            renamed = carrier.later[carrier.var].variables[0]
-            factor = later_start.factors.get(renamed, 0)
-            later_start += (carrier.var.term + distance.term - renamed.term) * factor
-        gap = later_start - (start - start.offset)
+        if carrier is not None and carrier.var.low == carrier.var.high:
+            return
+        gap = _later_start(later_start, carrier) - (start - start.offset)
         chosen &= self._family[member].between(gap.low - length, gap.high + later_length)
         step = gap.step
         while chosen:
@@ -153,14 +210,28 @@ class Aliases:
     def overlap(self, dependence: Dependence) -> Formula:
         """The pairs of executions that meet. The later one is in the variables of `carrier.later`."""
         if dependence not in self._overlaps:
-            found = self._overlap(dependence)
-            self._overlaps[dependence] = found if satisfiable(found) else FALSE
+            found = FALSE if self._apart(dependence) else self._overlap(dependence)
+            if not self._satisfiable(found):
+                found = FALSE
+                self._misses.update((dependence.earlier.bit, dependence.later.bit))
+            self._overlaps[dependence] = found
         return self._overlaps[dependence]
+
+    def _apart(self, dependence: Dependence) -> bool:
+        """Accesses that keep proving disjoint get a hull each, which spares the solver most further pairs."""
+        bits = dependence.earlier.bit, dependence.later.bit
+        if max(self._misses[bit] for bit in bits) < _MISSES_BEFORE_HULL:
+            return False
+        if not any(self._footprints[bit].intricate for bit in bits):
+            return False
+        (start, length), (later_start, later_length) = map(self._hull, bits)
+        gap = _later_start(later_start, dependence.carrier) - start
+        return not self._satisfiable(within(gap, 1 - later_length, length))
 
     def _overlap(self, dependence: Dependence) -> Formula:
         carrier = dependence.carrier
         a = self._footprints[dependence.earlier.bit]
-        b = self._footprints[dependence.later.bit].renamed(carrier.later if carrier else {})
+        b = self._later(dependence.later.bit, carrier)
         ordered = [less(carrier.var.term, carrier.later[carrier.var])] if carrier else []
         context = all_of((a.active, b.active, *ordered))
         listed = meetings(Side(a.lane, a.address, a.size), Side(b.lane, b.address, b.size), context)

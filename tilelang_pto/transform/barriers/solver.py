@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from typing import Any
 
-from .formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, exists
+from .formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
 from .terms import Op, Term, Var
 
 # isl counts its own steps, so the limit gives the same answer on every machine.
@@ -25,6 +26,12 @@ def satisfiable(formula: Formula) -> bool:
     if rest is TRUE or rest is FALSE:
         return rest is TRUE
     return _IntegerSets(rest).satisfiable()
+
+
+def extremes(term: Term, formula: Formula) -> tuple[float, float]:
+    """Bounds on `term` where `formula` holds. In any doubt they are wider."""
+    value = Var()
+    return _IntegerSets(formula & equal(value.term, term)).extremes(value)
 
 
 def affine(op: Op) -> bool:
@@ -52,6 +59,7 @@ class _IntegerSets:
         self._isl: Any = islpy
         self._formula = formula
         self._dimensions: dict[Var | Op, int] = {}
+        self._operations: dict[Op, Any] = {}
         self._collect(formula)
         self._context = islpy.Context()
         self._context.set_max_operations(_MOST_STEPS)
@@ -59,12 +67,26 @@ class _IntegerSets:
 
     def satisfiable(self) -> bool:
         try:
-            found = self._set(self._formula, True)
-            for atom in self._dimensions:
-                found = self._in_range(found, atom)
-            return not found.is_empty()
+            return self._points() is not None
         except self._isl.Error:  # out of steps
             return True
+
+    def extremes(self, var: Var) -> tuple[float, float]:
+        with contextlib.suppress(self._isl.Error):
+            if var in self._dimensions and (found := self._points()) is not None:
+                low, high = found.dim_min_val(self._dimensions[var]), found.dim_max_val(self._dimensions[var])
+                if low.is_int() and high.is_int():
+                    return low.to_python(), high.to_python()
+        return -math.inf, math.inf
+
+    def _points(self) -> Any:
+        """None if there are none. Simple conditions go first: they often settle it, and they prune the others."""
+        found = functools.reduce(self._in_range, self._dimensions, self._isl.Set.universe(self._space))
+        for item in sorted(self._formula.conjuncts, key=lambda item: item.size):
+            found = found.intersect(self._set(item, True))
+            if found.is_empty():
+                return None
+        return found
 
     def _collect(self, item: Formula | Term) -> None:
         match item:
@@ -107,6 +129,8 @@ class _IntegerSets:
         return points
 
     def _number(self, value: int) -> Any:
+        if abs(value) < 1 << 31:
+            return self._isl.Val.int_from_si(self._context, value)
         return self._isl.Val.read_from_str(self._context, str(value))
 
     def _function(self, term: Term) -> Any:
@@ -118,7 +142,9 @@ class _IntegerSets:
         total = isl.PwAff.from_aff(linear.set_constant_val(self._number(term.offset)))
         for op in term.operations:
             if op not in self._dimensions:
-                total = total.add(self._operation(op).scale_val(self._number(term.factors[op])))
+                if op not in self._operations:
+                    self._operations[op] = self._operation(op)
+                total = total.add(self._operations[op].scale_val(self._number(term.factors[op])))
         return total
 
     def _operation(self, op: Op) -> Any:
