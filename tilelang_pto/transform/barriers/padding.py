@@ -8,7 +8,7 @@ from typing import Any
 
 from tilelang import tvm
 
-from ...diagnostics import Diagnostic
+from ...diagnostics import Diagnostic, Span
 from .buffers import bits, identity, pointer_buffer, scalar_buffers
 from .builder import Builder, Reduction
 from .formulas import FALSE, TRUE, Formula, any_of, exists, less, within
@@ -25,7 +25,6 @@ _BYTE = Var()
 _WRITES = 2
 _MOST_WRITERS = 16
 _NEVER_NEGATIVE = ("vabs", "vexp", "vexpdif", "vrelu", "vsqrt")
-_FIX = "reduce under the tail mask, or select the reduction's identity into those lanes first"
 
 
 class Padding:
@@ -40,9 +39,12 @@ class Padding:
             if suspect and (load := self._padded_load(builder, [reduction])):
                 assert load.buffer is not None
                 cause = f"the load on line {load.span.line} reads past the data in {load.buffer.name}"
-                yield _remark(reduction, f"{cause}, and no mask drops those lanes", load)
+                yield padding_remark(
+                    reduction.name, reduction.span, f"{cause}, and no mask drops those lanes", (load.span,)
+                )
             elif masked := _zeroed_by(reduction):
-                yield _remark(reduction, f"a masked {masked} leaves zeros in its other lanes, and they may win", None)
+                cause = f"a masked {masked} leaves zeros in its other lanes, and they may win"
+                yield padding_remark(reduction.name, reduction.span, cause)
 
     def _padded_load(self, builder: Builder, reductions: list[Reduction]) -> Access | None:
         """Only lanes that are known at compile time count, so that run-time tails raise no false alarm."""
@@ -114,13 +116,17 @@ def _zeroed_by(reduction: Reduction) -> str | None:
     """The masked instruction whose zeros go straight into a maximum or a minimum."""
     value, active, block = reduction.use
     name, zeroed = value.zeroed or ("", FALSE)
-    if reduction.name[-3:] not in ("max", "min") or reduction.name.endswith("max") and name in _NEVER_NEGATIVE:
+    if not zeros_may_win(name, reduction.name):
         return None
     return name if satisfiable(zeroed & active & block.guard & less(LANE.term, value.lanes)) else None
 
 
-def _remark(reduction: Reduction, cause: str, load: Access | None) -> Diagnostic:
-    message = f"padding lanes reach this {reduction.name}"
-    return Diagnostic(
-        "remark", "padding-in-reduction", reduction.span, message, cause, _FIX, (load.span,) if load else ()
-    )
+def zeros_may_win(masked: str, reduction: str) -> bool:
+    """Whether the zeros that the instruction `masked` leaves in its inactive lanes can change a reduction."""
+    return reduction.endswith("min") or reduction.endswith("max") and masked not in _NEVER_NEGATIVE
+
+
+def padding_remark(reduction: str, span: Span, cause: str, related: tuple[Span, ...] = ()) -> Diagnostic:
+    fix = "reduce under the tail mask, or select the reduction's identity into those lanes first"
+    message = f"padding lanes reach this {reduction}"
+    return Diagnostic("remark", "padding-in-reduction", span, message, cause, fix, related)
