@@ -151,6 +151,44 @@ def view_of_another_type(x, y, z, ix, n):
     V.vstore(load(T.view(x, (2 * SIZE,), "float16")[16], 128), T.view(y, (2 * SIZE,), "float16")[0])
 
 
+@needs(("VLD_VST", 0))
+def load_that_may_be_skipped_is_no_link(x, y, z, ix, n):
+    V.vstore(load(x[0]), y[0])
+    S.mem_bar("VST_LD")
+    V.vstore(V.vbrc(T.if_then_else(n < 0, y[3], T.float32(0)), size=64), x[0])
+
+
+@needs()
+def load_in_an_arm_feeds_the_store(x, y, z, ix, n):
+    V.vstore(V.vbrc(T.if_then_else(n > 0, x[3], T.float32(0)), size=64), x[0])
+
+
+@needs(("LD_VST", 0))
+def value_of_the_other_arm_gives_no_edge(x, y, z, ix, n):
+    old = x[3]
+    V.vstore(V.vbrc(old, size=64), y[0])
+    V.vstore(V.vbrc(T.if_then_else(n < 0, old, T.float32(0)), size=64), x[0])
+
+
+@needs(("VST_VST", 0))
+def short_circuit_is_no_link(x, y, z, ix, n):
+    V.vstore(ones(), x[0])
+    S.mem_bar("VST_LD")
+    if n < 0 and ix[3] > 0:
+        V.vstore(ones(), z[0])
+    S.mem_bar("LD_VST")
+    V.vstore(load(y[0]), x[0])
+
+
+def row_maxima(place):
+    return V.vbrc(V.vcmax(load(place, 256), first(256, 256), group=4), size=256, group=4)
+
+
+@needs()
+def row_maxima_in_place(x, y, z, ix, n):
+    V.vstore(row_maxima(x[0]), x[0])
+
+
 # Lanes that are not used.
 
 
@@ -346,6 +384,22 @@ def stepped_scalar(x, y, z, ix, n):
 
 
 @needs(("VST_VST", 1))
+def shift_of_a_long_integer(x, y, z, ix, n):
+    for i in T.serial(4):
+        V.vstore(ones(), x[64 * T.cast(T.cast(i, "int64") * T.int64(3 << 38) >> T.int64(40), "int32")])
+
+
+@needs()
+def while_test_bounds_the_counter(x, y, z, ix, n):
+    row = T.alloc_var("int32")
+    row = 0
+    while row < 4:
+        V.vstore(ones(), x[64 * row])
+        row = row + 1
+    V.vstore(load(x[256]), y[0])
+
+
+@needs(("VST_VST", 1))
 def scalar_that_stops_stepping(x, y, z, ix, n):
     at = T.alloc_var("int32")
     moving = T.alloc_var("bool")
@@ -431,6 +485,38 @@ def interleaving_scatters(x, y, z, ix, n):
 def colliding_scatters(x, y, z, ix, n):
     for i in T.serial(5):
         V.vscatter(load(y[64 * i]), x[i], V.vmuls(ramp(), T.uint32(4), first(64)), first(64))
+
+
+@T.macro
+def scatter_halves(x, trips):
+    """Scatters from the even lanes of 128, with offsets and a mask that were computed in 32 bits."""
+    offsets = V.vmuls(ramp(), T.uint32(5), first(64))
+    flags = V.vinterpret_cast(V.vsel(first(50), V.vbrc(T.uint32(1), size=64), V.vbrc(T.uint32(0), size=64)), "uint16")
+    for i in T.serial(trips):
+        V.vscatter(
+            V.vbrc(T.float16(1), size=128),
+            T.view(x, (2 * SIZE,), "float16")[0],
+            V.vinterpret_cast(V.vadds(offsets, T.cast(i, "uint32"), first(64)), "uint16"),
+            V.vcmps(flags, T.uint16(0), first(128, 128), "ne"),
+        )
+
+
+@needs()
+def offsets_seen_as_halves(x, y, z, ix, n):
+    scatter_halves(x, 5)
+
+
+@needs(("VST_VST", 1))
+def colliding_halves(x, y, z, ix, n):
+    scatter_halves(x, 6)
+
+
+@needs(("VST_VLD", 0))
+def halves_seen_as_offsets(x, y, z, ix, n):
+    words = V.vinterpret_cast(V.vinterpret_cast(ramp(), "uint16"), "uint32")
+    V.vstore(ones(1), x[64])
+    V.vstore(V.vgather(x[0], words, first(64)), y[0])
+    V.vstore(V.vgather(x[1], words, first(64)), y[64])
 
 
 @needs()

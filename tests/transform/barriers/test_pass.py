@@ -2,7 +2,9 @@
 
 import cProfile
 import pstats
+from unittest import mock
 
+import islpy
 import numpy as np
 import pytest
 import tilelang
@@ -16,7 +18,7 @@ from tilelang_pto.plugin import build
 from tilelang_pto.transform import InsertMemBar
 
 from .checks import check_barriers, placed
-from .regions import REGIONS, V, first, indices, kernel, load, ones
+from .regions import REGIONS, V, first, indices, kernel, load, ones, row_maxima
 
 ORDERING = ("write_then_shifted_read", "read_then_overwrite", "loop_carried_through_ub", "value_bound_before_overwrite")
 
@@ -120,6 +122,32 @@ def test_a_barrier_behind_a_break_protects_nothing_after_the_loop():
     assert build(func).source.count("mem_bar") == 2
 
 
+def test_a_group_of_a_reduction_waits_only_for_its_own_register():
+    """The store of row 0 lands on row 1, whose load does not feed it."""
+
+    @T.macro
+    def region(x, y, z, ix, n):
+        V.vstore(row_maxima(x[0]), x[64])
+
+    assert placed(build(kernel(region))) == [("VLD_VST", 0)]
+
+
+def test_columns_of_a_narrow_type_need_no_barrier():
+    @T.prim_func
+    def main(X: T.Tensor((64, 11), "float16")):
+        with T.Kernel(1):
+            x = T.alloc_shared((64, 11), "float16")
+            T.copy(X, x)
+            with T.SimdVF(lanes=64):
+                for column in T.serial(9):
+                    for r in T.Parallel(64):
+                        x[r, column] += 1
+            T.copy(x, X)
+
+    built = check_barriers(main, [np.ones((64, 11), np.float16)], exact=True)
+    assert "vscatter" in built.source and not placed(built)
+
+
 def stencil(rows, statements):
     """A loop over rows whose statements each update one chunk from the row above."""
 
@@ -157,3 +185,43 @@ def test_work_does_not_grow_with_the_extent():
 
 def test_work_is_linear_in_the_statements():
     assert python_calls(stencil(8, 200)) <= 11 * python_calls(stencil(8, 20))
+
+
+def ragged_rows(chunks, pitch):
+    """Rows `pitch` apart, of which `n` elements are written in chunks of 16, from the block boundary below."""
+
+    @T.macro
+    def write(x, r, chunk, n):
+        V.vstore(ones(), x[pitch * r // 8 * 8 + 16 * chunk], first(T.min(n - 16 * chunk, 16)))
+
+    def body(x, r, n):
+        for chunk in range(chunks):
+            write(x, r, chunk, n)
+
+    @T.prim_func
+    def main(X: T.Tensor((8 * pitch + 64,), "float32"), n: T.int32):
+        with T.Kernel(1):
+            x = T.alloc_shared((8 * pitch + 64,), "float32")
+            T.copy(X, x)
+            with T.SimdVF():
+                for r in T.serial(8):
+                    body(x, r, n)
+            T.copy(x, X)
+
+    return main
+
+
+@pytest.mark.parametrize(("pitch", "barriers"), [(163, []), (159, [("VST_VST", 1)])])
+def test_only_rows_that_meet_get_a_barrier(pitch, barriers):
+    arguments = [np.ones(8 * pitch + 64, np.float32), 160]
+    assert placed(check_barriers(ragged_rows(10, pitch), arguments, exact=True)) == barriers
+
+
+def test_the_solver_is_not_asked_about_every_pair():
+    def queries(chunks):
+        mod = without_barriers(ragged_rows(chunks, 16 * chunks + 11))
+        with mock.patch.object(islpy, "Context", wraps=islpy.Context) as contexts:
+            assert count(InsertMemBar()(mod)) == 0
+        return contexts.call_count
+
+    assert 0 < queries(32) <= 5 * queries(8)

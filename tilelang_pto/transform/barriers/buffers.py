@@ -6,6 +6,7 @@ from typing import Any
 
 from tilelang import tvm
 
+from ..frontend.tir import call_name
 from .model import Buffer
 from .statements import in_ub
 
@@ -60,7 +61,7 @@ def _parsed(tag: Any) -> Buffer | None:
 
 
 def _is_pointer(node: Any) -> bool:
-    return isinstance(node, tirx.Call) and getattr(node.op, "name", "") == "tirx.tvm_access_ptr"
+    return call_name(node) == "tirx.tvm_access_ptr"
 
 
 _ACCESS_TYPES = ["tirx.Call", "tirx.BufferLoad", "tirx.BufferStore"]

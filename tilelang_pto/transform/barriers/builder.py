@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...diagnostics import Span
 from .formulas import FALSE, TRUE, Formula, choose
 from .lanes import Edge, Use, Value, feeds_through, used_lanes
-from .model import LANE, Access, Barrier, Block, Kind, Part, barrier_orders
+from .model import LANE, REGISTER_BYTES, Access, Barrier, Block, Kind, Part, barrier_orders
 from .terms import ZERO, Term, Var, apply, manageable, wrap
 
 
@@ -43,6 +43,8 @@ class Builder:
         self.body = self.block = Block(condition=condition)
         self.span = Span()
         self.site: Any = None
+        self.evaluated: Formula = TRUE
+        """Where the operand being read is evaluated."""
         self.bits = bits or itertools.count()
         self.values: list[Value] = []
         self.uses: list[Use] = []
@@ -67,11 +69,12 @@ class Builder:
         least = -(1 << 8 * shape.width - 1) if shape.signed else 0
         return self.declare(Var(least, least + (1 << 8 * shape.width) - 1, runtime=True), block)
 
-    def value(self, shape: Shape, edges: Iterable[Edge] = (), **facts: Any) -> Value:
+    def value(self, shape: Shape, edges: Iterable[Edge] = (), spread: bool = False, **facts: Any) -> Value:
         edges = list(edges)
-        feeds = feeds_through(edges, shape.lanes, shape.width)
         followed = [edge for edge in edges if edge.source.traced]
-        value = Value(self.block, shape.lanes, shape.width, feeds, edges=followed, traced=bool(followed), **facts)
+        value = Value(self.block, shape.lanes, shape.width, edges=followed, traced=bool(followed), **facts)
+        value.spread = spread or any(edge.source.spread and edge.source.lanes == shape.lanes for edge in edges)
+        value.feeds = feeds_through(edges, value.registers)
         self.values.append(value)
         return value
 
@@ -95,7 +98,8 @@ class Builder:
         self.use(mask)
         self.reductions.append(Reduction(name, self.span, self.use(source, mask.may)))
         size = source.lanes // groups
-        return self.value(shape, (Edge(operand, FALSE, LANE.term * size, size) for operand in (source, mask)))
+        edges = (Edge(operand, FALSE, LANE.term * size, size) for operand in (source, mask))
+        return self.value(shape, edges, spread=groups > 1 and size * source.width >= REGISTER_BYTES)
 
     def use(self, value: Value, lanes: Formula = TRUE) -> Use:
         self.uses.append(Use(value, lanes, self.block))
@@ -132,7 +136,8 @@ class Builder:
             address = self.declare(Var(runtime=True))  # a new one for each access, so that it stands for any lane
         else:
             address = start + offset
-        access = Access(self.block, self.span, self.site, kind, address, size, place.pointer.buffer, active)
+        access = Access(self.block, self.span, self.site, kind, address, size, place.pointer.buffer)
+        access.active, access.optional = active & self.evaluated, self.evaluated is not TRUE
         access.parts = [Part(access, next(self.bits), *each) for each in zip(lanes, feeds, strict=True)]
         for block in self.block.lineage:
             block.bits |= sum(1 << part.bit for part in access.parts)

@@ -12,7 +12,7 @@ from tilelang import tvm
 from . import simd, vmi
 from .buffers import bits, identity, pointer_buffer
 from .builder import Builder, Place, Shape
-from .formulas import COMPARE, FALSE, TRUE, choose, equal
+from .formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
 from .lanes import Value
 from .model import LANE, Block, Buffer, Kind
 from .statements import in_ub
@@ -106,6 +106,8 @@ class Expressions:
                 return self._load(expr, dtype)
             case "Call":
                 return self._call(expr, dtype)
+            case "And" | "Or" if dtype == "bool":
+                return self._short_circuit(kind, expr)
             case "Let":
                 self.names[identity(expr.var)] = self.read(expr.value)
                 return self.read(expr.body)
@@ -113,6 +115,31 @@ class Expressions:
         operands = [self.read(getattr(expr, field)) for field in fields if hasattr(expr, field)]
         operands += [self.read(vector) for vector in (expr.vectors if kind == "Shuffle" else ())]
         return self._operation(kind, dtype, operands)
+
+    def _only_if(self, condition: Formula, expr: Any) -> tuple[Value, int]:
+        """An operand that is evaluated only where `condition` holds, and the bits of the loads in it."""
+        builder = self.builder
+        outer, earlier = builder.evaluated, builder.block.bits
+        builder.evaluated = outer & condition
+        value = self.read(expr)
+        builder.evaluated = outer
+        return value, builder.block.bits & ~earlier
+
+    def _short_circuit(self, name: str, expr: Any) -> Value:
+        first = self.read(expr.a)
+        second, loads = self._only_if(first.may if name == "And" else ~first.must, expr.b)
+        value = self._operation(name, "bool", [first, second])
+        value.feeds = (first.feeds[0] | second.feeds[0] & loads,)
+        return value
+
+    def _if_then_else(self, call: Any, dtype: str) -> Value:
+        """The result waits only for the arm that is taken."""
+        test = self.read(call.args[0])
+        (a, in_a), (b, in_b) = self._only_if(test.may, call.args[1]), self._only_if(~test.must, call.args[2])
+        value = self._operation("Select", dtype, [test, a, b])
+        sure = [x & y | x & in_a | y & in_b for x, y in zip(a.feeds, b.feeds, strict=False)]
+        value.feeds = tuple(sure) if len(sure) == len(value.feeds) else (0,) * len(value.feeds)
+        return value
 
     def _operation(self, name: str, dtype: str, operands: list[Value]) -> Value:
         """One of TIR's own operations, which are nearly always scalar here."""
@@ -130,7 +157,7 @@ class Expressions:
         value = builder.lanewise(shape, operands)
         if name.lower() in COMPARE and known:
             value.may = value.must = COMPARE[name.lower()](*terms)
-        elif name in ("Select", "tirx.if_then_else") and terms[1] is not None and terms[2] is not None:
+        elif name == "Select" and terms[1] is not None and terms[2] is not None:
             value.term = choose(operands[0].must, terms[1], terms[2])
         elif name in ("Cast", "tirx.likely") and operands[0].is_mask:
             value.may = value.must = operands[0].must
@@ -150,6 +177,8 @@ class Expressions:
         name, args = getattr(call.op, "name", ""), list(call.args)
         if name == "tirx.tvm_access_ptr":
             return self._pointer(call)
+        if name == "tirx.if_then_else":
+            return self._if_then_else(call, dtype)
         if name == "tirx.address_of" and in_ub(args[0].buffer.scope()):
             return self._element(args[0].buffer, self.read(args[0].indices[0])).pointer
         family, _, short = name.rpartition(".")

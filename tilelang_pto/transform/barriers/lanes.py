@@ -45,16 +45,14 @@ class Value:
     """The masked instruction that made the value, and the lanes that it left at zero."""
     selects: tuple[Value, ...] = ()
     """The two sides of a select."""
+    spread: bool = False
+    """Each lane may have a register to itself, as after a reduction whose groups are whole registers."""
 
     @property
     def registers(self) -> list[range]:
-        return registers(self.lanes, self.width)
-
-
-def registers(lanes: int, width: int) -> list[range]:
-    """The lanes of each physical register."""
-    each = REGISTER_BYTES // width
-    return [range(first, min(first + each, lanes)) for first in range(0, lanes, each)]
+        """The lanes of each physical register."""
+        each = 1 if self.spread else REGISTER_BYTES // self.width
+        return [range(first, min(first + each, self.lanes)) for first in range(0, self.lanes, each)]
 
 
 class Edge(NamedTuple):
@@ -76,9 +74,8 @@ class Use(NamedTuple):
     block: Block
 
 
-def feeds_through(edges: Iterable[Edge], lanes: int, width: int) -> tuple[int, ...]:
+def feeds_through(edges: Iterable[Edge], results: list[range]) -> tuple[int, ...]:
     """The feeds of each register of a result. Masks do not matter: an instruction waits for whole registers."""
-    results = registers(lanes, width)
     feeds = [0] * len(results)
     for edge in edges:
         source = edge.source
@@ -155,7 +152,7 @@ def _without_data(loop: Loop, lanes: Formula) -> Formula:
 
 
 def _in_any_iteration(loop: Loop, lanes: Formula) -> Formula:
-    lanes = _without_data(loop, lanes) & loop.body.condition
+    lanes = _without_data(loop, lanes & loop.body.condition)
     if loop.var not in lanes.variables:
         return lanes
     bound = loop.var.copy()

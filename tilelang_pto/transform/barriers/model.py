@@ -122,6 +122,8 @@ class Access(Node):
     active: Formula = FALSE
     overhangs: bool = False
     """Part of a load, select and store that rewrites what follows a tail, which may be another buffer."""
+    optional: bool = False
+    """In an operand that may not be evaluated, so it is no link in a chain."""
     parts: list[Part] = dataclasses.field(default_factory=list)
 
 

@@ -102,7 +102,7 @@ class _Walk:
             order.pass_barriers(node)
             if isinstance(node, Access):
                 for part, fact in [(part, order.follows(part)) for part in node.parts]:
-                    order.record(part, fact)
+                    order.record(part, FALSE if node.optional else fact)
             elif isinstance(node, Branch):
                 order = self._branch(node, order)
             elif isinstance(node, Loop):

@@ -11,6 +11,7 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
 from ...diagnostics import Span
+from ..frontend.tir import VECTORIZED, is_jump
 from .buffers import identity, scalar_buffers
 from .builder import Builder
 from .expressions import Expressions, Register, shape_of
@@ -22,7 +23,8 @@ from .terms import ZERO, Term, Var, apply
 
 tirx = tvm.tirx
 
-_EXITS = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
+# A vector has at most four registers, so only values this short can be spread over them.
+_SPREAD_LANES = (2, 4)
 
 
 @dataclasses.dataclass
@@ -68,7 +70,7 @@ class _Reader(Expressions):
             elif is_vector_function(stmt):
                 yield Function(self._function(site.bodies[0], known), hand_written)
             else:
-                ours = isinstance(stmt, tirx.SBlock) and "pto.vectorized" in stmt.annotations
+                ours = isinstance(stmt, tirx.SBlock) and VECTORIZED in stmt.annotations
                 yield from self.outside(site.bodies[0], known & self._enter(stmt), hand_written and not ours)
 
     def _enter(self, stmt: Any) -> Formula:
@@ -117,7 +119,7 @@ class _Reader(Expressions):
             match type(stmt).__name__:
                 case "Bind":
                     self.names[identity(stmt.var)] = self.read(stmt.value)
-                case "Evaluate" if _exits(stmt):
+                case "Evaluate" if is_jump(stmt):
                     for value in self.registers.values():
                         builder.use(value)
                 case "Evaluate":
@@ -162,7 +164,8 @@ class _Reader(Expressions):
 
     def _joined(self, dtype: str, like: Value) -> tuple[Value, list[int]]:
         """A register where paths meet, and its bits."""
-        value = self.builder.value(shape_of(dtype)._replace(width=like.width), in_ub=like.in_ub)
+        shape = shape_of(dtype)._replace(width=like.width)
+        value = self.builder.value(shape, spread=shape.lanes in _SPREAD_LANES, in_ub=like.in_ub)
         bits = [next(self.builder.bits) for _ in value.feeds]
         value.traced = True
         value.feeds = tuple(1 << bit for bit in bits)
@@ -221,6 +224,8 @@ class _Reader(Expressions):
 
         with self._inside(loop.body):
             insides = {key: carried(key, loop.var.term - start) for key in written}
+            if step is None and not tests_memory:
+                loop.body.condition &= self.truth(stmt.condition)
             self._iteration(site)
         for key in written:
             first, following, (inside, inside_bits) = firsts[key], self.registers[key], insides[key]
@@ -272,16 +277,13 @@ class _Reader(Expressions):
 
 def _fed(value: Value, register: int) -> int:
     """A mask may span more or fewer registers on another path, and then we claim no edge for it."""
-    return value.feeds[register] if register < len(value.feeds) and not value.is_mask else 0
-
-
-def _exits(stmt: Any) -> bool:
-    call = stmt.value if isinstance(stmt, tirx.Evaluate) else None
-    return isinstance(call, tirx.Call) and getattr(call.op, "name", "") in _EXITS
+    if value.is_mask:
+        return 0
+    return value.feeds[register if len(value.feeds) > 1 else 0]
 
 
 def _breaks(site: Site) -> bool:
     inner = [each for body in site.bodies for each in body]
     return any(
-        _exits(each.stmt) or not isinstance(each.stmt, (tirx.For, tirx.While)) and _breaks(each) for each in inner
+        is_jump(each.stmt) or not isinstance(each.stmt, (tirx.For, tirx.While)) and _breaks(each) for each in inner
     )

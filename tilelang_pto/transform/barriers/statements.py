@@ -8,6 +8,9 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
+from ...tir import nodes
+from ..frontend.tir import UB_SCOPES
+
 tirx = tvm.tirx
 
 
@@ -103,14 +106,11 @@ _LEAVES = (tirx.Var, tirx.IntImm, tirx.FloatImm, tirx.StringImm)
 
 
 def in_ub(scope: str) -> bool:
-    return scope in ("shared", "shared.dyn")
+    return scope in UB_SCOPES
 
 
 def _reads_ub(expr: Any) -> bool:
-    nodes: list[Any] = []
-    tirx.stmt_functor.post_order_visit(expr, nodes.append)
     return any(
         in_ub(node.buffer.scope()) if isinstance(node, tirx.BufferLoad) else str(node.dtype) == "handle"
-        for node in nodes
-        if isinstance(node, (tirx.BufferLoad, tirx.Call))
+        for node in nodes(expr, (tirx.BufferLoad, tirx.Call))
     )

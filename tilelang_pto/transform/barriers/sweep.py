@@ -27,7 +27,7 @@ class Sweep:
             facts = [order.follows(part) for part in node.parts]
             for part, fact in zip(node.parts, facts, strict=True):
                 self._visit(part, fact)
-                order.record(part, fact | self._fresh << part.bit)
+                order.record(part, (0 if node.optional else fact) | self._fresh << part.bit)
         elif isinstance(node, Branch):
             return self._branch(node, order)
         elif isinstance(node, Loop):

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Var:
     low: float = -math.inf
     high: float = math.inf
     runtime: bool = False
+    size: ClassVar[int] = 0
 
     @property
     def variables(self) -> tuple[Var, ...]:
@@ -54,10 +55,12 @@ class Term:
         self.factors, self.offset = factors, offset
         low: float = offset
         high: float = offset
+        size = 1
         for atom, factor in factors.items():
             low += factor * (atom.low if factor > 0 else atom.high)
             high += factor * (atom.high if factor > 0 else atom.low)
-        self.low, self.high = low, high
+            size += atom.size
+        self.low, self.high, self.size = low, high, size
 
     @functools.cached_property
     def slope(self) -> frozenset[tuple[Var | Op, int]]:
@@ -71,10 +74,6 @@ class Term:
     @property
     def operations(self) -> list[Op]:
         return [atom for atom in self.factors if isinstance(atom, Op)]
-
-    @property
-    def size(self) -> int:
-        return 1 + sum(op.size for op in self.operations)
 
     @property
     def value(self) -> int | None:
@@ -155,7 +154,7 @@ _EVALUATE: dict[str, Callable[..., Any]] = {
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
-    "pow2": lambda a: 1 << np.clip(a, 0, 32),
+    "pow2": lambda a: np.left_shift(1, np.clip(a, 0, 64), dtype=object),
     "choose": lambda c, a, b: np.where(c >= 0, a, b),
 }
 
@@ -265,6 +264,6 @@ _SIMPLIFY: dict[str, Callable[..., Term | Range]] = {
     "and": _and,
     "or": _or,
     "xor": _or,
-    "pow2": lambda a: (1, 1 << int(min(max(a.high, 0), 32))),
+    "pow2": lambda a: (1, 1 << int(min(max(a.high, 0), 64))),
     "choose": _choose,
 }

@@ -140,13 +140,27 @@ def _broadcast(builder: Builder, call: Call) -> Value:
 
 
 def convert(builder: Builder, call: Call) -> Value:
-    source, term = call.values[0], call.values[0].term
-    if term is not None and source.lanes == call.shape.lanes and call.shape.signed is not None:
-        if call.name == "vcvt" and call.shape.width < source.width and call.keywords.get("saturate") != "NOSAT":
-            limit = 1 << 8 * call.shape.width - call.shape.signed
-            term = apply("min", apply("max", term, constant(-limit * call.shape.signed)), constant(limit - 1))
-        return builder.lanewise(call.shape, [source], term=call.shape.fit(term))
-    return builder.lanewise(call.shape, [source])
+    source, term, shape = call.values[0], call.values[0].term, call.shape
+    if term is None or shape.signed is None:
+        term = None
+    elif source.lanes != shape.lanes:
+        term = _regrouped(term, source.width, shape.width)
+    elif call.name == "vcvt" and shape.width < source.width and call.keywords.get("saturate") != "NOSAT":
+        limit = 1 << 8 * shape.width - shape.signed
+        term = apply("min", apply("max", term, constant(-limit * shape.signed)), constant(limit - 1))
+    return builder.lanewise(shape, [source], term=shape.fit(term))
+
+
+def _regrouped(term: Term, old: int, new: int) -> Term:
+    """The same little-endian bytes in lanes of `new` bytes rather than `old`, before they are cut to that width."""
+    if new > old:
+        pieces = (term.substitute({LANE: LANE.term * (new // old) + k}) % (1 << 8 * old) for k in range(new // old))
+        return sum((piece * (1 << 8 * old * k) for k, piece in enumerate(pieces)), ZERO)
+    count = old // new
+    result = whole = term.substitute({LANE: LANE.term // count})
+    for k in range(1, count):
+        result = apply("choose", LANE.term % count - k, whole // (1 << 8 * new * k), result)
+    return result
 
 
 def _multiply_long(builder: Builder, call: Call) -> tuple[Value, Value]:
