@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto.isa.machine import UB_BYTES
-from tilelang_pto.transform.frontend.tir import call_name
+from tilelang_pto.transform.frontend.tir import UB_SCOPES, call_name
 from tilelang_pto.transform.simt.outline import (
     SIMD,
     Access,
@@ -166,7 +166,7 @@ def ub_writes(outline: Outline) -> list[Write]:
         if access.is_store and in_ub(access.node.buffer) and not _in_simd(access.site):
             pipe = "S" if access.site.region is None else "V"
             writes.append(Write(access.site, pipe, access_bytes(outline, access, access.guards)))
-    arenas = [site.stmt.buffer.data for site in outline.allocations("shared", "shared.dyn")]
+    arenas = [site.stmt.buffer.data for site in outline.allocations(*UB_SCOPES)]
     for call, site in outline.calls:
         if _in_simd(site) or not _may_write(call, arenas):
             continue

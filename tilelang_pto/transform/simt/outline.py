@@ -13,12 +13,11 @@ from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import call_name, span_of
+from tilelang_pto.transform.frontend.tir import REGION, THREAD_REGION, UB_SCOPES, call_name, span_of
 
 tirx = tvm.tirx
 
-SIMT = "SIMT_VF"
-SIMD = "SIMD_VF"
+SIMT, SIMD = THREAD_REGION, REGION
 _OPERANDS = ("condition", "a", "b", "value", "true_value", "false_value", "base", "stride", "body")
 _OPERAND_LISTS = ("args", "indices", "vectors")
 
@@ -188,7 +187,7 @@ def is_launch(stmt: Any) -> bool:
 
 
 def in_ub(buffer: Any) -> bool:
-    return buffer.scope() in ("shared", "shared.dyn")
+    return buffer.scope() in UB_SCOPES
 
 
 def constant(expr: Any) -> int | None:

@@ -23,10 +23,11 @@ from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
 from tilelang_pto.isa.machine import EVENT_IDS, SIMT_SLOTS
-from tilelang_pto.transform.frontend.tir import call_name
+from tilelang_pto.transform.frontend.tir import UB_SCOPES, call_name
 from tilelang_pto.transform.simt import registers
 from tilelang_pto.transform.simt.footprint import Bounds, Write, ub_writes
 from tilelang_pto.transform.simt.outline import (
+    SIMT,
     Access,
     Outline,
     Site,
@@ -229,7 +230,7 @@ def _init_region(outline: Outline, residents: list[_Resident]) -> Any:
     for var, axis, extent in reversed(list(zip(ids, "xyz", outline.dims(region), strict=True))):
         thread = tirx.IterVar(tvm.ir.Range(0, extent), var, tirx.IterVar.ThreadIndex, f"threadIdx.{axis}")
         body = tirx.AttrStmt(thread, "thread_extent", extent, body)
-    return tirx.SBlock([], [], [], "SIMT_VF", body, span=tilelang.ir.get_stmt_span(region.stmt))
+    return tirx.SBlock([], [], [], SIMT, body, span=tilelang.ir.get_stmt_span(region.stmt))
 
 
 def _handshake(outline: Outline, source: str, target: str) -> list[Any]:
@@ -296,7 +297,7 @@ def _before(stmts: list[Any], stmt: Any) -> Any:
 def _edits(plan: _Plan) -> dict[Site, Any]:
     outline, residents = plan.outline, plan.residents
     allocations = [tirx.AllocBuffer(resident.buffer) for resident in residents]
-    edits = {outline.allocations("shared", "shared.dyn")[0]: functools.partial(_before, allocations)}
+    edits = {outline.allocations(*UB_SCOPES)[0]: functools.partial(_before, allocations)}
     for loop in dict.fromkeys(resident.first.loop for resident in residents):
         filled = [resident for resident in residents if resident.first.loop is loop]
         edits[loop] = functools.partial(_before, _prologue(plan, loop, filled))
