@@ -14,13 +14,13 @@ from ... import isa
 from ...diagnostics import Diagnostic
 from ...isa.table import Inactive
 from ...sim.program import Block, Op, Program, Value
+from ...transform.barriers.padding import padding_remark, zeros_may_win
 from .places import Places
 
 _SCALARS: dict[str, Callable[..., int]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max,
     "cast": int, "castptr": int, "vmi.create_mask": int,
 }  # fmt: skip
-_NEVER_NEGATIVE = ("vabs", "vexp", "vexpdif", "vrelu", "vsqrt")
 _MOVES_LANES = ("vsel", "vselr", "vbrc", "vintlv", "vdintlv")
 
 
@@ -113,18 +113,13 @@ class _Walk:
         surplus = next((padding for padding in live if padding.origin.name == "vmi.vload"), None)
         inactive = isa.INSTRUCTIONS[op.bare_name].inactive
         if inactive is Inactive.IDENTITY:
-            if culprit := surplus or next((zeros for zeros in live if _may_win(zeros.origin, op)), None):
+            winners = (zeros for zeros in live if zeros_may_win(zeros.origin.bare_name, op.bare_name))
+            if culprit := surplus or next(winners, None):
                 self.found[op] = culprit.origin
         elif surplus:
             self._padding[op.results[0]] = surplus
         elif inactive is Inactive.ZERO and 0 < active < source.lanes:
             self._padding[op.results[0]] = _Padding(active, op)
-
-
-def _may_win(masked: Op, reduction: Op) -> bool:
-    return reduction.bare_name == "vcmin" or (
-        reduction.bare_name == "vcmax" and masked.bare_name not in _NEVER_NEGATIVE
-    )
 
 
 def remarks(program: Program, places: Places) -> Iterator[Diagnostic]:
@@ -136,12 +131,4 @@ def remarks(program: Program, places: Places) -> Iterator[Diagnostic]:
             if origin.name == "vmi.vload"
             else f"the masked {origin.bare_name} on line {origin.line} leaves zeros in its other lanes, which may win"
         )
-        yield Diagnostic(
-            "remark",
-            "padding-in-reduction",
-            places(reduction.line),
-            f"padding lanes reach this {reduction.bare_name}",
-            cause,
-            "reduce under the tail mask, or select the reduction's identity into those lanes first",
-            (places(origin.line),),
-        )
+        yield padding_remark(reduction.bare_name, places(reduction.line), cause, (places(origin.line),))
