@@ -260,3 +260,27 @@ def test_rows_that_data_chooses_in_a_pipelined_loop(stages):
                 T.copy(y, Y[k, :, :])
 
     compare(main, [floats((4, 3, 200)), np.array([2, 0, 1], np.int32), floats((4, 3, 200), 3)], indexed=True)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_floats_computed_outside_the_region(stages):
+    @T.prim_func
+    def main(X: T.Tensor((4, 100), "float32"), Y: T.Tensor((4, 100), "float32"), s: T.float32, n: T.int32):
+        square = s * s
+        with T.Kernel(1):
+            x = T.alloc_shared((100,), "float32")
+            y = T.alloc_shared((100,), "float32")
+            inverse = 1.0 / T.cast(n, "float32")
+            for k in T.Pipelined(4, num_stages=stages):
+                scale = inverse * T.cast(k + 1, "float32")
+                large = scale > 0.5
+                count = T.cast(scale * 40, "int32") * 2
+                extent = count + 1
+                T.copy(X[k, :], x)
+                with T.SimdVF():
+                    T.fill(y, square)
+                    for i in T.Parallel(extent):
+                        y[i] = T.if_then_else(large, x[i] * scale, x[i] * inverse)
+                T.copy(y, Y[k, :])
+
+    compare(main, [floats((4, 100)), blank((4, 100)), 1.5, 7])

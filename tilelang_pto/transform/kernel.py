@@ -19,6 +19,7 @@ from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
 from tilelang_pto.transform.pipeline import PASSES
+from tilelang_pto.transform.scalars import settled_floats
 from tilelang_pto.transform.search import optimize
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
@@ -246,6 +247,7 @@ class _Kernel:
             return block if block.name_hint == tir.REGION else None
 
         body = tirx.stmt_functor.ir_transform(body, replace, None, ["tirx.SBlock"])
+        body, cells = settled_floats(body, self._regions, self._around.bindings)
         allocations = [buffer for buffer in self._root.alloc_buffers if not self._is_absorbed(buffer)]
         annotations = dict(self._root.annotations.items())
         if self._vector_variables:
@@ -257,7 +259,7 @@ class _Kernel:
                 if kept := {data: info for data, info in annotations.pop(key, {}).items() if data in left}:
                     annotations[key] = kept
         repeats = any(place.repeats for place in self._regions.values())
-        return _block(self._root, body, fitted([*allocations, *self._added], body, repeats), annotations)
+        return _block(self._root, body, fitted([*allocations, *self._added, *cells], body, repeats), annotations)
 
 
 def vectorize_kernels(func: Any, backend: Backend) -> Any:

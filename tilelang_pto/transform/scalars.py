@@ -1,0 +1,49 @@
+"""Keeps float arithmetic that the kernel does before a region out of that region.
+
+TileLang replaces a name by its definition, and a vector function has no scalar float unit. It leaves a load alone.
+
+Before:  r = 1 / n;                     region: x[i] * r
+After:   cell[0] = 1 / n; r = cell[0];  region: x[i] * r
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from tilelang.ir import get_stmt_span
+from tvm import tirx
+
+from tilelang_pto.transform.frontend import tir
+
+
+def _computes_on_floats(value: Any) -> bool:
+    if isinstance(value, (tirx.Var, tirx.FloatImm, tirx.BufferLoad)):
+        return False
+    return any("float" in str(node.dtype) for node in tir.nodes(value))
+
+
+def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]) -> tuple[Any, list[Any]]:
+    """`body` with each such name among `bindings` that `regions` need passed through a variable, and the variables."""
+    if not any(map(_computes_on_floats, bindings.values())):
+        return body, []
+    needed, cells = {var for region in regions for var in tir.nodes(region, tirx.Var)}, {}
+    for var, value in reversed(bindings.items()):
+        if var in needed and _computes_on_floats(value):
+            cells[var] = tirx.decl_buffer((1,), var.dtype, f"{var.name}_cell", scope="local.var")
+        elif var in needed:
+            needed.update(tir.nodes(value, tirx.Var))
+
+    def settle(stmt: Any) -> Any:
+        if not isinstance(stmt, tirx.SeqStmt):
+            return None
+        steps = []
+        for step in stmt.seq:
+            if isinstance(step, tirx.Bind) and step.var in cells:
+                cell, span = cells[step.var], get_stmt_span(step)
+                steps.append(tirx.BufferStore(cell, step.value, [0], None, span))
+                step = tirx.Bind(step.var, cell[0], span)
+            steps.append(step)
+        return stmt if len(steps) == len(stmt.seq) else tirx.SeqStmt(steps)
+
+    return tirx.stmt_functor.ir_transform(body, None, settle, ["tirx.SeqStmt"]), list(cells.values())
