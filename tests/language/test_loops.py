@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
-from tests.language.harness import agrees, blank, check, edge_values, floats, ints
+import tilelang_pto
+from tests.language.harness import agrees, blank, check, edge_values, floats, ints, kernel
 
 
 @agrees(floats((2, 3, 5, 7)), blank((2, 3, 5, 7)), stores=8)
@@ -487,3 +488,17 @@ def test_hand_written_register_of_one_lane(x, y):
     top = T.vmi.alloc_var("float32", size=1)
     top = T.vmi.vcmax(T.vmi.vload(x[0], size=64), T.vmi.create_mask(64, size=64))
     T.vmi.vstore(top, y[0])
+
+
+@pytest.mark.parametrize("beside_scalar_code", [False, True])
+def test_hand_written_pointer_variable(beside_scalar_code):
+    def body(x, y):
+        target = T.simd.make_ubuf_ptr(T.access_ptr(x[0], "w", extent=64), "float32")
+        target = T.simd.vsstb(T.simd.vdup(T.float32(3), "float32"), target, (1 << 16) | 8, update=True)
+        if beside_scalar_code:
+            for i in T.Parallel(64):
+                y[i] = x[i]
+
+    func, (x, y, *rest) = kernel(body, blank(64), blank(64))
+    tilelang_pto.simulate(func, x, y, *rest)
+    assert (x == 3).all() and (y == (3 if beside_scalar_code else 7)).all()

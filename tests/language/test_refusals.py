@@ -453,3 +453,8 @@ def test_sixty_four_bit_variable(x):
     for i in T.Parallel(64):
         total = T.alloc_var("int64", init=0)  # refused
         x[i] = total
+
+
+@refused("lane-dependence", floats(100), words=["overlapping parts of x"])
+def test_overlapping_copy(x):
+    T.copy(x[0:50], x[25:75])  # refused

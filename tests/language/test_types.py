@@ -273,3 +273,27 @@ def test_scalar_shifts_by_a_run_time_count(left, right, value, count):
         for i in T.Parallel(64):
             left[k, i] = (value << k) ^ (1 << k) ^ i
             right[k, i] = (value >> k) + i
+
+
+def _nested_selects(value, other):
+    for _ in range(7):
+        value = T.if_then_else(other > 0, value - 1, value + 2)
+        value = T.if_then_else(value > 0, value, other)
+    return value
+
+
+@agrees(floats(100), floats(100, 4), blank(100))
+def test_a_value_shared_by_the_arms_of_many_selects(x, y, z):
+    for i in T.Parallel(100):
+        z[i] = _nested_selects(x[i], y[i])
+
+
+@agrees(floats(100), blank(100), indexed=True)
+def test_a_guarded_load_shared_by_two_guards(x, y):
+    for i in T.Parallel(100):
+        y[i] = _either_end(i, x[(i * 37) % 120])
+
+
+def _either_end(i, loaded):
+    index = (i * 37) % 120
+    return T.if_then_else(index < 10, loaded, 0) + T.if_then_else(T.And(index >= 90, index < 100), loaded * 2, 0)

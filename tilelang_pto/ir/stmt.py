@@ -13,6 +13,8 @@ from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.linear import Linear
 
+AXIS = "axis "
+"""Starts the name of a loop that the author did not write: one over an axis of a whole-tile operation."""
 _UNKNOWN_TRIPS = 16
 
 

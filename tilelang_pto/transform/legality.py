@@ -11,7 +11,7 @@ from tilelang_pto.diagnostics import VectorizeError, refusal
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, For, If, Loop, Read, Ref, Stmt, Store, rewrite, walk
+from tilelang_pto.ir.stmt import AXIS, Block, Buffer, For, If, Loop, Read, Ref, Stmt, Store, rewrite, walk
 from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, is_independent, is_pinned, overlap
 from tilelang_pto.transform.analysis.points import Nest
 
@@ -135,6 +135,14 @@ def _clash(a: _Site, b: _Site) -> tuple[int, int] | None:
 def _refusal(loop: For, store: Store, other: Read | Store, clash: tuple[int, int]) -> VectorizeError:
     buffer, name = store.ref.buffer, loop.var.name
     element = buffer.name if buffer.size == 1 else f"an element of {buffer.name}"
+    if name.startswith(AXIS):
+        return refusal(
+            "lane-dependence",
+            other.span,
+            f"this operation reads and writes overlapping parts of {buffer.name}",
+            cause="its elements are handled at the same time, so one could be overwritten before it is read",
+            fix="go through a second buffer",
+        )
     if isinstance(other, Read):
         return refusal(
             "lane-dependence",

@@ -72,24 +72,39 @@ class Expressions:
         self.definitions: dict[Any, Any] = {}
         """The TIR behind each name that the region gives, or None for a loop's variable."""
         self.parameters: dict[Var, Any] = {}
-        self._guard = build.TRUE
+        self._guards = [build.TRUE]
+        """The conditions under which the expression being imported is evaluated, each within the one before."""
+        self._guard_uses = 0
         self._seen: dict[tuple[Any, Expr], Value] = {}
+        """The statement's values, each with the guard that it holds under."""
+
+    @property
+    def _guard(self) -> Expr:
+        return self._guards[-1]
 
     def begin_statement(self, span: Span) -> None:
         self.span = span
         self._seen.clear()
 
+    def _known(self, node: Any) -> Value | None:
+        for guard in self._guards:
+            if (node, guard) in self._seen:
+                self._guard_uses += guard is not build.TRUE
+                return self._seen[node, guard]
+        return None
+
     def value(self, node: Any) -> Value:
         # A long sum nests to the left. Starting from its far end keeps the recursion shallow.
         chain = [node]
-        while type(chain[-1]).__name__ in _BINARY and (chain[-1], self._guard) not in self._seen:
+        while type(chain[-1]).__name__ in _BINARY and self._known(chain[-1]) is None:
             chain.append(chain[-1].a)
         for link in reversed(chain):
-            key = (link, self._guard)
-            if key not in self._seen:
-                self._seen[key] = found = self._convert(link)
+            uses, found = self._guard_uses, self._known(link)
+            if found is None:
+                found = self._convert(link)
+                self._seen[link, build.TRUE if uses == self._guard_uses else self._guard] = found
                 stamp(found.low if isinstance(found, Wide) else found, self.span)
-        return self._seen[key]
+        return cast(Value, found)
 
     def expr(self, node: Any) -> Expr:
         return self.narrowed(self.value(node))
@@ -140,18 +155,20 @@ class Expressions:
                 self.nest.learn_limit(index, extent)
             flat = build.add(flat, build.mul(index, stride))
         ref = Ref(storage, build.canonical(flat), self.storage.element_type(buffer, self.span))
-        return ref if ref.in_bounds else ref.but(mask=self._guard)
+        if ref.in_bounds:
+            return ref
+        self._guard_uses += 1
+        return ref.but(mask=self._guard)
 
     def load(self, buffer: Any, indices: list[Expr]) -> Expr:
         return build.cast(read(self.span, self.ref(buffer, indices), self.out), tir.dtype_of(buffer, self.span))
 
     def _guarded(self, condition: Expr, node: Any) -> Value:
-        outer = self._guard
-        self._guard = build.and_(outer, condition)
+        self._guards.append(build.and_(self._guard, condition))
         try:
             return self.value(node)
         finally:
-            self._guard = outer
+            self._guards.pop()
 
     def _convert(self, node: Any) -> Value:
         kind = type(node).__name__

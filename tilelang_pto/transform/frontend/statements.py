@@ -296,8 +296,7 @@ class Importer(Expressions):
         if isinstance(node, tirx.BufferStore):
             return self.storage.around.holds_vectors(node.buffer)
         vector_value = isinstance(node, tirx.Bind) and not isinstance(node.value, tirx.BufferLoad)
-        pointer_or_vector = vector_value and (node.var.dtype.lanes > 1 or str(node.var.dtype) == "handle")
-        return pointer_or_vector or any(map(tir.is_vector_code, found))
+        return (vector_value and tir.is_vector_type(node.var.dtype)) or any(map(tir.is_vector_code, found))
 
     def _verbatim(self, node: Any) -> None:
         """Keep a hand-written statement, with a placeholder for each scalar of ours that it uses."""

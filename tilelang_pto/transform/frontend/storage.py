@@ -35,7 +35,7 @@ class Surroundings:
     """Whether the region runs in every iteration of the loops around it."""
 
     def holds_vectors(self, buffer: Any) -> bool:
-        return bool(buffer.dtype.lanes > 1) or buffer.data in self.vectors
+        return tir.is_vector_type(buffer.dtype) or buffer.data in self.vectors
 
 
 def static(extent: Any, buffer: Any, span: Span) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.stmt import Buffer, Store, declare, read
+from tilelang_pto.ir.stmt import AXIS, Buffer, Store, declare, read
 from tilelang_pto.transform.frontend import tir
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None],
     if len(point) == len(shape):
         body(list(point))
         return
-    with into.loop(f"axis{len(point)}", shape[len(point)], "parallel") as index:
+    with into.loop(f"{AXIS}{len(point)}", shape[len(point)], "parallel") as index:
         _each(into, shape, body, (*point, index))
 
 
@@ -120,7 +120,7 @@ def _reduce(into: Importer, args: list[Any]) -> None:
         first = build.identity if source.extents[axis].lo > 0 else _empty
         start = first(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
-        with into.loop(f"axis{axis}", source.extents[axis], "parallel") as step:
+        with into.loop(f"{AXIS}{axis}", source.extents[axis], "parallel") as step:
             value = _term(into.load(source.buffer, _along(source, axis, step).at(point)), result, "abs" in kind)
             into.out.append(Store(into.span, total, value, reduction))
         into.store(target.buffer, target.at(point), read(into.span, total, into.out))
@@ -137,7 +137,7 @@ def _scan(into: Importer, args: list[Any], reduction: str) -> None:
 
     def row(point: list[Expr]) -> None:
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.identity(reduction, dtype))
-        with into.loop(f"axis{axis}", length, "scan") as count:
+        with into.loop(f"{AXIS}{axis}", length, "scan") as count:
             step = build.sub(build.sub(length, 1), count) if backwards else count
             value = into.load(source.buffer, _along(source, axis, step).at(point))
             into.out.append(Store(into.span, total, _term(value, result), reduction))

@@ -81,10 +81,15 @@ def accesses(found: list[Any]) -> Iterator[Any]:
     return (node for node in found if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)))
 
 
+def is_vector_type(dtype: Any) -> bool:
+    """Whether only hand-written code has values of this type: vectors and pointers."""
+    return bool(dtype.lanes > 1) or str(dtype) == "handle"
+
+
 def is_vector_code(node: Any) -> bool:
     """Whether the author wrote this node with `T.vmi` or `T.simd`."""
     if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):
-        return bool(node.buffer.dtype.lanes > 1)
+        return is_vector_type(node.buffer.dtype)
     return call_name(node).startswith(("tl.vmi.", "tl.simd."))
 
 
