@@ -76,6 +76,16 @@ def test_a_call_that_ptodsl_lacks_is_never_printed():
     assert diagnostic.code == "unknown-call" and "T.tanh" in diagnostic.span.text
 
 
+def test_a_print_is_refused_on_the_authors_line():
+    @T.prim_func
+    def main(X: T.Tensor((8,), "float32")):
+        with T.Kernel(1):
+            X[0] = 1
+            T.print(X[0])
+
+    assert refused(main).diagnostic.span.text.strip() == "T.print(X[0])"
+
+
 @pytest.mark.parametrize(("region", "available"), [(T.SimdVF, 253952), (T.SimtVF, 221184)])
 def test_buffers_must_fit_in_ub(region, available):
     def increment(n):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import threading
 from collections.abc import Iterator
 from typing import Any
 
+import tilelang
 import tvm_ffi
 from tilelang import ir, tvm
 
@@ -15,6 +17,7 @@ from ..diagnostics import Diagnostic, Span, VectorizeError
 
 _in_transit = threading.local()
 
+_TILELANG = os.path.dirname(tilelang.__file__) + os.sep
 _LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
 _PREAMBLE = re.compile(r"^(\[Tile[Ll]ang Semantic Check\]|(InternalError: )?Check failed: .*?(is false|\)) ?:)\s*")
 
@@ -56,8 +59,9 @@ def without_tvm_traceback() -> Iterator[None]:
 
 
 def span_of(tvm_span: Any) -> Span | None:
+    """None unless the line is the author's: what a macro of TileLang's builds has that macro's lines."""
     location = ir.span_to_location(tvm_span)
-    return Span(*location) if location else None
+    return Span(*location) if location and not location[0].startswith(_TILELANG) else None
 
 
 def kernel_span(mod: tvm.IRModule) -> Span:
@@ -81,7 +85,7 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
         diagnostic = Diagnostic(
             "error",
             "tilelang",
-            Span(where[1], int(where[2])) if where else kernel_span(mod),
+            Span(where[1], int(where[2])) if where and not where[1].startswith(_TILELANG) else kernel_span(mod),
             "TileLang cannot lower this kernel",
             cause=_PREAMBLE.sub("", text[: where.start()] if where else text) or text,
             fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import difflib
+import linecache
 import re
 import symtable
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Any
 from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
-from ..diagnostics import Span, refusal
+from ..diagnostics import Span, VectorizeError, refusal
 from .errors import kernel_span, rewording_tilelang, span_of
 
 tirx = tvm.tirx
@@ -70,6 +71,14 @@ def _global_reads(scope: symtable.SymbolTable) -> Iterator[str]:
         yield from _global_reads(child)
 
 
+def _no_print(kernel: Span) -> VectorizeError:
+    """`T.print` is a macro that leaves no line of its caller's, so look for the call."""
+    later = enumerate(linecache.getlines(kernel.path)[kernel.line :], kernel.line + 1)
+    line = next((number for number, text in later if re.match(r"\s*\w+\.print\(", text)), kernel.line)
+    fix = "copy the values to an output tensor instead"
+    return refusal("unknown-call", Span(kernel.path, line), "T.print cannot run", cause="PTODSL has no print", fix=fix)
+
+
 def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Target) -> Any:
     """Print, and refuse text with an undefined name: the printer spells a call it does not know as C would."""
     with rewording_tilelang(mod):
@@ -77,6 +86,8 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
     source = printed.inspect_source()
     top = symtable.symtable(source, "<emitted>", "exec")
     for name in sorted(set(_global_reads(top)) - set(top.get_identifiers()) - set(vars(builtins))):
+        if name.startswith("debug_print"):
+            raise _no_print(kernel_span(mod))
         uses = (number for number, line in enumerate(source.splitlines(), 1) if re.search(rf"\b{name}\b", line))
         raise refusal(
             "unknown-call",
