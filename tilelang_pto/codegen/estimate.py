@@ -20,6 +20,8 @@ _REMEMBERED = 128
 _LOOP_START = 4
 _SAMPLED_TRIPS = 6
 _SAMPLED_INSTRUCTIONS = 150
+_BUDGET = 10_000
+"""Instructions after which each loop is sampled once: twice at every level is exponential in the depth of a nest."""
 
 
 class _Core:
@@ -89,18 +91,19 @@ class _Core:
         trips = expected_trips(loop)
         overhead = 0 if fixed and not any(isinstance(inner, If) for inner in loop.flat) else _BRANCH
         self.now += _LOOP_START
-        marks, count = list[float](), self._count
-        while len(marks) < trips and (
-            len(marks) < 2 or (len(marks) < _SAMPLED_TRIPS and self._count - count < _SAMPLED_INSTRUCTIONS)
-        ):
+        marks, count = [self.end + self.skipped], self._count
+        for trip in range(min(trips, _SAMPLED_TRIPS)):
+            if (trip > 0 and self._count > _BUDGET) or (trip > 1 and self._count - count >= _SAMPLED_INSTRUCTIONS):
+                break
             if isinstance(loop, For):
-                self._counters[loop.var] = len(marks)
+                self._counters[loop.var] = trip
             self.run(body)
             self.now += overhead
             marks.append(self.end + self.skipped)
-        if len(marks) < trips:
-            since = (len(marks) - 1) // 2
-            self.skipped += (trips - len(marks)) * (marks[-1] - marks[since]) / (len(marks) - 1 - since)
+        sampled = len(marks) - 1
+        if sampled < trips:
+            since = (sampled + 1) // 2 if sampled > 1 else 0
+            self.skipped += (trips - sampled) * (marks[-1] - marks[since]) / (sampled - since)
 
     def run(self, code: Code) -> None:
         for item in code:
