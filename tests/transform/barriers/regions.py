@@ -189,6 +189,22 @@ def row_maxima_in_place(x, y, z, ix, n):
     V.vstore(row_maxima(x[0]), x[0])
 
 
+@needs(("VLD_VST", 0))
+def row_maxima_stored_a_row_further(x, y, z, ix, n):
+    V.vstore(row_maxima(x[0]), x[64])
+
+
+@needs()
+def each_maximum_stored_in_its_row(x, y, z, ix, n):
+    V.vstore(V.vcmax(load(x[0], 256), first(256, 256), group=4), x[0], group=4, stride=64)
+
+
+@needs(("VLD_VST", 0))
+def all_maxima_stored_in_one_row(x, y, z, ix, n):
+    tops = V.vcmax(load(x[0], 256), first(256, 256), group=4)
+    V.vstore(V.vadd(tops, tops), x[64], group=4, stride=1)
+
+
 # Lanes that are not used.
 
 

@@ -18,7 +18,7 @@ from tilelang_pto.plugin import build
 from tilelang_pto.transform import InsertMemBar
 
 from .checks import check_barriers, placed
-from .regions import REGIONS, V, first, indices, kernel, load, ones, row_maxima
+from .regions import REGIONS, V, first, indices, kernel, load, ones
 
 ORDERING = ("write_then_shifted_read", "read_then_overwrite", "loop_carried_through_ub", "value_bound_before_overwrite")
 
@@ -120,16 +120,6 @@ def test_a_barrier_behind_a_break_protects_nothing_after_the_loop():
         "tilelang_pass_configs", {tilelang.PassConfigKey.TL_ENABLE_AUTO_SCHEDULE.value: False}
     )
     assert build(func).source.count("mem_bar") == 2
-
-
-def test_a_group_of_a_reduction_waits_only_for_its_own_register():
-    """The store of row 0 lands on row 1, whose load does not feed it."""
-
-    @T.macro
-    def region(x, y, z, ix, n):
-        V.vstore(row_maxima(x[0]), x[64])
-
-    assert placed(build(kernel(region))) == [("VLD_VST", 0)]
 
 
 def test_columns_of_a_narrow_type_need_no_barrier():

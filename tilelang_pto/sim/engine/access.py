@@ -119,7 +119,8 @@ def _stored_lanes(
 
 def _write(cores: Cores, op: Op, where: Footprint, value: Lanes, undefined: tuple[Undefined, Array] | None) -> None:
     data = memory.as_bytes(value.data)
-    deps = lanes.regroup(value.deps, -(-data.shape[1] // isa.REGISTER_BYTES))
+    lane_by_lane = len(value.deps) == value.data.shape[1]
+    deps = value.deps if lane_by_lane else lanes.regroup(value.deps, -(-data.shape[1] // isa.REGISTER_BYTES))
     memory.scope_write(cores, op, "VST", where, data, undefined, deps)
 
 

@@ -21,6 +21,8 @@ Function = Callable[..., Any]
 #: From the instruction's function, its inputs, one cause's bits in each and a result's data, that cause's result bits.
 Rule = Callable[[Function, Sequence[Lanes], list[Array], Array], Any]
 
+_MOST_GROUPS = 8
+
 
 def by_lane(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
     return whole_lanes(any_lane(planes), result)
@@ -151,6 +153,7 @@ def lanewise(
     fetchers, outs = [_fetcher(value) for value in sources], [value.id for value in op.results]
     width, name = op.results[0].type.lanes, op.bare_name
     registers = _registers(op.results[0].type) or max(_registers(value.type) for value in sources)
+    registers = 0 if width <= _MOST_GROUPS else registers  # A short vector stays in as many as it came in.
     checked = rule is _steered and not (
         sources[1].const is not None and 0 <= sources[1].const < isa.bits(sources[0].type.dtype)
     )
@@ -191,6 +194,8 @@ def _pick(outcome: Any, k: int) -> Any:
 def reducing(op: Op, function: Function, sources: Sequence[Value], mask: Value, groups: Function | None) -> Step:
     """The step for a reduction of the last of `sources`. `groups` maps its spoiled lanes to the result's."""
     (result,) = op.results
+    # Groups of whole registers are reduced apart, each into a register of its own.
+    apart = result.type.lanes if groups and result.type.lanes <= _registers(sources[-1].type) else 1
 
     def step(cores: Cores, env: Env) -> None:
         *carried, source = inputs = [env[value.id] for value in sources]
@@ -203,7 +208,7 @@ def reducing(op: Op, function: Function, sources: Sequence[Value], mask: Value, 
                 spoiled = used[1] != 0
                 spoiled = groups(spoiled) if groups else spoiled.any(axis=1, keepdims=True)
                 taint = lanes.with_cause(taint, used[0], whole_lanes(spoiled, data))
-        env[result.id] = Lanes(data, taint, lanes.joined([*inputs, governing], 1))
+        env[result.id] = Lanes(data, taint, lanes.joined([*inputs, governing], apart))
 
     return step
 
