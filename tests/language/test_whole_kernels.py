@@ -284,3 +284,23 @@ def test_floats_computed_outside_the_region(stages):
                 T.copy(y, Y[k, :])
 
     compare(main, [floats((4, 100)), blank((4, 100)), 1.5, 7])
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_copies_within_ub_outside_any_region(stages):
+    @T.prim_func
+    def main(X: T.Tensor((4, 100), "float32"), Y: T.Tensor((4, 100), "float16")):
+        with T.Kernel(1):
+            x = T.alloc_shared((100,), "float32")
+            kept = T.alloc_shared((100,), "float32")
+            y = T.alloc_shared((100,), "float16")
+            for k in T.Pipelined(4, num_stages=stages):
+                T.copy(X[k, :], x)
+                T.copy(x, kept)
+                with T.SimdVF():
+                    for i in T.Parallel(100):
+                        x[i] = kept[99 - i] + 1
+                T.copy(x, y)
+                T.copy(y, Y[k, :])
+
+    compare(main, [floats((4, 100)), blank((4, 100), "float16")])

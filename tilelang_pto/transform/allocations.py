@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import Any
 
 from tilelang.ir import get_buffer_span, get_stmt_span
@@ -56,6 +56,25 @@ def _in_region(stmt: Any) -> Any:
         annotations={"tl.simdvf_lanes": tirx.IntImm("int64", 64)},
         span=get_stmt_span(stmt),
     )
+
+
+def copies_in_regions(body: Any, laid_out: Container[Any]) -> Any:
+    """Make a region of each copy within UB that stands outside one, unless a buffer has a layout of its own.
+
+    TileLang orders such a copy as vector work but prints it as scalar code, which then races with both.
+    """
+
+    def wrap(stmt: Any) -> Any:
+        if isinstance(stmt, tirx.SBlock):
+            return stmt if stmt.name_hint in (tir.REGION, tir.THREAD_REGION) else None
+        if not tir.call_name(stmt).endswith(("tileop.copy", "tileop.ascend_copy")):
+            return None
+        used = [use.buffer for use in tir.accesses(tir.nodes(stmt))]
+        sides = [buffer for buffer in used if buffer.scope() not in tir.VARIABLE_SCOPES]
+        plain = all(b.scope() in tir.UB_SCOPES and 8 <= b.dtype.bits <= 32 and b.data not in laid_out for b in sides)
+        return _in_region(stmt) if plain else None
+
+    return tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.Evaluate"])
 
 
 def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[Any, dict[Any, Any]]:

@@ -13,7 +13,7 @@ from tilelang_pto import config
 from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Backend, Lowered
 from tilelang_pto.transform.advice import advise, fragments
-from tilelang_pto.transform.allocations import fitted, fragments_in_ub, ub_bytes
+from tilelang_pto.transform.allocations import copies_in_regions, fitted, fragments_in_ub, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
@@ -238,7 +238,10 @@ class _Kernel:
         self._survey(self._root, _Place())
         if not self._regions:
             return self._root
-        body = self._share_fragments(self._root.body)
+        body = copies_in_regions(self._root.body, self._root.annotations.get("layout_map", {}))
+        self._regions.clear()
+        self._survey(body, _Place())
+        body = self._share_fragments(body)
         whole = _mentions(body)
 
         def replace(block: Any) -> Any:
