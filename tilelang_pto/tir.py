@@ -1,4 +1,4 @@
-"""Searching TIR, for every part that meets it."""
+"""Searching and joining TIR, for every part that meets it."""
 
 from __future__ import annotations
 
@@ -14,3 +14,8 @@ def nodes(root: Any, kind: Any = object) -> list[Any]:
     found: list[Any] = []
     tirx.stmt_functor.post_order_visit(root.body if isinstance(root, tirx.PrimFunc) else root, found.append)
     return [node for node in found if isinstance(node, kind)]
+
+
+def sequence(stmts: list[Any]) -> Any:
+    """Any number of statements as one."""
+    return tirx.SeqStmt(stmts) if len(stmts) > 1 else stmts[0] if stmts else tirx.Evaluate(0)

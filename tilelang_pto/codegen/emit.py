@@ -17,6 +17,7 @@ from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
+from tilelang_pto.tir import sequence
 
 _READ, _WRITE = 1, 2
 _LARGEST_TREE = 100
@@ -57,10 +58,6 @@ def _op(name: str) -> Any:
 def _tvm_type(kind: isa.VType | isa.MaskType) -> str:
     element = types.TVM_NAMES[kind.dtype] if isinstance(kind, isa.VType) else "bool"
     return element if kind.lanes == 1 else f"{element}x{kind.lanes}"
-
-
-def _sequence(stmts: list[Any]) -> Any:
-    return tirx.SeqStmt(stmts) if len(stmts) > 1 else stmts[0] if stmts else tirx.Evaluate(_int(0))
 
 
 def _static_accesses(code: Code, counters: frozenset[Expr] = frozenset()) -> Iterator[tuple[Instr, Ref]]:
@@ -268,7 +265,7 @@ class _Emitter:
         )
 
     def code(self, code: Code) -> Any:
-        return _sequence([self._statement(item) if isinstance(item, Instr) else self._control(item) for item in code])
+        return sequence([self._statement(item) if isinstance(item, Instr) else self._control(item) for item in code])
 
 
 def emit(region: Region, function: Function) -> Lowered:

@@ -13,6 +13,8 @@ from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir.types import BLOCK_BYTES
 from tilelang_pto.transform.frontend import tir
 
+_VECTOR_WORK = ("copy", "ascend_copy", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
+
 
 def ub_bytes(buffer: Any) -> int:
     """The UB that an allocation takes; 0 for one elsewhere, or of a size that is not constant."""
@@ -58,21 +60,25 @@ def _in_region(stmt: Any) -> Any:
     )
 
 
-def copies_in_regions(body: Any, laid_out: Container[Any]) -> Any:
-    """Make a region of each copy within UB that stands outside one, unless a buffer has a layout of its own.
+def operations_in_regions(body: Any, laid_out: Container[Any]) -> Any:
+    """Make a region of each copy, reduction, scan or atomic on the vector core's own memory that stands outside one.
 
-    TileLang orders such a copy as vector work but prints it as scalar code, which then races with both.
+    TileLang prints such a copy as scalar code but orders it as vector work, so it races; the others it cannot print.
+    Buffers with a layout, and the fragments of SIMT threads, are left to it.
     """
+    blocks = (block for block in tir.nodes(body, tirx.SBlock) if block.name_hint == tir.THREAD_REGION)
+    threads = {use.buffer.data for block in blocks for use in tir.accesses(tir.nodes(block))}
+
+    def is_plain(buffer: Any) -> bool:
+        fragment = buffer.scope() in tir.FRAGMENT_SCOPES and buffer.data not in threads
+        reachable = fragment or buffer.scope() in (*tir.UB_SCOPES, *tir.VARIABLE_SCOPES)
+        return reachable and 8 <= buffer.dtype.bits <= 32 and buffer.data not in laid_out
 
     def wrap(stmt: Any) -> Any:
-        if isinstance(stmt, tirx.SBlock):
-            return stmt if stmt.name_hint in (tir.REGION, tir.THREAD_REGION) else None
-        if not tir.call_name(stmt).endswith(("tileop.copy", "tileop.ascend_copy")):
-            return None
-        used = [use.buffer for use in tir.accesses(tir.nodes(stmt))]
-        sides = [buffer for buffer in used if buffer.scope() not in tir.VARIABLE_SCOPES]
-        plain = all(b.scope() in tir.UB_SCOPES and 8 <= b.dtype.bits <= 32 and b.data not in laid_out for b in sides)
-        return _in_region(stmt) if plain else None
+        if tir.is_region(stmt):
+            return stmt
+        wanted = tir.call_name(stmt).removeprefix("tl.tileop.") in _VECTOR_WORK
+        return _in_region(stmt) if wanted and all(is_plain(u.buffer) for u in tir.accesses(tir.nodes(stmt))) else None
 
     return tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.Evaluate"])
 

@@ -6,14 +6,13 @@ import functools
 from collections import Counter
 from typing import Any, NamedTuple
 
-from tilelang.ir import get_stmt_span
 from tvm import tirx
 
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Backend, Lowered
 from tilelang_pto.transform.advice import advise, fragments
-from tilelang_pto.transform.allocations import copies_in_regions, fitted, fragments_in_ub, ub_bytes
+from tilelang_pto.transform.allocations import fitted, fragments_in_ub, operations_in_regions, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
@@ -28,11 +27,6 @@ _BUFFER_NOTES = (*_REDUCER_KEYS, "layout_map")
 _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
-
-
-def _block(old: Any, body: Any, allocations: list[Any], annotations: dict[str, Any]) -> Any:
-    parts = (old.iter_vars, old.reads, old.writes, old.name_hint, body, old.init, allocations, old.match_buffers)
-    return tirx.SBlock(*parts, annotations, get_stmt_span(old))
 
 
 class _Mentions(NamedTuple):
@@ -113,7 +107,7 @@ class _Kernel:
 
     def _survey(self, stmt: Any, place: _Place) -> None:
         """Note our regions with their places, and the buffers and scalars around them."""
-        if isinstance(stmt, tirx.SBlock) and stmt.name_hint in (tir.REGION, tir.THREAD_REGION):
+        if tir.is_region(stmt):
             if stmt.name_hint == tir.REGION and is_ours(stmt):
                 self._regions[stmt] = place
             return
@@ -232,13 +226,15 @@ class _Kernel:
             buffer for inner in blocks for buffer in inner.alloc_buffers if self._around.holds_vectors(buffer)
         ]
         body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, lowered.body)
-        return _block(block, body, hand_written + lowered.variables, {**block.annotations, tir.VECTORIZED: 1})
+        return tir.rebuilt_block(
+            block, body, hand_written + lowered.variables, {**block.annotations, tir.VECTORIZED: 1}
+        )
 
     def rewritten(self) -> Any:
         self._survey(self._root, _Place())
         if not self._regions:
             return self._root
-        body = copies_in_regions(self._root.body, self._root.annotations.get("layout_map", {}))
+        body = operations_in_regions(self._root.body, self._root.annotations.get("layout_map", {}))
         self._regions.clear()
         self._survey(body, _Place())
         body = self._share_fragments(body)
@@ -262,7 +258,9 @@ class _Kernel:
                 if kept := {data: info for data, info in annotations.pop(key, {}).items() if data in left}:
                     annotations[key] = kept
         repeats = any(place.repeats for place in self._regions.values())
-        return _block(self._root, body, fitted([*allocations, *self._added, *cells], body, repeats), annotations)
+        return tir.rebuilt_block(
+            self._root, body, fitted([*allocations, *self._added, *cells], body, repeats), annotations
+        )
 
 
 def vectorize_kernels(func: Any, backend: Backend) -> Any:
@@ -278,7 +276,7 @@ def vectorize_kernels(func: Any, backend: Backend) -> Any:
             around.ranges[stmt.loop_var] = stmt.min, stmt.extent
         elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
             around.ranges[stmt.node.var] = tirx.IntImm("int32", 0), stmt.value
-        elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == "tilelang_root":
+        elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.KERNEL:
             return _Kernel(stmt, around, name, backend).rewritten()
         return None
 

@@ -15,7 +15,9 @@ from tvm import tirx
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
 from tilelang_pto.tir import nodes as nodes
+from tilelang_pto.tir import sequence as sequence
 
+KERNEL = "tilelang_root"
 REGION = "SIMD_VF"
 THREAD_REGION = "SIMT_VF"
 VECTORIZED = "pto.vectorized"
@@ -75,6 +77,16 @@ def children(stmt: Any) -> list[Any]:
     if isinstance(stmt, tirx.IfThenElse):
         return [stmt.then_case] + ([] if stmt.else_case is None else [stmt.else_case])
     return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
+
+
+def rebuilt_block(old: Any, body: Any, allocations: list[Any], annotations: dict[str, Any]) -> Any:
+    parts = (old.iter_vars, old.reads, old.writes, old.name_hint, body, old.init, allocations, old.match_buffers)
+    return tirx.SBlock(*parts, annotations, get_stmt_span(old))
+
+
+def is_region(stmt: Any) -> bool:
+    """Whether `stmt` is a vector function of either kind."""
+    return isinstance(stmt, tirx.SBlock) and stmt.name_hint in (REGION, THREAD_REGION)
 
 
 def accesses(found: list[Any]) -> Iterator[Any]:

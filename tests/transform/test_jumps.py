@@ -1,0 +1,111 @@
+"""`break` and `continue` in the loops around a region, which TileLang's scheduler would move."""
+
+import numpy as np
+import pytest
+import tilelang.ascend.language as T
+
+import tilelang_pto
+
+
+@T.macro
+def add(x, amount):
+    with T.SimdVF():
+        for i in T.Parallel(64):
+            x[i] += amount
+
+
+@T.macro
+def breaks(x, n):
+    for t in T.serial(8):
+        add(x, 100)
+        if t >= n:
+            break
+        add(x, 1)
+
+
+@T.macro
+def skips(x, n):
+    for t in T.serial(8):
+        if t % n == 0:
+            continue
+        add(x, 1)
+
+
+@T.macro
+def skips_from_a_nested_branch(x, n):
+    for t in T.serial(8):
+        if t > 1:
+            add(x, 100)
+            if t % n == 0:
+                continue
+            add(x, 10)
+        add(x, 1)
+
+
+@T.macro
+def skips_in_both_loops(x, n):
+    for t in T.serial(4):
+        if t == n:
+            add(x, 100)
+        else:
+            if t == 0:
+                continue
+        for u in T.serial(3):
+            if u == t:
+                continue
+            add(x, 1)
+
+
+@T.macro
+def loops_while(x, n):
+    t = T.alloc_var("int32", init=0)
+    while t < 100:
+        t += 1
+        if t == n:
+            continue
+        if t > 2 * n:
+            break
+        add(x, 1)
+
+
+@pytest.mark.parametrize(
+    ("loop", "total"),
+    [(breaks, 403), (skips, 5), (skips_from_a_nested_branch, 646), (skips_in_both_loops, 107), (loops_while, 5)],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_work_between_two_copies(loop, total):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32"), n: T.int32):
+        with T.Kernel(1):
+            x = T.alloc_shared((64,), "float32")
+            T.copy(X, x)
+            loop(x, n)
+            T.copy(x, X)
+
+    x = np.zeros(64, np.float32)
+    tilelang_pto.simulate(main, x, 3)
+    assert (x == total).all(), x[0]
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+@pytest.mark.parametrize("stops", [False, True])
+def test_rows_that_a_tile_loop_leaves_out(stops, stages):
+    @T.prim_func
+    def main(X: T.Tensor((8, 64), "float32"), Y: T.Tensor((8, 64), "float32"), n: T.int32):
+        with T.Kernel(2) as core:
+            x = T.alloc_shared((64,), "float32")
+            for t in T.Pipelined(4, num_stages=stages):
+                row = t * 2 + core
+                if stops:
+                    if row >= n:
+                        break
+                elif row == n:
+                    continue
+                T.copy(X[row, :], x)
+                add(x, 1)
+                T.copy(x, Y[row, :])
+
+    for n in (0, 5, 8):
+        y = np.zeros((8, 64), np.float32)
+        tilelang_pto.simulate(main, np.ones_like(y), y, n)
+        assert y[:, 63].tolist() == [2 * (row < n if stops else row != n) for row in range(8)]
