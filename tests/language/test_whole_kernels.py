@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
-from tests.language.harness import blank, compare, floats, ints
+from tests.language.harness import agrees, blank, compare, floats, ints
 
 
 def streamed(step, width, stages, dtype="float32", keeps=T.alloc_fragment, seeded=True):
@@ -304,3 +304,15 @@ def test_copies_within_ub_outside_any_region(stages):
                 T.copy(y, Y[k, :])
 
     compare(main, [floats((4, 100)), blank((4, 100), "float16")])
+
+
+@agrees(floats((4, 64)), blank(64), blank(64), np.int32(3), in_region=False)
+def test_tile_operations_and_shifts_outside_any_region(x, y, z, n):
+    T.reduce_sum(x, y, dim=0)
+    T.cumsum(y, y, dim=0)
+    T.atomic_add(z, y)
+    for k in T.serial(n):
+        width = 64 >> k
+        with T.SimdVF():
+            for i in T.Parallel(width):
+                z[i] += 1

@@ -51,6 +51,11 @@ _MULTIPLIED_POWERS = 8
 Value = Expr | Wide
 
 
+def _is_index_arithmetic(node: Any) -> bool:
+    shifts = tir.call_name(node) in ("tirx.shift_left", "tirx.shift_right") and str(node.dtype) == "int32"
+    return shifts or (isinstance(node, _PLAIN) and str(node.dtype) in _INDEX_TYPES)
+
+
 def _signed(index: Expr) -> Expr:
     """`index` as `si32`. Unsigned sums are redone in that type, in which an address can be seen to be contiguous."""
     if index.op == "cast" and index.args[0].dtype == "ui32" and index.dtype == "si32":
@@ -223,7 +228,7 @@ class Expressions:
         """A scalar of the kernel. Integer arithmetic on such scalars is taken in, to know its bounds and alignment."""
         around = self.storage.around
         bound = around.bindings.get(var)
-        if bound is not None and all(isinstance(n, _PLAIN) and str(n.dtype) in _INDEX_TYPES for n in tir.nodes(bound)):
+        if bound is not None and all(map(_is_index_arithmetic, tir.nodes(bound))):
             return self.value(bound)
         bounds = None
         if var in around.ranges:
