@@ -2,6 +2,7 @@
 
 from hypothesis import strategies as st
 
+from tests.fuzz import outline
 from tests.fuzz.draft import Draft
 from tests.fuzz.recipes import recipe
 from tests.fuzz.regions import region
@@ -13,6 +14,8 @@ def kernels(draw):
     is_recipe = k.chance(15)
     if is_recipe:
         recipe(k)
+    elif k.chance(25):
+        outline.steps(k)
     else:
         k.repeat(lambda: region(k), 10, 2)
     return k.source(well_conditioned=is_recipe)

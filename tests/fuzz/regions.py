@@ -12,7 +12,7 @@ from tests.fuzz.draft import FLOATS, INTEGERS, Buffer
 from tests.fuzz.expressions import condition, constant, convert, expression
 
 
-def _tile_shape(k):
+def tile_shape(k):
     """The shape of something that the kernel has written, or else one made of its rows and columns."""
     written = [b.shape for b in k.visible if b.storage.written]
     return k.pick(written[::-1]) if written and not k.chance(30) else statements.loop_shape(k)
@@ -32,7 +32,7 @@ def _each_element(k, buffer, value):
 
 
 def temporary(k):
-    buffer = allocate(k, _tile_shape(k), k.any_dtype(storage=True))
+    buffer = allocate(k, tile_shape(k), k.any_dtype(storage=True))
     kind = k.weighted({"loop": 4, "copy": 2, "fill": 1})
     if kind == "loop":
         _each_element(k, buffer, lambda: expression(k, buffer.dtype))
@@ -70,7 +70,7 @@ def _wider(k, dtype):
 
 
 def reduce(k):
-    shape = _tile_shape(k)
+    shape = tile_shape(k)
     source, buffer = _number(k, shape)
     dim = len(shape) - 1 - k.pick((0, 0, *range(len(shape))))
     kept = (*shape[:dim], *([1] if len(shape) == 1 or k.chance(15) else []), *shape[dim + 1 :])
@@ -120,7 +120,7 @@ def reducer(k):
 
 
 def move(k):
-    shape = _tile_shape(k)
+    shape = tile_shape(k)
     kind = k.pick(("copy", "copy", "fill", "cumsum"))
     if kind == "cumsum":
         source, buffer = _number(k, shape)
@@ -137,7 +137,7 @@ def move(k):
 
 def view(k):
     """Another shape for some bytes, or for integers another dtype. A computed NaN has no defined bits to look at."""
-    base = window(k, _tile_shape(k))[1]
+    base = window(k, tile_shape(k))[1]
     size, dtype = math.prod(base.shape), base.dtype
     if dtype in INTEGERS and base.data and k.chance(60):
         bytes_ = size * np.dtype(dtype).itemsize
@@ -154,7 +154,7 @@ def view(k):
 
 
 def tile_operation(k):
-    shape = _tile_shape(k)
+    shape = tile_shape(k)
     target, buffer = _number(k, shape)
     buffer.storage.written = True
 
@@ -204,7 +204,7 @@ def tolerance(dtype, ulps=16):
 def maths(k):
     """Functions that may be a few ulp off. Their results go to an output that nothing reads again."""
     dtype = k.pick(("float32",) * 3 + FLOATS)
-    shape = _tile_shape(k)
+    shape = tile_shape(k)
     result = k.new_shared(shape, dtype, "normal", "y")
     result.written, result.tolerance = True, tolerance(dtype)
     form, name = k.pick(list(_MATHS)), k.fresh("s")
@@ -243,4 +243,4 @@ def step(k):
 
 def region(k):
     with k.block("with T.SimdVF(lanes=64):"):
-        steps(k, 85 if k.dense else 55)
+        steps(k, 35 if k.depth > 1 else 85 if k.dense else 55)
