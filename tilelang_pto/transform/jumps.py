@@ -46,8 +46,8 @@ class _Jumps:
     def _inside(self, stmt: Any, going: Any) -> Any:
         """`stmt` with each `continue` in it made to clear the flag `going`."""
         if isinstance(stmt, tirx.IfThenElse):
-            arms = (self._structured(_steps(arm), going) for arm in (stmt.then_case, stmt.else_case))
-            return _branch(stmt.condition, *arms, stmt)
+            then, otherwise = (self._structured(_steps(arm), going) for arm in (stmt.then_case, stmt.else_case))
+            return _branch(stmt.condition, then, otherwise, stmt)
         (old,) = tir.children(stmt)
         new = tir.sequence(self._structured(_steps(old), going))
         return tirx.stmt_functor.ir_transform(stmt, lambda node: new if node.same_as(old) else None, None)
