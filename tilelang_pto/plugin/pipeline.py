@@ -10,8 +10,7 @@ from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from .. import config
 from ..transform import InsertMemBar, simt
-from ..transform.empty_loops import GuardEmptyLoops
-from ..transform.jumps import StructureJumps
+from ..transform.repairs import RepairKernel
 from .capacity import check_ub_size
 from .errors import rewording_tilelang, without_tvm_traceback
 from .interrupts import never_swallowed
@@ -28,8 +27,7 @@ def stages(options: config.Options) -> list[Stage]:
         simt.SimtToSimd(VectorizeParallel()),
         # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
         VectorizeParallel(),
-        StructureJumps(),
-        GuardEmptyLoops(),
+        RepairKernel(),
         _tilelang_passes,
         # Only now is it known which elements each SIMT thread holds.
         simt.CheckPersistentFragments(),

@@ -89,6 +89,10 @@ def is_region(stmt: Any) -> bool:
     return isinstance(stmt, tirx.SBlock) and stmt.name_hint in (REGION, THREAD_REGION)
 
 
+def reads_ub(node: Any) -> bool:
+    return any(load.buffer.scope() in UB_SCOPES for load in nodes(node, tirx.BufferLoad))
+
+
 def accesses(found: list[Any]) -> Iterator[Any]:
     return (node for node in found if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)))
 

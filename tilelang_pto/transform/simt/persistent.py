@@ -248,7 +248,7 @@ def CheckPersistentFragments() -> Any:
             return func
         body = localized(outline)
         persistent_fragments(Outline(body))
-        return func.with_body(body)
+        return func.with_body(body, func.span)
 
     return tirx.transform.prim_func_pass(check, opt_level=0, name="pto.CheckPersistentFragments")
 

@@ -54,7 +54,7 @@ def PersistFragments() -> Any:
             return func
         outline = Outline(localized(Outline(func.body)))
         plan = _Plan(outline)
-        return func.with_body(rebuild(outline, _edits(plan))) if plan.residents else func
+        return func.with_body(rebuild(outline, _edits(plan)), func.span) if plan.residents else func
 
     return tirx.transform.prim_func_pass(transform, opt_level=0, name="pto.PersistFragments")
 

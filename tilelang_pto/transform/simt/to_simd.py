@@ -110,7 +110,7 @@ def _verdict(region: Site, reasons: dict[Site, tuple[str, str]]) -> diagnostics.
 
 
 def _converted(func: Any, outline: Outline, regions: list[Site]) -> Any:
-    return func.with_body(rebuild(outline, dict.fromkeys(regions, _as_simd))) if regions else func
+    return func.with_body(rebuild(outline, dict.fromkeys(regions, _as_simd)), func.span) if regions else func
 
 
 def _as_simd(block: Any) -> Any:

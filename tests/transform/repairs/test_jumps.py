@@ -109,3 +109,48 @@ def test_rows_that_a_tile_loop_leaves_out(stops, stages):
         y = np.zeros((8, 64), np.float32)
         tilelang_pto.simulate(main, np.ones_like(y), y, n)
         assert y[:, 63].tolist() == [2 * (row < n if stops else row != n) for row in range(8)]
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_a_break_between_a_region_and_its_copy_out(stages):
+    @T.prim_func
+    def main(X: T.Tensor((6, 64), "float32"), Y: T.Tensor((6, 64), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((64,), "float32")
+            for t in T.Pipelined(6, num_stages=stages):
+                T.copy(X[t, :], x)
+                add(x, t)
+                if x[0] > 3:
+                    break
+                T.copy(x, Y[t, :])
+
+    y = np.zeros((6, 64), np.float32)
+    tilelang_pto.simulate(main, np.ones_like(y), y)
+    assert y[:, 63].tolist() == [1, 2, 3, 0, 0, 0]
+
+
+def test_a_while_loop_that_a_region_ends():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((64,), "float32")
+            T.copy(X, x)
+            while x[0] < 20:
+                add(x, 3)
+            T.copy(x, X)
+
+    for start, end in ((0, 21), (25, 25)):
+        x = np.full(64, start, np.float32)
+        tilelang_pto.simulate(main, x)
+        assert (x == end).all()
+
+
+def test_a_refusal_still_names_the_kernel():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(64):
+                X[i] = 0
+
+    with pytest.raises(tilelang_pto.VectorizeError, match=r"test_jumps\.py:\d+"):
+        tilelang_pto.emit(main)

@@ -58,19 +58,13 @@ def _at_risk(stmt: Any, facts: Any) -> Iterator[Any]:
             yield from _at_risk(child, facts)
 
 
-def _guarded(func: Any) -> Any:
-    if all(isinstance(loop.extent, tirx.IntImm) for loop in tir.nodes(func, tirx.For)):
-        return func
-    risky = set(_at_risk(func.body, tvm.arith.Analyzer()))
+def guarded_loops(body: Any) -> Any:
+    """A function's `body` with a guard on each such loop outside vectorized regions, which guard their own."""
+    if all(isinstance(loop.extent, tirx.IntImm) for loop in tir.nodes(body, tirx.For)):
+        return body
+    risky = set(_at_risk(body, tvm.arith.Analyzer()))
 
     def guard(loop: Any) -> Any:
         return tirx.IfThenElse(loop.extent > 0, loop, None, get_stmt_span(loop)) if loop.loop_var in risky else None
 
-    return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, guard, ["tirx.For"])) if risky else func
-
-
-def GuardEmptyLoops() -> Any:
-    """A TVM pass for the loops outside vectorized regions, which guard their own."""
-    return tirx.transform.prim_func_pass(
-        lambda func, mod, context: _guarded(func), opt_level=0, name="pto.GuardEmptyLoops"
-    )
+    return tirx.stmt_functor.ir_transform(body, None, guard, ["tirx.For"])
