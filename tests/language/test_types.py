@@ -297,3 +297,9 @@ def test_a_guarded_load_shared_by_two_guards(x, y):
 def _either_end(i, loaded):
     index = (i * 37) % 120
     return T.if_then_else(index < 10, loaded, 0) + T.if_then_else(T.And(index >= 90, index < 100), loaded * 2, 0)
+
+
+@agrees(ints(100, 0, 3, "uint8"), blank(100, "uint8"))
+def test_equal_constants_of_two_types(x, y):
+    for i in T.Parallel(100):
+        y[i] = T.if_then_else(x[T.max(i, 1)] != 0, x[i], T.cast(1, "uint8"))

@@ -162,9 +162,12 @@ class _Emitter:
         """Where a vector access starts.
 
         TileLang's scheduler joins the addresses in a flat buffer into one formula, and can take minutes over it. For a
-        run-time address in a matrix it assumes the whole buffer, which is all there is to know when data decides.
+        run-time address in a matrix it assumes the whole buffer. That is all there is to know when data decides, and
+        about all that it could prove of a quotient.
         """
-        if ref.offsets is None and not ref.index.free <= self._foreseen:
+        quotients = (node for node in postorder([ref.index]) if node.op == "floordiv")
+        hard = any(not node.free.isdisjoint(self._region.parameters) for node in quotients)
+        if ref.offsets is None and (hard or not ref.index.free <= self._foreseen):
             return tirx.BufferLoad(self._view(ref, as_row=True), [_int(0), start])
         return tirx.BufferLoad(self._view(ref), [start])
 

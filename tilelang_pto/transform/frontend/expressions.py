@@ -107,7 +107,8 @@ class Expressions:
             uses, found = self._guard_uses, self._known(link)
             if found is None:
                 found = self._convert(link)
-                self._seen[link, build.TRUE if uses == self._guard_uses else self._guard] = found
+                if not isinstance(link, tirx.IntImm):  # As keys, equal integers of different types would be one.
+                    self._seen[link, build.TRUE if uses == self._guard_uses else self._guard] = found
                 stamp(found.low if isinstance(found, Wide) else found, self.span)
         return cast(Value, found)
 
