@@ -157,10 +157,13 @@ def _judge(source, chosen):
         warnings.simplefilter("ignore", DeprecationWarning)
         path = Path(folder, "kernel.py")
         path.write_text(source)
-        kernel = runpy.run_path(str(path))
-        expected = _copies(kernel["ARGUMENTS"])
-        with observed() as freedom:
-            tilelang_pto.reference(kernel["main"], *expected)
+        try:
+            kernel = runpy.run_path(str(path))
+            expected = _copies(kernel["ARGUMENTS"])
+            with observed() as freedom:
+                tilelang_pto.reference(kernel["main"], *expected)
+        except Exception as error:
+            return Verdict("crashed", f"before compiling: {_signature(error)}", traceback.format_exc(-4)), chosen[0]
         if freedom.rounded_sum and not kernel["WELL_CONDITIONED"]:
             return Verdict("inexact"), None
         contract = kernel["WELL_CONDITIONED"] or not freedom.rounded_product

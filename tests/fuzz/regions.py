@@ -207,7 +207,8 @@ def maths(k):
     shape = tile_shape(k)
     result = k.new_shared(shape, dtype, "normal", "y")
     result.written, result.tolerance = True, tolerance(dtype)
-    form, name = k.pick(list(_MATHS)), k.fresh("s")
+    forms = [form for form in _MATHS if dtype != "bfloat16" or "pow" not in form]  # TileLang has no such power.
+    form, name = k.pick(forms), k.fresh("s")
 
     def value():
         k.write(f"{name} = {convert(_MATHS[form].format(expression(k, 'float32', 1)), 'float32', dtype)}")
