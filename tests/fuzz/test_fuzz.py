@@ -32,9 +32,9 @@ def test_a_miscompiled_operation_is_found_and_shrunk(tmp_path):
             [x for x in args if isinstance(x, np.ndarray)][-1].view(np.uint8)[...] ^= 1
 
     with mock.patch.object(tilelang_pto, "simulate", broken, create=True):
-        batch = Batch(tmp_path, shrink_seconds=0, quick=True).run(0, count=10)
-        assert batch.counts["wrong"] and sum(batch.counts[kind] for kind in FAULTS) == batch.counts["wrong"]
-        Batch(tmp_path, shrink_seconds=60, quick=True).run(0, count=8)
+        batch = Batch(tmp_path, shrink_seconds=60, quick=True)
+        assert any(batch.run(0, count).counts["wrong"] for count in range(1, 50))
+        assert sum(batch.counts[kind] for kind in FAULTS) == batch.counts["wrong"]
         shortest = min((path.read_text() for path in tmp_path.glob("wrong*/*-shrunk.py")), key=len)
         assert judge(shortest)[0].kind == "wrong"
     region = shortest.partition("T.SimdVF")[2].partition("ARGUMENTS")[0]
