@@ -458,3 +458,14 @@ def test_sixty_four_bit_variable(x):
 @refused("lane-dependence", floats(100), words=["overlapping parts of x"])
 def test_overlapping_copy(x):
     T.copy(x[0:50], x[25:75])  # refused
+
+
+@refused("tilelang", floats(64), in_region=False, words=["must be inside"])
+def test_parallel_loop_outside_any_region(x):
+    for i in T.Parallel(64):  # refused
+        x[i] = 0
+
+
+@refused("tilelang", floats((8, 8)), blank((8, 8)), in_region=False, words=["transpose"])
+def test_operation_that_tilelang_lacks(x, y):
+    T.transpose(x, y)  # refused

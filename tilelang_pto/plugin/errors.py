@@ -14,6 +14,7 @@ import tvm_ffi
 from tilelang import ir, tvm
 
 from ..diagnostics import Diagnostic, Span, VectorizeError
+from ..transform.frontend import tir
 
 _in_transit = threading.local()
 
@@ -72,6 +73,19 @@ def kernel_span(mod: tvm.IRModule) -> Span:
     return Span()
 
 
+def _named_statement(mod: tvm.IRModule, text: str) -> Span | None:
+    """The first loop or tile operation outside the regions that TileLang's message `text` names."""
+    pending = [func.body for func in mod.functions.values()]
+    while pending:
+        stmt = pending.pop()
+        operation = tir.call_name(stmt).removeprefix("tl.tileop.")
+        loop = isinstance(stmt, tvm.tirx.For) and stmt.kind == tvm.tirx.ForKind.PARALLEL
+        if (loop and f"loop '{stmt.loop_var.name}'" in text) or f"tl.{operation} requires" in text.replace("_", ""):
+            return span_of(ir.get_stmt_span(stmt))
+        pending += () if tir.is_region(stmt) else reversed(tir.children(stmt))
+    return None
+
+
 @contextlib.contextmanager
 def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
     """Give what TileLang's own passes refuse in `mod` a place, a cause and a way out."""
@@ -82,10 +96,11 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
     except (ValueError, tvm.error.InternalError) as error:
         text = str(error).strip()
         where = _LOCATION.search(text)
+        stated = Span(where[1], int(where[2])) if where and not where[1].startswith(_TILELANG) else None
         diagnostic = Diagnostic(
             "error",
             "tilelang",
-            Span(where[1], int(where[2])) if where and not where[1].startswith(_TILELANG) else kernel_span(mod),
+            stated or _named_statement(mod, text) or kernel_span(mod),
             "TileLang cannot lower this kernel",
             cause=_PREAMBLE.sub("", text[: where.start()] if where else text) or text,
             fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",

@@ -143,14 +143,3 @@ def test_a_while_loop_that_a_region_ends():
         x = np.full(64, start, np.float32)
         tilelang_pto.simulate(main, x)
         assert (x == end).all()
-
-
-def test_a_refusal_still_names_the_kernel():
-    @T.prim_func
-    def main(X: T.Tensor((64,), "float32")):
-        with T.Kernel(1):
-            for i in T.Parallel(64):
-                X[i] = 0
-
-    with pytest.raises(tilelang_pto.VectorizeError, match=r"test_jumps\.py:\d+"):
-        tilelang_pto.emit(main)
