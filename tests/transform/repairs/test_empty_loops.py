@@ -55,3 +55,22 @@ def test_an_extent_that_a_branch_bounds():
 
 def test_a_loop_that_tilelang_gets_right_has_no_guard():
     assert "if " not in tilelang_pto.emit(rows_on_eight_cores(EXTENTS["unbounded"], 0)).partition("for ")[0]
+
+
+def test_extents_that_a_named_condition_and_a_size_bound():
+    size = T.dynamic("size")
+
+    @T.prim_func
+    def main(Y: T.Tensor((size,), "int32"), n: T.int32):
+        with T.Kernel(1):
+            small = n <= 64
+            if small:
+                for t in T.serial(T.ceildiv(n, 64)):
+                    Y[t] = 1
+            for t in T.serial(T.ceildiv(4 - size, 4)):
+                Y[t + 1] = 1
+
+    for length, n, expected in ((4, 0, [0, 0]), (3, 3, [1, 1])):
+        y = np.zeros(length, np.int32)
+        tilelang_pto.simulate(main, y, n)
+        assert y[:2].tolist() == expected

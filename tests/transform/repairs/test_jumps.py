@@ -143,3 +143,84 @@ def test_a_while_loop_that_a_region_ends():
         x = np.full(64, start, np.float32)
         tilelang_pto.simulate(main, x)
         assert (x == end).all()
+
+
+@T.macro
+def adds_in_a_while(X, x):
+    while X[0] < 8:
+        T.copy(X, x)
+        add(x, 3)
+        T.copy(x, X)
+
+
+@T.macro
+def adds_until_a_break(X, x):
+    for _ in T.serial(6):
+        if X[0] >= 8:
+            break
+        T.copy(X, x)
+        add(x, 3)
+        T.copy(x, X)
+
+
+@pytest.mark.parametrize("loop", [adds_in_a_while, adds_until_a_break], ids=["while", "break"])
+def test_a_loop_that_ends_by_what_it_copied_out(loop):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            loop(X, T.alloc_shared((64,), "float32"))
+
+    x = np.zeros(64, np.float32)
+    tilelang_pto.simulate(main, x)
+    assert (x == 9).all()
+
+
+@T.macro
+def loops_that_tilelang_removes(Y, n):
+    for row in T.serial(3):
+        for u in T.unroll(3, explicit=True):
+            if u == n:
+                break
+            Y[row] += 1
+        for _ in T.serial(1):
+            if row == n:
+                continue
+            Y[row] += 10
+
+
+@pytest.mark.parametrize("place", ["scheduled", "unscheduled", "thread"])
+def test_a_jump_stays_with_a_loop_that_is_expanded(place):
+    @T.prim_func
+    def main(Y: T.Tensor((3,), "int32"), n: T.int32):
+        with T.Kernel(1):
+            if place == "thread":
+                with T.SimtVF(threads=1):
+                    loops_that_tilelang_removes(Y, n)
+            else:
+                loops_that_tilelang_removes(Y, n)
+
+    y = np.zeros(3, np.int32)
+    tilelang_pto.simulate(main if place != "unscheduled" else unscheduled(main), y, 1)
+    assert y.tolist() == [11, 1, 11]
+
+
+def unscheduled(func):
+    return func.with_attr("tilelang_pass_configs", {"tl.enable_auto_schedule": False})
+
+
+@pytest.mark.parametrize("automatic", [True, False])
+def test_jumps_that_the_scheduler_does_not_see_are_left_alone(automatic):
+    @T.prim_func
+    def main(Y: T.Tensor((4,), "int32"), n: T.int32):
+        with T.Kernel(1), T.Vector(vector=1):
+            for t in T.serial(4):
+                if t == 1:
+                    continue
+                Y[t] = 1
+                if t == n:
+                    break
+
+    func, y = main if automatic else unscheduled(main), np.zeros(4, np.int32)
+    tilelang_pto.simulate(func, y, 2)
+    assert y.tolist() == [1, 0, 1, 0]
+    assert "continue" in tilelang_pto.emit(func)

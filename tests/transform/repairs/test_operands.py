@@ -1,4 +1,4 @@
-"""Copies whose position or length is loaded from UB."""
+"""Copies whose position or length is loaded from memory that another pipe writes."""
 
 import numpy as np
 import pytest
@@ -53,3 +53,28 @@ def test_lengths_from_a_table():
         T.copy(x[0 : p[k] * 8 + 8], Y[k, 0 : p[k] * 8 + 8])
 
     assert np.array_equal(run(step, 2), np.where(np.arange(64) < P[:, None] * 8 + 8, X, 0))
+
+
+def test_a_copy_in_a_task():
+    def step(X, Y, x, p, k):
+        with T.Task():
+            T.copy(X[p[k], :], x)
+        T.copy(x, Y[k, :])
+
+    assert np.array_equal(run(step, 1), X[P])
+
+
+def test_a_table_that_the_kernel_copied_to_global_memory():
+    @T.prim_func
+    def main(X: T.Tensor((4, 64), "float32"), P: T.Tensor((2, 4), "int32"), Y: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((64,), "float32")
+            p = T.alloc_shared((4,), "int32")
+            T.copy(P[0, :], p)
+            T.copy(p, P[1, :])
+            T.copy(X[P[1, 2], :], x)
+            T.copy(x, Y)
+
+    y = np.zeros(64, np.float32)
+    tilelang_pto.simulate(main, X, np.stack([P, 0 * P]), y)
+    assert np.array_equal(y, X[3])

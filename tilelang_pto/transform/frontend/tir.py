@@ -79,6 +79,11 @@ def children(stmt: Any) -> list[Any]:
     return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
 
 
+def steps(stmt: Any) -> list[Any]:
+    """The statements of a sequence, of a single statement, or of a missing `else`."""
+    return [] if stmt is None else list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
+
+
 def rebuilt_block(old: Any, body: Any, allocations: list[Any], annotations: dict[str, Any]) -> Any:
     parts = (old.iter_vars, old.reads, old.writes, old.name_hint, body, old.init, allocations, old.match_buffers)
     return tirx.SBlock(*parts, annotations, get_stmt_span(old))
@@ -87,10 +92,6 @@ def rebuilt_block(old: Any, body: Any, allocations: list[Any], annotations: dict
 def is_region(stmt: Any) -> bool:
     """Whether `stmt` is a vector function of either kind."""
     return isinstance(stmt, tirx.SBlock) and stmt.name_hint in (REGION, THREAD_REGION)
-
-
-def reads_ub(node: Any) -> bool:
-    return any(load.buffer.scope() in UB_SCOPES for load in nodes(node, tirx.BufferLoad))
 
 
 def accesses(found: list[Any]) -> Iterator[Any]:

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilelang.ascend.pipeline import allow_autoschedule
 from tvm import tirx
 
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.repairs.empty_loops import guarded_loops
 from tilelang_pto.transform.repairs.jumps import structured_jumps
 from tilelang_pto.transform.repairs.operands import named_operands
-
-
-def _kernel(root: Any) -> Any:
-    if root.name_hint != tir.KERNEL:
-        return None
-    body, flags = structured_jumps(named_operands(root.body))
-    return tir.rebuilt_block(root, body, [*root.alloc_buffers, *flags], root.annotations)
+from tilelang_pto.transform.repairs.trips import short_loops
 
 
 def RepairKernel() -> Any:
     """A TVM pass, to run after the vectorizer and before TileLang's own."""
 
     def apply(func: Any, mod: Any, context: Any) -> Any:
-        body = tirx.stmt_functor.ir_transform(func.body, _kernel, None, ["tirx.SBlock"])
-        return func.with_body(guarded_loops(body), func.span)
+        scheduled = bool(allow_autoschedule(context))
+
+        def kernel(root: Any) -> Any:
+            if root.name_hint != tir.KERNEL:
+                return None
+            if scheduled:
+                root = tir.rebuilt_block(root, named_operands(root.body), root.alloc_buffers, root.annotations)
+            return structured_jumps(root, scheduled, single)
+
+        single = short_loops(func).single if any(map(tir.is_jump, tir.nodes(func))) else set()
+        func = func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)
+        return func.with_body(guarded_loops(func.body, short_loops(func).misjudged), func.span)
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.RepairKernel")

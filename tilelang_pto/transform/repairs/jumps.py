@@ -1,14 +1,17 @@
 """Puts the `break` and `continue` of a kernel's own loops into forms that TileLang schedules correctly.
 
 It takes both for calls with no effect, and moves them behind the work that they should skip. It does know branches,
-and its own `T.loop_break()`, but leaves flags between pipes unset if that comes after any work or after a wait for UB.
+and its own `T.loop_break()`, but leaves flags between pipes unset if that comes after any work or a wait for data.
 
 Before:  for t: if a: break;  A;  if b: break;  if c: continue;  B
 After:   for t: if not alive: T.loop_break();  if a: T.loop_break();  A;  if b: alive = 0;  elif not c: B
+
+Where it does not schedule, a jump works as written, unless TileLang removes the loop and leaves the jump to the next.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 from tilelang import tvm
@@ -16,12 +19,9 @@ from tilelang.ir import get_stmt_span
 from tvm import tirx
 
 from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.repairs.scheduler import Awaited, is_one_task
 
 _BREAK, _CONTINUE = "tirx.break_loop", "tirx.continue_loop"
-
-
-def _steps(stmt: Any) -> list[Any]:
-    return [] if stmt is None else list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
 
 
 def _is_jump(stmt: Any) -> bool:
@@ -29,11 +29,14 @@ def _is_jump(stmt: Any) -> bool:
 
 
 def _jumps(stmt: Any) -> set[str]:
-    return {tir.call_name(stmt)} if _is_jump(stmt) else set() if tir.is_region(stmt) else _jumps_inside(stmt)
+    """The kinds of jump that leave `stmt`."""
+    if isinstance(stmt, (tirx.For, tirx.While)) or tir.is_region(stmt):
+        return set()
+    return {tir.call_name(stmt)} if _is_jump(stmt) else set().union(*map(_jumps, tir.children(stmt)))
 
 
-def _jumps_inside(stmt: Any) -> set[str]:
-    return set().union(*map(_jumps, tir.children(stmt)))
+def _is_expanded(loop: Any) -> bool:
+    return isinstance(loop, tirx.For) and bool(loop.annotations.get("pragma_unroll_explicit", False))
 
 
 def _branch(condition: Any, then: list[Any], otherwise: list[Any], origin: Any) -> Any:
@@ -52,12 +55,12 @@ def _with_body(stmt: Any, steps: list[Any]) -> Any:
     return tirx.stmt_functor.ir_transform(stmt, lambda node: new if node.same_as(old) else None, None)
 
 
-def _early_exits(steps: list[Any]) -> list[Any]:
+def _early_exits(steps: list[Any], awaited: Awaited) -> list[Any]:
     """The first of `steps`, as far as they only name scalars and leave the loop by them."""
     head = []
     for step in steps:
         leaves = isinstance(step, tirx.IfThenElse) and tir.call_name(step.then_case) == _BREAK and not step.else_case
-        if not (leaves or isinstance(step, tirx.Bind)) or tir.reads_ub(step):
+        if not (leaves or isinstance(step, tirx.Bind)) or awaited.is_read_by(step):
             break
         head.append(_exit(step.condition, step) if leaves else step)
     return head
@@ -66,18 +69,19 @@ def _early_exits(steps: list[Any]) -> list[Any]:
 class _Loops:
     """Rewrites loops, innermost first, and collects the variables that they need."""
 
-    def __init__(self) -> None:
-        self.flags: list[Any] = []
+    def __init__(self, awaited: Awaited, single: Container[Any]) -> None:
+        self._awaited, self._single = awaited, single
+        self._flags: list[Any] = []
         self._alive: Any = None
 
     def _flag(self, name: str) -> Any:
-        self.flags.append(tirx.decl_buffer((1,), "int32", name, scope="local.var"))
-        return self.flags[-1]
+        self._flags.append(tirx.decl_buffer((1,), "int32", name, scope="local.var"))
+        return self._flags[-1]
 
     def _inside(self, stmt: Any, going: Any) -> Any:
         if not isinstance(stmt, tirx.IfThenElse):
-            return _with_body(stmt, self._structured(_steps(*tir.children(stmt)), going))
-        then, otherwise = (self._structured(_steps(arm), going) for arm in (stmt.then_case, stmt.else_case))
+            return _with_body(stmt, self._structured(tir.steps(*tir.children(stmt)), going))
+        then, otherwise = (self._structured(tir.steps(arm), going) for arm in (stmt.then_case, stmt.else_case))
         return _branch(stmt.condition, then, otherwise, stmt)
 
     def _structured(self, steps: list[Any], going: Any = None) -> list[Any]:
@@ -90,7 +94,7 @@ class _Loops:
             cleared = (going, self._alive if tir.call_name(step) == _BREAK else None)
             return [*head, *(tirx.BufferStore(flag, 0, [0]) for flag in cleared if flag is not None)]
         if isinstance(step, tirx.IfThenElse):
-            arms = [_steps(step.then_case), _steps(step.else_case)]
+            arms = [tir.steps(step.then_case), tir.steps(step.else_case)]
             if any(map(_is_jump, arms[0] + arms[1])):  # One arm never reaches `rest`, so it is not copied.
                 then, otherwise = (self._structured(arm + rest, going) for arm in arms)
                 return [*head, _branch(step.condition, then, otherwise, step)]
@@ -101,14 +105,29 @@ class _Loops:
             head.append(tirx.BufferStore(going, 1, [0]))
         return [*head, self._inside(step, going), _branch(going[0] != 0, self._structured(rest, going), [], step)]
 
-    def __call__(self, loop: Any) -> Any:
+    def _expanded(self, loop: Any) -> Any:
+        """`loop` in a form that needs no loop to be left."""
+        steps = tir.steps(loop.body)
+        if _BREAK not in _jumps(loop.body):
+            return _with_body(loop, self._structured(steps))
+        self._alive = alive = self._flag("alive")
+        body = _branch(alive[0] != 0, self._structured(steps), [], loop)
+        return tirx.SeqStmt([tirx.BufferStore(alive, 1, [0]), _with_body(loop, [body])])
+
+    def _unscheduled(self, loop: Any) -> Any:
+        goes = isinstance(loop, tirx.For) and (_is_expanded(loop) or loop.loop_var in self._single)
+        return self._expanded(loop) if goes and _jumps(loop.body) else None
+
+    def _scheduled(self, loop: Any) -> Any:
         if not isinstance(loop, (tirx.For, tirx.While)):
             return None
-        waits = isinstance(loop, tirx.While) and tir.reads_ub(loop.condition)
-        if not (waits or _jumps_inside(loop)):
+        waits = isinstance(loop, tirx.While) and self._awaited.is_read_by(loop.condition)
+        if not (waits or _jumps(loop.body)):
             return None
-        steps = _steps(loop.body)
-        head = _early_exits(steps)
+        if _is_expanded(loop):
+            return self._expanded(loop)
+        steps = tir.steps(loop.body)
+        head = _early_exits(steps, self._awaited)
         rest = steps[len(head) :]
         if not waits and not any(_BREAK in _jumps(step) for step in rest):
             return _with_body(loop, head + self._structured(rest))
@@ -122,9 +141,20 @@ class _Loops:
         again = _branch(alive[0] != 0, [test], [], loop)
         return tirx.SeqStmt([test, tirx.While(alive[0] != 0, tir.sequence([*body, again]), get_stmt_span(loop))])
 
+    def _within(self, body: Any, scheduled: bool) -> Any:
+        def enter(stmt: Any) -> Any:
+            if isinstance(stmt, tirx.SBlock):
+                return stmt if stmt.name_hint == tir.REGION else _Loops(self._awaited, self._single).block(stmt, False)
+            return self._within(stmt, False) if scheduled and is_one_task(stmt) else None
 
-def structured_jumps(body: Any) -> tuple[Any, list[Any]]:
-    """A kernel's `body` with its loops outside regions rewritten, and the new variables."""
-    loops, kinds = _Loops(), ["tirx.SBlock", "tirx.For", "tirx.While"]
-    body = tirx.stmt_functor.ir_transform(body, lambda stmt: stmt if tir.is_region(stmt) else None, loops, kinds)
-    return body, loops.flags
+        kinds = ["tirx.SBlock", "tirx.AttrStmt", "tirx.For", "tirx.While"]
+        return tirx.stmt_functor.ir_transform(body, enter, self._scheduled if scheduled else self._unscheduled, kinds)
+
+    def block(self, block: Any, scheduled: bool) -> Any:
+        body = self._within(block.body, scheduled)
+        return tir.rebuilt_block(block, body, [*block.alloc_buffers, *self._flags], block.annotations)
+
+
+def structured_jumps(root: Any, scheduled: bool, single: Container[Any]) -> Any:
+    """A kernel's block with its loops rewritten. `single` has the variables of those that run at most once."""
+    return _Loops(Awaited(root), single).block(root, scheduled)

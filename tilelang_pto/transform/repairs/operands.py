@@ -1,4 +1,4 @@
-"""Loads from UB, before a copy, the scalars that the copy is placed by.
+"""Loads, before a copy, the scalars that the copy is placed by.
 
 The scalar unit does such a load, but TileLang counts it as the copy's own, and has the wrong pipe wait for the data.
 
@@ -15,19 +15,17 @@ from tilelang.ir import get_stmt_span
 from tvm import tirx
 
 from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.repairs.scheduler import TASK, Awaited, is_one_task
 
 
-def _with_named_operands(stmt: Any) -> Any:
-    if tir.is_region(stmt):
-        return stmt
-    if not tir.call_name(stmt).startswith("tl.tileop."):
-        return None
-    span, names = get_stmt_span(stmt), list[Any]()
+def _named(stmt: Any, names: list[Any], awaited: Awaited) -> Any:
+    """A tile operation with names for its loads, whose definitions are added to `names`."""
+    span = get_stmt_span(stmt)
 
     def name(value: Any) -> Any:
         """A load, or a choice that may guard one. Equal ones share a name, so that extents still provably agree."""
         lazy = isinstance(value, (tirx.And, tirx.Or)) or tir.call_name(value) == "tirx.if_then_else"
-        if not (lazy or isinstance(value, tirx.BufferLoad)) or not tir.reads_ub(value):
+        if not (lazy or isinstance(value, tirx.BufferLoad)) or not awaited.is_read_by(value):
             return None
         if not any(tvm.ir.structural_equal(bind.value, value) for bind in names):
             names.append(tirx.Bind(tirx.Var("operand", value.dtype), value, span))
@@ -45,11 +43,21 @@ def _with_named_operands(stmt: Any) -> Any:
         return tirx.Call(arg.dtype, arg.op, [start, mode, *map(named, extents)], arg.annotations)
 
     call = stmt.value
-    args = list(map(operand, call.args))
-    if not names:
-        return stmt
-    return tirx.SeqStmt([*names, tirx.Evaluate(tirx.Call(call.dtype, call.op, args, call.annotations), span)])
+    return tirx.Evaluate(tirx.Call(call.dtype, call.op, list(map(operand, call.args)), call.annotations), span)
 
 
 def named_operands(body: Any) -> Any:
-    return tirx.stmt_functor.ir_transform(body, _with_named_operands, None, ["tirx.SBlock", "tirx.Evaluate"])
+    awaited = Awaited(body)
+
+    def repair(stmt: Any) -> Any:
+        is_task = isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == TASK  # It waits as one, so the loads go first.
+        steps = tir.steps(stmt.body if is_task else stmt)
+        if not all(tir.call_name(step).startswith("tl.tileop.") for step in steps):
+            return stmt if is_one_task(stmt) else None
+        names = list[Any]()
+        work = tir.sequence([_named(step, names, awaited) for step in steps])
+        if is_task:
+            work = tirx.AttrStmt(stmt.node, TASK, stmt.value, work, get_stmt_span(stmt))
+        return tirx.SeqStmt([*names, work]) if names else stmt
+
+    return tirx.stmt_functor.ir_transform(body, repair, None, ["tirx.SBlock", "tirx.AttrStmt", "tirx.Evaluate"])
