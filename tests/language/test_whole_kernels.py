@@ -316,3 +316,18 @@ def test_tile_operations_and_shifts_outside_any_region(x, y, z, n):
         with T.SimdVF():
             for i in T.Parallel(width):
                 z[i] += 1
+
+
+def test_a_float_that_is_computed_before_the_launch():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32"), n: T.int32):
+        scale = 1.0 / T.cast(n, "float32")
+        with T.Kernel(1):
+            x = T.alloc_shared((64,), "float32")
+            T.copy(X, x)
+            with T.SimdVF():
+                for i in T.Parallel(64):
+                    x[i] *= scale
+            T.copy(x, X)
+
+    compare(main, [floats(64), 4])

@@ -219,3 +219,55 @@ def test_a_cube_kernel_compiles_and_says_that_it_is_not_simulated():
     assert kernel.get_kernel_source() == stock(matmul)
     with pytest.raises(SimError, match="(?i)cube.* not simulated"):
         kernel(np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float16))
+
+
+def test_a_region_after_a_matrix_product_leaves_its_layout_alone():
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            a = T.alloc_l1((64, 64), "float16")
+            c = T.alloc_l0c((64, 64), "float32")
+            half = T.alloc_shared((32, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            T.dual_copy(c, half)
+            with T.SimdVF():
+                for i, j in T.Parallel(32, 64):
+                    half[i, j] *= 2
+            T.dual_copy(half, C)
+
+    ours, theirs = ([line for line in text(main).splitlines() if "l0c" in line] for text in (tilelang_pto.emit, stock))
+    assert ours and ours == theirs
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_copy_into_the_cube_layout(indexed):
+    @T.prim_func
+    def main(A: T.Tensor((32, 64), "float16"), C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1):
+            rows = T.alloc_shared((32, 64), "float16")
+            packed = T.alloc_shared((32, 64), "float16")
+            T.annotate_layout({packed: tilelang.layout.make_ascend_compact_nz_layout(packed)})
+            T.copy(A, rows)
+            with T.SimdVF():
+                for i, j in T.Parallel(32, 64):
+                    rows[i, j] *= 2
+            T.copy(rows, packed)
+            if indexed:
+                with T.SimdVF():
+                    for i, j in T.Parallel(32, 64):
+                        packed[i, j] += 1
+                T.copy(packed, A)
+            else:
+                a = T.alloc_l1((32, 64), "float16")
+                c = T.alloc_l0c((32, 32), "float32")
+                T.copy(packed, a)
+                T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+                T.copy(c, C)
+
+    assert ("vsstb" in tilelang_pto.emit(main)) != indexed
+    if indexed:
+        a = (np.arange(32 * 64) % 100).astype(np.float16).reshape(32, 64)
+        expected = a * 2 + 1
+        tilelang_pto.simulate(main, a, np.zeros((32, 32), np.float32))
+        np.testing.assert_array_equal(a, expected)

@@ -22,8 +22,9 @@ from tilelang_pto.transform.scalars import settled_floats
 from tilelang_pto.transform.search import optimize
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
-_BUFFER_NOTES = (*_REDUCER_KEYS, "layout_map")
-"""Annotations by buffer, whose entries must go when their buffer does."""
+_LAYOUTS = "layout_map"
+_BUFFER_NOTES = (*_REDUCER_KEYS, _LAYOUTS)
+"""Annotations by buffer or by its data variable, whose entries must go when their buffer does."""
 _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
@@ -67,6 +68,10 @@ def _mentions(stmt: Any) -> _Mentions:
     # A walk that skips no shared node, so that the counts of the parts add up to those of the whole.
     tirx.stmt_functor.ir_transform(stmt, visit, None, ["tirx.BufferLoad", "tirx.BufferStore", "tirx.Call"])
     return _Mentions(+reads, +writes)
+
+
+def _data(owner: Any) -> Any:
+    return owner.data if isinstance(owner, tirx.Buffer) else owner
 
 
 def _changed_variables(region: Any) -> set[Any]:
@@ -155,7 +160,7 @@ class _Kernel:
         body, homes = fragments_in_ub(body, shared, self._span)
         unset = [homes[b.data] for b in shared if b.scope() == "local.var" and b.data not in outside.writes]
         if unset:
-            rest = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+            rest = tir.steps(body)
             body = tirx.SeqStmt([*(tirx.BufferStore(home, tirx.const(0, home.dtype), [0]) for home in unset), *rest])
         for data, home in homes.items():
             self._around.allocations[home.data], self._added[home] = home, None
@@ -230,11 +235,18 @@ class _Kernel:
             block, body, hand_written + lowered.variables, {**block.annotations, tir.VECTORIZED: 1}
         )
 
+    def _layouts(self) -> dict[Any, Any]:
+        """The layouts that stay. Our regions address a buffer by rows, so all other code must do so too."""
+        layouts = self._root.annotations.get(_LAYOUTS, {})
+        ours = {use.buffer for region in self._regions for use in tir.accesses(tir.nodes(region))} if layouts else ()
+        return {buffer: layout for buffer, layout in layouts.items() if buffer not in ours}
+
     def rewritten(self) -> Any:
         self._survey(self._root, _Place())
         if not self._regions:
             return self._root
-        body = operations_in_regions(self._root.body, self._root.annotations.get("layout_map", {}))
+        layouts = self._layouts()
+        body = operations_in_regions(self._root.body, set(map(_data, layouts)))
         self._regions.clear()
         self._survey(body, _Place())
         body = self._share_fragments(body)
@@ -249,13 +261,15 @@ class _Kernel:
         body, cells = settled_floats(body, self._regions, self._around.bindings)
         allocations = [buffer for buffer in self._root.alloc_buffers if not self._is_absorbed(buffer)]
         annotations = dict(self._root.annotations.items())
+        if _LAYOUTS in annotations:
+            annotations[_LAYOUTS] = layouts
         if self._vector_variables:
             annotations[_VMI_VARIABLES] = self._vector_variables
         if len(allocations) < len(self._root.alloc_buffers) or any(key in annotations for key in _BUFFER_NOTES):
             left = _mentions(body)
             allocations = [b for b in self._root.alloc_buffers if b.data in left or not self._is_absorbed(b)]
             for key in _BUFFER_NOTES:
-                if kept := {data: info for data, info in annotations.pop(key, {}).items() if data in left}:
+                if kept := {owner: info for owner, info in annotations.pop(key, {}).items() if _data(owner) in left}:
                     annotations[key] = kept
         repeats = any(place.repeats for place in self._regions.values())
         return tir.rebuilt_block(
@@ -276,9 +290,11 @@ def vectorize_kernels(func: Any, backend: Backend) -> Any:
             around.ranges[stmt.loop_var] = stmt.min, stmt.extent
         elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
             around.ranges[stmt.node.var] = tirx.IntImm("int32", 0), stmt.value
+        elif isinstance(stmt, tirx.Bind):
+            around.bindings[stmt.var] = stmt.value
         elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.KERNEL:
             return _Kernel(stmt, around, name, backend).rewritten()
         return None
 
-    body = tirx.stmt_functor.ir_transform(func.body, visit, None, ["tirx.For", "tirx.AttrStmt", "tirx.SBlock"])
-    return func.with_body(body, func.span)
+    kinds = ["tirx.For", "tirx.AttrStmt", "tirx.Bind", "tirx.SBlock"]
+    return func.with_body(tirx.stmt_functor.ir_transform(func.body, visit, None, kinds), func.span)

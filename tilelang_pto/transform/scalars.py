@@ -46,4 +46,10 @@ def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]
             steps.append(step)
         return stmt if len(steps) == len(stmt.seq) else tirx.SeqStmt(steps)
 
-    return tirx.stmt_functor.ir_transform(body, None, settle, ["tirx.SeqStmt"]), list(cells.values())
+    inside = {bind.var for bind in tir.nodes(body, tirx.Bind)}
+    body = tirx.stmt_functor.ir_transform(body, None, settle, ["tirx.SeqStmt"])
+    for var in (var for var in cells if var not in inside):  # Named before `T.Kernel`.
+        settled = tirx.Var(var.name, var.dtype)
+        head = [tirx.BufferStore(cells[var], var, [0]), tirx.Bind(settled, cells[var][0])]
+        body = tirx.SeqStmt([*head, *tir.steps(tirx.stmt_functor.substitute(body, {var: settled}))])
+    return body, list(cells.values())
