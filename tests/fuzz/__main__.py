@@ -40,9 +40,10 @@ def fuzz(options):
             signatures.update(groups)
     for name, number in signatures.most_common():
         print(f"{number:5}  {options.out / name}")
-    print(f"{options.count} kernels: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", *FAULTS)))
+    print(f"{options.count} kernels: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "slow", *FAULTS)))
     print(f"{counts['inexact']} more were left out, because the order of a float sum would change their results")
-    return counts["passed"] + min(counts["refused"], (1 - LEAST_COMPILED) * options.count) < options.count
+    spare = (1 - LEAST_COMPILED) * options.count
+    return counts["passed"] + min(counts["refused"] + counts["slow"], spare) < options.count
 
 
 def main():

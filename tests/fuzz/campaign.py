@@ -74,7 +74,7 @@ class Batch:
         self._bodies.append(body)
         verdict, configuration = judge(source, configurations(source, self._quick))
         self.counts[verdict.kind] += 1
-        if verdict.kind not in FAULTS:
+        if verdict.kind not in (*FAULTS, "slow"):
             return False
         group = self._folder / "-".join([verdict.kind, *re.findall(r"[A-Za-z_]+", verdict.signature)])[:80]
         self.signatures[group.name] += 1
@@ -83,7 +83,7 @@ class Batch:
         name = f"{zlib.crc32(source.encode()):08x}"
         _save(group / f"{name}.py", source, verdict)
         # Wrong values all share a signature whatever their cause, so each of them is shrunk.
-        if self._shrink_seconds and (is_new or verdict.kind == "wrong"):
+        if self._shrink_seconds and verdict.kind in FAULTS and (is_new or verdict.kind == "wrong"):
             self._shrink = _Shrink(source, verdict, configuration, group / f"{name}-shrunk.py", self._shrink_seconds)
         return self._shrink is not None
 

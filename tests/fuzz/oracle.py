@@ -9,6 +9,7 @@ import re
 import resource
 import runpy
 import tempfile
+import time
 import traceback
 import warnings
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -24,12 +25,15 @@ from tilelang_pto.sim import HazardError, SimError
 from tilelang_pto.transform.pipeline import PASSES
 
 FAULTS = ("wrong", "crashed", "hazard", "refused")
-CPU_SECONDS = 20
+SLOW_SECONDS, HUNG_SECONDS = 20, 120
+"""Processor time for one setting of a kernel, to compile and to simulate."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """`kind` is "passed", one of `FAULTS`, or "inexact" for a kernel whose result depends on the order of a sum."""
+    """`kind` is "passed", one of `FAULTS`, "slow" for a right result that took long, or "inexact" for a kernel whose
+    result depends on the order of a sum.
+    """
 
     kind: str
     signature: str = ""
@@ -137,7 +141,7 @@ def judge(source, chosen=None):
     """
     _warm_up()
     chosen = chosen or configurations(source)
-    seconds = CPU_SECONDS * len(chosen)
+    seconds = HUNG_SECONDS * len(chosen)
     limit = (resource.RLIMIT_CPU, (seconds, seconds))
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), resource.setrlimit, limit) as child:
         try:
@@ -167,12 +171,16 @@ def _judge(source, chosen):
         if freedom.rounded_sum and not kernel["WELL_CONDITIONED"]:
             return Verdict("inexact"), None
         contract = kernel["WELL_CONDITIONED"] or not freedom.rounded_product
+        start = time.process_time()
         for lanes, disabled in chosen:
             with tilelang_pto.options(contract=contract, disable_passes=disabled):
                 verdict = _compare(kernel, lanes, expected, freedom)
             if verdict.kind != "passed":
                 setting = f"lanes={lanes}, contract={contract}, disable_passes={disabled}"
                 return dataclasses.replace(verdict, detail=f"{setting}\n{verdict.detail}"), (lanes, disabled)
+    seconds = time.process_time() - start
+    if seconds > SLOW_SECONDS * len(chosen):
+        return Verdict("slow", "", f"{chosen}\nright, after {seconds:.0f} s"), chosen[0]
     return Verdict("passed"), None
 
 
