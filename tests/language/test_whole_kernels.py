@@ -331,3 +331,12 @@ def test_a_float_that_is_computed_before_the_launch():
             T.copy(x, X)
 
     compare(main, [floats(64), 4])
+
+
+@agrees(floats(128), blank(128), in_region=False, scalar=True)
+def test_copy_within_ub_beside_simt_code(x, y):
+    T.copy(x, y)
+    with T.SimtVF(threads=64):
+        for i in T.Parallel(128):
+            x[i] = y[127 - i]
+    T.copy(x, y)

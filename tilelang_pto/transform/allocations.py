@@ -6,12 +6,14 @@ import math
 from collections.abc import Collection, Container
 from typing import Any
 
+from tilelang.ascend.pipeline import allow_autoschedule
 from tilelang.ir import get_buffer_span, get_stmt_span
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir.types import BLOCK_BYTES
 from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.repairs.scheduler import is_one_task
 
 _VECTOR_WORK = ("copy", "ascend_copy", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
 
@@ -64,8 +66,10 @@ def operations_in_regions(body: Any, laid_out: Container[Any]) -> Any:
     """Make a region of each copy, reduction, scan or atomic on the vector core's own memory that stands outside one.
 
     TileLang prints such a copy as scalar code but orders it as vector work, so it races; the others it cannot print.
-    Buffers with a layout, and the fragments of SIMT threads, are left to it.
+    Left to it are buffers with a layout, the fragments of SIMT threads, and code whose flags are the author's.
     """
+    if not allow_autoschedule():
+        return body
     blocks = (block for block in tir.nodes(body, tirx.SBlock) if block.name_hint == tir.THREAD_REGION)
     threads = {use.buffer.data for block in blocks for use in tir.accesses(tir.nodes(block))}
 
@@ -75,12 +79,12 @@ def operations_in_regions(body: Any, laid_out: Container[Any]) -> Any:
         return reachable and 8 <= buffer.dtype.bits <= 32 and buffer.data not in laid_out
 
     def wrap(stmt: Any) -> Any:
-        if tir.is_region(stmt):
+        if is_one_task(stmt):
             return stmt
         wanted = tir.call_name(stmt).removeprefix("tl.tileop.") in _VECTOR_WORK
         return _in_region(stmt) if wanted and all(is_plain(u.buffer) for u in tir.accesses(tir.nodes(stmt))) else None
 
-    return tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.Evaluate"])
+    return tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.AttrStmt", "tirx.Evaluate"])
 
 
 def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[Any, dict[Any, Any]]:

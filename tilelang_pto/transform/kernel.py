@@ -243,12 +243,12 @@ class _Kernel:
 
     def rewritten(self) -> Any:
         self._survey(self._root, _Place())
-        if not self._regions:
-            return self._root
         layouts = self._layouts()
         body = operations_in_regions(self._root.body, set(map(_data, layouts)))
         self._regions.clear()
         self._survey(body, _Place())
+        if not self._regions:
+            return self._root
         body = self._share_fragments(body)
         whole = _mentions(body)
 
