@@ -84,6 +84,11 @@ def steps(stmt: Any) -> list[Any]:
     return [] if stmt is None else list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
 
 
+def with_body(stmt: Any, stmts: list[Any]) -> Any:
+    (old,), new = children(stmt), sequence(stmts)
+    return tirx.stmt_functor.ir_transform(stmt, lambda node: new if node.same_as(old) else None, None)
+
+
 def rebuilt_block(old: Any, body: Any, allocations: list[Any], annotations: dict[str, Any]) -> Any:
     parts = (old.iter_vars, old.reads, old.writes, old.name_hint, body, old.init, allocations, old.match_buffers)
     return tirx.SBlock(*parts, annotations, get_stmt_span(old))

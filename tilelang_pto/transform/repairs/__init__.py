@@ -10,6 +10,7 @@ from tvm import tirx
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.repairs.empty_loops import guarded_loops
 from tilelang_pto.transform.repairs.jumps import structured_jumps
+from tilelang_pto.transform.repairs.last_values import carried_variables
 from tilelang_pto.transform.repairs.operands import named_operands
 from tilelang_pto.transform.repairs.trips import short_loops
 
@@ -25,7 +26,7 @@ def RepairKernel() -> Any:
                 return None
             if scheduled:
                 root = tir.rebuilt_block(root, named_operands(root.body), root.alloc_buffers, root.annotations)
-            return structured_jumps(root, scheduled, single)
+            return carried_variables(structured_jumps(root, scheduled, single))
 
         single = short_loops(func).single if any(map(tir.is_jump, tir.nodes(func))) else set()
         func = func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)

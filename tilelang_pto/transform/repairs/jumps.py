@@ -50,11 +50,6 @@ def _exit(condition: Any, origin: Any) -> Any:
     return _branch(condition, [tirx.Evaluate(tirx.Call("handle", tvm.ir.Op.get("tl.loop_break"), []))], [], origin)
 
 
-def _with_body(stmt: Any, steps: list[Any]) -> Any:
-    (old,), new = tir.children(stmt), tir.sequence(steps)
-    return tirx.stmt_functor.ir_transform(stmt, lambda node: new if node.same_as(old) else None, None)
-
-
 def _early_exits(steps: list[Any], awaited: Awaited) -> list[Any]:
     """The first of `steps`, as far as they only name scalars and leave the loop by them."""
     head = []
@@ -80,7 +75,7 @@ class _Loops:
 
     def _inside(self, stmt: Any, going: Any) -> Any:
         if not isinstance(stmt, tirx.IfThenElse):
-            return _with_body(stmt, self._structured(tir.steps(*tir.children(stmt)), going))
+            return tir.with_body(stmt, self._structured(tir.steps(*tir.children(stmt)), going))
         then, otherwise = (self._structured(tir.steps(arm), going) for arm in (stmt.then_case, stmt.else_case))
         return _branch(stmt.condition, then, otherwise, stmt)
 
@@ -109,10 +104,10 @@ class _Loops:
         """`loop` in a form that needs no loop to be left."""
         steps = tir.steps(loop.body)
         if _BREAK not in _jumps(loop.body):
-            return _with_body(loop, self._structured(steps))
+            return tir.with_body(loop, self._structured(steps))
         self._alive = alive = self._flag("alive")
         body = _branch(alive[0] != 0, self._structured(steps), [], loop)
-        return tirx.SeqStmt([tirx.BufferStore(alive, 1, [0]), _with_body(loop, [body])])
+        return tirx.SeqStmt([tirx.BufferStore(alive, 1, [0]), tir.with_body(loop, [body])])
 
     def _unscheduled(self, loop: Any) -> Any:
         goes = isinstance(loop, tirx.For) and (_is_expanded(loop) or loop.loop_var in self._single)
@@ -130,12 +125,12 @@ class _Loops:
         head = _early_exits(steps, self._awaited)
         rest = steps[len(head) :]
         if not waits and not any(_BREAK in _jumps(step) for step in rest):
-            return _with_body(loop, head + self._structured(rest))
+            return tir.with_body(loop, head + self._structured(rest))
         self._alive = alive = self._flag("alive")
         body = head + self._structured(rest)
         if not waits:
             return tirx.SeqStmt(
-                [tirx.BufferStore(alive, 1, [0]), _with_body(loop, [_exit(alive[0] == 0, loop), *body])]
+                [tirx.BufferStore(alive, 1, [0]), tir.with_body(loop, [_exit(alive[0] == 0, loop), *body])]
             )
         test = tirx.BufferStore(alive, tirx.Select(loop.condition, 1, 0), [0], None, get_stmt_span(loop))
         again = _branch(alive[0] != 0, [test], [], loop)
