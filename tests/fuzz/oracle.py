@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import multiprocessing
 import random
 import re
@@ -154,6 +155,7 @@ def judge(source, chosen=None):
 def _warm_up():
     """Load once, here, what every child would otherwise load again."""
     tilelang_pto.emit(CASES["softmax_rows"]()["func"])
+    gc.freeze()  # Else each child's collector walks, and so copies, all of it.
 
 
 def _judge(source, chosen):
