@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
+import tilelang
 from tilelang import tvm
 
 tirx = tvm.tirx
+
+_LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
+
+
+def in_tilelang(path: str) -> bool:
+    """Whether a line is not the author's: what a macro of TileLang's builds has that macro's lines."""
+    return path.startswith(_LIBRARY)
 
 
 def nodes(root: Any, kind: Any = object) -> list[Any]:

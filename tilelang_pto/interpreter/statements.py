@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import collections
-import os
 from typing import Any
 
 import numpy as np
-import tilelang
 from tilelang import tvm
 from tilelang.ir import get_prim_func_span, get_stmt_span
 
@@ -18,11 +16,10 @@ from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot,
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
 from tilelang_pto.interpreter.regions import text
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import in_tilelang, nodes
 
 tirx = tvm.tirx
 
-_LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
 _JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
 _TOO_DEEP = "selects or statements nest past Python's recursion limit here; name the parts, or flatten the nest"
 
@@ -266,7 +263,7 @@ class Statements:
 
 
 def _user_span(span: Any) -> Span | None:
-    if span is None or span.source_name.name.startswith(_LIBRARY):
+    if span is None or in_tilelang(span.source_name.name):
         return None
     return Span(span.source_name.name, span.line)
 

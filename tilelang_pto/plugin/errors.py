@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-import tilelang
 import tvm_ffi
 from tilelang import ir, tvm
 
 from ..diagnostics import Diagnostic, Span, VectorizeError
+from ..tir import in_tilelang
 from ..transform.frontend import tir
 
 _in_transit = threading.local()
 
-_TILELANG = os.path.dirname(tilelang.__file__) + os.sep
 _LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
 _PREAMBLE = re.compile(r"^(\[Tile[Ll]ang Semantic Check\]|(InternalError: )?Check failed: .*?(is false|\)) ?:)\s*")
 
@@ -60,9 +58,9 @@ def without_tvm_traceback() -> Iterator[None]:
 
 
 def span_of(tvm_span: Any) -> Span | None:
-    """None unless the line is the author's: what a macro of TileLang's builds has that macro's lines."""
+    """None unless the line is the author's."""
     location = ir.span_to_location(tvm_span)
-    return Span(*location) if location and not location[0].startswith(_TILELANG) else None
+    return Span(*location) if location and not in_tilelang(location[0]) else None
 
 
 def kernel_span(mod: tvm.IRModule) -> Span:
@@ -96,7 +94,7 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
     except (ValueError, tvm.error.InternalError) as error:
         text = str(error).strip()
         where = _LOCATION.search(text)
-        stated = Span(where[1], int(where[2])) if where and not where[1].startswith(_TILELANG) else None
+        stated = Span(where[1], int(where[2])) if where and not in_tilelang(where[1]) else None
         diagnostic = Diagnostic(
             "error",
             "tilelang",

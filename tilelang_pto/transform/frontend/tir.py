@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import linecache
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import tilelang
 from tilelang.ir import get_buffer_span, get_stmt_span, span_to_location
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
+from tilelang_pto.tir import in_tilelang
 from tilelang_pto.tir import nodes as nodes
 from tilelang_pto.tir import sequence as sequence
 
@@ -26,7 +25,6 @@ UB_SCOPES = ("shared", "shared.dyn")
 FRAGMENT_SCOPES = ("local.fragment", "local.reducer")
 VARIABLE_SCOPES = ("local", "local.var")
 _DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
-_LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
 _MACRO_CALL = re.compile(r"^[^#]*\b(reduce(_[a-z]+)?|cumsum|cummax|print)\s*\(")
 _LOGIC = re.compile(r"^[^#]*\b(and|or)\b")
 _BLOCK_HEAD = re.compile(r"\s*(for|while|with|if|elif|else)\b[^#]*:\s*(#.*)?$")
@@ -127,7 +125,7 @@ def needs_vectorizer(node: Any) -> bool:
 def span_of(node: Any, fallback: Span) -> Span:
     """The line of a statement or buffer, unless it has none in the user's files."""
     place = span_to_location(get_buffer_span(node) if isinstance(node, tirx.Buffer) else get_stmt_span(node))
-    return Span(*place) if place and not place[0].startswith(_LIBRARY) else fallback
+    return Span(*place) if place and not in_tilelang(place[0]) else fallback
 
 
 def name_of(buffer: Any) -> str:
