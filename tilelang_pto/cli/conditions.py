@@ -10,6 +10,7 @@ from tilelang import tvm
 from ..plugin.signature import Signature
 from ..plugin.tir import evaluate
 from ..tir import nodes
+from ..transform.frontend.tir import call_name, children
 
 tirx = tvm.tirx
 
@@ -21,15 +22,11 @@ def _stated(stmt: Any) -> Iterator[Any]:
     """The conditions that no branch guards."""
     if isinstance(stmt, tirx.AssertStmt):
         yield stmt.condition
-    elif isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.Call) and stmt.value.op.name == "tirx.assume":
+    elif call_name(stmt) == "tirx.assume":
         yield stmt.value.args[0]
-    elif isinstance(stmt, tirx.SeqStmt):
-        for child in stmt.seq:
+    elif not isinstance(stmt, tirx.IfThenElse | tirx.While):
+        for child in children(stmt):
             yield from _stated(child)
-    elif isinstance(stmt, tirx.SBlockRealize):
-        yield from _stated(stmt.block)
-    elif isinstance(stmt, tirx.SBlock | tirx.AttrStmt | tirx.For):
-        yield from _stated(stmt.body)
 
 
 class Conditions:

@@ -245,8 +245,9 @@ class _Kernel:
         self._survey(self._root, _Place())
         layouts = self._layouts()
         body = operations_in_regions(self._root.body, set(map(_data, layouts)))
-        self._regions.clear()
-        self._survey(body, _Place())
+        if not body.same_as(self._root.body):
+            self._regions.clear()
+            self._survey(body, _Place())
         if not self._regions:
             return self._root
         body = self._share_fragments(body)

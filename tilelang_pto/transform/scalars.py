@@ -35,8 +35,6 @@ def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]
             needed.update(tir.nodes(value, tirx.Var))
 
     def settle(stmt: Any) -> Any:
-        if not isinstance(stmt, tirx.SeqStmt):
-            return None
         steps = []
         for step in stmt.seq:
             if isinstance(step, tirx.Bind) and step.var in cells:

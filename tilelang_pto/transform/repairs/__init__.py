@@ -12,6 +12,7 @@ from tilelang_pto.transform.repairs.empty_loops import guarded_loops
 from tilelang_pto.transform.repairs.jumps import structured_jumps
 from tilelang_pto.transform.repairs.last_values import carried_variables
 from tilelang_pto.transform.repairs.operands import named_operands
+from tilelang_pto.transform.repairs.scheduler import Awaited
 from tilelang_pto.transform.repairs.trips import short_loops
 
 
@@ -24,9 +25,10 @@ def RepairKernel() -> Any:
         def kernel(root: Any) -> Any:
             if root.name_hint != tir.KERNEL:
                 return None
+            awaited = Awaited(root)
             if scheduled:
-                root = tir.rebuilt_block(root, named_operands(root.body), root.alloc_buffers, root.annotations)
-            return carried_variables(structured_jumps(root, scheduled, single))
+                root = tir.rebuilt_block(root, named_operands(root.body, awaited), root.alloc_buffers, root.annotations)
+            return carried_variables(structured_jumps(root, awaited, scheduled, single))
 
         single = short_loops(func).single if any(map(tir.is_jump, tir.nodes(func))) else set()
         func = func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)

@@ -150,6 +150,6 @@ class _Loops:
         return tir.rebuilt_block(block, body, [*block.alloc_buffers, *self._flags], block.annotations)
 
 
-def structured_jumps(root: Any, scheduled: bool, single: Container[Any]) -> Any:
+def structured_jumps(root: Any, awaited: Awaited, scheduled: bool, single: Container[Any]) -> Any:
     """A kernel's block with its loops rewritten. `single` has the variables of those that run at most once."""
-    return _Loops(Awaited(root), single).block(root, scheduled)
+    return _Loops(awaited, single).block(root, scheduled)

@@ -46,9 +46,7 @@ def _named(stmt: Any, names: list[Any], awaited: Awaited) -> Any:
     return tirx.Evaluate(tirx.Call(call.dtype, call.op, list(map(operand, call.args)), call.annotations), span)
 
 
-def named_operands(body: Any) -> Any:
-    awaited = Awaited(body)
-
+def named_operands(body: Any, awaited: Awaited) -> Any:
     def repair(stmt: Any) -> Any:
         is_task = isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == TASK  # It waits as one, so the loads go first.
         steps = tir.steps(stmt.body if is_task else stmt)
