@@ -15,16 +15,14 @@ from tests.fuzz.oracle import FAULTS, judge
 @pytest.mark.parametrize("seed", range(2))
 def test_generated_kernels_match_the_reference(seed, tmp_path):
     batch = Batch(tmp_path, shrink_seconds=0).run(seed, count=10)
-    assert batch.counts["passed"] + batch.counts["slow"] == 10, "\n".join(
-        path.read_text() for path in tmp_path.glob("*/*.py")
-    )
+    assert batch.counts["passed"] == 10, "\n".join(path.read_text() for path in tmp_path.glob("*/*.py"))
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).with_name("found").glob("*.py")), ids=lambda path: path.stem)
 def test_a_fault_that_was_found_stays_fixed(path):
     source = path.read_text()
     verdict, _ = judge(source, [(int(re.search(r"lanes=(\d+)", source)[1]), ())])
-    assert verdict.kind in ("passed", "slow"), verdict.detail
+    assert verdict.kind == "passed", verdict.detail
 
 
 def test_a_miscompiled_operation_is_found_and_shrunk(tmp_path):
