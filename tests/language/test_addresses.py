@@ -221,3 +221,12 @@ def test_offsets_of_other_integer_types(x, y, wide, unsigned):
     with T.SimdVF():
         for i in T.Parallel(100):
             y[i] = x[narrowed + i] + x[doubled + i] + x[unsigned + i]
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_gather_base_in_a_loop_whose_extent_passes_through_memory(on):
+    def body(x, flags):
+        for i, j in T.Parallel(64, T.cast(flags[7], "int32")):
+            x[i, j] += 1
+
+    check(body, ints((64, 8)), np.full(8, on), indexed=True)

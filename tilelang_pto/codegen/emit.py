@@ -171,12 +171,21 @@ class _Emitter:
             return tirx.BufferLoad(self._view(ref, as_row=True), [_int(0), start])
         return tirx.BufferLoad(self._view(ref), [start])
 
+    def _base(self, ref: Ref) -> Any:
+        """Where the offsets of a gather or scatter count from, which TileLang must prove to lie inside the buffer.
+
+        It lacks some of our bounds, such as the limit of a loop whose extent comes from memory. So they are spelt out,
+        and it drops the ones that it can prove.
+        """
+        start = self.scalar(ref.index)
+        return start if ref.index.is_const else tirx.Max(tirx.Min(start, _int(ref.capacity - 1)), _int(0))
+
     def _address(self, instr: Instr) -> list[Any]:
         """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
         ref = instr.ref
         assert ref is not None
         keeps_old = instr.writes and ref.buffer.space != "local" and ref.buffer not in self._region.overwritten
-        start, extent, offset = self.scalar(ref.index), ref.lanes, _int(0)
+        start, extent, offset = self.scalar(ref.index) if ref.offsets is None else self._base(ref), ref.lanes, _int(0)
         if instr in self._hulls:
             low, high = self._hulls[instr]
             start, extent, offset = _int(low), high - low, self.scalar(build.sub(ref.index, low))
