@@ -348,6 +348,17 @@ def test_hand_written_register_carried_past_parallel_loops(x, order, y, z):
     T.vmi.vstore(total, z[0], mask)
 
 
+@agrees(floats((3, 256)), floats(64), blank((3, 4)), lanes=64)
+def test_hand_written_value_in_a_short_loop_with_many_accumulators(x, y, z):
+    for k in T.serial(3):
+        old = T.vmi.vload(y[0], size=64)
+        T.vmi.vstore(T.vmi.vadd(old, old), y[0])
+        T.reduce_sum(x[k : k + 1, 0:64], z[k : k + 1, 0:1], dim=1)
+        T.reduce_max(x[k : k + 1, 64:128], z[k : k + 1, 1:2], dim=1)
+        T.reduce_min(x[k : k + 1, 128:192], z[k : k + 1, 2:3], dim=1)
+        T.reduce_abssum(x[k : k + 1, 192:256], z[k : k + 1, 3:4], dim=1)
+
+
 @agrees(floats(64), blank(64), blank(64), np.float32(1.5), lanes=64)
 def test_hand_written_code_takes_named_scalars(x, y, z, scale):
     factor = scale

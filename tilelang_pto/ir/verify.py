@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilelang_pto.ir.expr import Var
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Read, Store, While
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Read, Store, Verbatim, While
 
 
 class InvalidIR(Exception):
@@ -13,7 +13,10 @@ class InvalidIR(Exception):
 
 
 def verify(block: Block, parameters: Iterable[Var]) -> None:
-    """Check that each variable and buffer is defined once, used in scope, and accessed at its own type."""
+    """Check that each variable and buffer is defined once, used in scope, and accessed at its own type, and that no
+    hand-written statement has been copied.
+    """
+    hand_written: set[int] = set()
     defined: set[Var | Buffer] = set(parameters)
     visible = set(defined)
 
@@ -43,6 +46,10 @@ def verify(block: Block, parameters: Iterable[Var]) -> None:
                     raise InvalidIR(f"{stmt.span}: {value.dtype} value at a {stmt.ref.dtype} address")
             if isinstance(stmt, (Read, Declare)):
                 define(stmt.var if isinstance(stmt, Read) else stmt.buffer, scope)
+            if isinstance(stmt, Verbatim):
+                if id(stmt.payload) in hand_written:
+                    raise InvalidIR(f"{stmt.span}: a hand-written statement is copied")
+                hand_written.add(id(stmt.payload))
             for inner in stmt.blocks:
                 check(inner, stmt.var if isinstance(stmt, For) else None)
         visible.difference_update(scope)

@@ -65,7 +65,8 @@ def peel_accumulating(block: Block) -> Block:
     def change(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For) or not 2 < (stmt.trips or 0) <= _PEELED_TRIPS or any(s.blocks for s in stmt.body):
             return [stmt]
-        if len({s.ref.buffer for s in stmt.body if isinstance(s, Store) and s.reduction}) < _SHORT:
+        accumulators = {s.ref.buffer for s in stmt.body if isinstance(s, Store) and s.reduction}
+        if len(accumulators) < _SHORT or is_pinned(stmt.body):
             return [stmt]
         var = loop_var(stmt.var.name, stmt.limit - 1)
         rest = stmt.but(var=var, extent=build.const(stmt.limit - 1), body=_iterations(stmt, [build.add(var, 1)], False))
