@@ -21,13 +21,15 @@ def _variables(node: Any, kind: Any) -> set[Any]:
     return {use.buffer for use in tir.nodes(node, kind) if use.buffer.scope() == "local.var"}
 
 
-def _live(stmt: Any, after: set[Any], lost: _Lost) -> set[Any]:
+def _live(stmt: Any, after: set[Any], lost: _Lost | None = None) -> set[Any]:
     """The variables whose values before `stmt` may be read. `lost` gets those that each loop would not carry."""
     if isinstance(stmt, tirx.For):
-        stored, exposed = _variables(stmt, tirx.BufferStore), _live(stmt.body, set(), {})
-        if stored & after - exposed and not any(map(tir.is_jump, tir.nodes(stmt))):  # One with a jump carries all.
-            lost[stmt.loop_var] = stored & after - _live(stmt.body, stored, {})
-        _live(stmt.body, after | exposed, lost)
+        exposed = _live(stmt.body, set())
+        if lost is not None:
+            stored = _variables(stmt, tirx.BufferStore)
+            if stored & after - exposed and not any(map(tir.is_jump, tir.nodes(stmt))):  # One with a jump carries all.
+                lost[stmt.loop_var] = stored & after - _live(stmt.body, stored)
+            _live(stmt.body, after | exposed, lost)
         return after | exposed | _variables(stmt.min + stmt.extent, tirx.BufferLoad)
     if isinstance(stmt, tirx.While):  # It is printed as reading every variable that it holds.
         after = after | _variables(stmt, (tirx.BufferLoad, tirx.BufferStore))
