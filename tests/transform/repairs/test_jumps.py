@@ -24,6 +24,15 @@ def breaks(x, n):
 
 
 @T.macro
+def calls_loop_break(x, n):
+    for t in T.serial(8):
+        add(x, 100)
+        if t >= n:
+            T.loop_break()
+        add(x, 1)
+
+
+@T.macro
 def skips(x, n):
     for t in T.serial(8):
         if t % n == 0:
@@ -70,7 +79,14 @@ def loops_while(x, n):
 
 @pytest.mark.parametrize(
     ("loop", "total"),
-    [(breaks, 403), (skips, 5), (skips_from_a_nested_branch, 646), (skips_in_both_loops, 107), (loops_while, 5)],
+    [
+        (breaks, 403),
+        (calls_loop_break, 403),
+        (skips, 5),
+        (skips_from_a_nested_branch, 646),
+        (skips_in_both_loops, 107),
+        (loops_while, 5),
+    ],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_work_between_two_copies(loop, total):
@@ -111,8 +127,9 @@ def test_rows_that_a_tile_loop_leaves_out(stops, stages):
         assert y[:, 63].tolist() == [2 * (row < n if stops else row != n) for row in range(8)]
 
 
+@pytest.mark.parametrize("explicit", [False, True])
 @pytest.mark.parametrize("stages", [1, 2])
-def test_a_break_between_a_region_and_its_copy_out(stages):
+def test_a_break_between_a_region_and_its_copy_out(stages, explicit):
     @T.prim_func
     def main(X: T.Tensor((6, 64), "float32"), Y: T.Tensor((6, 64), "float32")):
         with T.Kernel(1):
@@ -121,7 +138,10 @@ def test_a_break_between_a_region_and_its_copy_out(stages):
                 T.copy(X[t, :], x)
                 add(x, t)
                 if x[0] > 3:
-                    break
+                    if explicit:
+                        T.loop_break()
+                    else:
+                        break
                 T.copy(x, Y[t, :])
 
     y = np.zeros((6, 64), np.float32)

@@ -1,7 +1,8 @@
 """Puts the `break` and `continue` of a kernel's own loops into forms that TileLang schedules correctly.
 
 It takes both for calls with no effect, and moves them behind the work that they should skip. It does know branches,
-and its own `T.loop_break()`, but leaves flags between pipes unset if that comes after any work or a wait for data.
+and its own `T.loop_break()`, but leaves flags between pipes unset if that comes after any work or a wait for data. So
+an author's `T.loop_break()` is a `break` like any other.
 
 Before:  for t: if a: break;  A;  if b: break;  if c: continue;  B
 After:   for t: if not alive: T.loop_break();  if a: T.loop_break();  A;  if b: alive = 0;  elif not c: B
@@ -21,18 +22,15 @@ from tvm import tirx
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.repairs.scheduler import Awaited, is_one_task
 
-_BREAK, _CONTINUE = "tirx.break_loop", "tirx.continue_loop"
-
-
-def _is_jump(stmt: Any) -> bool:
-    return tir.call_name(stmt) in (_BREAK, _CONTINUE)
+_EXIT = "tl.loop_break"
+_BREAKS = frozenset({"tirx.break_loop", _EXIT})
 
 
 def _jumps(stmt: Any) -> set[str]:
     """The kinds of jump that leave `stmt`."""
     if isinstance(stmt, (tirx.For, tirx.While)) or tir.is_region(stmt):
         return set()
-    return {tir.call_name(stmt)} if _is_jump(stmt) else set().union(*map(_jumps, tir.children(stmt)))
+    return {tir.call_name(stmt)} if tir.is_jump(stmt) else set().union(*map(_jumps, tir.children(stmt)))
 
 
 def _is_expanded(loop: Any) -> bool:
@@ -47,14 +45,14 @@ def _branch(condition: Any, then: list[Any], otherwise: list[Any], origin: Any) 
 
 
 def _exit(condition: Any, origin: Any) -> Any:
-    return _branch(condition, [tirx.Evaluate(tirx.Call("handle", tvm.ir.Op.get("tl.loop_break"), []))], [], origin)
+    return _branch(condition, [tirx.Evaluate(tirx.Call("handle", tvm.ir.Op.get(_EXIT), []))], [], origin)
 
 
 def _early_exits(steps: list[Any], awaited: Awaited) -> list[Any]:
     """The first of `steps`, as far as they only name scalars and leave the loop by them."""
     head = []
     for step in steps:
-        leaves = isinstance(step, tirx.IfThenElse) and tir.call_name(step.then_case) == _BREAK and not step.else_case
+        leaves = isinstance(step, tirx.IfThenElse) and not step.else_case and tir.call_name(step.then_case) in _BREAKS
         if not (leaves or isinstance(step, tirx.Bind)) or awaited.is_read_by(step):
             break
         head.append(_exit(step.condition, step) if leaves else step)
@@ -85,12 +83,12 @@ class _Loops:
         if at is None:
             return steps
         head, step, rest = steps[:at], steps[at], steps[at + 1 :]
-        if _is_jump(step):
-            cleared = (going, self._alive if tir.call_name(step) == _BREAK else None)
+        if tir.is_jump(step):
+            cleared = (going, self._alive if tir.call_name(step) in _BREAKS else None)
             return [*head, *(tirx.BufferStore(flag, 0, [0]) for flag in cleared if flag is not None)]
         if isinstance(step, tirx.IfThenElse):
             arms = [tir.steps(step.then_case), tir.steps(step.else_case)]
-            if any(map(_is_jump, arms[0] + arms[1])):  # One arm never reaches `rest`, so it is not copied.
+            if any(map(tir.is_jump, arms[0] + arms[1])):  # One arm never reaches `rest`, so it is not copied.
                 then, otherwise = (self._structured(arm + rest, going) for arm in arms)
                 return [*head, _branch(step.condition, then, otherwise, step)]
         if not rest:
@@ -103,7 +101,7 @@ class _Loops:
     def _expanded(self, loop: Any) -> Any:
         """`loop` in a form that needs no loop to be left."""
         steps = tir.steps(loop.body)
-        if _BREAK not in _jumps(loop.body):
+        if not _BREAKS & _jumps(loop.body):
             return tir.with_body(loop, self._structured(steps))
         self._alive = alive = self._flag("alive")
         body = _branch(alive[0] != 0, self._structured(steps), [], loop)
@@ -111,7 +109,7 @@ class _Loops:
 
     def _unscheduled(self, loop: Any) -> Any:
         goes = isinstance(loop, tirx.For) and (_is_expanded(loop) or loop.loop_var in self._single)
-        return self._expanded(loop) if goes and _jumps(loop.body) else None
+        return self._expanded(loop) if goes and _jumps(loop.body) - {_EXIT} else None
 
     def _scheduled(self, loop: Any) -> Any:
         if not isinstance(loop, (tirx.For, tirx.While)):
@@ -124,7 +122,7 @@ class _Loops:
         steps = tir.steps(loop.body)
         head = _early_exits(steps, self._awaited)
         rest = steps[len(head) :]
-        if not waits and not any(_BREAK in _jumps(step) for step in rest):
+        if not waits and not any(_BREAKS & _jumps(step) for step in rest):
             return tir.with_body(loop, head + self._structured(rest))
         self._alive = alive = self._flag("alive")
         body = head + self._structured(rest)
