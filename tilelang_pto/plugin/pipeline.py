@@ -10,6 +10,7 @@ from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from .. import config
 from ..transform import InsertMemBar, simt
+from ..transform.bounds import CheckBounds
 from ..transform.repairs import RepairKernel
 from .capacity import check_ub_size
 from .errors import rewording_tilelang, without_tvm_traceback
@@ -23,6 +24,7 @@ Stage = Callable[[tvm.IRModule], tvm.IRModule]
 def stages(options: config.Options) -> list[Stage]:
     """The whole way from the kernel as written to the final host and device TIR."""
     return [
+        CheckBounds(),
         WidenScalarParameters(),
         simt.SimtToSimd(VectorizeParallel()),
         # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilelang_pto.diagnostics import VectorizeError, refusal
+from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder
@@ -76,6 +76,18 @@ def uninitialized(access: Read | Store) -> VectorizeError:
         f"{name} is read before anything writes it",
         cause="it starts with undefined contents",
         fix=f"set it first, for example with T.clear({name}) or T.fill",
+    )
+
+
+def out_of_bounds(span: Span, name: str, axis: int, extent: int, index: int, where: dict[str, int]) -> VectorizeError:
+    """`where` has the loop variables with which the access takes that `index`."""
+    iteration = ", ".join(f"{var} = {value}" for var, value in where.items())
+    return refusal(
+        "out-of-bounds",
+        span,
+        f"index {index} is outside axis {axis} of {name}, which has {extent} elements",
+        cause=f"the access is reached with {iteration}" if where else "the access is reached on every run",
+        fix=f"shorten the loop, guard the access with an if, or enlarge {name}",
     )
 
 

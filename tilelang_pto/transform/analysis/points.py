@@ -69,8 +69,8 @@ class Nest:
             var: at[reached] for var, at in known.items()
         }
 
-    def first_outside(self, index: Expr, extent: int, guard: Expr) -> tuple[int, str] | None:
-        """A value outside `[0, extent)` that `index` is sure to take, and the iteration in words."""
+    def first_outside(self, index: Expr, extent: int, guard: Expr) -> tuple[int, dict[str, int]] | None:
+        """A value outside `[0, extent)` that `index` is sure to take, and the loop variables there."""
         low, high = linear(index).bounds()
         found = None if low >= 0 and high < extent else self.points(index, guard)
         if found is None:
@@ -78,5 +78,4 @@ class Nest:
         outside = np.flatnonzero((found[0] < 0) | (found[0] >= extent))
         if not outside.size:
             return None
-        where = ", ".join(f"{var.name} = {at[outside[0]]}" for var, at in found[1].items())
-        return int(found[0][outside[0]]), f" with {where}" if where else " on every run"
+        return int(found[0][outside[0]]), {var.name: int(at[outside[0]]) for var, at in found[1].items()}

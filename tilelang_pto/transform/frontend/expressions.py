@@ -16,6 +16,7 @@ from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import tir, wide
 from tilelang_pto.transform.frontend.storage import Storage, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
+from tilelang_pto.transform.legality import out_of_bounds
 
 _BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Mod": "truncmod", "FloorDiv": "floordiv",
@@ -150,13 +151,7 @@ class Expressions:
                 index = build.add(index, extent)
             outside = self.nest.first_outside(index, extent, self._guard)
             if outside is not None:
-                raise refusal(
-                    "out-of-bounds",
-                    self.span,
-                    f"index {outside[0]} is outside axis {axis} of {storage.name}, which has {extent} elements",
-                    cause=f"the access is reached{outside[1]}",
-                    fix=f"shorten the loop, guard the access with an if, or enlarge {storage.name}",
-                )
+                raise out_of_bounds(self.span, storage.name, axis, extent, *outside)
             if self._guard is build.TRUE:
                 self.nest.learn_limit(index, extent)
             flat = build.add(flat, build.mul(index, stride))
