@@ -513,3 +513,40 @@ def test_hand_written_pointer_variable(beside_scalar_code):
     func, (x, y, *rest) = kernel(body, blank(64), blank(64))
     tilelang_pto.simulate(func, x, y, *rest)
     assert (x == 3).all() and (y == (3 if beside_scalar_code else 7)).all()
+
+
+@T.macro
+def count_down_each(x):
+    for i in T.Parallel(1024):
+        while x[i] % 4 != 0:
+            x[i] -= 1
+        x[i] += 7
+
+
+@agrees(ints(1024, 0, 100), np.int32(3), lanes=64)
+def test_a_while_in_a_loop_in_a_while(x, n):
+    rounds = T.alloc_var("int32", init=0)
+    while rounds < n:
+        count_down_each(x)
+        rounds += 1
+
+
+@agrees(ints(1024, 0, 100), np.int32(3), lanes=64, in_region=False)
+def test_a_while_in_a_loop_in_a_while_of_the_kernel(x, n):
+    rounds = T.alloc_var("int32", init=0)
+    while rounds < n:
+        with T.SimdVF(lanes=64):
+            count_down_each(x)
+        rounds += 1
+
+
+@agrees(ints(64), np.int32(3))
+def test_a_scalar_variable_of_a_loop_in_a_while(x, n):
+    rounds = T.alloc_var("int32", init=0)
+    while rounds < n:
+        for k in T.serial(n):
+            at = T.alloc_var("int32", init=k)
+            for _ in T.serial(n):
+                at = (at * 3 + 1) % 64
+            x[at] += k
+        rounds += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilelang_pto.ir import build
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, Loop, Read, Ref, Stmt, Store, While, read, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Loop, Read, Ref, Stmt, Store, While, read, rewrite, walk
 
 
 def _first_touches(stmts: Iterable[Stmt]) -> dict[Buffer, Stmt]:
@@ -17,6 +17,15 @@ def _first_touches(stmts: Iterable[Stmt]) -> dict[Buffer, Stmt]:
             )
             first.setdefault(buffer, stmt)
     return {buffer: stmt for buffer, stmt in first.items() if buffer.is_register}
+
+
+def _declared_outside(stmt: Stmt) -> Iterable[Stmt]:
+    """A `while` is printed as reading every scalar that it stores, so each loop inside it must carry even its own."""
+    if not isinstance(stmt, While):
+        return [stmt]
+    inner = walk(loop for loop in stmt.flat if isinstance(loop, For))
+    moved = dict.fromkeys(s for s in inner if isinstance(s, Declare) and s.buffer.is_register and not s.buffer.lanes)
+    return [*moved, *rewrite([stmt], lambda s: [] if s in moved else [s])]
 
 
 def _read_first(stmt: Stmt) -> Iterable[Stmt]:
@@ -46,4 +55,4 @@ def _initialized(block: Block) -> Block:
 
 
 def carry_registers(block: Block) -> Block:
-    return _initialized(rewrite(block, _read_first))
+    return _initialized(rewrite(rewrite(block, _declared_outside), _read_first))
