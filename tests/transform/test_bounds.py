@@ -1,10 +1,11 @@
 """Scalar accesses outside `T.SimdVF` that are sure to leave their buffers, and near misses that must compile."""
 
 import numpy as np
+import pytest
 import tilelang.ascend.language as T
 
 import tilelang_pto
-from tests.language.harness import floats, kernel, refused
+from tests.language.harness import assert_refused, floats, kernel, refused
 
 X = floats(64)
 
@@ -20,7 +21,7 @@ def test_load_one_past_the_end(x):
         x[k] = x[k + 1] * 2  # refused
 
 
-@refused("out-of-bounds", X, words=["index -1", "k = 7"], in_region=False)
+@refused("out-of-bounds", X, words=["index -1", "at = -1"], in_region=False)
 def test_named_index_that_falls_below_zero(x):
     for k in T.serial(2, 8):
         at = 6 - k
@@ -39,6 +40,20 @@ def test_index_made_of_named_constants(x):
     half = T.int32(32)
     whole = half + half
     x[whole] = 0  # refused
+
+
+@refused("out-of-bounds", X, words=["k = 64"], in_region=False)
+def test_stepped_loop_with_logic_in_the_line(x):
+    for k in T.serial(0, 65, 8):
+        x[k] = T.cast(k > 1 and k < 9, "float32")  # refused
+
+
+@pytest.mark.parametrize("in_region", [False, True])
+def test_index_from_the_end_is_named_as_written(in_region):
+    def body(x):
+        x[-65] = 0  # refused
+
+    assert_refused(kernel(body, X, in_region=in_region)[0], "out-of-bounds", "index -65")
 
 
 @refused("out-of-bounds", X, X, words=["i = 63"], in_region=False)
@@ -77,3 +92,17 @@ def test_an_index_may_run_on_into_the_next_row():
     func, (x, *rest) = kernel(body, floats((4, 16)), in_region=False)
     tilelang_pto.simulate(func, x, *rest)
     assert x.ravel().tolist() == list(range(64))
+
+
+def test_an_unsigned_loop():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32"), Y: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((64,), "float32")
+            T.copy(X, x)
+            for k in T.serial(T.uint32(1), T.uint32(64)):
+                Y[k] = x[k - 1]
+
+    y = np.zeros_like(X)
+    tilelang_pto.simulate(main, X.copy(), y)
+    assert (y[1:] == X[:-1]).all()

@@ -48,7 +48,7 @@ class _Linear(NamedTuple):
 
 
 def _linear(index: Any, ranges: _Ranges) -> _Linear | None:
-    factors = tvm.arith.detect_linear_equation(index, list(ranges)) if index.dtype.lanes == 1 else ()
+    factors = tvm.arith.detect_linear_equation(index, list(ranges)) if str(index.dtype) in ("int32", "int64") else ()
     if not factors or not all(isinstance(factor, tirx.IntImm) for factor in factors):
         return None
     *steps, start = map(int, factors)
@@ -68,36 +68,40 @@ class _Checker:
     def _spelt_out(self, expr: Any) -> Any:
         return tirx.stmt_functor.substitute(expr, self._names) if self._names else expr
 
+    def _form(self, index: Any, ranges: _Ranges) -> _Linear | None:
+        return _linear(self._spelt_out(index), ranges)
+
     def _access(self, use: Any, ranges: _Ranges) -> None:
-        shape = [int(size) for size in use.buffer.shape if isinstance(size, tirx.IntImm)]
-        if use.buffer.scope() not in (*tir.UB_SCOPES, "local") or len(shape) < len(use.indices):
+        if use.buffer.scope() not in (*tir.UB_SCOPES, "local"):
             return
-        forms: list[_Linear] = []
+        shape = [int(size) for size in use.buffer.shape if isinstance(size, tirx.IntImm)]
+        forms = [form for index in use.indices if (form := self._form(index, ranges))]
+        if not len(forms) == len(shape) == len(use.indices):
+            return
         steps: dict[Any, int] = {}
-        for index, size in zip(use.indices, shape, strict=True):
-            form = _linear(self._spelt_out(index), ranges)
-            if form is None:
-                return
-            from_the_end = form.at(_corner(form.steps, ranges, True)) < 0
-            forms.append(form._replace(start=form.start + size * from_the_end))
+        origins = []
+        for form, size in zip(forms, shape, strict=True):
+            origins.append(size if form.at(_corner(form.steps, ranges, True)) < 0 else 0)  # x[-1] is the last one.
             steps = {var: steps.get(var, 0) * size + form.steps.get(var, 0) for var in steps | form.steps}
         for iteration in (_corner(steps, ranges, greatest) for greatest in (False, True)):
-            indices = [form.at(iteration) for form in forms]
+            indices = [origin + form.at(iteration) for origin, form in zip(origins, forms, strict=True)]
             flat = sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices))
             if not 0 <= flat < math.prod(shape):
                 axis = next(axis for axis, index in enumerate(indices) if not 0 <= index < shape[axis])
-                where = {var.name: value for var, value in iteration.items()}
-                raise out_of_bounds(self._span, tir.name_of(use.buffer), axis, shape[axis], indices[axis], where)
+                iteration = {var: values[0] for var, values in ranges.items()} | iteration
+                named = (var for index in use.indices for var in tir.nodes(index, tirx.Var))
+                where = {var.name: form.at(iteration) for var in named if (form := self._form(var, ranges))}
+                name = tir.name_of(use.buffer)
+                raise out_of_bounds(self._span, name, axis, shape[axis], forms[axis].at(iteration), where)
 
     def visit(self, stmt: Any, ranges: _Ranges) -> None:
         """Check what is sure to run: nothing under a branch, or in a loop that may stop early or not start."""
-        self._span = tir.span_of(stmt, self._span)
+        span = tir.span_of(stmt, self._span)
+        self._span = tir.own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
         for use in _evaluated(stmt):
             self._access(use, ranges)
-        if isinstance(stmt, tirx.Bind) and str(stmt.var.dtype) in ("int32", "int64"):
-            value = self._spelt_out(stmt.value)
-            if _linear(value, ranges):
-                self._names[stmt.var] = value
+        if isinstance(stmt, tirx.Bind) and self._form(stmt.value, ranges):
+            self._names[stmt.var] = self._spelt_out(stmt.value)
         elif isinstance(stmt, tirx.For) and stmt.kind != tirx.ForKind.THREAD_BINDING:
             fixed = all(isinstance(part, tirx.IntImm) for part in (stmt.min, stmt.extent)) and stmt.step is None
             if not fixed or int(stmt.extent) < 1 or any(map(tir.is_jump, tir.nodes(stmt, tirx.Call))):

@@ -196,11 +196,14 @@ def test_a_loop_that_ends_by_what_it_copied_out(loop):
 
 
 @T.macro
-def loops_that_tilelang_removes(Y, n):
+def loops_that_tilelang_removes(Y, n, explicit):
     for row in T.serial(3):
         for u in T.unroll(3, explicit=True):
             if u == n:
-                break
+                if explicit:
+                    T.loop_break()
+                else:
+                    break
             Y[row] += 1
         for _ in T.serial(1):
             if row == n:
@@ -208,16 +211,17 @@ def loops_that_tilelang_removes(Y, n):
             Y[row] += 10
 
 
+@pytest.mark.parametrize("explicit", [False, True])
 @pytest.mark.parametrize("place", ["scheduled", "unscheduled", "thread"])
-def test_a_jump_stays_with_a_loop_that_is_expanded(place):
+def test_a_jump_stays_with_a_loop_that_is_expanded(place, explicit):
     @T.prim_func
     def main(Y: T.Tensor((3,), "int32"), n: T.int32):
         with T.Kernel(1):
             if place == "thread":
                 with T.SimtVF(threads=1):
-                    loops_that_tilelang_removes(Y, n)
+                    loops_that_tilelang_removes(Y, n, explicit)
             else:
-                loops_that_tilelang_removes(Y, n)
+                loops_that_tilelang_removes(Y, n, explicit)
 
     y = np.zeros(3, np.int32)
     tilelang_pto.simulate(main if place != "unscheduled" else unscheduled(main), y, 1)

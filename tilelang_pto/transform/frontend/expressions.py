@@ -147,11 +147,11 @@ class Expressions:
         flat = self.index(buffer.elem_offset)
         for axis, (index, stride) in enumerate(zip(indices, strides_of(buffer, self.span), strict=True)):
             extent = static(buffer.shape[axis], buffer, self.span)
-            if index.hi < 0:
-                index = build.add(index, extent)
+            origin = extent if index.hi < 0 else 0
+            index = build.add(index, origin) if origin else index
             outside = self.nest.first_outside(index, extent, self._guard)
             if outside is not None:
-                raise out_of_bounds(self.span, storage.name, axis, extent, *outside)
+                raise out_of_bounds(self.span, storage.name, axis, extent, outside[0] - origin, outside[1])
             if self._guard is build.TRUE:
                 self.nest.learn_limit(index, extent)
             flat = build.add(flat, build.mul(index, stride))

@@ -109,7 +109,7 @@ class _Loops:
 
     def _unscheduled(self, loop: Any) -> Any:
         goes = isinstance(loop, tirx.For) and (_is_expanded(loop) or loop.loop_var in self._single)
-        return self._expanded(loop) if goes and _jumps(loop.body) - {_EXIT} else None
+        return self._expanded(loop) if goes and _jumps(loop.body) else None
 
     def _scheduled(self, loop: Any) -> Any:
         if not isinstance(loop, (tirx.For, tirx.While)):
