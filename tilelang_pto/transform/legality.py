@@ -80,13 +80,13 @@ def uninitialized(access: Read | Store) -> VectorizeError:
 
 
 def out_of_bounds(span: Span, name: str, axis: int, extent: int, index: int, where: dict[str, int]) -> VectorizeError:
-    """`where` has the loop variables with which the access takes that `index`."""
-    iteration = ", ".join(f"{var} = {value}" for var, value in where.items())
+    """`where` has the loop variables with which the access takes that `index`. `_tmp` is TileLang's own."""
+    iteration = ", ".join(f"{var} = {value}" for var, value in where.items() if not var.startswith("_tmp"))
     return refusal(
         "out-of-bounds",
         span,
         f"index {index} is outside axis {axis} of {name}, which has {extent} elements",
-        cause=f"the access is reached with {iteration}" if where else "the access is reached on every run",
+        cause=f"the access is reached with {iteration}" if iteration else "the access is reached on every run",
         fix=f"shorten the loop, guard the access with an if, or enlarge {name}",
     )
 

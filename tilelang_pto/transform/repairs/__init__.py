@@ -14,6 +14,7 @@ from tilelang_pto.transform.repairs.last_values import carried_variables
 from tilelang_pto.transform.repairs.operands import named_operands
 from tilelang_pto.transform.repairs.scheduler import Awaited
 from tilelang_pto.transform.repairs.trips import short_loops
+from tilelang_pto.transform.repairs.unsigned_loops import signed_counters
 
 
 def RepairKernel() -> Any:
@@ -30,6 +31,7 @@ def RepairKernel() -> Any:
                 root = tir.rebuilt_block(root, named_operands(root.body, awaited), root.alloc_buffers, root.annotations)
             return carried_variables(structured_jumps(root, awaited, scheduled, single))
 
+        func = func.with_body(signed_counters(func.body), func.span)
         single = short_loops(func).single if any(map(tir.is_jump, tir.nodes(func))) else set()
         func = func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)
         return func.with_body(guarded_loops(func.body, short_loops(func).misjudged), func.span)

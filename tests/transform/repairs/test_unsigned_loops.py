@@ -1,0 +1,31 @@
+"""Kernel loops with unsigned variables, whose last round must release the copy that follows."""
+
+import numpy as np
+import pytest
+import tilelang.ascend.language as T
+
+from tests.language.harness import blank, check, floats
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
+def test_scalar_stores(dtype):
+    def body(x, y):
+        for k in T.serial(T.cast(1, dtype), T.cast(64, dtype)):
+            y[k] = x[k - T.cast(1, dtype)] + 1
+        with T.SimdVF():
+            for i in T.Parallel(64):
+                x[i] += 1
+
+    check(body, floats(64), blank(64), in_region=False, scalar=True)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+@pytest.mark.parametrize("fixed", [False, True])
+def test_regions(fixed, stages):
+    def body(x, y, n):
+        for k in T.Pipelined(T.uint32(4) if fixed else T.min(n, T.uint32(4)), num_stages=stages):
+            with T.SimdVF():
+                for i in T.Parallel(64):
+                    y[k, i] = x[i] + T.cast(k, "float32")
+
+    check(body, floats(64), blank((4, 64)), np.uint32(3), in_region=False)

@@ -1,0 +1,34 @@
+"""Counts a kernel's unsigned loops with signed variables.
+
+TileLang misjudges which round of such a loop is the last, and sets in every round the flag that is meant for that one.
+
+Before:  for k in serial(uint32(1), uint32(64)): use k
+After:   for k in serial(63): use uint32(1) + uint32(k)
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang.ir import get_stmt_span
+from tvm import tirx
+
+from tilelang_pto.transform.frontend import tir
+
+
+def signed_counters(body: Any) -> Any:
+    def enter(block: Any) -> Any:
+        return block if tir.is_region(block) else None
+
+    def signed(loop: Any) -> Any:
+        if not isinstance(loop, tirx.For) or loop.kind == tirx.ForKind.THREAD_BINDING or loop.step is not None:
+            return None
+        old = loop.loop_var
+        if not str(old.dtype).startswith("uint"):
+            return None
+        var = tirx.Var(old.name, "int32")
+        inside = tirx.stmt_functor.substitute(loop.body, {old: loop.min + var.astype(old.dtype)})
+        extent = loop.extent.astype("int32")
+        return tirx.For(var, 0, extent, loop.kind, inside, annotations=loop.annotations, span=get_stmt_span(loop))
+
+    return tirx.stmt_functor.ir_transform(body, enter, signed, ["tirx.SBlock", "tirx.For"])
