@@ -65,6 +65,17 @@ def _only_folds(value: Expr, old: Var, reduction: str) -> bool:
     return True
 
 
+def _needs_float_unit(node: Any) -> bool:
+    """Whether a statement's own scalar expressions compute on floats, which only the vector unit can do in a region."""
+    if isinstance(node, (tirx.IfThenElse, tirx.While)):
+        values = [node.condition]
+    elif isinstance(node, tirx.For):
+        values = [node.min, node.extent]
+    else:
+        values = [node.value] if isinstance(node, (tirx.Bind, tirx.BufferStore)) else []
+    return any(tir.computes_on_floats(x) and not any(map(tir.is_vector_code, tir.nodes(x))) for x in values)
+
+
 class Importer(Expressions):
     """Imports the body of one region. `hand_written` says whether it has `T.vmi` or `T.simd` statements too."""
 
@@ -290,7 +301,8 @@ class Importer(Expressions):
     def _is_verbatim(self, node: Any) -> bool:
         found = tir.nodes(node)
         if isinstance(node, (tirx.For, tirx.While, tirx.IfThenElse)):
-            scalar_code = any(map(tir.needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
+            scalar_code = any(tir.needs_vectorizer(inner) or _needs_float_unit(inner) for inner in found)
+            scalar_code = scalar_code or any(map(self._is_mine, tir.accesses(found)))
             jumps = not isinstance(node, (tirx.For, tirx.While)) and any(map(tir.is_jump, found))
             return not scalar_code and not jumps and any(map(tir.is_vector_code, found))
         if isinstance(node, tirx.BufferStore):

@@ -122,6 +122,12 @@ def needs_vectorizer(node: Any) -> bool:
     return call_name(node).startswith("tl.tileop.")
 
 
+def computes_on_floats(value: Any) -> bool:
+    if isinstance(value, (tirx.Var, tirx.FloatImm, tirx.BufferLoad)):
+        return False
+    return any("float" in str(node.dtype) for node in nodes(value))
+
+
 def span_of(node: Any, fallback: Span) -> Span:
     """The line of a statement or buffer, unless it has none in the user's files."""
     place = span_to_location(get_buffer_span(node) if isinstance(node, tirx.Buffer) else get_stmt_span(node))
