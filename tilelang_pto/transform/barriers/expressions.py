@@ -126,10 +126,11 @@ class Expressions:
         return value, builder.block.bits & ~earlier
 
     def _short_circuit(self, name: str, expr: Any) -> Value:
+        """The result is one operand or the other. A branch picks it, and a branch orders nothing."""
         first = self.read(expr.a)
         second, loads = self._only_if(first.may if name == "And" else ~first.must, expr.b)
         value = self._operation(name, "bool", [first, second])
-        value.feeds = (first.feeds[0] | second.feeds[0] & loads,)
+        value.feeds = (second.feeds[0] & (first.feeds[0] | loads),)
         return value
 
     def _if_then_else(self, call: Any, dtype: str) -> Value:
