@@ -248,3 +248,19 @@ def test_jumps_that_the_scheduler_does_not_see_are_left_alone(automatic):
     tilelang_pto.simulate(func, y, 2)
     assert y.tolist() == [1, 0, 1, 0]
     assert "continue" in tilelang_pto.emit(func)
+
+
+@pytest.mark.parametrize("automatic", [True, False])
+@pytest.mark.parametrize("threads", [True, False])
+def test_loop_break_in_a_block_of_the_vector_pipe(threads, automatic):
+    @T.prim_func
+    def main(Y: T.Tensor((4,), "int32"), n: T.int32):
+        with T.Kernel(1), T.SimtVF(threads=1) if threads else T.Vector(vector=1):
+            for t in T.serial(4):
+                Y[t] = 1
+                if t == n:
+                    T.loop_break()
+
+    y = np.zeros(4, np.int32)
+    tilelang_pto.simulate(main if automatic else unscheduled(main), y, 1)
+    assert y.tolist() == [1, 1, 0, 0]

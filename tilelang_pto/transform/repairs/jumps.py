@@ -22,8 +22,8 @@ from tvm import tirx
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.repairs.scheduler import Awaited, is_one_task
 
-_EXIT = "tl.loop_break"
-_BREAKS = frozenset({"tirx.break_loop", _EXIT})
+_BREAK, _EXIT = "tirx.break_loop", "tl.loop_break"
+_BREAKS = frozenset({_BREAK, _EXIT})
 
 
 def _jumps(stmt: Any) -> set[str]:
@@ -44,8 +44,21 @@ def _branch(condition: Any, then: list[Any], otherwise: list[Any], origin: Any) 
     return tirx.IfThenElse(condition, *arms, get_stmt_span(origin))
 
 
+def _jump(kind: str) -> Any:
+    return tirx.Evaluate(tirx.Call("handle", tvm.ir.Op.get(kind), []))
+
+
 def _exit(condition: Any, origin: Any) -> Any:
-    return _branch(condition, [tirx.Evaluate(tirx.Call("handle", tvm.ir.Op.get(_EXIT), []))], [], origin)
+    return _branch(condition, [_jump(_EXIT)], [], origin)
+
+
+def _plain_breaks(block: Any) -> Any:
+    """The scheduler takes `T.loop_break()` for work of the scalar pipe, and refuses a block that uses two pipes."""
+
+    def plain(stmt: Any) -> Any:
+        return _jump(_BREAK) if tir.call_name(stmt) == _EXIT else None
+
+    return tirx.stmt_functor.ir_transform(block, None, plain, ["tirx.Evaluate"])
 
 
 def _early_exits(steps: list[Any], awaited: Awaited) -> list[Any]:
@@ -137,7 +150,9 @@ class _Loops:
     def _within(self, body: Any, scheduled: bool) -> Any:
         def enter(stmt: Any) -> Any:
             if isinstance(stmt, tirx.SBlock):
-                return stmt if stmt.name_hint == tir.REGION else _Loops(self._awaited, self._single).block(stmt, False)
+                if stmt.name_hint == tir.REGION:
+                    return stmt
+                return _Loops(self._awaited, self._single).block(_plain_breaks(stmt) if scheduled else stmt, False)
             return self._within(stmt, False) if scheduled and is_one_task(stmt) else None
 
         kinds = ["tirx.SBlock", "tirx.AttrStmt", "tirx.For", "tirx.While"]
