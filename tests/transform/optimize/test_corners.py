@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
+import tilelang_pto
 from tests.language.harness import agrees, blank, check, compare, floats, ints, shuffled
 
 
@@ -140,3 +141,29 @@ def test_elements_stored_back_unchanged_survive_pipelining():
                 T.copy(y, Y[step, :])
 
     compare(main, [floats((4, 64)), blank((4, 128))])
+
+
+@agrees(floats((20, 128)), lanes=64)
+def test_two_loops_that_reuse_a_fragment_each_keep_only_a_row_for_a_lane(x):
+    t = T.alloc_fragment((128, 20), "float32")
+    for j in T.Parallel(128):
+        for k in T.serial(20):
+            t[j, k] = x[k, j] + 1
+        for k in T.serial(20):
+            x[k, j] = t[j, 19 - k]
+    for j in T.Parallel(128):
+        for k in T.serial(20):
+            t[j, k] = x[k, j] * 2
+        for k in T.serial(20):
+            x[k, j] = t[j, (k + 3) % 20]
+
+
+def test_a_fragment_that_is_only_written_is_not_copied_for_each_lane():
+    def body(x, order):
+        t = T.alloc_fragment((16, 128), "float32")
+        for i, j in T.Parallel(16, 128):
+            t[order[i], j] = x[i, j]
+            x[i, j] += 1
+
+    with tilelang_pto.options(disable_passes=["dead-code"]):
+        check(body, floats((16, 128)), shuffled(16), indexed=True)

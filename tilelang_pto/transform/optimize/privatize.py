@@ -16,10 +16,15 @@ from tilelang_pto.transform.analysis.dependence import accesses, block_accesses
 
 def _share(loop: For, buffer: Buffer) -> tuple[int, dict[Expr, Expr]] | None:
     """If the iterations touch disjoint parts of `buffer`: the size of one part, and each index within it."""
-    refs = [use.ref for use in accesses(loop)[buffer]]
+    uses = accesses(loop)[buffer]
+    refs = [use.ref for use in uses]
+    if any(ref.dtype != buffer.dtype for ref in refs):
+        return None
+    if all(use.writes and not use.reduction for use in uses):  # Nothing reads them, so one element takes every store.
+        return 1, {ref.index: build.ZERO for ref in refs}
     steps = {ref.form.terms.get(loop.var, 0) for ref in refs}
     step = abs(min(steps))
-    if len(steps) > 1 or not step or any(ref.dtype != buffer.dtype for ref in refs):
+    if len(steps) > 1 or not step:
         return None
     period = min(
         (abs(c) for ref in refs for c in ref.form.terms.values() if abs(c) >= step * loop.limit > step), default=0
@@ -47,6 +52,13 @@ def _own(loop: Loop, old: Buffer, new: Buffer, places: dict[Expr, Expr] | None =
     return loop.but(body=(Declare(new.span, new), *body))
 
 
+def _own_share(loop: Stmt, buffer: Buffer) -> Stmt | None:
+    """`loop` with only one iteration's part of `buffer`. The whole would be copied for each lane."""
+    if isinstance(loop, For) and (share := _share(loop, buffer)):
+        return _own(loop, buffer, buffer.but(size=share[0], home=None), share[1])
+    return None
+
+
 def _is_scalar(buffer: Buffer, refs: list[Ref]) -> bool:
     return buffer.size == 1 and all(ref.dtype == buffer.dtype for ref in refs)
 
@@ -54,8 +66,8 @@ def _is_scalar(buffer: Buffer, refs: list[Ref]) -> bool:
 def _sink(stmts: list[Stmt], buffer: Buffer, users: list[int]) -> bool:
     """Give `buffer` to the loops among its `users` that can own it. Returns whether nothing else uses it."""
     only = stmts[users[0]] if len(users) == 1 else None
-    if isinstance(only, For) and (share := _share(only, buffer)):
-        stmts[users[0]] = _own(only, buffer, buffer.but(size=share[0], home=None), share[1])
+    if only and (owner := _own_share(only, buffer)):
+        stmts[users[0]] = owner
         return True
     if isinstance(only, If):
         stmts[users[0]] = only.with_blocks(
@@ -69,7 +81,8 @@ def _sink(stmts: list[Stmt], buffer: Buffer, users: list[int]) -> bool:
         if not isinstance(loop, Loop) or (isinstance(loop, While) and loop.flag is buffer):
             continue
         if not coverage(loop.body, buffer).reads_old_contents and not coverage(later, buffer).reads_old_contents:
-            stmts[position] = _own(loop, buffer, buffer.but(home=buffer.home if len(users) == 1 else None))
+            whole = buffer.but(home=buffer.home if len(users) == 1 else None)
+            stmts[position] = _own_share(loop, buffer) or _own(loop, buffer, whole)
             left.remove(position)
     return not left
 
