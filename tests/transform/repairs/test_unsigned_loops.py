@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
+import tilelang_pto
 from tests.language.harness import blank, check, floats
 
 
@@ -29,3 +30,23 @@ def test_regions(fixed, stages):
                     y[k, i] = x[i] + T.cast(k, "float32")
 
     check(body, floats(64), blank((4, 64)), np.uint32(3), in_region=False)
+
+
+@pytest.mark.parametrize(("count", "rounds"), [(0, 0), (2, 2), (2**31, 3), (2**32 - 1, 3)])
+def test_a_count_of_any_size(count, rounds):
+    @T.prim_func
+    def main(Y: T.Tensor((4, 64), "float32"), n: T.uint32):
+        with T.Kernel(1):
+            y = T.alloc_shared((4, 64), "float32")
+            T.copy(Y, y)
+            for k in T.serial(n):
+                if k == 3:
+                    break
+                with T.SimdVF():
+                    for i in T.Parallel(64):
+                        y[k, i] = 1
+            T.copy(y, Y)
+
+    y = np.zeros((4, 64), np.float32)
+    tilelang_pto.simulate(main, y, count)
+    assert y[:, 63].tolist() == [1] * rounds + [0] * (4 - rounds)

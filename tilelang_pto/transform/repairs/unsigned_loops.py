@@ -15,6 +15,8 @@ from tvm import tirx
 
 from tilelang_pto.transform.frontend import tir
 
+_MOST_ROUNDS = 2**31 - 1
+
 
 def signed_counters(body: Any) -> Any:
     def enter(block: Any) -> Any:
@@ -28,7 +30,10 @@ def signed_counters(body: Any) -> Any:
             return None
         var = tirx.Var(old.name, "int32")
         inside = tirx.stmt_functor.substitute(loop.body, {old: loop.min + var.astype(old.dtype)})
-        extent = loop.extent.astype("int32")
+        extent = loop.extent
+        if old.dtype.bits >= 32:  # TileLang also refuses vector accesses under a cast that may wrap.
+            extent = tirx.min(extent, tirx.const(_MOST_ROUNDS, extent.dtype))
+        extent = extent.astype("int32")
         return tirx.For(var, 0, extent, loop.kind, inside, annotations=loop.annotations, span=get_stmt_span(loop))
 
     return tirx.stmt_functor.ir_transform(body, enter, signed, ["tirx.SBlock", "tirx.For"])
