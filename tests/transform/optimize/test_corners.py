@@ -167,3 +167,37 @@ def test_a_fragment_that_is_only_written_is_not_copied_for_each_lane():
 
     with tilelang_pto.options(disable_passes=["dead-code"]):
         check(body, floats((16, 128)), shuffled(16), indexed=True)
+
+
+@agrees(floats((20, 128)), ints(128, 0, 20), lanes=64, indexed=True)
+def test_rows_that_data_indexes_are_not_copied_for_each_lane(x, column):
+    t = T.alloc_fragment((128, 20), "float32")
+    for j in T.Parallel(128):
+        for k in T.serial(20):
+            t[j, k] = x[k, j] + 1
+        t[j, column[j]] = 0
+        for k in T.serial(20):
+            x[k, j] = t[j, k]
+
+
+@agrees(floats((20, 128)), lanes=64, indexed=True)
+def test_rows_that_a_view_reads_are_not_copied_for_each_lane(x):
+    t = T.alloc_fragment((128, 20), "float32")
+    bits = T.view(t, dtype="int32")
+    for j in T.Parallel(128):
+        for k in T.serial(20):
+            t[j, k] = x[k, j] + 1
+        for k in T.serial(20):
+            x[k, j] = T.cast(bits[j, 19 - k] >> 23, "float32")
+
+
+def test_a_temporary_that_iterations_may_share_stays_private():
+    def body(x, shift):
+        t = T.alloc_fragment((72,), "float32")
+        for j in T.Parallel(64):
+            place = j + shift[j]
+            t[place] = x[j] + 1
+            x[j] = t[place]
+
+    with tilelang_pto.options(disable_passes=["forward"]):
+        check(body, floats(64), ints(64, 0, 8), indexed=True)

@@ -11,7 +11,7 @@ from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.linear import Linear
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Ref, Stmt, While, retarget
 from tilelang_pto.transform.analysis.coverage import coverage
-from tilelang_pto.transform.analysis.dependence import accesses, block_accesses
+from tilelang_pto.transform.analysis.dependence import Access, accesses, block_accesses, conflict, defined
 
 
 def _share(loop: For, buffer: Buffer) -> tuple[int, dict[Expr, Expr]] | None:
@@ -59,6 +59,19 @@ def _own_share(loop: Stmt, buffer: Buffer) -> Stmt | None:
     return None
 
 
+def _keeps_apart(loop: For, buffer: Buffer) -> bool:
+    """Whether the iterations have their own elements, given that an index of unknown range stays within its axis."""
+
+    def known(use: Access) -> Access:
+        form, capacity = use.ref.form, use.ref.capacity
+        own = abs(form.terms.get(loop.var, 0))  # A term with this step lies on the loop's own axis.
+        _, rest = form.split(lambda atom, step: abs(step) != own and abs(step) * (atom.hi - atom.lo) >= capacity)
+        return use._replace(ref=use.ref.but(index=build.from_linear(rest)))
+
+    uses = {buffer: list(map(known, accesses(loop)[buffer]))}
+    return not conflict(uses, uses, defined(loop.body), loop.var)
+
+
 def _is_scalar(buffer: Buffer, refs: list[Ref]) -> bool:
     return buffer.size == 1 and all(ref.dtype == buffer.dtype for ref in refs)
 
@@ -81,8 +94,10 @@ def _sink(stmts: list[Stmt], buffer: Buffer, users: list[int]) -> bool:
         if not isinstance(loop, Loop) or (isinstance(loop, While) and loop.flag is buffer):
             continue
         if not coverage(loop.body, buffer).reads_old_contents and not coverage(later, buffer).reads_old_contents:
-            whole = buffer.but(home=buffer.home if len(users) == 1 else None)
-            stmts[position] = _own_share(loop, buffer) or _own(loop, buffer, whole)
+            owner = _own_share(loop, buffer)
+            if not owner and isinstance(loop, For) and loop.kind != "serial" and _keeps_apart(loop, buffer):
+                continue  # The lanes need no copies of it.
+            stmts[position] = owner or _own(loop, buffer, buffer.but(home=buffer.home if len(users) == 1 else None))
             left.remove(position)
     return not left
 
