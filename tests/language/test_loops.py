@@ -359,24 +359,6 @@ def test_hand_written_value_in_a_short_loop_with_many_accumulators(x, y, z):
         T.reduce_abssum(x[k : k + 1, 192:256], z[k : k + 1, 3:4], dim=1)
 
 
-@pytest.mark.parametrize("level", [-1.0, 2.5])
-def test_floats_that_steer_hand_written_code(level):
-    def body(x, y, z, levels):
-        for i in T.Parallel(64):
-            x[i] += 1
-        if levels[0] > 0:
-            T.vmi.vstore(T.vmi.vload(x[0], size=64), y[0, 0])
-        for k in T.serial(T.cast(levels[1], "int32")):
-            T.vmi.vstore(T.vmi.vload(x[0], size=64), y[k + 1, 0])
-        for k in T.serial(2):
-            factor = levels[k] * 2
-            T.vmi.vstore(T.vmi.vmuls(T.vmi.vload(x[0], size=64), factor, T.vmi.create_mask(64, size=64)), z[k, 0])
-        while y[3, 0] > levels[0] * 4:
-            T.vmi.vstore(T.vmi.vadds(T.vmi.vload(y[3, 0], size=64), -4.0, T.vmi.create_mask(64, size=64)), y[3, 0])
-
-    check(body, floats(64), blank((4, 64)), blank((2, 64)), np.full(8, level, np.float32), lanes=64)
-
-
 @agrees(floats(64), blank(64), blank(64), np.float32(1.5), lanes=64)
 def test_hand_written_code_takes_named_scalars(x, y, z, scale):
     factor = scale

@@ -271,3 +271,15 @@ def test_a_copy_into_the_cube_layout(indexed):
         expected = a * 2 + 1
         tilelang_pto.simulate(main, a, np.zeros((32, 32), np.float32))
         np.testing.assert_array_equal(a, expected)
+
+
+def test_float_constants_and_loads_leave_a_hand_written_region_as_it_is():
+    @T.macro
+    def body(a, b, c, d):
+        mask, lowest = T.vmi.create_mask(64, size=64), -T.infinity("float32")
+        scaled = T.vmi.vmuls(T.vmi.vload(a[0], size=64), b[0], mask)
+        T.vmi.vstore(T.vmi.vmaxs(scaled, lowest, mask), c[0])
+        T.vmi.vstore(scaled, d[0])
+
+    func = two_to_two(body)
+    assert lowered(func, "pto") == stock(func)

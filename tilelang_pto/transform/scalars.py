@@ -17,13 +17,19 @@ from tvm import tirx
 from tilelang_pto.transform.frontend import tir
 
 
+def _computes_on_floats(value: Any) -> bool:
+    if isinstance(value, (tirx.Var, tirx.FloatImm, tirx.BufferLoad)):
+        return False
+    return any("float" in str(node.dtype) for node in tir.nodes(value))
+
+
 def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]) -> tuple[Any, list[Any]]:
     """`body` with each such name among `bindings` that `regions` need passed through a variable, and the variables."""
-    if not any(map(tir.computes_on_floats, bindings.values())):
+    if not any(map(_computes_on_floats, bindings.values())):
         return body, []
     needed, cells = {var for region in regions for var in tir.nodes(region, tirx.Var)}, {}
     for var, value in reversed(bindings.items()):
-        if var in needed and tir.computes_on_floats(value):
+        if var in needed and _computes_on_floats(value):
             cells[var] = tirx.decl_buffer((1,), var.dtype, f"{var.name}_cell", scope="local.var")
         elif var in needed:
             needed.update(tir.nodes(value, tirx.Var))

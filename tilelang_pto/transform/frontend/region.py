@@ -23,12 +23,7 @@ def is_ours(block: Any) -> bool:
     found = tir.nodes(block.body)
     if any(map(tir.needs_vectorizer, found)):
         return True
-    stores = [node for node in found if isinstance(node, tirx.BufferStore) and not tir.is_vector_code(node)]
-    if not any(map(tir.is_vector_code, found)):
-        return bool(stores)
-    # Beside hand-written code, only float arithmetic needs us: the scalar unit cannot do it.
-    computed = (node for store in stores for node in tir.nodes(store.value, (tirx.expr.BinaryOpExpr, tirx.Call)))
-    return any("float" in str(node.dtype) for node in computed)
+    return not any(map(tir.is_vector_code, found)) and any(isinstance(node, tirx.BufferStore) for node in found)
 
 
 def _declared(block: Block, buffer: Buffer, zeroed: bool) -> Block:

@@ -66,14 +66,11 @@ def _only_folds(value: Expr, old: Var, reduction: str) -> bool:
 
 
 def _needs_float_unit(node: Any) -> bool:
-    """Whether a statement's own scalar expressions compute on floats, which only the vector unit can do in a region."""
-    if isinstance(node, (tirx.IfThenElse, tirx.While)):
-        values = [node.condition]
-    elif isinstance(node, tirx.For):
-        values = [node.min, node.extent]
-    else:
-        values = [node.value] if isinstance(node, (tirx.Bind, tirx.BufferStore)) else []
-    return any(tir.computes_on_floats(x) and not any(map(tir.is_vector_code, tir.nodes(x))) for x in values)
+    """Whether `node` is a scalar operand with float arithmetic in it. A load may be an address, so it never is."""
+    if not isinstance(node, tirx.PrimExpr) or isinstance(node, tirx.BufferLoad) or tir.is_vector_type(node.dtype):
+        return False
+    found = tir.nodes(node)
+    return any(map(tir.is_float_operation, found)) and not any(map(tir.is_vector_code, found))
 
 
 class Importer(Expressions):
@@ -301,8 +298,7 @@ class Importer(Expressions):
     def _is_verbatim(self, node: Any) -> bool:
         found = tir.nodes(node)
         if isinstance(node, (tirx.For, tirx.While, tirx.IfThenElse)):
-            scalar_code = any(tir.needs_vectorizer(inner) or _needs_float_unit(inner) for inner in found)
-            scalar_code = scalar_code or any(map(self._is_mine, tir.accesses(found)))
+            scalar_code = any(map(tir.needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
             jumps = not isinstance(node, (tirx.For, tirx.While)) and any(map(tir.is_jump, found))
             return not scalar_code and not jumps and any(map(tir.is_vector_code, found))
         if isinstance(node, tirx.BufferStore):
@@ -313,15 +309,20 @@ class Importer(Expressions):
     def _verbatim(self, node: Any) -> None:
         """Keep a hand-written statement, with a placeholder for each scalar of ours that it uses."""
         operands: dict[Any, Expr] = {}
+        floats = any(map(tir.is_float_operation, tir.nodes(node)))
 
         def placeholder(use: Any) -> Any:
-            if not (self._is_mine(use) if isinstance(use, tirx.BufferLoad) else use in self.values):
+            if isinstance(use, tirx.BufferLoad):
+                ours = self._is_mine(use)
+            else:
+                ours = use in self.values if isinstance(use, tirx.Var) else floats and _needs_float_unit(use)
+            if not ours:
                 return None
             stand_in = tirx.Var("operand", str(use.dtype))
             operands[stand_in] = self.index(use) if use.dtype.bits == 64 else self.expr(use)
             return stand_in
 
-        kept = tirx.stmt_functor.ir_transform(node, placeholder, None, ["tirx.BufferLoad", "tirx.Var"])
+        kept = tirx.stmt_functor.ir_transform(node, placeholder, None)
         in_ub = [use.buffer for use in tir.accesses(tir.nodes(kept)) if use.buffer.scope() in tir.UB_SCOPES]
         buffers = dict.fromkeys(self.storage.lookup(buffer, self.span) for buffer in in_ub)
         self.out.append(Verbatim(self.span, (kept, tuple(operands)), tuple(operands.values()), tuple(buffers)))

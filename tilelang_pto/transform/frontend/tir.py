@@ -113,19 +113,26 @@ def is_vector_code(node: Any) -> bool:
     return call_name(node).startswith(("tl.vmi.", "tl.simd."))
 
 
+def is_float_operation(node: Any) -> bool:
+    """Whether this node computes on scalar floats. A vector function's scalar unit can only move and convert them."""
+    if isinstance(node, (tirx.expr.BinaryOpExpr, tirx.expr.CmpExpr)):
+        return _is_scalar_float(node.a) and bool(nodes(node, (tirx.Var, tirx.BufferLoad)))  # Constants are folded.
+    if not isinstance(node, tirx.Call) or is_vector_code(node) or is_vector_type(node.dtype):
+        return False
+    return call_name(node) not in ("tirx.reinterpret", "tirx.if_then_else") and any(map(_is_scalar_float, node.args))
+
+
+def _is_scalar_float(value: Any) -> bool:
+    return isinstance(value, tirx.PrimExpr) and "float" in str(value.dtype) and value.dtype.lanes == 1
+
+
 def needs_vectorizer(node: Any) -> bool:
-    """Whether this node is scalar code that TileLang cannot print inside a vector function."""
+    """Whether this node is scalar code that cannot stand in a vector function as it is."""
     if isinstance(node, tirx.For):
         return bool(node.kind in (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED))
     if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):
         return node.buffer.scope() in FRAGMENT_SCOPES
-    return call_name(node).startswith("tl.tileop.")
-
-
-def computes_on_floats(value: Any) -> bool:
-    if isinstance(value, (tirx.Var, tirx.FloatImm, tirx.BufferLoad)):
-        return False
-    return any("float" in str(node.dtype) for node in nodes(value))
+    return call_name(node).startswith("tl.tileop.") or is_float_operation(node)
 
 
 def span_of(node: Any, fallback: Span) -> Span:
