@@ -36,6 +36,8 @@ class Buffer:
     live_out: bool = False
     span: Span = dataclasses.field(default_factory=Span)
     home: Any = None
+    apart: bool = False
+    """Whether it is known that no two iterations of a parallel loop meet in it."""
 
     @property
     def nbytes(self) -> int:

@@ -201,3 +201,24 @@ def test_a_temporary_that_iterations_may_share_stays_private():
 
     with tilelang_pto.options(disable_passes=["forward"]):
         check(body, floats(64), ints(64, 0, 8), indexed=True)
+
+
+@agrees(floats((6, 16)), ints(16, 0, 4), lanes=64, indexed=True)
+def test_data_moves_a_window_along_the_axis_of_the_loop(x, shift):
+    for j in T.Parallel(16):
+        t = T.alloc_local((100,), "float32")
+        place = 6 * j + shift[j]
+        for k in T.serial(6):
+            t[place + k] = x[k, j]
+        x[0, j] = t[place + (shift[j] & 3)]
+
+
+@agrees(floats((16, 4, 6)), ints((16, 4), 0, 6), lanes=64, indexed=True)
+def test_rows_of_an_outer_loop_that_the_inner_one_shares(x, column):
+    for i, j in T.Parallel(16, 4):
+        t = T.alloc_fragment((16, 6), "float32")
+        for k in T.serial(6):
+            t[i, k] = x[i, j, k] + 1
+        t[i, column[i, j]] = 0
+        for k in T.serial(6):
+            x[i, j, k] = t[i, 5 - k]

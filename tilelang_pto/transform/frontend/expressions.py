@@ -14,6 +14,7 @@ from tilelang_pto.ir.expr import Expr, Var, stamp
 from tilelang_pto.ir.stmt import Ref, Stmt, read
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import tir, wide
+from tilelang_pto.transform.frontend.sharing import Sharing
 from tilelang_pto.transform.frontend.storage import Storage, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
 from tilelang_pto.transform.legality import out_of_bounds
@@ -74,6 +75,7 @@ class Expressions:
         self.span = span
         self.out: list[Stmt] = []
         self.nest = Nest()
+        self.sharing = Sharing()
         self.values: dict[Any, Value] = {}
         self.definitions: dict[Any, Any] = {}
         """The TIR behind each name that the region gives, or None for a loop's variable."""
@@ -144,7 +146,7 @@ class Expressions:
     def ref(self, buffer: Any, indices: list[Expr]) -> Ref:
         """The element `buffer[indices]`, once it is clear that nothing proves it out of bounds."""
         storage = self.storage.lookup(buffer, self.span)
-        flat = self.index(buffer.elem_offset)
+        flat, axes = self.index(buffer.elem_offset), []
         for axis, (index, stride) in enumerate(zip(indices, strides_of(buffer, self.span), strict=True)):
             extent = static(buffer.shape[axis], buffer, self.span)
             origin = extent if index.hi < 0 else 0
@@ -155,11 +157,13 @@ class Expressions:
             if self._guard is build.TRUE:
                 self.nest.learn_limit(index, extent)
             flat = build.add(flat, build.mul(index, stride))
+            axes.append((index, extent, stride))
         ref = Ref(storage, build.canonical(flat), self.storage.element_type(buffer, self.span))
-        if ref.in_bounds:
-            return ref
-        self._guard_uses += 1
-        return ref.but(mask=self._guard)
+        if not ref.in_bounds:
+            self._guard_uses += 1
+            ref = ref.but(mask=self._guard)
+        self.sharing.note(ref, axes, [var for var, _ in self.nest.loops])
+        return ref
 
     def load(self, buffer: Any, indices: list[Expr]) -> Expr:
         return build.cast(read(self.span, self.ref(buffer, indices), self.out), tir.dtype_of(buffer, self.span))

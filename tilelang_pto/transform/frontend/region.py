@@ -13,6 +13,7 @@ from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Ref, Stmt, Store, 
 from tilelang_pto.transform.analysis.coverage import coverage
 from tilelang_pto.transform.analysis.dependence import accesses
 from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.frontend.sharing import Sharing
 from tilelang_pto.transform.frontend.statements import Importer
 from tilelang_pto.transform.frontend.storage import Storage, Surroundings
 from tilelang_pto.transform.legality import first_unwritten_read, uninitialized
@@ -26,10 +27,26 @@ def is_ours(block: Any) -> bool:
     return not any(map(tir.is_vector_code, found)) and any(isinstance(node, tirx.BufferStore) for node in found)
 
 
-def _declared(block: Block, buffer: Buffer, zeroed: bool) -> Block:
-    """Declare a variable in the innermost `T.Parallel` loop that holds all its uses: each iteration has its own."""
+def _is_allocated_in(loop: For, buffer: Buffer) -> bool:
+    """TIR does not say, but the source does: a use in the loop follows the allocation, and the loop's head does not."""
+    uses = (stmt for stmt in walk(loop.body) if not stmt.blocks and buffer in accesses(stmt))
+    return not tir.precedes(buffer.span, loop.span) and any(tir.precedes(buffer.span, use.span) for use in uses)
+
+
+def _owns(loop: For, buffer: Buffer, is_variable: bool, sharing: Sharing) -> bool:
+    """Whether each iteration of a `T.Parallel` loop that holds all uses of `buffer` is to have its own."""
+    if is_variable and not any(loop.var in access.ref.index.free for access in accesses(loop)[buffer]):
+        return not (tir.precedes(buffer.span, loop.span) and first_unwritten_read(loop.body, buffer, False))
+    # Iterations that write apart need no copies. For those that plainly write first, the optimizer finds smaller ones.
+    if buffer.apart or not _is_allocated_in(loop, buffer) or not coverage(loop.body, buffer).reads_old_contents:
+        return False
+    return sharing.writes_meet(loop, buffer) and not first_unwritten_read(loop.body, buffer, False)
+
+
+def _declared(block: Block, buffer: Buffer, scope: str, sharing: Sharing) -> Block:
+    """Declare a buffer in the innermost `T.Parallel` loop that owns it, or else at the top."""
     head: Block = (Declare(buffer.span, buffer),)
-    if zeroed:
+    if scope == "local.var" and coverage(block, buffer).reads_old_contents:
         head += (Store(buffer.span, Ref.of(buffer), build.const(0, buffer.dtype)),)
 
     def sink(stmts: Block) -> Block | None:
@@ -42,9 +59,7 @@ def _declared(block: Block, buffer: Buffer, zeroed: bool) -> Block:
             return None
         inner = sink(arms[0])
         if inner is None and isinstance(user, For) and user.kind == "parallel":
-            indexed = any(user.var in access.ref.index.free for access in accesses(user)[buffer])
-            shared = tir.precedes(buffer.span, user.span) and first_unwritten_read(user.body, buffer, False)
-            inner = None if indexed or shared else (*head, *user.body)
+            inner = (*head, *user.body) if _owns(user, buffer, scope in tir.VARIABLE_SCOPES, sharing) else None
         if inner is None:
             return None
         moved: Stmt = user.with_blocks(lambda old: inner if old is arms[0] else old)
@@ -115,12 +130,12 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
     for data in (data for data in storage.buffers if data not in storage.pinned):
         body, buffer = _settled(body, data, storage)
         scope = storage.owner(data).scope()
+        if buffer.space == "local" and importer.sharing.is_apart(storage.buffers[data]):
+            body = retarget(body, buffer, buffer := buffer.but(apart=True))
         if buffer.space == "ub":
             if _is_overwritten(body, buffer, data not in around.written_elsewhere):
                 overwritten.add(buffer)
-        elif scope in tir.VARIABLE_SCOPES:
-            body = _declared(body, buffer, scope == "local.var" and coverage(body, buffer).reads_old_contents)
         else:
-            body = (Declare(buffer.span, buffer), *body)
+            body = _declared(body, buffer, scope, importer.sharing)
     lanes = int(block.annotations.get("tl.simdvf_lanes", 128))
     return Region(span, body, lanes, importer.parameters, frozenset(overwritten))

@@ -117,6 +117,8 @@ class Importer(Expressions):
         with self._block() as body, self.nest.loop(var, extent):
             yield var
         loop = For(span, tuple(body), var, extent, kind)
+        if kind != "serial":
+            self.sharing.loops.append(loop)
         if not extent.is_const and self.nest.limits.get(var, loop.limit) < loop.limit:
             bounded = loop_var(name, self.nest.limits[var])
             loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))

@@ -11,7 +11,7 @@ from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.linear import Linear
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Ref, Stmt, While, retarget
 from tilelang_pto.transform.analysis.coverage import coverage
-from tilelang_pto.transform.analysis.dependence import Access, accesses, block_accesses, conflict, defined
+from tilelang_pto.transform.analysis.dependence import accesses, block_accesses
 
 
 def _share(loop: For, buffer: Buffer) -> tuple[int, dict[Expr, Expr]] | None:
@@ -55,21 +55,8 @@ def _own(loop: Loop, old: Buffer, new: Buffer, places: dict[Expr, Expr] | None =
 def _own_share(loop: Stmt, buffer: Buffer) -> Stmt | None:
     """`loop` with only one iteration's part of `buffer`. The whole would be copied for each lane."""
     if isinstance(loop, For) and (share := _share(loop, buffer)):
-        return _own(loop, buffer, buffer.but(size=share[0], home=None), share[1])
+        return _own(loop, buffer, buffer.but(size=share[0], home=None, apart=False), share[1])
     return None
-
-
-def _keeps_apart(loop: For, buffer: Buffer) -> bool:
-    """Whether the iterations have their own elements, given that an index of unknown range stays within its axis."""
-
-    def known(use: Access) -> Access:
-        form, capacity = use.ref.form, use.ref.capacity
-        own = abs(form.terms.get(loop.var, 0))  # A term with this step lies on the loop's own axis.
-        _, rest = form.split(lambda atom, step: abs(step) != own and abs(step) * (atom.hi - atom.lo) >= capacity)
-        return use._replace(ref=use.ref.but(index=build.from_linear(rest)))
-
-    uses = {buffer: list(map(known, accesses(loop)[buffer]))}
-    return not conflict(uses, uses, defined(loop.body), loop.var)
 
 
 def _is_scalar(buffer: Buffer, refs: list[Ref]) -> bool:
@@ -95,7 +82,7 @@ def _sink(stmts: list[Stmt], buffer: Buffer, users: list[int]) -> bool:
             continue
         if not coverage(loop.body, buffer).reads_old_contents and not coverage(later, buffer).reads_old_contents:
             owner = _own_share(loop, buffer)
-            if not owner and isinstance(loop, For) and loop.kind != "serial" and _keeps_apart(loop, buffer):
+            if not owner and isinstance(loop, For) and loop.kind != "serial" and buffer.apart:
                 continue  # The lanes need no copies of it.
             stmts[position] = owner or _own(loop, buffer, buffer.but(home=buffer.home if len(users) == 1 else None))
             left.remove(position)
