@@ -25,6 +25,13 @@ def nodes(root: Any, kind: Any = object) -> list[Any]:
     return [node for node in found if isinstance(node, kind)]
 
 
+def rounds(loop: Any) -> Any:
+    """A loop's extent. That of an unsigned loop has wrapped if the loop starts past its end, and is then zero."""
+    if not str(loop.extent.dtype).startswith("uint") or (isinstance(loop.min, tirx.IntImm) and not int(loop.min)):
+        return loop.extent
+    return tirx.max(loop.min + loop.extent, loop.min) - loop.min
+
+
 def sequence(stmts: list[Any]) -> Any:
     """Any number of statements as one."""
     return tirx.SeqStmt(stmts) if len(stmts) > 1 else stmts[0] if stmts else tirx.Evaluate(0)

@@ -16,7 +16,7 @@ from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot,
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
 from tilelang_pto.interpreter.regions import text
-from tilelang_pto.tir import in_tilelang, nodes
+from tilelang_pto.tir import in_tilelang, nodes, rounds
 
 tirx = tvm.tirx
 
@@ -197,7 +197,7 @@ class Statements:
         if not expressions.is_declared(loop.loop_var):
             expressions.ranges.bind(loop.loop_var, tvm.ir.Range.from_min_extent(loop.min, loop.extent))
         step = 1 if loop.step is None else int(loop.step)
-        return loops.Axis(expressions.declare(loop.loop_var), expressions(loop.min), expressions(loop.extent), step)
+        return loops.Axis(expressions.declare(loop.loop_var), expressions(loop.min), expressions(rounds(loop)), step)
 
     def _loop_body(self, node: Any) -> loops.Body:
         before = self._jumps

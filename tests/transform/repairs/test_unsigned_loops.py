@@ -5,7 +5,8 @@ import pytest
 import tilelang.ascend.language as T
 
 import tilelang_pto
-from tests.language.harness import blank, check, floats
+from tests.language.harness import blank, check, floats, kernel
+from tilelang_pto.sim import SimError
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
@@ -50,3 +51,33 @@ def test_a_count_of_any_size(count, rounds):
     y = np.zeros((4, 64), np.float32)
     tilelang_pto.simulate(main, y, count)
     assert y[:, 63].tolist() == [1] * rounds + [0] * (4 - rounds)
+
+
+@pytest.mark.parametrize("in_region", [True, False])
+@pytest.mark.parametrize("dtype", ["uint8", "uint32"])
+@pytest.mark.parametrize(("start", "stop"), [(5, 3), (3, 5), (1, 0)])
+def test_a_start_past_the_end(start, stop, dtype, in_region):
+    def body(y, first, last):
+        for k in T.serial(first, last):
+            if k >= 64:
+                break
+            y[k] = 1
+
+    func, args = kernel(body, np.zeros(64, np.float32), *np.array([start, stop], dtype), in_region=in_region)
+    for run in (tilelang_pto.reference, tilelang_pto.simulate):
+        args[0][:] = 0
+        run(func, *args)
+        assert np.flatnonzero(args[0]).tolist() == list(range(start, stop))
+
+
+@pytest.mark.parametrize("count", [np.uint32(2**31), np.int64(2**32), np.uint64(2**40)])
+def test_a_huge_count_in_a_region_is_not_taken_for_none(count):
+    def body(y, n):
+        for k in T.serial(n):
+            if k == 3:
+                break
+            y[k] = 1
+
+    func, args = kernel(body, np.zeros(64, np.float32), count)
+    with pytest.raises(SimError, match="simulated steps"):
+        tilelang_pto.simulate(func, *args)

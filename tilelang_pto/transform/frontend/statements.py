@@ -250,11 +250,19 @@ class Importer(Expressions):
         jumps.breaks |= breaks
         self.out.extend(Store(self.span, flag, build.FALSE) for flag in (jumps.in_round, jumps.alive)[: 1 + breaks])
 
+    def _extent(self, loop: Any, may_end_early: bool) -> Expr:
+        """A loop that is left with `break` may have any count. That of another fits 32 bits."""
+        is_wide = loop.extent.dtype.bits == 64
+        if is_wide and wide.from_outside(tir.rounds(loop), self.definitions) is None:
+            return self.index(loop.extent)
+        return self.index(tir.bounded_rounds(loop) if may_end_early else tir.rounds(loop))
+
     def _for(self, node: Any) -> None:
-        span, start, extent = self.span, self.index(node.min), self.index(node.extent)
+        span, parallel = self.span, tir.needs_vectorizer(node)
+        may_end_early = not parallel and any("break" in tir.call_name(inner) for inner in tir.nodes(node.body))
+        start, extent = self.index(node.min), self._extent(node, may_end_early)
         step = build.const(1) if node.step is None else self.index(node.step)
         extent = build.floordiv(build.add(extent, build.sub(step, 1)), step)
-        parallel = tir.needs_vectorizer(node)
         if "pto.tile" in node.annotations:
             report(Diagnostic("note", "tile", span, tir.text(node.annotations["pto.tile"])))
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
@@ -263,7 +271,6 @@ class Importer(Expressions):
             is_wide = types.bits_of(dtype) == 64
             self.values[node.loop_var] = wide.widen(index).as_type(dtype) if is_wide else build.cast(index, dtype)
             self.definitions[node.loop_var] = None
-            may_end_early = not parallel and any("break" in tir.call_name(inner) for inner in tir.nodes(node.body))
             with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):
                 jumps = self._round(node.body, parallel)
         loop = self.out.pop()

@@ -12,8 +12,9 @@ from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
-from tilelang_pto.tir import in_tilelang
+from tilelang_pto.tir import EXPLICIT_UNROLL, in_tilelang
 from tilelang_pto.tir import nodes as nodes
+from tilelang_pto.tir import rounds as rounds
 from tilelang_pto.tir import sequence as sequence
 
 KERNEL = "tilelang_root"
@@ -133,6 +134,15 @@ def needs_vectorizer(node: Any) -> bool:
     if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):
         return node.buffer.scope() in FRAGMENT_SCOPES
     return call_name(node).startswith("tl.tileop.") or is_float_operation(node)
+
+
+def bounded_rounds(loop: Any) -> Any:
+    """A loop's extent, cut to what an int32 can count."""
+    count = rounds(loop)
+    if count.dtype.bits < 32 or str(count.dtype) == "int32":
+        return count
+    count = tirx.min(count, tirx.const(2**31 - 1, count.dtype))
+    return count if str(count.dtype).startswith("uint") else tirx.max(count, tirx.const(0, count.dtype))
 
 
 def span_of(node: Any, fallback: Span) -> Span:

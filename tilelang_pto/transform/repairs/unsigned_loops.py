@@ -15,8 +15,6 @@ from tvm import tirx
 
 from tilelang_pto.transform.frontend import tir
 
-_MOST_ROUNDS = 2**31 - 1
-
 
 def signed_counters(body: Any) -> Any:
     def enter(block: Any) -> Any:
@@ -30,10 +28,7 @@ def signed_counters(body: Any) -> Any:
             return None
         var = tirx.Var(old.name, "int32")
         inside = tirx.stmt_functor.substitute(loop.body, {old: loop.min + var.astype(old.dtype)})
-        extent = loop.extent
-        if old.dtype.bits >= 32:  # TileLang also refuses vector accesses under a cast that may wrap.
-            extent = tirx.min(extent, tirx.const(_MOST_ROUNDS, extent.dtype))
-        extent = extent.astype("int32")
+        extent = tir.bounded_rounds(loop).astype("int32")  # TileLang refuses accesses under a cast that may wrap.
         return tirx.For(var, 0, extent, loop.kind, inside, annotations=loop.annotations, span=get_stmt_span(loop))
 
     return tirx.stmt_functor.ir_transform(body, enter, signed, ["tirx.SBlock", "tirx.For"])
