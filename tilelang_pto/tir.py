@@ -10,6 +10,7 @@ from tilelang import tvm
 
 tirx = tvm.tirx
 
+EXPLICIT_UNROLL = "pragma_unroll_explicit"
 _LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
+import tilelang_pto
 from tests.language.harness import blank, check, floats
 
 
@@ -48,6 +49,20 @@ def guarded_operand(x, y, levels):
         T.vmi.vstore(T.vmi.vadds(row(x[k, 0]), T.if_then_else(k < 2, levels[k + 6] * 2, 0.0), every_lane()), y[k, 0])
 
 
+def guarded_vector(x, y, levels):
+    for k in T.serial(4):
+        line = row(x[k, 0])
+        T.vmi.vstore(T.if_then_else(k < 2, T.vmi.vmuls(line, levels[k + 6] * 2, every_lane()), line), y[k, 0])
+
+
+def register_array(x, y, levels):
+    kept = T.vmi.alloc_local((4,), T.vmi.vreg(64, "float32"))
+    for k in T.unroll(4, explicit=True):
+        kept[3 - k] = T.vmi.vmuls(row(x[k, 0]), levels[k] * T.cast(k, "float32"), every_lane())
+    for k in T.unroll(4, explicit=True):
+        T.vmi.vstore(kept[k], y[k, 0])
+
+
 def address(x, y, levels):
     T.vmi.vstore(row(x[T.cast(levels[0] > 0, "int32"), 0]), y[T.cast(levels[1] + 1, "int32"), 0])
 
@@ -75,7 +90,7 @@ def exit_condition(x, y, levels):
     "code",
     [
         *(branch, extent, converted_extent, loop_condition, exit_condition),
-        *(named_operand, operand, guarded_operand, address, mask_length),
+        *(named_operand, operand, guarded_operand, guarded_vector, register_array, address, mask_length),
     ],
 )
 def test_floats(code, alone):
@@ -89,3 +104,29 @@ def test_floats(code, alone):
 
     for level in (-1.0, 2.5):
         check(body, floats((4, 64)), blank((4, 64)), np.full(8, level, np.float32), lanes=64)
+
+
+def test_a_name_from_before_the_region():
+    def body(x, y, scale):
+        factor = scale * 3
+        same = factor
+        with T.SimdVF():
+            T.vmi.vstore(T.vmi.vmuls(row(x[0]), same, every_lane()), y[0])
+
+    check(body, floats(64), blank(64), np.float32(1.5), in_region=False)
+
+
+def test_beside_a_64_bit_index():
+    def body(x, y, rows):
+        T.vmi.vstore(T.vmi.vmuls(row(x[rows[0], 0]), 1 / T.sqrt(T.float32(64)), every_lane()), y[0])
+
+    check(body, floats((4, 64)), blank(64), np.full(4, 2, np.int64), lanes=64, indexed=True)
+
+
+def test_a_value_of_one_lane_is_no_scalar():
+    def body(x, y):
+        largest = T.vmi.vcmax(row(x[0]), every_lane())
+        T.vmi.vstore(T.vmi.vbrc(largest * 2, size=64), y[0])
+
+    with pytest.raises(tilelang_pto.VectorizeError, match="largest inside a scalar expression"):
+        check(body, floats(64), blank(64))

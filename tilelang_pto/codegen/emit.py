@@ -17,7 +17,7 @@ from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
-from tilelang_pto.tir import sequence
+from tilelang_pto.tir import EXPLICIT_UNROLL, sequence
 
 _READ, _WRITE = 1, 2
 _LARGEST_TREE = 100
@@ -264,7 +264,9 @@ class _Emitter:
             extent = self.scalar(stmt.extent)
             if stmt.extent.free <= self._foreseen:
                 self._foreseen.add(stmt.var)
-            loop = tirx.For(var, _int(0), extent, tirx.ForKind.SERIAL, self.code(item.blocks[0]), span=span)
+            kind = tirx.ForKind.UNROLLED if stmt.expanded else tirx.ForKind.SERIAL
+            notes = {EXPLICIT_UNROLL: True} if stmt.expanded else None
+            loop = tirx.For(var, _int(0), extent, kind, self.code(item.blocks[0]), annotations=notes, span=span)
             # TileLang simplifies an extent on the assumption that it is positive, so an empty loop might run.
             plain = stmt.extent.lo > 0 or (not stmt.extent.args and stmt.extent.hi > 1 and stmt.extent.lo < 0)
             return loop if plain else tirx.IfThenElse(tirx.LT(_int(0), extent), loop, None, span)

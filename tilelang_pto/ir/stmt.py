@@ -235,6 +235,8 @@ class For(Loop):
     var: Var
     extent: Expr
     kind: Literal["serial", "parallel", "scan"] = "serial"
+    expanded: bool = False
+    """Whether TileLang is to unroll it: hand-written code in it may need `var` as a constant."""
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

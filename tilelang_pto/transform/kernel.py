@@ -18,7 +18,7 @@ from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
 from tilelang_pto.transform.pipeline import PASSES
-from tilelang_pto.transform.scalars import settled_floats
+from tilelang_pto.transform.scalars import settled_floats, takes_float_arithmetic
 from tilelang_pto.transform.search import optimize
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
@@ -113,7 +113,7 @@ class _Kernel:
     def _survey(self, stmt: Any, place: _Place) -> None:
         """Note our regions with their places, and the buffers and scalars around them."""
         if tir.is_region(stmt):
-            if stmt.name_hint == tir.REGION and is_ours(stmt):
+            if stmt.name_hint == tir.REGION and (is_ours(stmt) or takes_float_arithmetic(stmt, self._around.bindings)):
                 self._regions[stmt] = place
             return
         self._jumps |= tir.is_jump(stmt)

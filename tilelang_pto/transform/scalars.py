@@ -23,6 +23,17 @@ def _computes_on_floats(value: Any) -> bool:
     return any("float" in str(node.dtype) for node in tir.nodes(value))
 
 
+def takes_float_arithmetic(region: Any, bindings: dict[Any, Any]) -> bool:
+    """Whether `region` uses a name among `bindings` whose definition, in the end, computes on floats."""
+    needed = set(tir.nodes(region, tirx.Var))
+    for var, value in reversed(bindings.items()):
+        if var in needed:
+            if any(map(tir.is_float_operation, tir.nodes(value))):
+                return True
+            needed.update(tir.nodes(value, tirx.Var))
+    return False
+
+
 def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]) -> tuple[Any, list[Any]]:
     """`body` with each such name among `bindings` that `regions` need passed through a variable, and the variables."""
     if not any(map(_computes_on_floats, bindings.values())):

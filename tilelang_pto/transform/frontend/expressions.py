@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from tvm import tirx
@@ -80,6 +81,8 @@ class Expressions:
         self.definitions: dict[Any, Any] = {}
         """The TIR behind each name that the region gives, or None for a loop's variable."""
         self.parameters: dict[Var, Any] = {}
+        self.vectors: set[Any] = set()
+        """The names of hand-written values. The type of one with a single lane does not tell it from a scalar."""
         self._guards = [build.TRUE]
         """The conditions under which the expression being imported is evaluated, each within the one before."""
         self._guard_uses = 0
@@ -168,16 +171,24 @@ class Expressions:
     def load(self, buffer: Any, indices: list[Expr]) -> Expr:
         return build.cast(read(self.span, self.ref(buffer, indices), self.out), tir.dtype_of(buffer, self.span))
 
-    def _guarded(self, condition: Expr, node: Any) -> Value:
+    @contextlib.contextmanager
+    def guarded(self, condition: Expr) -> Iterator[None]:
+        """What is imported inside the `with` block is evaluated only where `condition` holds."""
         self._guards.append(build.and_(self._guard, condition))
         try:
-            return self.value(node)
+            yield
         finally:
             self._guards.pop()
+
+    def _guarded(self, condition: Expr, node: Any) -> Value:
+        with self.guarded(condition):
+            return self.value(node)
 
     def _convert(self, node: Any) -> Value:
         kind = type(node).__name__
         if isinstance(node, tirx.Var):
+            if node in self.vectors and node.dtype.lanes == 1:
+                raise self.unknown(f"the T.vmi value {node.name} inside a scalar expression")
             if node not in self.values:
                 self.values[node] = self._outer(node)
             return self.values[node]

@@ -275,7 +275,9 @@ class Importer(Expressions):
                 jumps = self._round(node.body, parallel)
         loop = self.out.pop()
         if any(isinstance(stmt, Verbatim) for stmt in walk([loop])):
-            loop = loop.but(kind="serial")
+            registers = (use for use in tir.accesses(tir.nodes(node)) if self.storage.around.holds_vectors(use.buffer))
+            indexed = any(not isinstance(index, tirx.IntImm) for use in registers for index in use.indices)
+            loop = loop.but(kind="serial", expanded=indexed and extent.is_const and tir.is_expanded(node))
         if jumps.breaks:
             declare(span, jumps.alive.buffer, self.out, build.TRUE)
             head: list[Stmt] = []
@@ -320,18 +322,28 @@ class Importer(Expressions):
         operands: dict[Any, Expr] = {}
         floats = any(map(tir.is_float_operation, tir.nodes(node)))
 
-        def placeholder(use: Any) -> Any:
-            if isinstance(use, tirx.BufferLoad):
-                ours = self._is_mine(use)
-            else:
-                ours = use in self.values if isinstance(use, tirx.Var) else floats and _needs_float_unit(use)
-            if not ours:
-                return None
-            stand_in = tirx.Var("operand", str(use.dtype))
-            operands[stand_in] = self.index(use) if use.dtype.bits == 64 else self.expr(use)
-            return stand_in
+        def is_computed(use: Any) -> bool:
+            return self._is_mine(use) if isinstance(use, tirx.BufferLoad) else floats and _needs_float_unit(use)
 
-        kept = tirx.stmt_functor.ir_transform(node, placeholder, None)
+        def placeholder(use: Any) -> Any:
+            if is_computed(use) or (isinstance(use, tirx.Var) and use in self.values):
+                stand_in = tirx.Var("operand", str(use.dtype))
+                operands[stand_in] = self.index(use) if use.dtype.bits == 64 else self.expr(use)
+                return stand_in
+            if tir.call_name(use) != "tirx.if_then_else" or not any(map(is_computed, tir.nodes(use))):
+                return None
+            test, *arms = use.args
+            condition, parts = self.condition(test), [replaced(tirx.Evaluate(test)).value]
+            for guard, arm in zip((condition, build.not_(condition)), arms, strict=True):
+                with self.guarded(guard):
+                    parts.append(replaced(tirx.Evaluate(arm)).value)
+            return tirx.Call(use.dtype, use.op, parts)
+
+        def replaced(stmt: Any) -> Any:
+            return tirx.stmt_functor.ir_transform(stmt, placeholder, None)
+
+        kept = replaced(node)
+        self.vectors.update(bind.var for bind in tir.nodes(node, tirx.Bind) if tir.is_vector_code(bind.value))
         in_ub = [use.buffer for use in tir.accesses(tir.nodes(kept)) if use.buffer.scope() in tir.UB_SCOPES]
         buffers = dict.fromkeys(self.storage.lookup(buffer, self.span) for buffer in in_ub)
         self.out.append(Verbatim(self.span, (kept, tuple(operands)), tuple(operands.values()), tuple(buffers)))

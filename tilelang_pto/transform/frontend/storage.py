@@ -110,9 +110,11 @@ class Storage:
             )
         extents = [static(extent, owner, span) for extent in owner.shape]
         size = 1 + sum((extent - 1) * stride for extent, stride in zip(extents, strides_of(owner, span), strict=True))
-        buffer = Buffer(
-            tir.name_of(owner), self.element_type(owner, span), size, "local", span=tir.span_of(owner, span)
-        )
+        if data in self.pinned and owner.dtype.bits == 64:  # Hand-written code may use it; a scalar access is refused.
+            dtype, size = "ui32", 2 * size
+        else:
+            dtype = self.element_type(owner, span)
+        buffer = Buffer(tir.name_of(owner), dtype, size, "local", span=tir.span_of(owner, span))
         if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
             buffer = buffer.but(home=owner)
         if data not in self.inside or data in self.pinned:

@@ -98,6 +98,11 @@ def is_region(stmt: Any) -> bool:
     return isinstance(stmt, tirx.SBlock) and stmt.name_hint in (REGION, THREAD_REGION)
 
 
+def is_expanded(loop: Any) -> bool:
+    """Whether TileLang unrolls `loop` before it prints it."""
+    return isinstance(loop, tirx.For) and bool(loop.annotations.get(EXPLICIT_UNROLL, False))
+
+
 def accesses(found: list[Any]) -> Iterator[Any]:
     return (node for node in found if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)))
 

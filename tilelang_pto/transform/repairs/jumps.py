@@ -33,10 +33,6 @@ def _jumps(stmt: Any) -> set[str]:
     return {tir.call_name(stmt)} if tir.is_jump(stmt) else set().union(*map(_jumps, tir.children(stmt)))
 
 
-def _is_expanded(loop: Any) -> bool:
-    return isinstance(loop, tirx.For) and bool(loop.annotations.get("pragma_unroll_explicit", False))
-
-
 def _branch(condition: Any, then: list[Any], otherwise: list[Any], origin: Any) -> Any:
     if not then:
         condition, then, otherwise = tirx.Not(condition), otherwise, []
@@ -121,7 +117,7 @@ class _Loops:
         return tirx.SeqStmt([tirx.BufferStore(alive, 1, [0]), tir.with_body(loop, [body])])
 
     def _unscheduled(self, loop: Any) -> Any:
-        goes = isinstance(loop, tirx.For) and (_is_expanded(loop) or loop.loop_var in self._single)
+        goes = isinstance(loop, tirx.For) and (tir.is_expanded(loop) or loop.loop_var in self._single)
         return self._expanded(loop) if goes and _jumps(loop.body) else None
 
     def _scheduled(self, loop: Any) -> Any:
@@ -130,7 +126,7 @@ class _Loops:
         waits = isinstance(loop, tirx.While) and self._awaited.is_read_by(loop.condition)
         if not (waits or _jumps(loop.body)):
             return None
-        if _is_expanded(loop):
+        if tir.is_expanded(loop):
             return self._expanded(loop)
         steps = tir.steps(loop.body)
         head = _early_exits(steps, self._awaited)

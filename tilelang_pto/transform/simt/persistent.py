@@ -17,7 +17,7 @@ from tilelang import tvm
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa.machine import SIMT_SLOTS
 from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import call_name, span_of
+from tilelang_pto.transform.frontend.tir import call_name, is_expanded, span_of
 from tilelang_pto.transform.simt.footprint import loop_values
 from tilelang_pto.transform.simt.outline import (
     SIMT,
@@ -116,7 +116,7 @@ def _unrolled_variables(accesses: list[Access]) -> set[Any]:
         constant_loops = loop_values(access.site)
         for loop in (site.stmt for site in access.site.loops if getattr(site.stmt, "loop_var", None) in constant_loops):
             breaks = any("break" in call_name(call) for call in nodes(loop.body, tirx.Call))
-            if not breaks and (loop.loop_var in indexing or loop.annotations.get("pragma_unroll_explicit")):
+            if not breaks and (loop.loop_var in indexing or is_expanded(loop)):
                 found.add(loop.loop_var)
     return found
 

@@ -302,7 +302,7 @@ class _Vectorizer:
             extent = build.const(loop.limit) if loop.limit <= _MASKED_TRIPS else stamp(longest, loop.span)
         else:
             body += self.block(loop.body, context)
-        return (For(loop.span, tuple(body), var, extent),)
+        return (For(loop.span, tuple(body), var, extent, expanded=loop.expanded),)
 
     def _while(self, loop: While, context: _Context) -> Block:
         """Repeat while any lane wants to, with the lanes that are done masked off."""
