@@ -95,7 +95,7 @@ def serial(axis: Axis, body: Body, clock: Clock) -> Statement:
 
     def enter(lanes: Lanes, trip: int) -> Value:
         start = lanes[bounds[0]]
-        lanes.set_counter(axis.slot, start + start.dtype.type(trip * axis.step))
+        lanes.set_counter(axis.slot, start + np.int64(trip * axis.step).astype(start.dtype))
         return lanes[bounds[1]] > trip * axis.step
 
     def run(lanes: Lanes) -> None:

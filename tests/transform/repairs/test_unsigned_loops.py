@@ -55,10 +55,11 @@ def test_a_count_of_any_size(count, rounds):
 
 @pytest.mark.parametrize("in_region", [True, False])
 @pytest.mark.parametrize("dtype", ["uint8", "uint32"])
-@pytest.mark.parametrize(("start", "stop"), [(5, 3), (3, 5), (1, 0)])
-def test_a_start_past_the_end(start, stop, dtype, in_region):
+@pytest.mark.parametrize("step", [1, 3])
+@pytest.mark.parametrize(("start", "stop"), [(9, 3), (3, 10), (1, 0), (0, 255)])
+def test_run_time_bounds(start, stop, step, dtype, in_region):
     def body(y, first, last):
-        for k in T.serial(first, last):
+        for k in T.serial(first, last, step):
             if k >= 64:
                 break
             y[k] = 1
@@ -67,7 +68,7 @@ def test_a_start_past_the_end(start, stop, dtype, in_region):
     for run in (tilelang_pto.reference, tilelang_pto.simulate):
         args[0][:] = 0
         run(func, *args)
-        assert np.flatnonzero(args[0]).tolist() == list(range(start, stop))
+        assert np.flatnonzero(args[0]).tolist() == list(range(start, min(stop, 64), step))
 
 
 @pytest.mark.parametrize("count", [np.uint32(2**31), np.int64(2**32), np.uint64(2**40)])
@@ -81,3 +82,76 @@ def test_a_huge_count_in_a_region_is_not_taken_for_none(count):
     func, args = kernel(body, np.zeros(64, np.float32), count)
     with pytest.raises(SimError, match="simulated steps"):
         tilelang_pto.simulate(func, *args)
+
+
+def test_a_fixed_count_from_a_run_time_start():
+    def body(x, y, first):
+        for k in T.serial(first, first + 2):
+            with T.SimdVF():
+                for i in T.Parallel(64):
+                    y[k, i] = x[k, i]
+
+    check(body, floats((4, 64)), blank((4, 64)), np.uint32(1), in_region=False)
+
+
+def test_a_step_around_a_region():
+    def body(x, y, count):
+        for k in T.serial(T.uint32(0), count, 2):
+            with T.SimdVF():
+                for i in T.Parallel(64):
+                    y[k, i] = x[k, i]
+
+    check(body, floats((4, 64)), blank((4, 64)), np.uint32(3), in_region=False)
+
+
+def visited(body, *bounds, in_region):
+    """What `body` marks, if the reference and the simulated code agree on it."""
+    func, args = kernel(body, np.zeros(256, np.float32), *bounds, in_region=in_region)
+    marked = []
+    for run in (tilelang_pto.reference, tilelang_pto.simulate):
+        args[0][:] = 0
+        run(func, *args)
+        marked.append(np.flatnonzero(args[0]).tolist())
+    assert marked[0] == marked[1]
+    return marked[0]
+
+
+@pytest.mark.parametrize("in_region", [True, False])
+@pytest.mark.parametrize("step", [1, 3, -1, -3])
+@pytest.mark.parametrize(
+    ("dtype", "start", "stop"), [("int8", -100, 100), ("int8", 100, -100), ("uint8", 3, 200), ("uint16", 200, 3)]
+)
+def test_narrow_bounds_far_apart(dtype, start, stop, step, in_region):
+    offset = 128 if dtype == "int8" else 0
+
+    def body(y, first, last):
+        for k in T.serial(first, last, step):
+            y[(T.cast(k, "int32") + offset) & 255] = 1
+
+    expected = sorted(k + offset for k in range(start, stop, step))
+    assert visited(body, *np.array([start, stop], dtype), in_region=in_region) == expected
+
+
+@pytest.mark.parametrize("in_region", [True, False])
+def test_a_bound_that_the_author_wraps(in_region):
+    def body(y, n, m):
+        for k in T.serial(T.uint8(0), n - m, 50):
+            y[k & 255] = 1
+
+    assert visited(body, np.uint8(3), np.uint8(9), in_region=in_region) == list(range(0, 250, 50))
+
+
+@pytest.mark.parametrize("step", [1, 3])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32"])
+def test_bounds_per_lane(dtype, step):
+    def body(y, first, last):
+        for i in T.Parallel(256):
+            for _ in T.serial(first[i], last[i], step):
+                y[i] += 1
+
+    bounds = np.random.default_rng(0).integers(-100 if dtype == "int8" else 0, 100, (2, 256)).astype(dtype)
+    func, args = kernel(body, np.zeros(256, np.float32), *bounds)
+    for run in (tilelang_pto.reference, tilelang_pto.simulate):
+        args[0][:] = 0
+        run(func, *args)
+        assert args[0].tolist() == [len(range(start, stop, step)) for start, stop in bounds.T.tolist()]

@@ -12,7 +12,7 @@ from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
-from tilelang_pto.tir import EXPLICIT_UNROLL, in_tilelang
+from tilelang_pto.tir import EXPLICIT_UNROLL, in_tilelang, is_unsigned
 from tilelang_pto.tir import nodes as nodes
 from tilelang_pto.tir import rounds as rounds
 from tilelang_pto.tir import sequence as sequence
@@ -147,7 +147,7 @@ def bounded_rounds(loop: Any) -> Any:
     if count.dtype.bits < 32 or str(count.dtype) == "int32":
         return count
     count = tirx.min(count, tirx.const(2**31 - 1, count.dtype))
-    return count if str(count.dtype).startswith("uint") else tirx.max(count, tirx.const(0, count.dtype))
+    return count if is_unsigned(count) else tirx.max(count, tirx.const(0, count.dtype))
 
 
 def span_of(node: Any, fallback: Span) -> Span:

@@ -1,6 +1,7 @@
 """Counts a kernel's unsigned loops with signed variables.
 
 TileLang misjudges which round of such a loop is the last, and sets in every round the flag that is meant for that one.
+A loop whose count may have wrapped gets its true count here too.
 
 Before:  for k in serial(uint32(1), uint32(64)): use k
 After:   for k in serial(63): use uint32(1) + uint32(k)
@@ -13,6 +14,7 @@ from typing import Any
 from tilelang.ir import get_stmt_span
 from tvm import tirx
 
+from tilelang_pto.tir import is_unsigned
 from tilelang_pto.transform.frontend import tir
 
 
@@ -24,7 +26,7 @@ def signed_counters(body: Any) -> Any:
         if not isinstance(loop, tirx.For) or loop.kind == tirx.ForKind.THREAD_BINDING or loop.step is not None:
             return None
         old = loop.loop_var
-        if not str(old.dtype).startswith("uint"):
+        if not is_unsigned(old) and tir.rounds(loop).same_as(loop.extent):
             return None
         var = tirx.Var(old.name, "int32")
         inside = tirx.stmt_functor.substitute(loop.body, {old: loop.min + var.astype(old.dtype)})
