@@ -90,7 +90,8 @@ def exit_condition(x, y, levels):
     "code",
     [
         *(branch, extent, converted_extent, loop_condition, exit_condition),
-        *(named_operand, operand, guarded_operand, guarded_vector, register_array, address, mask_length),
+        *(named_operand, operand, guarded_operand, address, mask_length),
+        *(guarded_vector, register_array),
     ],
 )
 def test_floats(code, alone):
@@ -130,3 +131,13 @@ def test_a_value_of_one_lane_is_no_scalar():
 
     with pytest.raises(tilelang_pto.VectorizeError, match="largest inside a scalar expression"):
         check(body, floats(64), blank(64))
+
+
+def test_a_loaded_name_leaves_the_region_its_64_bit_scalars():
+    def body(x, y, levels, rows):
+        factor = levels[0] * 2
+        with T.SimdVF():
+            chosen = rows[0]
+            T.vmi.vstore(T.vmi.vmuls(row(x[chosen, 0]), factor, every_lane()), y[0])
+
+    check(body, floats((4, 64)), blank(64), floats(8), np.full(4, 2, np.int64), in_region=False)

@@ -24,11 +24,11 @@ def _computes_on_floats(value: Any) -> bool:
 
 
 def takes_float_arithmetic(region: Any, bindings: dict[Any, Any]) -> bool:
-    """Whether `region` uses a name among `bindings` whose definition, in the end, computes on floats."""
+    """Whether `region` uses a name among `bindings` for which TileLang would put in run-time float arithmetic."""
     needed = set(tir.nodes(region, tirx.Var))
     for var, value in reversed(bindings.items()):
-        if var in needed:
-            if any(map(tir.is_float_operation, tir.nodes(value))):
+        if var in needed and not tir.nodes(value, tirx.BufferLoad):
+            if tir.nodes(value, tirx.Var) and any(map(tir.is_float_operation, tir.nodes(value))):
                 return True
             needed.update(tir.nodes(value, tirx.Var))
     return False
