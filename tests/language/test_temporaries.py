@@ -41,6 +41,49 @@ def test_in_a_macro(code, allocate):
     check(body, floats((6, 64)), ints(64, 0, 4), lanes=64, indexed=True)
 
 
+@T.macro
+def fill_list(t, x, c, j):
+    for k in T.serial(c[j] + 1):
+        t[k] = x[k, j]
+
+
+@T.macro
+def pick_from_list(t, x, c, j):
+    x[5, j] = t[c[j] >> 1]
+
+
+@T.macro
+def fill_and_pick(x, c, j):
+    t = T.alloc_fragment((6,), "float32")
+    fill_list(t, x, c, j)
+    pick_from_list(t, x, c, j)
+
+
+@agrees(floats((6, 64)), ints(64, 0, 4), indexed=True)
+def test_used_only_by_macros(x, c):
+    for _ in T.serial(2):
+        for j in T.Parallel(64):
+            t = T.alloc_fragment((6,), "float32")
+            fill_list(t, x, c, j)
+            pick_from_list(t, x, c, j)
+
+
+@agrees(floats((6, 64)), ints(64, 0, 4), indexed=True)
+def test_allocated_by_one_macro_and_used_by_others(x, c):
+    for j in T.Parallel(64):
+        fill_and_pick(x, c, j)
+
+
+@agrees(floats((6, 64)), ints(64, 0, 4), lanes=64, indexed=True)
+def test_ub_beside_hand_written_code(x, c):
+    staged = T.alloc_shared((64,), "float32")
+    for j in T.Parallel(64):
+        t = T.alloc_shared((6,), "float32")
+        fill_list(t, x, c, j)
+        staged[j] = t[c[j] >> 1]
+    T.vmi.vstore(T.vmi.vload(staged[0], size=64), x[5, 0])
+
+
 @agrees(floats((2, 6, 40)), ints((2, 40), 0, 6), indexed=True)
 def test_in_a_nest(x, c):
     for i, j in T.Parallel(2, 40):

@@ -1,4 +1,4 @@
-"""Whether a block writes the elements of a buffer before it reads them."""
+"""Whether a block writes the elements of a buffer before it reads them, and the same ones in each run."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.linear import Linear
-from tilelang_pto.ir.stmt import Block, Buffer, For, If, Read, Store, Verbatim, While
+from tilelang_pto.ir.stmt import Block, Buffer, For, If, Read, Store, Verbatim, While, walk
 from tilelang_pto.transform.analysis.dependence import accesses, byte_span
 
 
@@ -83,3 +83,11 @@ def coverage(block: Block, buffer: Buffer) -> Coverage:
     everything = _Box(Linear({}), buffer.nbytes)
     boxes = visit(block, [])
     return Coverage(exposed, any(box.holds(everything) for box in boxes))
+
+
+def same_stores_each_run(block: Block, buffer: Buffer) -> bool:
+    """Whether constants alone decide which elements of `buffer` the block writes."""
+    counters = {stmt.var for stmt in walk(block) if isinstance(stmt, For)}
+    steering = [stmt for stmt in walk(block) if any(use.writes for use in accesses(stmt).get(buffer, ()))]
+    exprs = [expr for stmt in steering for expr in (stmt.ref.exprs if isinstance(stmt, Store) else stmt.exprs)]
+    return not any(isinstance(stmt, While) for stmt in steering) and all(expr.free <= counters for expr in exprs)

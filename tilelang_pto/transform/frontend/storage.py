@@ -60,11 +60,9 @@ def strides_of(buffer: Any, span: Span) -> list[int]:
 class Storage:
     """Creates the IR buffers of one region as they are first used."""
 
-    def __init__(self, around: Surroundings) -> None:
-        self.around = around
-        self.inside: dict[Any, Any] = {}
+    def __init__(self, around: Surroundings, inside: dict[Any, Any], pinned: set[Any]) -> None:
+        self.around, self.inside, self.pinned = around, inside, pinned
         self.buffers: dict[Any, Buffer] = {}
-        self.pinned: set[Any] = set()
 
     def is_outer_scalar(self, buffer: Any) -> bool:
         passed = buffer.data not in self.inside and buffer.data not in self.around.changed
