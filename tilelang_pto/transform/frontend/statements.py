@@ -252,10 +252,10 @@ class Importer(Expressions):
 
     def _extent(self, loop: Any, may_end_early: bool) -> Expr:
         """A loop that is left with `break` may have any count. That of another fits 32 bits."""
-        is_wide = loop.extent.dtype.bits == 64
-        if is_wide and wide.from_outside(tir.rounds(loop), self.definitions) is None:
+        count = tir.rounds(loop)
+        if loop.extent.dtype.bits == 64 and wide.from_outside(count, self.definitions) is None:
             return self.index(loop.extent)
-        return self.index(tir.bounded_rounds(loop) if may_end_early else tir.rounds(loop))
+        return self.index(tir.bounded_count(count) if may_end_early else count)
 
     def _for(self, node: Any) -> None:
         span, parallel = self.span, tir.needs_vectorizer(node)

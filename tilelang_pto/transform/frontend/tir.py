@@ -141,9 +141,8 @@ def needs_vectorizer(node: Any) -> bool:
     return call_name(node).startswith("tl.tileop.") or is_float_operation(node)
 
 
-def bounded_rounds(loop: Any) -> Any:
-    """A loop's extent, cut to what an int32 can count."""
-    count = rounds(loop)
+def bounded_count(count: Any) -> Any:
+    """A number of rounds, cut to what an int32 can count."""
     if count.dtype.bits < 32 or str(count.dtype) == "int32":
         return count
     count = tirx.min(count, tirx.const(2**31 - 1, count.dtype))

@@ -25,12 +25,12 @@ def signed_counters(body: Any) -> Any:
     def signed(loop: Any) -> Any:
         if not isinstance(loop, tirx.For) or loop.kind == tirx.ForKind.THREAD_BINDING or loop.step is not None:
             return None
-        old = loop.loop_var
-        if not is_unsigned(old) and tir.rounds(loop).same_as(loop.extent):
+        old, count = loop.loop_var, tir.rounds(loop)
+        if not is_unsigned(old) and count.same_as(loop.extent):
             return None
         var = tirx.Var(old.name, "int32")
         inside = tirx.stmt_functor.substitute(loop.body, {old: loop.min + var.astype(old.dtype)})
-        extent = tir.bounded_rounds(loop).astype("int32")  # TileLang refuses accesses under a cast that may wrap.
+        extent = tir.bounded_count(count).astype("int32")  # TileLang refuses accesses under a cast that may wrap.
         return tirx.For(var, 0, extent, loop.kind, inside, annotations=loop.annotations, span=get_stmt_span(loop))
 
     return tirx.stmt_functor.ir_transform(body, enter, signed, ["tirx.SBlock", "tirx.For"])
