@@ -9,6 +9,20 @@ from tests.language.harness import blank, check, floats, kernel
 from tilelang_pto.sim import SimError
 
 
+def output(body, size, *bounds, in_region=True):
+    """What `body` leaves in `size` zeros, if the reference and the simulated code agree on it."""
+    func, (y, *rest) = kernel(body, np.zeros(size, np.float32), *bounds, in_region=in_region)
+    expected = y.copy()
+    tilelang_pto.reference(func, expected, *rest)
+    tilelang_pto.simulate(func, y, *rest)
+    np.testing.assert_array_equal(y, expected)
+    return y
+
+
+def visited(body, *bounds, in_region, size=256):
+    return np.flatnonzero(output(body, size, *bounds, in_region=in_region)).tolist()
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
 def test_scalar_stores(dtype):
     def body(x, y):
@@ -64,11 +78,8 @@ def test_run_time_bounds(start, stop, step, dtype, in_region):
                 break
             y[k] = 1
 
-    func, args = kernel(body, np.zeros(64, np.float32), *np.array([start, stop], dtype), in_region=in_region)
-    for run in (tilelang_pto.reference, tilelang_pto.simulate):
-        args[0][:] = 0
-        run(func, *args)
-        assert np.flatnonzero(args[0]).tolist() == list(range(start, min(stop, 64), step))
+    marked = visited(body, *np.array([start, stop], dtype), in_region=in_region, size=64)
+    assert marked == list(range(start, min(stop, 64), step))
 
 
 @pytest.mark.parametrize("count", [np.uint32(2**31), np.int64(2**32), np.uint64(2**40)])
@@ -102,18 +113,6 @@ def test_a_step_around_a_region():
                     y[k, i] = x[k, i]
 
     check(body, floats((4, 64)), blank((4, 64)), np.uint32(3), in_region=False)
-
-
-def visited(body, *bounds, in_region):
-    """What `body` marks, if the reference and the simulated code agree on it."""
-    func, args = kernel(body, np.zeros(256, np.float32), *bounds, in_region=in_region)
-    marked = []
-    for run in (tilelang_pto.reference, tilelang_pto.simulate):
-        args[0][:] = 0
-        run(func, *args)
-        marked.append(np.flatnonzero(args[0]).tolist())
-    assert marked[0] == marked[1]
-    return marked[0]
 
 
 @pytest.mark.parametrize("in_region", [True, False])
@@ -150,8 +149,4 @@ def test_bounds_per_lane(dtype, step):
                 y[i] += 1
 
     bounds = np.random.default_rng(0).integers(-100 if dtype == "int8" else 0, 100, (2, 256)).astype(dtype)
-    func, args = kernel(body, np.zeros(256, np.float32), *bounds)
-    for run in (tilelang_pto.reference, tilelang_pto.simulate):
-        args[0][:] = 0
-        run(func, *args)
-        assert args[0].tolist() == [len(range(start, stop, step)) for start, stop in bounds.T.tolist()]
+    assert output(body, 256, *bounds).tolist() == [len(range(start, stop, step)) for start, stop in bounds.T.tolist()]
