@@ -18,7 +18,7 @@ class Options:
     barriers: bool = True
     persist_fragments: bool = True
     reassociate: bool = False
-    precise_division: bool = False
+    precise_division: bool | None = None
     simt_to_simd: bool = False
     simt_vector_bits: int = 64
     disable_passes: tuple[str, ...] = ()
@@ -42,6 +42,8 @@ def _checked(name: str, value: Any) -> Any:
         if value not in (64, 128):
             raise ValueError(f"simt_vector_bits is 64 or 128, not {value!r}")
         return value
+    if name == "precise_division" and value is None:
+        return None
     if not isinstance(value, bool):
         raise TypeError(f"option {name} is True or False, not {value!r}")
     return value

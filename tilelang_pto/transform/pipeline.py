@@ -13,7 +13,7 @@ from tilelang_pto.ir.types import LANES
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import residents
 from tilelang_pto.transform.driver import Driver
-from tilelang_pto.transform.legality import check_independence, order_likely_races
+from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
 from tilelang_pto.transform.optimize.argmax import search_lanes_first
 from tilelang_pto.transform.optimize.dead_code import remove_dead_code
@@ -27,6 +27,7 @@ from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
 from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_where
+from tilelang_pto.transform.races import order_likely_races
 from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
