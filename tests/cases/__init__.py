@@ -9,6 +9,7 @@ from tilelang.ir import get_prim_func_span, get_stmt_span
 
 from tests.cases import control_flow, elementwise, indexing, ordering, products, reductions  # noqa: F401
 from tests.cases.common import CASES
+from tests.cases.equality import assert_same
 
 __all__ = ["CASES", "LANES", "check_case", "with_lanes"]
 
@@ -35,7 +36,5 @@ def check_case(built, run):
     outputs = [np.full(e.nbytes, 0x5A, np.uint8).view(e.dtype).reshape(e.shape) for e in built["expected"]]
     result = run(built["func"], *(x.copy() for x in built["inputs"]), *outputs)
     for got, expected in zip(outputs, built["expected"], strict=True):
-        np.testing.assert_allclose(
-            got.astype(np.float64), expected.astype(np.float64), rtol=built["rtol"], atol=built["atol"]
-        )
+        assert_same(got, expected, built["rtol"], built["atol"])
     return result

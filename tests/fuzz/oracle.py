@@ -21,6 +21,7 @@ import numpy as np
 
 import tilelang_pto
 from tests.cases import CASES, LANES, with_lanes
+from tests.cases.equality import describe, differing
 from tilelang_pto.interpreter import memory, numerics
 from tilelang_pto.sim import HazardError, SimError
 from tilelang_pto.transform.pipeline import PASSES
@@ -96,15 +97,11 @@ def observed():
 
 def _difference(got, expected, tolerance, signed_zeros):
     """(signature, text) for the first element that differs, or None."""
-    dtype, got, expected = got.dtype, got.astype(np.float64), expected.astype(np.float64)
-    rtol, atol = tolerance or (0, 0)
-    wrong, kind = ~np.isclose(got, expected, rtol, atol, equal_nan=True), "inexact value" if tolerance else "value"
-    if not wrong.any() and signed_zeros and not tolerance:
-        wrong, kind = (got == 0) & (np.signbit(got) != np.signbit(expected)), "sign of zero"
+    wrong = differing(got, expected, *(tolerance or ()), signed_zeros=signed_zeros)
     if not wrong.any():
         return None
-    first = tuple(map(int, np.argwhere(wrong)[0]))
-    return kind, f"{wrong.sum()} of {wrong.size} {dtype} differ; {first} is {got[first]}, not {expected[first]}"
+    only_zeros = not differing(got, expected, signed_zeros=False).any()
+    return "inexact value" if tolerance else "sign of zero" if only_zeros else "value", describe(wrong, got, expected)
 
 
 def _signature(error):

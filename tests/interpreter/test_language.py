@@ -9,6 +9,7 @@ import tilelang.ascend.language as T
 import torch
 
 from tests.cases.common import BF16, FP8
+from tests.cases.equality import assert_same
 from tilelang_pto.interpreter import InterpreterError, loops, reference
 
 F32, I32 = np.float32, np.int32
@@ -37,13 +38,6 @@ def region_kernel(body, x, y, region=T.SimdVF):
 def run(body, x, y, region=T.SimdVF):
     reference(region_kernel(body, x, y, region), x, y)
     return y
-
-
-def assert_same(got, expected):
-    """Equal values, NaN for NaN, and zeros of the same sign."""
-    got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-    np.testing.assert_array_equal(got, expected)
-    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
 @pytest.mark.parametrize(

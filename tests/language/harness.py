@@ -15,6 +15,7 @@ from tvm.script.ir_builder import IRBuilder
 
 import tilelang_pto
 from tests.cases import LANES
+from tests.cases.equality import assert_same
 
 FLOATS = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 INTEGERS = ("int32", "uint32", "int16", "uint16", "int8", "uint8")
@@ -92,13 +93,6 @@ def kernel(body, *values, lanes=64, in_region=True):
             copy(buffers, (A, B, C, D))
 
     return main, [*arrays, *(scalar.item() for scalar in scalars)]
-
-
-def assert_same(got, expected, rtol=0.0):
-    """Equal values, and NaN where NaN is expected."""
-    with np.errstate(invalid="ignore"):
-        got, expected = got.astype(np.float64), expected.astype(np.float64)
-    np.testing.assert_allclose(got, expected, rtol=rtol, atol=0)
 
 
 def compare(func, args, rtol=0.0, indexed=False, scalar=False):
