@@ -1,116 +1,245 @@
-"""Refuses a scalar access outside `T.SimdVF` that is sure to leave its on-chip buffer.
+"""Refuses a scalar access that is sure to leave its buffer, in the kernel's own code and in `T.SimtVF`.
 
-What works in stock TileLang passes: an index that runs on into the next row, and any access to a global tensor, where
-a kernel may rely on TileLang's guards for a last, partial tile.
+What works in stock TileLang passes. An on-chip index may run on into the next row. TileLang guards a global index
+unless it is constant: a load outside the tensor then gives 0, and a store does nothing.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from tilelang import tvm
+import numpy as np
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.transform.arith.formulas import (
+    COMPARE,
+    FALSE,
+    TRUE,
+    Formula,
+    choose,
+    equal,
+    less,
+    non_negative,
+    within,
+)
+from tilelang_pto.transform.arith.grid import grid, is_small
+from tilelang_pto.transform.arith.solver import first_point, satisfiable
+from tilelang_pto.transform.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Term, Var, constant, manageable
 from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.frontend.region import is_ours
 from tilelang_pto.transform.legality import out_of_bounds
 
-_Ranges = dict[Any, range]
 _RETURNS = ("tirx.ret", "tirx.thread_return")
+_TAKES_ADDRESS = ("address", "ptr", "extern", "assume")
+_NO_GUARDS = "tl.disable_safe_memory_legalize"
 
 
-def _evaluated(node: Any) -> Iterator[Any]:
-    """The accesses that run whenever `node` does. The operand of a call may be an address, or an arm not taken."""
-    if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):
-        yield node
-        parts = [*node.indices, getattr(node, "value", None)]
-    elif isinstance(node, (tirx.And, tirx.Or)):
-        parts = [node.a]
-    elif isinstance(node, (tirx.Select, tirx.IfThenElse, tirx.While)):
-        parts = [node.condition]
-    elif isinstance(node, (tirx.Bind, tirx.Cast)):
-        parts = [node.value]
-    else:
-        parts = [getattr(node, "a", None), getattr(node, "b", None)]
-    for part in parts:
-        if part is not None:
-            yield from _evaluated(part)
+def _is_integer(expr: Any) -> bool:
+    return str(expr.dtype).startswith(("int", "uint")) and expr.dtype.lanes == 1
 
 
-class _Linear(NamedTuple):
-    steps: dict[Any, int]
-    start: int
-
-    def at(self, iteration: dict[Any, int]) -> int:
-        return self.start + sum(step * iteration[var] for var, step in self.steps.items())
+def _limits(expr: Any) -> tuple[int, int]:
+    least = -(1 << expr.dtype.bits - 1) if str(expr.dtype).startswith("int") else 0
+    return least, least + (1 << expr.dtype.bits) - 1
 
 
-def _linear(index: Any, ranges: _Ranges) -> _Linear | None:
-    factors = tvm.arith.detect_linear_equation(index, list(ranges)) if str(index.dtype) in ("int32", "int64") else ()
-    if not factors or not all(isinstance(factor, tirx.IntImm) for factor in factors):
-        return None
-    *steps, start = map(int, factors)
-    return _Linear({var: step for var, step in zip(ranges, steps, strict=True) if step}, start)
+def _is_counted(item: Any) -> bool:
+    return not any(var.runtime for var in item.variables)
 
 
-def _corner(steps: dict[Any, int], ranges: _Ranges, greatest: bool) -> dict[Any, int]:
-    """The iteration in which an index with these steps is greatest, or least."""
-    return {var: ranges[var][-1 if (step > 0) == greatest else 0] for var, step in steps.items()}
+def _split(term: Term) -> tuple[Term, Term]:
+    """The part of `term` that loop variables decide, and the part that data does."""
+    counted = Term({atom: factor for atom, factor in term.factors.items() if _is_counted(atom)}, term.offset)
+    return counted, term - counted
+
+
+def _outside(term: Term, size: int) -> Formula:
+    """Where `term` is outside `[0, size)` whatever the data."""
+    counted, data = _split(term)
+    if math.isinf(data.high - data.low):
+        return FALSE
+    return less(counted + int(data.high), 0) | non_negative(counted + (int(data.low) - size))
+
+
+def _example(formula: Formula) -> dict[Var, int] | None:
+    """Values of the loop variables at which `formula` holds whatever the data."""
+    formula = formula.assuming([var for var in formula.variables if var.runtime], FALSE)
+    if not formula.variables:
+        return {} if formula is TRUE else None
+    box = {var: range(int(var.low), int(var.high) + 1) for var in formula.variables}
+    points = grid(box, [] if is_small(map(len, box.values())) else [first_point(formula)])
+    hits = np.flatnonzero(formula.evaluate(points))
+    return {var: int(values[hits[0]]) for var, values in points.items()} if hits.size else None
 
 
 class _Checker:
-    def __init__(self) -> None:
-        self._names: dict[Any, Any] = {}
+    def __init__(self, guarded: bool) -> None:
+        self._guarded = guarded
+        """Whether TileLang guards global accesses."""
+        self._definitions: dict[Any, Any] = {}
+        self._terms: dict[Any, Term] = {}
+        self._truths: dict[Any, Formula] = {}
+        self._expanded: set[Var] = set()
+        """The variables of loops that TileLang unrolls before it places its guards."""
+        self._vector_function: Any = None
         self._span = Span()
 
-    def _spelt_out(self, expr: Any) -> Any:
-        return tirx.stmt_functor.substitute(expr, self._names) if self._names else expr
+    def _term(self, expr: Any) -> Term:
+        """An integer expression. One that has no term, or that may wrap, is data."""
+        if isinstance(expr, tirx.IntImm):
+            return constant(int(expr))
+        if expr not in self._terms:
+            found, (least, most) = self._exact(expr) if _is_integer(expr) else None, _limits(expr)
+            usable = found is not None and manageable(found) and least <= found.low and found.high <= most
+            self._terms[expr] = found if found and usable else Var(least, most, runtime=True).term
+        return self._terms[expr]
 
-    def _form(self, index: Any, ranges: _Ranges) -> _Linear | None:
-        return _linear(self._spelt_out(index), ranges)
+    def _exact(self, expr: Any) -> Term | None:
+        name = tir.call_name(expr) or type(expr).__name__
+        if isinstance(expr, tirx.Var):
+            return self._term(self._definitions[expr]) if expr in self._definitions else None
+        if name == "Cast":
+            return self._term(expr.value) if _is_integer(expr.value) else None
+        if name in ("Select", "tirx.if_then_else"):
+            test, a, b = (expr.condition, expr.true_value, expr.false_value) if name == "Select" else expr.args
+            return choose(self._truth(test), self._term(a), self._term(b))
+        if name in TIR_NAMES:
+            operands = expr.args if isinstance(expr, tirx.Call) else (expr.a, expr.b)
+            return ARITHMETIC[TIR_NAMES[name]](*map(self._term, operands))
+        return None
 
-    def _access(self, use: Any, ranges: _Ranges) -> None:
-        if use.buffer.scope() not in (*tir.UB_SCOPES, "local"):
+    def _truth(self, expr: Any) -> Formula:
+        if expr not in self._truths:
+            name, found = type(expr).__name__.lower(), None
+            if isinstance(expr, tirx.IntImm):
+                found = TRUE if int(expr) else FALSE
+            elif expr in self._definitions:
+                found = self._truth(self._definitions[expr])
+            elif name in ("and", "or"):
+                a, b = self._truth(expr.a), self._truth(expr.b)
+                found = a & b if name == "and" else a | b
+            elif name == "not":
+                found = ~self._truth(expr.a)
+            elif name in COMPARE and _is_integer(expr.a):
+                found = COMPARE[name](self._term(expr.a), self._term(expr.b))
+            self._truths[expr] = found if found and found.size < 200 else equal(Var(0, 1, runtime=True).term, 1)
+        return self._truths[expr]
+
+    def _access(self, use: Any, reached: Formula) -> None:
+        buffer, in_region = use.buffer, self._vector_function is not None
+        is_global = buffer.scope() == "global"
+        if not (is_global or buffer.scope() in (*tir.UB_SCOPES, "local", *tir.FRAGMENT_SCOPES * in_region)):
             return
-        shape = [int(size) for size in use.buffer.shape if isinstance(size, tirx.IntImm)]
-        forms = [form for index in use.indices if (form := self._form(index, ranges))]
-        if not len(forms) == len(shape) == len(use.indices):
+        written = list(map(self._term, use.indices))
+        axes: dict[int, tuple[Term, int]] = {}
+        for axis, (index, size) in enumerate(zip(written, buffer.shape, strict=False)):
+            if isinstance(size, tirx.IntImm):
+                from_end = index.low < 0 and _is_counted(index) and not satisfiable(reached & non_negative(index))
+                axes[axis] = index + int(size) * from_end, int(size)
+        faults = {axis: _outside(*found) for axis, found in axes.items()}
+        if all(fault is FALSE for fault in faults.values()):
             return
-        steps: dict[Any, int] = {}
-        origins = []
-        for form, size in zip(forms, shape, strict=True):
-            origins.append(size if form.at(_corner(form.steps, ranges, True)) < 0 else 0)  # x[-1] is the last one.
-            steps = {var: steps.get(var, 0) * size + form.steps.get(var, 0) for var in steps | form.steps}
-        for iteration in (_corner(steps, ranges, greatest) for greatest in (False, True)):
-            indices = [origin + form.at(iteration) for origin, form in zip(origins, forms, strict=True)]
-            flat = sum(index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices))
-            if not 0 <= flat < math.prod(shape):
-                axis = next(axis for axis, index in enumerate(indices) if not 0 <= index < shape[axis])
-                iteration = {var: values[0] for var, values in ranges.items()} | iteration
-                named = (var for index in use.indices for var in tir.nodes(index, tirx.Var))
-                where = {var.name: form.at(iteration) for var in named if (form := self._form(var, ranges))}
-                name = tir.name_of(use.buffer)
-                raise out_of_bounds(self._span, name, axis, shape[axis], forms[axis].at(iteration), where)
+        leaves = FALSE
+        if len(axes) == len(written) and not buffer.strides and not (is_global and self._guarded):
+            flat = ZERO
+            for index, size in axes.values():
+                flat = flat * size + index
+            leaves = _outside(flat, math.prod(size for _, size in axes.values()))
+        for axis, fault in faults.items():
+            unguarded = is_global and self._expanded.issuperset(written[axis].variables)
+            by_axis = unguarded or (in_region and is_ours(self._vector_function))
+            if unguarded and self._guarded:  # The guards on the other axes may still skip it.
+                for other in axes.keys() - {axis}:
+                    index, size = axes[other]
+                    if _is_counted(index) and not self._expanded.issuperset(index.variables):
+                        fault &= within(index, 0, size)
+            point = _example(reached & fault & (TRUE if by_axis else leaves))
+            if point is not None:
+                self._refuse(use, axis, written[axis], point)
 
-    def visit(self, stmt: Any, ranges: _Ranges) -> None:
-        """Check what is sure to run: nothing under a branch, or in a loop that may stop early or not start."""
+    def _refuse(self, use: Any, axis: int, index: Term, point: dict[Var, int]) -> None:
+        def at(term: Term) -> int:
+            return int(term.evaluate({var: point.get(var, int(var.low)) for var in term.variables}))
+
+        named = {var.name: self._term(var) for each in use.indices for var in tir.nodes(each, tirx.Var)}
+        where = {name: at(term) for name, term in named.items() if term.variables and _is_counted(term)}
+        counted, data = _split(index)
+        value = at(counted) + int(data.high if at(counted) + data.high < 0 else data.low)
+        raise out_of_bounds(self._span, tir.name_of(use.buffer), axis, int(use.buffer.shape[axis]), value, where)
+
+    def _evaluate(self, node: Any, reached: Formula) -> None:
+        """Check the accesses in an expression, or in a statement's own expressions."""
+        name = tir.call_name(node) if isinstance(node, tirx.Call) else ""
+        parts = [getattr(node, field, None) for field in ("a", "b", "value", "condition")]
+        if isinstance(node, (tirx.And, tirx.Or)):
+            self._evaluate(
+                node.b, reached & (self._truth(node.a) if isinstance(node, tirx.And) else ~self._truth(node.a))
+            )
+            parts = [node.a]
+        elif name == "tirx.if_then_else" or isinstance(node, tirx.Select):
+            test, a, b = node.args if name else (node.condition, node.true_value, node.false_value)
+            self._evaluate(a, reached & self._truth(test))
+            self._evaluate(b, reached & ~self._truth(test))
+            parts = [test]
+        elif name.startswith("tirx.") and not any(word in name for word in _TAKES_ADDRESS):
+            parts = list(node.args)
+        elif isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):
+            self._access(node, reached)
+            parts += node.indices
+        for part in parts:
+            if isinstance(part, tirx.PrimExpr) and not isinstance(part, (tirx.Var, tirx.IntImm, tirx.FloatImm)):
+                self._evaluate(part, reached)
+
+    def _count(self, var: Any, start: Term, extent: Term, *, launch: bool) -> Formula:
+        """Declare a loop's variable, and return where the body runs. A launch of unknown size has its first index."""
+        stop = start + (constant(1) if launch and not _is_counted(extent) else extent)
+        if not (_is_counted(start) and _is_counted(stop)) or stop.high - start.low >= 1 << 62:
+            return FALSE
+        known = not launch or _is_counted(extent)
+        counter = Var(start.low, max(start.low, stop.high - 1)) if known else Var(0, 2**31 - 1, runtime=True)
+        self._terms[var] = counter.term
+        return within(counter.term, start, stop) if known else TRUE
+
+    def visit(self, stmt: Any, reached: Formula, plain: bool = True) -> None:
+        """`stmt` runs where `reached` holds. `plain`: only constant loops from 0 are around it."""
+        if reached is FALSE:
+            return
         span = tir.span_of(stmt, self._span)
         self._span = tir.own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
-        for use in _evaluated(stmt):
-            self._access(use, ranges)
-        if isinstance(stmt, tirx.Bind) and self._form(stmt.value, ranges):
-            self._names[stmt.var] = self._spelt_out(stmt.value)
-        elif isinstance(stmt, tirx.For) and stmt.kind != tirx.ForKind.THREAD_BINDING:
-            fixed = all(isinstance(part, tirx.IntImm) for part in (stmt.min, stmt.extent)) and stmt.step is None
-            if not fixed or int(stmt.extent) < 1 or any(map(tir.is_jump, tir.nodes(stmt, tirx.Call))):
-                return
-            ranges = {**ranges, stmt.loop_var: range(int(stmt.min), int(stmt.min) + int(stmt.extent))}
-        elif isinstance(stmt, (tirx.IfThenElse, tirx.While)) or getattr(stmt, "name_hint", "") == tir.REGION:
+        if isinstance(stmt, (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.While)):
+            self._evaluate(stmt, reached)
+        outer = self._vector_function
+        if isinstance(stmt, tirx.Bind):
+            self._definitions[stmt.var] = stmt.value
+            if _is_integer(stmt.var):
+                self._term(stmt.var)  # Now, so that a long chain of names needs no deep recursion.
+        elif isinstance(stmt, tirx.IfThenElse):
+            test = self._truth(stmt.condition)
+            for arm, holds in zip(tir.children(stmt), (test, ~test), strict=False):
+                self.visit(arm, reached & holds, False)
             return
+        elif isinstance(stmt, tirx.For):
+            launch = stmt.kind == tirx.ForKind.THREAD_BINDING
+            if stmt.step is not None or (not launch and any(map(tir.is_jump, tir.nodes(stmt, tirx.Call)))):
+                return
+            start, extent = self._term(stmt.min), self._term(tir.rounds(stmt))
+            reached &= self._count(stmt.loop_var, start, extent, launch=launch)
+            plain &= start.value == 0 and isinstance(stmt.extent, tirx.IntImm)
+            if tir.is_expanded(stmt) and reached is not FALSE:
+                self._expanded.update(self._terms[stmt.loop_var].variables)
+        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
+            reached &= self._count(stmt.node.var, ZERO, self._term(stmt.value), launch=True)
+        elif isinstance(stmt, tirx.While):
+            return
+        elif getattr(stmt, "name_hint", "") == tir.REGION:
+            if plain:  # The importer of regions knows such loops, and checks the accesses itself.
+                return
+            self._vector_function = stmt
         for child in tir.children(stmt):
-            self.visit(child, ranges)
+            self.visit(child, reached, plain)
+        self._vector_function = outer
 
 
 def CheckBounds() -> Any:
@@ -118,7 +247,7 @@ def CheckBounds() -> Any:
 
     def apply(func: Any, mod: Any, context: Any) -> Any:
         if not any(tir.call_name(call) in _RETURNS for call in tir.nodes(func, tirx.Call)):
-            _Checker().visit(func.body, {})
+            _Checker(guarded=not context.config.get(_NO_GUARDS, False)).visit(func.body, TRUE)
         return func
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.CheckBounds")

@@ -13,7 +13,7 @@ from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import AXIS, Block, Buffer, For, If, Loop, Read, Ref, Store, walk
 from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, is_independent, is_pinned, overlap
-from tilelang_pto.transform.analysis.points import Nest
+from tilelang_pto.transform.analysis.points import Domain, Nest
 
 _MAX_SITES = 64
 
@@ -173,10 +173,22 @@ def _refusal(loop: For, store: Store, other: Read | Store, clash: tuple[int, int
     )
 
 
+def _listed(loop: For, group: list[tuple[Read | Store, Expr, Domain]]) -> list[_Site]:
+    """The executions of accesses at these byte addresses. In a large nest they include some that meet, if any do."""
+    hints = []
+    for store, address, domain in group:
+        for other, other_address, other_domain in group if isinstance(store, Store) and not store.reduction else ():
+            if not (domain.is_small and other_domain.is_small):
+                unit = max(types.size_of(stmt.ref.dtype) for stmt in (store, other))
+                hints += domain.meeting(address, other_domain, other_address, loop.var, unit)
+    found = ((stmt, domain.points(address, hints)) for stmt, address, domain in group)
+    return [_Site(stmt, points[0], points[1][loop.var], points[1]) for stmt, points in found if points]
+
+
 def _sites(loop: For, pinned: build.Substitution) -> list[list[_Site]]:
     """The accesses of `loop` that may meet, in groups whose addresses differ only by what the loop counts."""
     inside, varying, nest = accesses(loop), defined([loop]), Nest()
-    groups: dict[tuple[Buffer, frozenset[tuple[Expr, int]]], list[_Site]] = {}
+    groups: dict[tuple[Buffer, frozenset[tuple[Expr, int]]], list[tuple[Read | Store, Expr, Domain]]] = {}
 
     def suspect(stmt: Read | Store) -> bool:
         use = accesses(stmt)[stmt.ref.buffer][0]
@@ -187,8 +199,9 @@ def _sites(loop: For, pinned: build.Substitution) -> list[list[_Site]]:
         base, rest = ref.form.times(types.size_of(ref.dtype)).split(lambda atom, _: atom.free.isdisjoint(varying))
         group = groups.setdefault((ref.buffer, frozenset(base.terms.items())), [])
         if len(group) < _MAX_SITES and suspect(stmt):
-            if found := nest.points(build.from_linear(rest), ref.mask, also=(loop.var,)):
-                group.append(_Site(stmt, found[0], found[1][loop.var], found[1]))
+            address = build.from_linear(rest)
+            if domain := nest.domain(address, ref.mask, also=(loop.var,)):
+                group.append((stmt, address, domain))
 
     def collect(stmts: Block) -> None:
         for stmt in stmts:
@@ -205,7 +218,7 @@ def _sites(loop: For, pinned: build.Substitution) -> list[list[_Site]]:
     extent = pinned(loop.extent)
     with nest.loop(loop.var, extent if extent.is_const else build.const(min(extent.hi, 2))):
         collect(loop.body)
-    return list(groups.values())
+    return [_listed(loop, group) for group in groups.values()]
 
 
 def _check_group(loop: For, group: list[_Site]) -> None:

@@ -1,11 +1,13 @@
-"""The iterations of a loop nest, listed one by one, for proofs that intervals cannot give."""
+"""Iterations of a loop nest that show a fault, where intervals cannot rule one out.
+
+A small nest is listed whole. In a large one isl picks the iterations to try, and they too are evaluated.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +15,48 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.linear import linear
+from tilelang_pto.transform.analysis.presburger import Iteration
+from tilelang_pto.transform.arith.formulas import equal, within
+from tilelang_pto.transform.arith.grid import grid, is_small
+from tilelang_pto.transform.arith.solver import first_point
 
-_MAX_POINTS = 1 << 20
+Point = dict[Var, int]
+
+
+class Domain(NamedTuple):
+    """The iterations that are sure to run a statement: those values of `axes` at which all `conditions` hold."""
+
+    axes: list[Var]
+    conditions: list[Expr]
+
+    @property
+    def is_small(self) -> bool:
+        return is_small(var.hi + 1 for var in self.axes)
+
+    def points(self, index: Expr, hints: Sequence[Point] = ()) -> tuple[Any, dict[Var, Any]] | None:
+        """`index` and the loop variables in the iterations of `grid`. None if something cannot be evaluated."""
+        columns = grid({var: range(var.hi + 1) for var in self.axes}, hints)
+        known = {var: column.astype(np.int32) for var, column in columns.items()}
+        values = [evaluate(expr, known) for expr in (index, *self.conditions)]
+        if any(value is None for value in values):
+            return None
+        reached = np.ones(max(map(len, known.values()), default=1), bool)
+        for value in values[1:]:
+            reached &= value
+        indices = np.broadcast_to(np.asarray(values[0]), reached.shape)
+        return indices[reached], {var: at[reached] for var, at in known.items()}
+
+    def leaving(self, index: Expr, start: int, stop: int) -> Point:
+        """An iteration in which `index` may be outside `[start, stop)`."""
+        at = Iteration()
+        return at.values(first_point(at.holds(self.conditions) & ~within(at.term(index), start, stop)))
+
+    def meeting(self, index: Expr, other: Domain, other_index: Expr, loop: Var, unit: int) -> list[Point]:
+        """An iteration of each domain, with different values of `loop`, in which the indices may share a `unit`."""
+        a, b = Iteration(), Iteration()
+        meet = equal(a.term(index) // unit, b.term(other_index) // unit) & ~equal(a.term(loop), b.term(loop))
+        point = first_point(a.holds(self.conditions) & b.holds(other.conditions) & meet)
+        return [a.values(point), b.values(point)] if point else []
 
 
 class Nest:
@@ -50,32 +92,34 @@ class Nest:
                 limit = (extent - 1 - form.const) // step + 1 if step > 0 else form.const // -step + 1
                 self.limits[var] = min(self.limits.get(var, limit), limit)
 
-    def points(self, index: Expr, guard: Expr, also: tuple[Var, ...] = ()) -> tuple[Any, dict[Var, Any]] | None:
-        """`index` and the loop variables at each iteration that is sure to run; None where data decides."""
+    def domain(self, index: Expr, guard: Expr, also: tuple[Var, ...] = ()) -> Domain | None:
+        """Where an access under `guard` runs, over the loops that matter to it. None where data decides."""
         conditions = [*self.conditions, guard]
         needed = index.free.union(also, *(condition.free for condition in conditions))
         axes = [var for var, _ in self.loops if var in needed]
-        if len(axes) < len(needed) or math.prod(var.hi + 1 for var in axes) > _MAX_POINTS:
-            return None
-        grid = np.indices([var.hi + 1 for var in axes] or [1], dtype=np.int32).reshape(max(len(axes), 1), -1)
-        known = dict(zip(axes, grid, strict=False))
-        values = [evaluate(expr, known) for expr in (index, *conditions)]
-        if any(value is None for value in values):
-            return None
-        reached = np.ones(grid.shape[1], bool)
-        for value in values[1:]:
-            reached &= value
-        return np.broadcast_to(np.asarray(values[0]), reached.shape)[reached], {
-            var: at[reached] for var, at in known.items()
-        }
+        return Domain(axes, conditions) if len(axes) == len(needed) else None
 
     def first_outside(self, index: Expr, extent: int, guard: Expr) -> tuple[int, dict[str, int]] | None:
-        """A value outside `[0, extent)` that `index` is sure to take, and the loop variables there."""
-        low, high = linear(index).bounds()
-        found = None if low >= 0 and high < extent else self.points(index, guard)
+        """A value outside `[0, extent)` that `index` is sure to reach or pass, and the loop variables there."""
+        form = linear(index)
+        low, high = form.bounds()
+        if low >= 0 and high < extent:
+            return None
+        counters = {var for var, _ in self.loops}
+        data, counted = form.split(lambda atom, _: not atom.free <= counters)
+        least, most = data.bounds()
+        if data.terms and not form.fits():
+            return None
+        index = build.from_linear(counted) if data.terms else index
+        domain = self.domain(index, guard)
+        if domain is None:
+            return None
+        found = domain.points(index, [] if domain.is_small else [domain.leaving(index, -most, extent - least)])
         if found is None:
             return None
-        outside = np.flatnonzero((found[0] < 0) | (found[0] >= extent))
+        outside = np.flatnonzero((found[0] < -most) | (found[0] >= extent - least))
         if not outside.size:
             return None
-        return int(found[0][outside[0]]), {var.name: int(at[outside[0]]) for var, at in found[1].items()}
+        value = int(found[0][outside[0]])
+        where = {var.name: int(at[outside[0]]) for var, at in found[1].items()}
+        return value + (most if value < -most else least), where

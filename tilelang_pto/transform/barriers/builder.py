@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, choose
+from tilelang_pto.transform.arith.terms import ZERO, Term, Var, apply, manageable, wrap
+
 from ...diagnostics import Span
-from .formulas import FALSE, TRUE, Formula, choose
 from .lanes import Edge, Use, Value, feeds_through, used_lanes
 from .model import LANE, REGISTER_BYTES, Access, Barrier, Block, Kind, Part, barrier_orders
-from .terms import ZERO, Term, Var, apply, manageable, wrap
 
 
 class Shape(NamedTuple):

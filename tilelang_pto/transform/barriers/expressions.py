@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.transform.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
+from tilelang_pto.transform.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
+
 from . import simd, vmi
 from .buffers import bits, identity, pointer_buffer
 from .builder import Builder, Place, Shape
-from .formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
 from .lanes import Value
 from .model import LANE, Block, Buffer, Kind
 from .statements import in_ub
-from .terms import ZERO, Term, Var, apply, constant, manageable
 
 tirx = tvm.tirx
 
@@ -24,22 +24,6 @@ Register = tuple[int, int]
 """The identity of a local array, and an index into it."""
 
 
-def _truncated(a: Term, b: Term) -> Term | None:
-    if b.low < 0:
-        return None
-    return apply("choose", a, apply("div", a, b), apply("div", a * -1, b) * -1)
-
-
-_INTEGER: dict[str, Callable[..., Term | None]] = {
-    **{name.title(): vmi.ARITHMETIC[name] for name in ("add", "sub", "mul", "min", "max")},
-    **{f"tirx.bitwise_{name}": vmi.ARITHMETIC[name] for name in ("and", "or", "xor", "not")},
-    "tirx.shift_left": vmi.ARITHMETIC["shl"],
-    "tirx.shift_right": vmi.ARITHMETIC["shr"],
-    "FloorDiv": functools.partial(apply, "div"),
-    "FloorMod": functools.partial(apply, "mod"),
-    "Div": _truncated,
-    "Mod": lambda a, b: (quotient := _truncated(a, b)) and a - quotient * b,
-}
 _LOGIC = {name: name.lower() for name in ("And", "Or", "Not")} | {
     f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")
 }
@@ -165,8 +149,8 @@ class Expressions:
             value.term = choose(value.must, constant(1), ZERO)
         elif name == "Cast" and known:
             value.term = shape.fit(terms[0])
-        elif name in _INTEGER and known:
-            term = _INTEGER[name](*terms)
+        elif name in TIR_NAMES and known:
+            term = ARITHMETIC[TIR_NAMES[name]](*terms)
             value.term = term if shape.signed and shape.width >= 4 else shape.fit(term)
         return self.settle(value, dtype)
 

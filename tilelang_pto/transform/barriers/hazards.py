@@ -7,12 +7,13 @@ import itertools
 import math
 from collections.abc import Generator, Iterator
 
-from .formulas import FALSE
+from tilelang_pto.transform.arith.formulas import FALSE
+from tilelang_pto.transform.arith.solver import satisfiable
+
 from .model import Access, Block, Dependence, Loop, Node, Part, members
 from .order import Order, no_order
 from .overlap import Aliases
 from .paths import barriers_on_the_way, ordered
-from .solver import satisfiable
 from .sweep import Sweep, repeat
 
 _NEARBY = 12

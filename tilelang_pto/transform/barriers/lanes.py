@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
+from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
+from tilelang_pto.transform.arith.terms import Term, Var
+
 from .model import LANE, REGISTER_BYTES, Access, Block, Buffer, Loop
-from .terms import Term, Var
 
 
 @dataclasses.dataclass(eq=False)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Generic, TypeVar
 
-from .formulas import Formula
+from tilelang_pto.transform.arith.formulas import Formula
+
 from .model import Access, Kind, Node, Part, members
 
 Fact = TypeVar("Fact", int, Formula)

@@ -12,11 +12,12 @@ import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tilelang_pto.transform.arith.formulas import FALSE, Formula, NonNegative, all_of, less, within
+from tilelang_pto.transform.arith.solver import extremes, satisfiable
+from tilelang_pto.transform.arith.terms import ZERO, Op, Term, Var
+
 from .enumeration import Side, meetings
-from .formulas import FALSE, Formula, NonNegative, all_of, less, within
 from .model import LANE, REGISTER_BYTES, Access, Dependence, Kind, Loop, Part
-from .solver import extremes, satisfiable
-from .terms import ZERO, Op, Term, Var
 
 _FAR = 1 << 40
 # A hull costs about as much as this many exact tests of a pair.

@@ -8,16 +8,17 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, any_of, exists, less, within
+from tilelang_pto.transform.arith.solver import satisfiable
+from tilelang_pto.transform.arith.terms import Term, Var
+
 from ...diagnostics import Diagnostic, Span
 from .buffers import bits, identity, pointer_buffer, scalar_buffers
 from .builder import Builder, Reduction
-from .formulas import FALSE, TRUE, Formula, any_of, exists, less, within
 from .lanes import used_lanes
 from .model import LANE, Access, Buffer
 from .overlap import decided_at_run_time, footprint
-from .solver import satisfiable
 from .statements import Site, is_vector_function
-from .terms import Term, Var
 
 tirx = tvm.tirx
 

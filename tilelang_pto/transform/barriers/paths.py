@@ -11,10 +11,11 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 
-from .formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
+from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
+from tilelang_pto.transform.arith.terms import Term, Var
+
 from .model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node, Part
 from .order import Order, no_order
-from .terms import Term, Var
 
 # A chain may cross the back edge of one loop this many times.
 _ROUNDS = 4

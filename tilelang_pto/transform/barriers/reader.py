@@ -10,16 +10,17 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
+from tilelang_pto.transform.arith.formulas import TRUE, Formula, at_most, equal, within
+from tilelang_pto.transform.arith.terms import ZERO, Term, Var, apply
+
 from ...diagnostics import Span
 from ..frontend.tir import VECTORIZED, is_jump
 from .buffers import identity, scalar_buffers
 from .builder import Builder
 from .expressions import Expressions, Register, shape_of
-from .formulas import TRUE, Formula, at_most, equal, within
 from .lanes import Edge, Value
 from .model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
 from .statements import Site, is_vector_function
-from .terms import ZERO, Term, Var, apply
 
 tirx = tvm.tirx
 

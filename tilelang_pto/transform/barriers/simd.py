@@ -8,16 +8,22 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, equal, less
+from tilelang_pto.transform.arith.terms import ZERO, Term, constant
+
 from . import vmi
 from .builder import Builder, Place, Shape
-from .formulas import FALSE, TRUE, Formula, equal, less
 from .lanes import Edge, Value
 from .model import LANE, REGISTER_BYTES, Kind
-from .terms import ZERO, Term, constant
 from .vmi import BLOCK_BYTES, Call, Result
 
 _PREDICATE = Shape(REGISTER_BYTES, 1)
 _PREDICATE_BYTES = {"NORM": 32, "US": 16, "DS": 64, "PK": 16}
+REGISTER_ONLY = frozenset(
+    "psel ppack punpack pintlv pdintlv vpack vunpack vsqz vusqz vcpadd vmull vaddc vsubc vaddcs vsubcs dhistv2 "
+    "chistv2".split()
+)
+"""Instructions that touch no memory, and whose lanes are not followed: any lane of an operand counts as used."""
 
 
 def read(builder: Builder, call: Call) -> Result:
@@ -25,7 +31,9 @@ def read(builder: Builder, call: Call) -> Result:
         return _HANDLERS[call.name](builder, call)
     if call.name in vmi.LANEWISE:
         return vmi.arithmetic(builder, call, call.values[:-1], _lanes(builder, call.values[-1], call.shape.width))
-    return builder.mixing(call.shape, call.values)
+    if call.name in REGISTER_ONLY:
+        return builder.mixing(call.shape, call.values)
+    raise vmi.unknown_instruction(builder, f"T.simd.{call.name}")
 
 
 def _lanes(builder: Builder, predicate: Value, width: int) -> Value:

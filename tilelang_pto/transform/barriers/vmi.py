@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tilelang_pto.diagnostics import VectorizeError, refusal
+from tilelang_pto.transform.arith.formulas import COMPARE, FALSE, TRUE, less, non_negative
+from tilelang_pto.transform.arith.terms import ARITHMETIC, ZERO, Term, apply, constant
+
 from .builder import Builder, Place, Shape, aligned
-from .formulas import COMPARE, FALSE, TRUE, less, non_negative
 from .lanes import Edge, Value
 from .model import LANE, Kind
-from .terms import ZERO, Term, apply, constant
 
 BLOCK_BYTES = 32
 
@@ -32,24 +33,6 @@ class Call(NamedTuple):
 
 Result = Value | tuple[Value, Value] | None
 
-ARITHMETIC: dict[str, Callable[..., Term]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "min": lambda a, b: apply("min", a, b),
-    "max": lambda a, b: apply("max", a, b),
-    "and": lambda a, b: apply("and", a, b),
-    "or": lambda a, b: apply("or", a, b),
-    "xor": lambda a, b: apply("xor", a, b),
-    "shl": lambda a, b: a * apply("pow2", b),
-    "shr": lambda a, b: apply("div", a, apply("pow2", b)),
-    "neg": lambda a: a * -1,
-    "not": lambda a: a * -1 - 1,
-    "abs": lambda a: apply("max", a, a * -1),
-    "relu": lambda a: apply("max", a, ZERO),
-}
-"""Integer operations, by their name without the leading `v` and the `s` of a scalar form."""
-
 LANEWISE = frozenset(
     "vadd vsub vmul vdiv vmax vmin vand vor vxor vnot vshl vshr vabs vneg vrelu vexp vln vsqrt vadds vmuls vmaxs vmins "
     "vshls vshrs vexpdif vaxpy vlrelu vprelu vmula vmadd vabsdif".split()
@@ -68,7 +51,17 @@ def read(builder: Builder, call: Call) -> Result:
     if call.name in LANEWISE:
         masked = call.values[-1].is_mask
         return arithmetic(builder, call, call.values[: -1 if masked else None], call.values[-1] if masked else None)
-    return builder.mixing(call.shape, call.values)
+    raise unknown_instruction(builder, f"T.vmi.{call.name}")
+
+
+def unknown_instruction(builder: Builder, name: str) -> VectorizeError:
+    return refusal(
+        "unknown-call",
+        builder.span,
+        f"the barriers for {name} cannot be placed",
+        cause="the barrier pass does not know which lanes and which bytes of UB it uses",
+        fix="write it with other instructions, or place the barriers yourself under options(barriers=False)",
+    )
 
 
 def arithmetic(builder: Builder, call: Call, operands: list[Value], mask: Value | None) -> Value:

@@ -7,8 +7,8 @@ import functools
 import math
 from typing import Any
 
-from .formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
-from .terms import Op, Term, Var
+from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
+from tilelang_pto.transform.arith.terms import Op, Term, Var
 
 # isl counts its own steps, so the limit gives the same answer on every machine.
 _MOST_STEPS = 300_000
@@ -32,6 +32,14 @@ def extremes(term: Term, formula: Formula) -> tuple[float, float]:
     """Bounds on `term` where `formula` holds. In any doubt they are wider."""
     value = Var()
     return _IntegerSets(formula & equal(value.term, term)).extremes(value)
+
+
+def first_point(formula: Formula) -> dict[Var, int]:
+    """The least values of the variables at which `formula` may hold; empty if there are none, or isl gives up.
+
+    An operation that isl lacks may take any value in its range, so the caller has to try the point.
+    """
+    return {} if formula is FALSE else _IntegerSets(formula).first_point()
 
 
 def affine(op: Op) -> bool:
@@ -78,6 +86,14 @@ class _IntegerSets:
                 if low.is_int() and high.is_int():
                     return low.to_python(), high.to_python()
         return -math.inf, math.inf
+
+    def first_point(self) -> dict[Var, int]:
+        with contextlib.suppress(self._isl.Error):
+            if (found := self._points()) is not None:
+                point, kind = found.lexmin().sample_point(), self._isl.dim_type.set
+                places = ((var, at) for var, at in self._dimensions.items() if isinstance(var, Var))
+                return {var: point.get_coordinate_val(kind, at).to_python() for var, at in places}
+        return {}
 
     def _points(self) -> Any:
         """None if there are none. Simple conditions go first: they often settle it, and they prune the others."""

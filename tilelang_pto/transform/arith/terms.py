@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -179,6 +180,42 @@ def wrap(term: Term, bits: int, signed: bool) -> Term:
     least = -(1 << bits - 1) if signed else 0
     return (term - least) % (1 << bits) + least
 
+
+def _truncated(a: Term, b: Term) -> Term | None:
+    if b.low < 0:
+        return None
+    return apply("choose", a, apply("div", a, b), apply("div", a * -1, b) * -1)
+
+
+ARITHMETIC: dict[str, Callable[..., Term | None]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": lambda a, b: apply("min", a, b),
+    "max": lambda a, b: apply("max", a, b),
+    "and": lambda a, b: apply("and", a, b),
+    "or": lambda a, b: apply("or", a, b),
+    "xor": lambda a, b: apply("xor", a, b),
+    "shl": lambda a, b: a * apply("pow2", b),
+    "shr": lambda a, b: apply("div", a, apply("pow2", b)),
+    "floordiv": lambda a, b: apply("div", a, b),
+    "floormod": lambda a, b: apply("mod", a, b),
+    "truncdiv": _truncated,
+    "truncmod": lambda a, b: (quotient := _truncated(a, b)) and a - quotient * b,
+    "neg": lambda a: a * -1,
+    "not": lambda a: a * -1 - 1,
+    "abs": lambda a: apply("max", a, a * -1),
+    "relu": lambda a: apply("max", a, ZERO),
+}
+"""Integer operations by name. One gives None where it has no term."""
+
+TIR_NAMES = {
+    **{name.title(): name for name in ("add", "sub", "mul", "min", "max")},
+    **{f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")},
+    **{"tirx.shift_left": "shl", "tirx.shift_right": "shr"},
+    **{"FloorDiv": "floordiv", "FloorMod": "floormod", "Div": "truncdiv", "Mod": "truncmod"},
+}
+"""The operation behind each class of TIR node and each intrinsic."""
 
 Range = tuple[float, float]
 _ANYTHING = (-math.inf, math.inf)

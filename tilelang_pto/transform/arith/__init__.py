@@ -1,0 +1,1 @@
+"""Integer terms, formulas over them, and a solver. Nothing here knows TIR or the region IR."""
