@@ -33,6 +33,9 @@ DOUBLE_BUFFERED = """
         flag("V", "MTE3")
         copy_out(at(4096) + slot * 40, Y + i * 40, 160)
         pto.set_flag("MTE3", "V", event_id=slot)
+    for slot in pto.static_range(2):
+        pto.wait_flag("V", "MTE2", event_id=slot)
+        pto.wait_flag("MTE3", "V", event_id=slot)
 """
 
 

@@ -119,7 +119,6 @@ def test_the_checks_keep_a_bounded_memory_for_each_launch(launch, store):
 @pytest.mark.parametrize(
     "body, note",
     [
-        ("pto.set_flag('MTE3', 'V', event_id=2)", "flag MTE3 to V, event 2, is still set at exit"),
         ("v.vci(pto.i32(9), size=64, order='DESC')", "line 10: a descending vci"),
         ("v.vci(pto.i16(0), size=64)", "line 10: vci on a part-filled register"),
         ("a = v.vbrc(pto.f16(0), size=64)\nv.vintlv(a, a, v.create_mask(64, size=64))", "line 11: vintlv on a part"),

@@ -41,7 +41,7 @@ def front(*values):
         ("pto.vlds(x, 8, dist='E2B_B32')", LANE // 8 + 8),
         ("pto.vgather2(x, pto.vbitcast(pto.vci(pto.si32(3), order='ASC'), pto.ui32), m)", LANE + 3),
         (f"pto.vcvt({HALVES}, pto.f32, pto.pset_b16('PAT_ALL'), part='ODD')", LANE + 64),
-        ("tl.vdiv_precise_f32(pto.vbr(pto.f32(1e-40)), pto.vbr(pto.f32(1)), m)", np.full(64, 1e-40, np.float32)),
+        ("tl.vdiv_precise_f32(pto.vbr(pto.f32(1e-40)), pto.vbr(pto.f32(1)), m)", LANE * 0),
     ],
 )
 def test_results(expression, expected):

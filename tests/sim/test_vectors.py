@@ -136,6 +136,26 @@ def test_refusals(body, message):
         run(body)
 
 
-@pytest.mark.parametrize("offset", ["core * 8", "(core << 4) + 8", "core * 128 // 4", "core * 64 % 128", "core & -8"])
+STORE_AT = "v.vstore(v.vload(x, 0, size=64), y - ({0}), {0}, full)"
+
+
+@pytest.mark.parametrize(
+    "offset",
+    ["core * 8", "core * 4 * 2 + 16", "8 - (core >> 1) * 8", "pto.min(core, 3) * 8", "pto.select(core > 0, 8, 16)"],
+)
 def test_alignment_proofs(offset):
-    assert (run(f"v.vstore(v.vload(x, 0, size=64), y - ({offset}), {offset}, full)") == LANE).all()
+    assert (run(STORE_AT.format(offset)) == LANE).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *map(STORE_AT.format, ["core << 4", "core * 128 // 4", "core * 64 % 128", "core & -8", "core * 8 | 8"]),
+        *map(STORE_AT.format, ["pto.min(core * 8, 8)", "pto.max(core * 8, 0)", "(core * 4) * (core * 2)"]),
+        "k = core * 8\nfor _ in range(core + 1):\n  " + STORE_AT.format("k") + "\n  k = k + 40",
+        "k = core * 8\nwhile k < 16:\n  " + STORE_AT.format("k") + "\n  k = k + 8",
+    ],
+)
+def test_alignment_that_the_assembler_cannot_prove(body):
+    with pytest.raises(sim.SimError, match="provably 32-byte aligned"):
+        run(body)

@@ -24,10 +24,10 @@ class SimError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Hazard:
-    """Two accesses to the same bytes that nothing orders.
+    """Two accesses to the same bytes that nothing orders, or a flag that is set twice or left set.
 
-    `kind` is `"RAW"`, `"WAR"` or `"WAW"`; `lines` are those of the earlier and the later access; `cure` is the
-    barrier or flag that would order them.
+    `kind` is `"RAW"`, `"WAR"`, `"WAW"` or `"flag"`; `lines` are those of the earlier and the later operation; `cure` is
+    the barrier or flag that would order them.
     """
 
     kind: str

@@ -103,11 +103,17 @@ def _interleaved_deps(name: str, inputs: Sequence[Lanes], registers: int) -> lis
     return [lanes.regroup(row, registers)] * 2
 
 
+def _may_be_illegal(name: str, source: Value, steering: Value) -> bool:
+    if name == "vselr":  # The index wraps at the end of the register, which a shorter vector does not fill.
+        return bool(source.type.nbytes < isa.REGISTER_BYTES)
+    return steering.const is None or not 0 <= steering.const < isa.bits(source.type.dtype)
+
+
 def _illegal(op: Op, inputs: Sequence[Lanes]) -> tuple[lanes.Cause, Array]:
     """The lanes whose shift count or `vselr` index is out of range."""
     source, steering = inputs
     if op.bare_name == "vselr":
-        cause: lanes.Cause = Undefined(op.line, "selects a lane that the register does not have")
+        cause: lanes.Cause = Undefined(op.line, "selects a lane that the vector does not have")
         limit = source.data.shape[1]
     else:
         limit = 8 * source.data.itemsize
@@ -154,9 +160,7 @@ def lanewise(
     width, name = op.results[0].type.lanes, op.bare_name
     registers = _registers(op.results[0].type) or max(_registers(value.type) for value in sources)
     registers = 0 if width <= _MOST_GROUPS else registers  # A short vector stays in as many as it came in.
-    checked = rule is _steered and not (
-        sources[1].const is not None and 0 <= sources[1].const < isa.bits(sources[0].type.dtype)
-    )
+    checked = rule is _steered and _may_be_illegal(name, *sources)
     simple = len(outs) == 1 and not checked
 
     def step(cores: Cores, env: Env) -> None:

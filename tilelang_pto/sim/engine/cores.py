@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilelang_pto.isa import machine
 from tilelang_pto.isa.types import Array
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined
@@ -44,6 +45,18 @@ class Limits:
     grid: int = 65_535
     #: Bytes that the hazard checks keep for one launch, on addresses that they have to list lane by lane.
     check_bytes: int = 4 << 30
+    #: Bytes of UB that a kernel may write.
+    ub_bytes: int = machine.UB_USABLE_BYTES
+    #: Bytes that a vector function may spill.
+    stack_bytes: int = machine.VECTOR_STACK_BYTES
+
+    def built_with(self, compile_flags: Collection[str]) -> Limits:
+        """These limits, for a kernel whose compile flags may release the reserved parts of UB."""
+        return dataclasses.replace(
+            self,
+            ub_bytes=max(self.ub_bytes, machine.usable_ub_bytes(compile_flags)),
+            stack_bytes=machine.vector_stack_bytes(compile_flags) and self.stack_bytes,
+        )
 
 
 class Overwrite(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa import numerics
+from tilelang_pto.isa.machine import DMA_ROWS
 from tilelang_pto.isa.types import Array
 from tilelang_pto.sim.engine import memory
 from tilelang_pto.sim.engine.code import Code, Step, builds
@@ -19,6 +20,7 @@ from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.program import Copy, Op
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
+_SIDES = ("left", "right")
 
 
 class _Rows(NamedTuple):
@@ -27,6 +29,21 @@ class _Rows(NamedTuple):
     sources: Array
     destinations: Array
     length: int
+
+
+def _check_shape(cores: Cores, op: Op, env: Env, length: int, levels: list[int]) -> None:
+    """Refuse rows that a DMA between UB and global memory cannot address."""
+    if levels[0] > DMA_ROWS:
+        raise cores.error(op, f"{op.name} has {levels[0]} rows, and a DMA takes {DMA_ROWS}\n  fix: split the copy")
+    pitch = levels[2 if op.name == "mte_gm_ub" else 1]
+    padded = "pad" in op.attrs and any(cores.agreed(op, env[op.attrs[side].id], "a DMA size") for side in _SIDES)
+    if levels[0] > 1 and pitch % isa.BLOCK_BYTES and (padded or pitch != length):
+        message = (
+            f"{op.name} has {'padded ' * padded}rows of {length} bytes that lie {pitch} bytes apart in UB; the pitch "
+            f"must be a multiple of 32 bytes{', or equal the length of a row' * (not padded)}\n"
+            "  fix: pad the buffer's rows to a multiple of 32 bytes"
+        )
+        raise cores.error(op, message)
 
 
 def _rows(cores: Cores, op: Op, env: Env) -> _Rows | None:
@@ -38,7 +55,9 @@ def _rows(cores: Cores, op: Op, env: Env) -> _Rows | None:
     if total == 0:
         return None
     if total > 64 * isa.UB_BYTES:
-        raise cores.error(op, f"{op.name} is out of range: it moves {total} bytes, and UB has {isa.UB_USABLE_BYTES}")
+        raise cores.error(op, f"{op.name} is out of range: it moves {total} bytes, and UB has {isa.UB_BYTES}")
+    if op.name != "mte_ub_ub":
+        _check_shape(cores, op, env, length, levels)
     ends = []
     for side, pointer in enumerate(op.operands[:2], 1):
         known = cores.agreed if pointer.type.space == "ub" else cores.sound
@@ -65,7 +84,7 @@ def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
     left = right = 0
     if "pad" in op.attrs:
         size = isa.itemsize(op.operands[1].type.dtype)
-        left, right = (cores.agreed(op, env[op.attrs[side].id], "a DMA size") * size for side in ("left", "right"))
+        left, right = (cores.agreed(op, env[op.attrs[side].id], "a DMA size") * size for side in _SIDES)
         if min(left, right) < 0:
             raise cores.error(op, f"{op.name} has a negative amount of padding")
         if not (rows.destinations % isa.BLOCK_BYTES).any():  # the pad value also fills the row's last block

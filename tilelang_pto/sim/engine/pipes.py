@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,17 @@ S, MTE2, V, MTE3 = range(4)
 READ, WRITE, LANES = "read", "write", "lanes"
 OP_BITS = 24
 Clock = tuple[int, ...]
+#: Source pipe, destination pipe and event id.
+Flag = tuple[int, int, int]
 _START: Clock = (0,) * len(PIPES)
+
+
+class Raised(NamedTuple):
+    """One `set_flag`: what is complete by then, its line, and how much work its pipe had been given."""
+
+    clock: Clock
+    line: int
+    work: int
 
 
 def in_order(pipe: int | Array) -> bool | Array:
@@ -45,8 +56,12 @@ def _later(a: Clock, b: Clock) -> Clock:
 class Pipes:
     def __init__(self) -> None:
         self.clocks = [_START] * len(PIPES)
-        self.flags: dict[tuple[int, int, int], deque[Clock]] = {}
+        #: The flags that are set. Only a run that lists its hazards can have several sets of one.
+        self.flags: dict[Flag, deque[Raised]] = {}
+        #: For each flag, the last set that a wait has consumed, and the stamp of that wait.
+        self._consumed: dict[Flag, tuple[Raised, int]] = {}
         self._issued = [0] * len(PIPES)
+        self._work = [0] * len(PIPES)
         self._time = 0
         self._buffers: dict[int, Clock] = {}
         #: By pipe and role: the stamp of the last such access to each UB byte, and the latest of them all.
@@ -68,6 +83,10 @@ class Pipes:
         self.clocks[pipe] = _later(self.clocks[pipe], self.clocks[S])
 
     def stamp(self, pipe: int, op_number: int) -> int:
+        self._work[pipe] += 1
+        return self._tick(pipe, op_number)
+
+    def _tick(self, pipe: int, op_number: int = 0) -> int:
         self._time += 1
         self._issued[pipe] = stamp = self._time << OP_BITS | op_number
         return stamp
@@ -77,11 +96,21 @@ class Pipes:
         self.issue(pipe)
         return tuple(self._issued[p] if p == pipe else known for p, known in enumerate(self.clocks[pipe]))
 
-    def set_flag(self, source: int, destination: int, event: int) -> None:
-        self.flags.setdefault((source, destination, event), deque()).append(self._drained(source))
+    def set_flag(self, flag: Flag, line: int) -> None:
+        self.flags.setdefault(flag, deque()).append(Raised(self._drained(flag[0]), line, self._work[flag[0]]))
 
-    def wait_flag(self, source: int, destination: int, event: int) -> None:
-        self.clocks[destination] = _later(self.clocks[destination], self.flags[source, destination, event].popleft())
+    def wait_flag(self, flag: Flag) -> None:
+        pipe, raised = flag[1], self.flags[flag].popleft()
+        self.clocks[pipe] = _later(self.clocks[pipe], raised.clock)
+        self._consumed[flag] = raised, self._tick(pipe)
+
+    def may_overtake(self, flag: Flag) -> bool:
+        """Whether a set that announces new work can run before the wait that consumes the previous set."""
+        source, destination, _ = flag
+        if destination in (S, source) or flag not in self._consumed:
+            return False
+        previous, wait = self._consumed[flag]
+        return previous.work < self._work[source] and self._drained(source)[destination] < wait
 
     def acquire(self, pipe: int, buffer: int) -> None:
         self.clocks[pipe] = _later(self.clocks[pipe], self._buffers.get(buffer, _START))

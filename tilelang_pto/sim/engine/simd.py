@@ -18,7 +18,6 @@ from tilelang_pto.sim.engine.lanes import Lanes, joined
 from tilelang_pto.sim.program import Op
 
 _WIDTHS = (8, 16, 32)
-_PRECISE = {"vdiv": np.divide, "vexp": np.exp, "vln": np.log, "vsqrt": np.sqrt}
 
 
 def _simd(*names: str) -> Callable[[Callable[[Code, Op], Step]], object]:
@@ -34,14 +33,6 @@ def _like_vmi(code: Code, op: Op) -> Step:
     """Entries further down replace the names that mean something else here."""
     entry = isa.INSTRUCTIONS[op.attrs["like"]]
     return compute.instruction(op, entry, Inactive.ZERO if entry.inactive is Inactive.UNDEFINED else entry.inactive)
-
-
-@_simd(*(f"{name}_precise" for name in _PRECISE))
-def _precise(code: Code, op: Op) -> Step:
-    def function(*operands: Array) -> Array:
-        return _PRECISE[op.attrs["like"]](*(x.astype(np.float64) for x in operands)).astype(operands[0].dtype)
-
-    return lanewise(op, function, op.operands[:-1], op.operands[-1], Inactive.ZERO, by_lane)
 
 
 def _every(x: Array, ratio: int, part: int = 0) -> Array:

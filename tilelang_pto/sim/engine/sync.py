@@ -5,8 +5,8 @@ from __future__ import annotations
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.cores import Cores, Env, Reschedule
-from tilelang_pto.sim.engine.pipes import S
-from tilelang_pto.sim.errors import HazardError, SimError
+from tilelang_pto.sim.engine.pipes import Flag, S
+from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 from tilelang_pto.sim.program import PIPES, Op
 
 
@@ -28,7 +28,7 @@ def _identifier(cores: Cores, op: Op, env: Env, count: int) -> int:
     return number
 
 
-def _flag(cores: Cores, op: Op, env: Env) -> tuple[int, int, int]:
+def _flag(cores: Cores, op: Op, env: Env) -> Flag:
     return PIPES.index(op.attrs["source"]), PIPES.index(op.attrs["destination"]), _identifier(cores, op, env, EVENT_IDS)
 
 
@@ -47,11 +47,45 @@ def check_not_waiting(code: Code, cores: Cores) -> None:
         raise _hang(cores, code.waiting(queue), queue[0].env)
 
 
+def _named(flag: Flag) -> str:
+    return f"flag {PIPES[flag[0]]} to {PIPES[flag[1]]}, event {flag[2]},"
+
+
+def _report(cores: Cores, flag: Flag, lines: tuple[int, int], problem: str, where: str) -> None:
+    cure = f'put pto.wait_flag("{PIPES[flag[0]]}", "{PIPES[flag[1]]}", event_id={flag[2]}) {where}'
+    error = SimError.at(cores.run.program, lines[1], f"{_named(flag)} {problem}\n  fix: {cure}", lines[0])
+    cores.run.report(Hazard("flag", lines, cure, str(error)))
+
+
+def _check_clear(cores: Cores, op: Op, flag: Flag) -> None:
+    """A flag is one bit, so two sets may merge, and then the second wait never ends."""
+    if raised := cores.pipes.flags.get(flag):
+        problem = f"is set again while line {raised[-1].line} still has it set, which is undefined and may hang"
+        _report(cores, flag, (raised[-1].line, op.line), problem, "between them, or use another event id")
+    elif not cores.run.program.auto_sync and cores.pipes.may_overtake(flag):
+        source, destination = PIPES[flag[0]], PIPES[flag[1]]
+        note = (
+            f"line {op.line}: {_named(flag)} is set twice in a row if pipe {source} runs ahead of {destination}; "
+            "give each buffer its own event id"
+        )
+        cores.run.notes[note] = None
+
+
+def check_exit(code: Code, cores: Cores) -> None:
+    """No pipe may still wait, and no flag may stay set: the next kernel's set of it would be a second one."""
+    check_not_waiting(code, cores)
+    for flag, raised in cores.pipes.flags.items():
+        if raised:
+            problem = "is still set at exit, so the next kernel on this core would set it twice"
+            _report(cores, flag, (raised[-1].line,) * 2, problem, "before the kernel ends")
+
+
 @builds("set_flag")
 def _set_flag(code: Code, op: Op) -> None:
     def set_flag(cores: Cores, env: Env) -> None:
         flag = _flag(cores, op, env)
-        cores.pipes.set_flag(*flag)
+        _check_clear(cores, op, flag)
+        cores.pipes.set_flag(flag, op.line)
         if flag[1] in cores.held:
             cores.tasks += reversed(cores.held.pop(flag[1]))
             raise Reschedule
@@ -70,7 +104,7 @@ def _wait_flag(code: Code, op: Op) -> None:
             raise _hang(cores, op, env)
         return raised
 
-    code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.wait_flag(*_flag(cores, op, env)), op), ready)
+    code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.wait_flag(_flag(cores, op, env)), op), ready)
 
 
 @builds("get_buf", "rls_buf")

@@ -6,5 +6,6 @@ which `core` times. Only `case_cycles` is public; the simulator and the tools us
 
 from tilelang_pto.sim.timing.cases import case_cycles
 from tilelang_pto.sim.timing.profiles import Profile, assumed_costs, launch_cycles, launch_timeline, profile
+from tilelang_pto.sim.timing.stack import check_stack
 
-__all__ = ["Profile", "assumed_costs", "case_cycles", "launch_cycles", "launch_timeline", "profile"]
+__all__ = ["Profile", "assumed_costs", "case_cycles", "check_stack", "launch_cycles", "launch_timeline", "profile"]

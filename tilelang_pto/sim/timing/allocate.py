@@ -234,3 +234,10 @@ def allocate(nodes: list[Node]) -> Allocation:
         pinned |= _spill(nodes, victims, constants)
         intervals = _intervals(nodes)
     return Allocation(_assign(intervals)[0], demand, spills)
+
+
+def peak_registers(nodes: list[Node]) -> int:
+    """The `demand` for vector registers that `allocate` finds, without the work of spilling. Changes `nodes`."""
+    _copy_accumulators(nodes)
+    _merge_copies(nodes)
+    return _assign(_intervals(nodes))[1]["v"]

@@ -19,7 +19,6 @@ from tilelang_pto.isa.physical.code import (
     move,
     remove_dead_code,
 )
-from tilelang_pto.isa.physical.precise import SEQUENCES, emit_sequence
 from tilelang_pto.isa.physical.values import Call, Wide, held
 from tilelang_pto.sim.program import Block, Op, Value
 from tilelang_pto.sim.timing.layouts import LayoutPlan, merges
@@ -109,8 +108,6 @@ class _Lowering:
             mode = "scalar"
         if name in ("vbitcast", "pbitcast"):
             registers = inputs[:1]
-        elif name in SEQUENCES:
-            registers = emit_sequence(self.builder, name, dtype, inputs[: len(op.operands)])
         else:
             registers = self.builder.emit(name, dtype, *inputs, gives="".join(map(_file, op.results)), mode=mode)
         return [self.bind(value, [register]) for value, register in zip(op.results, registers, strict=True)]

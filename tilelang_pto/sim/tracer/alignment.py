@@ -1,8 +1,13 @@
-"""Which vector accesses are provably 32-byte aligned. Only those can be stores under a mask."""
+"""Which vector accesses are provably 32-byte aligned. Only those can be stores under a mask.
+
+The proof is as strong as the assembler's (`PTOAddressAnalysis.cpp`) and no stronger. It follows constants, casts, `+`,
+`-`, `*`, selects and loop counters.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tilelang_pto import isa
@@ -35,39 +40,41 @@ def _sum(a: Residue, b: Residue, scale: int = 1) -> Residue:
     return _residue(math.gcd(a.modulus, b.modulus * scale), a.rest + b.rest * scale)
 
 
+def _scaled(a: Residue, factor: int) -> Residue:
+    return _residue(a.modulus * factor, a.rest * factor)
+
+
 def _product(a: Residue, b: Residue) -> Residue:
-    return _residue(math.gcd(a.modulus * b.modulus, a.modulus * b.rest, b.modulus * a.rest), a.rest * b.rest)
+    """Known where both factors are, or where one is zero: the assembler does not see that 4i * 2j divides by 8."""
+    return _residue(max(min(a.modulus, b.modulus), math.gcd(*a), math.gcd(*b)), a.rest * b.rest)
 
 
-def _arithmetic(op: Op, inputs: list[Residue]) -> Residue:
-    name = op.name
+def _constant_factor(op: Op | None) -> tuple[int, Value] | None:
+    """The constant of a multiplication by one, and its other operand."""
+    if op is not None and op.name == "mul":
+        for factor, other in (op.operands, op.operands[::-1]):
+            if isinstance(factor.const, int):
+                return factor.const, other
+    return None
+
+
+def _arithmetic(op: Op, of: Callable[[Value], Residue]) -> Residue:
+    name, inputs = op.name, [of(value) for value in op.inputs]
     if name in ("castptr", "bitcast"):
         return inputs[0]
-    if name == "cast":
+    if name == "cast" and isa.is_integer(op.operands[0].type.dtype):
         return _residue(math.gcd(inputs[0].modulus, 1 << isa.bits(op.results[0].type.dtype)), inputs[0].rest)
     if name in ("add", "sub", "addptr"):
         scale = isa.itemsize(op.results[0].type.dtype) if name == "addptr" else 1 if name == "add" else -1
         return _sum(inputs[0], inputs[1], scale)
     if name == "neg":
-        return _residue(inputs[0].modulus, -inputs[0].rest)
+        return _scaled(inputs[0], -1)
     if name == "mul":
+        # Canonicalization has merged the constants of `x * 4 * 2` by the time of the proof.
+        if (outer := _constant_factor(op)) and _constant_factor(outer[1].op):
+            return _scaled(of(outer[1]), outer[0])
         return _product(*inputs)
-    if name in ("select", "min", "max"):
-        return _either(*inputs[-2:])
-    if name == "and":
-        return _residue(max(math.gcd(*known) for known in inputs), 0)
-    if name in ("or", "xor"):
-        return _residue(math.gcd(*inputs[0], *inputs[1]), 0)
-    if name == "rem":
-        return _residue(math.gcd(inputs[0].modulus, *inputs[1]), inputs[0].rest)
-    right = op.operands[1].const if name in ("shl", "shr", "div", "floordiv") else None
-    if isinstance(right, int) and right >= 0:
-        factor = 1 << min(right, 32) if name in ("shl", "shr") else right
-        if name == "shl":
-            return _product(inputs[0], _residue(0, factor))
-        if factor and math.gcd(*inputs[0]) % factor == 0:
-            return _residue(inputs[0].modulus // factor, inputs[0].rest // factor)
-    return _UNKNOWN
+    return _either(*inputs[-2:]) if name == "select" else _UNKNOWN
 
 
 class _Analysis:
@@ -79,34 +86,25 @@ class _Analysis:
 
     def block(self, block: Block) -> None:
         for op in block.ops:
-            if op.name in ("for", "while"):
-                self._loop(op)
-            elif op.regions:
-                for region in op.regions:
-                    self.block(region)
+            if op.name == "for":
+                start, stop, step = op.operands[:3]
+                once = None not in (start.const, stop.const, step.const) and stop.const - start.const <= step.const
+                stride = _residue(0, 0) if once else _product(self.of(step), _UNKNOWN)
+                self._known[op.regions[0].args[0]] = _sum(self.of(start), stride)
+            for region in op.regions:
+                self.block(region)
+            if op.name == "if":
+                # Canonicalization makes a select of a branch that only chooses between values from outside it.
+                inside = {inner for region in op.regions for inner in region.walk()}
                 for result, *arms in zip(op.results, *(region.results for region in op.regions), strict=True):
-                    self._known[result] = _either(*map(self.of, arms))
+                    if inside.isdisjoint(arm.op for arm in arms):
+                        self._known[result] = _either(*map(self.of, arms))
             elif op.name in ("vmi.vload", "vmi.vstore"):
                 base, offset = op.operands[:2] if op.name == "vmi.vload" else op.operands[1:3]
                 address = _sum(self.of(base), self.of(offset), isa.itemsize(base.type.dtype))
                 op.attrs["aligned"] = math.gcd(*address) % isa.BLOCK_BYTES == 0
-            elif op.results and isinstance(op.results[0].type, isa.ScalarType | isa.PtrType):
-                self._known[op.results[0]] = _arithmetic(op, [self.of(value) for value in op.inputs])
-
-    def _loop(self, op: Op) -> None:
-        args, initial = op.regions[0].args, op.operands
-        if op.name == "for":
-            start, stop, step, *initial = op.operands  # type: ignore[assignment]
-            once = None not in (start.const, stop.const, step.const) and stop.const - start.const <= step.const
-            index, *args = args
-            self._known[index] = _sum(self.of(start), _product(self.of(step), _residue(0, 0) if once else _UNKNOWN))
-        current, previous = [self.of(value) for value in initial], None
-        while current != previous:
-            self._known.update(zip(args, current, strict=True))
-            for region in op.regions:
-                self.block(region)
-            previous, current = current, list(map(_either, current, map(self.of, op.regions[-1].results)))
-        self._known.update(zip(op.results, current, strict=True))
+            elif not op.regions and op.results and isinstance(op.results[0].type, isa.ScalarType | isa.PtrType):
+                self._known[op.results[0]] = _arithmetic(op, self.of)
 
 
 def _needs_proof(store: Op) -> bool:
@@ -126,6 +124,7 @@ def prove_alignment(program: Program) -> None:
         if op.name == "vmi.vstore" and not op.attrs["aligned"] and _needs_proof(op):
             message = (
                 "a masked vstore needs an address that is provably 32-byte aligned, and this one is not\n"
-                "  fix: align it, drop the mask, or use vscatter"
+                "  cause: the assembler follows only constants, casts, +, -, *, selects and loop counters\n"
+                "  fix: make the offset a multiple of 32 bytes in its last step, drop the mask, or use vscatter"
             )
             raise SimError.at(program, op.line, message)

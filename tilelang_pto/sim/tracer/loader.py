@@ -9,10 +9,12 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import importlib.util
 import inspect
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tilelang_pto import isa
@@ -44,6 +46,26 @@ def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (),
         return builtins.__import__(name, scope, local, fromlist, level)
     module = functools.reduce(getattr, path, _PACKAGES[package])
     return module if fromlist else _PACKAGES[package]
+
+
+@functools.cache
+def _precise_maths() -> dict[str, Any]:
+    """TileLang's own `simd_inst.py`, run against the stand-ins. Finding the file does not import TileLang."""
+    package = importlib.util.find_spec("tilelang")
+    if package is None or package.origin is None:
+        raise TraceError("TileLang's precise maths is traced from its source, and TileLang is not installed")
+    path = Path(package.origin).parent / "contrib" / "ptodsl" / "simd_inst.py"
+    scope: dict[str, Any] = {"__builtins__": {**vars(builtins), "__import__": _import}}
+    exec(compile(path.read_text("utf-8"), path, "exec", dont_inherit=True), scope)
+    return scope
+
+
+def _call_precise(name: str, *args: Any) -> Any:
+    return _precise_maths()[name](*args)
+
+
+for _name in ("vdiv_precise_f32", "vexp_1ulp_ftz_false", "vln_1ulp_ftz_false", "vsqrt_0ulp_ftz_false"):
+    setattr(TL, _name, functools.partial(_call_precise, _name))
 
 
 def with_device_control_flow(function: Callable[..., Any]) -> Callable[..., Any]:

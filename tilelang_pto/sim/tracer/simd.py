@@ -15,8 +15,9 @@ from tilelang_pto.isa.conversions import CONVERSIONS
 from tilelang_pto.isa.numerics import COMPARISONS
 from tilelang_pto.isa.types import FP4_PAIRS
 from tilelang_pto.sim.program import Value
-from tilelang_pto.sim.tracer.builder import PTO, TL, builder, names, require
+from tilelang_pto.sim.tracer.builder import PTO, builder, names, require
 from tilelang_pto.sim.tracer.values import (
+    DType,
     Traced,
     binary,
     coerce,
@@ -31,7 +32,7 @@ from tilelang_pto.sim.tracer.values import (
 
 #: Calls that mean what the VMI instruction of the same name means, on one register.
 _LIKE_VMI = (
-    *"vadd vsub vmul vdiv vmax vmin vand vor vxor vshl vshr vabs vneg vnot vrelu vexp vln vsqrt".split(),
+    *"vadd vsub vmul vdiv vmax vmin vshl vshr vabs vneg vrelu vexp vln vsqrt".split(),
     *"vadds vmuls vmaxs vmins vshls vshrs vlrelu vprelu vmula vmull vaddc vaddcs vsubc vsubcs".split(),
 )
 _REDUCTIONS = ("vcadd", "vcmax", "vcmin", "vcgadd", "vcgmax", "vcgmin", "vcpadd", "vsqz")
@@ -100,6 +101,16 @@ def _like_vmi(name: str, meaning: str, *args: Any, **attrs: Any) -> Any:
     return _emit(name, operands, *isa.result_types(meaning, types, attrs), like=meaning, **attrs)
 
 
+def _bitwise(name: str, *args: Any) -> Any:
+    """Unlike VMI's, these take floats too."""
+    dtypes = {_vector(x).type.dtype for x in args[:-1]}
+    if len(dtypes) != 1 or isa.is_integer(dtype := dtypes.pop()):
+        return _like_vmi(name, name, *args)
+    raw = (PTO.vbitcast(x, DType(f"ui{8 * isa.itemsize(dtype)}")) for x in args[:-1])
+    return PTO.vbitcast(_like_vmi(name, name, *raw, args[-1]), DType(dtype))
+
+
+_offer(_bitwise, "vand", "vor", "vxor", "vnot")
 for _name in _LIKE_VMI:
     setattr(PTO, _name, functools.partial(_like_vmi, _name, _name))
 PTO.vmadd = lambda acc, lhs, rhs, mask: _like_vmi("vmadd", "vmula", rhs, acc, lhs, mask)
@@ -195,10 +206,14 @@ def vunpack(x: Any, part: Any) -> Traced:
 
 
 def _reduction(name: str, x: Any, mask: Any) -> Traced:
+    """`vcgadd` also widens 16-bit integers, but its result is typed as its source."""
     t = _vector(x).type
-    require(name == "vsqz" or t.dtype in ("f16", "f32") or isa.is_integer(t.dtype), f"{name} does not take {t.dtype}")
-    widens = name == "vcadd" and isa.is_integer(t.dtype) and isa.bits(t.dtype) < 32
-    return _emit(name, [x.value, _governing(mask, t.lanes)], _resized(t.dtype, 2) if widens else t)
+    integers = isa.is_integer(t.dtype) and name != "vcpadd" and isa.bits(t.dtype) in (16, 32)
+    require(name == "vsqz" or t.dtype in ("f16", "f32") or integers, f"{name} does not take {t.dtype}")
+    if name in ("vcadd", "vcgadd") and integers and isa.bits(t.dtype) == 16:
+        sums = _emit(name, [x.value, _governing(mask, t.lanes)], _resized(t.dtype, 2))
+        return sums if name == "vcadd" else PTO.vbitcast(sums, DType(t.dtype))
+    return _emit(name, [x.value, _governing(mask, t.lanes)], t)
 
 
 _offer(_reduction, *_REDUCTIONS)
@@ -364,17 +379,6 @@ def plds(source: Any, offset: Any, *, dist: str = "NORM") -> Traced:
 def psts(mask: Any, destination: Any, offset: Any, *, dist: str = "NORM") -> None:
     require(dist == "NORM", f"distribution {dist} is not simulated")
     _emit("psts", [_governing(mask, isa.REGISTER_BYTES), pointer(destination, "ub"), integer(offset)])
-
-
-def _precise(name: str, *args: Any) -> Traced:
-    """TileLang's precise maths: the instruction's result, with subnormals kept."""
-    return _like_vmi(name + "_precise", name, *args)
-
-
-TL.vdiv_precise_f32 = functools.partial(_precise, "vdiv")
-TL.vexp_1ulp_ftz_false = functools.partial(_precise, "vexp")
-TL.vln_1ulp_ftz_false = functools.partial(_precise, "vln")
-TL.vsqrt_0ulp_ftz_false = functools.partial(_precise, "vsqrt")
 
 
 @PTO
