@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import tilelang
 from tilelang import tvm
@@ -11,6 +12,10 @@ from tilelang import tvm
 tirx = tvm.tirx
 
 EXPLICIT_UNROLL = "pragma_unroll_explicit"
+UB_SCOPES = ("shared", "shared.dyn")
+LAYOUTS = "layout_map"
+ALLOCATION_DEPTHS = "pto.allocation_depths"
+"""Annotates a kernel's block with the number of loops around each allocation, by the buffer's data variable."""
 _STEP_COUNTER = "_tmp"
 """The variable of a loop with a step, which TileLang runs from 0 to `(stop - start + step - 1) // step`."""
 _LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
@@ -71,3 +76,119 @@ def rounds(loop: Any) -> Any:
 def sequence(stmts: list[Any]) -> Any:
     """Any number of statements as one."""
     return tirx.SeqStmt(stmts) if len(stmts) > 1 else stmts[0] if stmts else tirx.Evaluate(0)
+
+
+def steps(stmt: Any) -> list[Any]:
+    """The statements of a sequence, of a single statement, or of a missing `else`."""
+    return [] if stmt is None else list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
+
+
+def children(stmt: Any) -> list[Any]:
+    """The statements directly inside `stmt`."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return list(stmt.seq)
+    if isinstance(stmt, tirx.IfThenElse):
+        return [stmt.then_case] + ([] if stmt.else_case is None else [stmt.else_case])
+    return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
+
+
+def _own_parts(stmt: Any) -> list[Any]:
+    """What `stmt` evaluates itself, before any statement inside it runs."""
+    if isinstance(stmt, tirx.For):
+        return [stmt.min, stmt.extent]
+    return [stmt.condition] if isinstance(stmt, (tirx.IfThenElse, tirx.While)) else [] if children(stmt) else [stmt]
+
+
+class AllocationSite(NamedTuple):
+    """`loops` hold every use of `buffer`, outermost first. The first `depth` of them hold its allocation too."""
+
+    buffer: Any
+    loops: tuple[Any, ...]
+    depth: int | None
+    """None in a kernel that was traced before the plugin was imported."""
+    in_region: bool
+
+    def is_inside(self, loop: Any) -> bool | None:
+        return None if self.depth is None else any(map(loop.same_as, self.loops[: self.depth]))
+
+
+def allocation_sites(kernel: Any) -> dict[Any, AllocationSite]:
+    """Where a kernel's block allocates its variables and the buffers of its regions, by their data variables."""
+    depths = dict(kernel.annotations.get(ALLOCATION_DEPTHS, {}).items())
+    wanted = {
+        buffer.data: (buffer, in_region)
+        for block in nodes(kernel, tirx.SBlock)
+        for buffer in block.alloc_buffers
+        if (in_region := block.name_hint in ("SIMD_VF", "SIMT_VF")) or buffer.scope() == "local.var"
+    }
+    around: dict[Any, tuple[Any, ...]] = {}
+
+    def visit(stmt: Any, loops: tuple[Any, ...]) -> None:
+        for part in _own_parts(stmt):
+            for data in {use.buffer.data for use in nodes(part, (tirx.BufferLoad, tirx.BufferStore))} & wanted.keys():
+                pairs = zip(around.get(data, loops), loops, strict=False)
+                around[data] = tuple(loop for loop, other in pairs if loop.same_as(other))
+        for child in children(stmt):
+            visit(child, (*loops, stmt) if isinstance(stmt, (tirx.For, tirx.While)) else loops)
+
+    if wanted:
+        visit(kernel, ())
+    return {
+        data: AllocationSite(wanted[data][0], loops, int(depths[data]) if data in depths else None, wanted[data][1])
+        for data, loops in around.items()
+    }
+
+
+def reads_first(stmt: Any, data: Any) -> bool | None:
+    """Whether `stmt` may read a variable before it writes it. False: it surely writes it first. None: neither."""
+    if any(load.buffer.data.same_as(data) for part in _own_parts(stmt) for load in nodes(part, tirx.BufferLoad)):
+        return True
+    if isinstance(stmt, tirx.BufferStore):
+        return False if stmt.buffer.data.same_as(data) else None
+    inner = (reads_first(child, data) for child in children(stmt))
+    if isinstance(stmt, tirx.IfThenElse):
+        arms = list(inner)
+        return False if arms == [False, False] else any(arms) or None
+    first = next((verdict for verdict in inner if verdict is not None), None)
+    return first or None if isinstance(stmt, (tirx.For, tirx.While)) else first
+
+
+def ub_layouts(kernel: Any) -> dict[Any, Any]:
+    """The layouts that `T.annotate_layout` gives to UB buffers, by view. That of a fragment changes no value."""
+    blocks = nodes(kernel, tirx.SBlock)
+    owners = {buffer.data: buffer for block in blocks for buffer in block.alloc_buffers}
+    found = {
+        owners.get(key, key): layout for block in blocks for key, layout in block.annotations.get(LAYOUTS, {}).items()
+    }
+    return {
+        view: layout for view, layout in found.items() if isinstance(view, tirx.Buffer) and view.scope() in UB_SCOPES
+    }
+
+
+def layout_size(view: Any, layout: Any) -> int:
+    """The elements that a view takes, padding included. A layout of fewer axes repeats along the leading ones."""
+    leading = list(view.shape)[: len(view.shape) - len(layout.get_input_shape())]
+    return math.prod(map(int, [*leading, *layout.get_output_shape()]))
+
+
+def layout_offset(view: Any, layout: Any, indices: list[Any]) -> Any:
+    """Where a layout puts the element at `indices`."""
+    leading, offset = len(view.shape) - len(layout.get_input_shape()), tirx.const(0, "int32")
+    for index, extent in zip(indices[:leading], view.shape, strict=False):
+        offset = offset * extent + index
+    names = dict(zip(layout.get_forward_vars(), indices[leading:], strict=True))
+    for index, extent in zip(layout.get_forward_index(), layout.get_output_shape(), strict=True):
+        offset = offset * extent + tirx.stmt_functor.substitute(index, names)
+    return offset
+
+
+def is_reshape(source: Any, target: Any) -> bool:
+    """Whether two region operands have equally many elements in different shapes."""
+    if not all(isinstance(region, tirx.Call) for region in (source, target)):
+        return False
+    shapes = [[e for e in list(region.args)[2:] if getattr(e, "value", None) != 1] for region in (source, target)]
+    if not all(shapes) or tvm.ir.structural_equal(*shapes):
+        return False
+    equal = tvm.arith.Analyzer().can_prove_equal
+    same_shape = len(shapes[0]) == len(shapes[1]) and all(map(equal, *shapes))
+    return not same_shape and bool(equal(*map(math.prod, shapes)))

@@ -15,6 +15,8 @@ from tilelang_pto.ir.linear import Linear
 
 AXIS = "axis "
 """Starts the name of a loop that the author did not write: one over an axis of a whole-tile operation."""
+ANYWHERE = "any index"
+"""Names a variable of `Ref.reach`."""
 _UNKNOWN_TRIPS = 16
 
 
@@ -67,6 +69,11 @@ class Ref:
     count: Expr = dataclasses.field(default_factory=lambda: build.const(1))
     mask: Expr = build.TRUE
     offsets: Expr | None = None
+    reach: Expr | None = dataclasses.field(default=None, compare=False)
+    """`index` with a new variable for each axis that data indexes: whatever data says, a valid index is on its axis.
+
+    It is kept until the loops that may race have been put in order.
+    """
 
     @staticmethod
     def of(register: Buffer) -> Ref:
@@ -80,7 +87,8 @@ class Ref:
         offsets = self.offsets and change(self.offsets)
         if index is self.index and count is self.count and mask is self.mask and offsets is self.offsets:
             return self
-        return Ref(self.buffer, build.canonical(index), self.dtype, self.lanes, count, mask, offsets)
+        reach = self.reach and build.canonical(change(self.reach))
+        return Ref(self.buffer, build.canonical(index), self.dtype, self.lanes, count, mask, offsets, reach)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -237,6 +245,10 @@ class For(Loop):
     kind: Literal["serial", "parallel", "scan"] = "serial"
     expanded: bool = False
     """Whether TileLang is to unroll it: hand-written code in it may need `var` as a constant."""
+    independent: bool = False
+    """Whether the author vouches that the iterations never meet, whatever the data."""
+    ordered: bool = False
+    """Whether it is a parallel loop that was made serial, because data may bring its iterations to one element."""
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -349,7 +361,8 @@ def retarget(block: Iterable[Stmt], old: Buffer, new: Buffer, index: Callable[[R
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
         if isinstance(stmt, (Read, Store)) and stmt.ref.buffer is old:
-            return [stmt.but(ref=stmt.ref.but(buffer=new, index=index(stmt.ref) if index else stmt.ref.index))]
+            moved = {"index": index(stmt.ref), "reach": None} if index else {}
+            return [stmt.but(ref=stmt.ref.but(buffer=new, **moved))]
         return [stmt.but(flag=new) if isinstance(stmt, While) and stmt.flag is old else stmt]
 
     return rewrite(block, change)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.linear import Linear, linear
-from tilelang_pto.ir.stmt import Buffer, Declare, For, Read, Ref, Stmt, Store, Verbatim, While, walk
+from tilelang_pto.ir.stmt import ANYWHERE, Buffer, Declare, For, Read, Ref, Stmt, Store, Verbatim, While, walk
 
 _SEARCH_BUDGET = 200
 _MAX_PAIRS = 4000
@@ -163,3 +163,29 @@ def is_independent(loop: For) -> bool:
     """Whether the iterations provably meet only in reduction updates."""
     inside = accesses(loop)
     return not is_pinned(loop.body) and not conflict(inside, inside, defined(loop.body), loop.var)
+
+
+def varying_data(loop: For) -> set[Var]:
+    """The loaded values that may differ between iterations."""
+    changing = {stmt.ref.buffer for stmt in loop.flat if isinstance(stmt, Store)}
+    counters = {loop.var, *(stmt.var for stmt in loop.flat if isinstance(stmt, For))}
+    varying = set(counters)
+    for stmt in loop.flat:
+        if isinstance(stmt, Read) and (stmt.ref.buffer in changing or stmt.ref.index.free & varying):
+            varying.add(stmt.var)
+    return varying - counters
+
+
+def iterations_meet(loop: For, first: Iterable[Access], second: Collection[Access]) -> bool:
+    """Whether an access of `first` and one of `second`, all to one buffer, can conflict in different iterations."""
+    varying = defined(loop.body)
+    moving = varying_data(loop) | {stmt.var for stmt in loop.flat if isinstance(stmt, For)}
+
+    def meet(a: Ref, b: Ref) -> bool:
+        if not overlap(a, b, moving, loop.var):
+            return False
+        a, b = (ref.but(index=ref.reach) if ref.reach else ref for ref in (a, b))
+        anywhere = {var for var in a.index.free | b.index.free if var.name == ANYWHERE}
+        return overlap(a, b, varying | anywhere, loop.var)
+
+    return any(not a.commutes_with(b) and meet(a.ref, b.ref) for a in first for b in second)

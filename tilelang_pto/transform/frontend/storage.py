@@ -11,6 +11,7 @@ from tvm import tirx
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
 from tilelang_pto.ir.stmt import Buffer
+from tilelang_pto.tir import AllocationSite, layout_size
 from tilelang_pto.transform.frontend import tir
 
 
@@ -19,6 +20,9 @@ class Surroundings:
     """What the kernel around a region holds. Buffers are keyed by their data variable, which views share."""
 
     allocations: dict[Any, Any] = field(default_factory=dict)
+    sites: dict[Any, AllocationSite] = field(default_factory=dict)
+    layouts: dict[Any, Any] = field(default_factory=dict)
+    """The layouts of UB buffers. These are keyed by the buffer, since each view has its own."""
     reducers: dict[Any, str] = field(default_factory=dict)
     bindings: dict[Any, Any] = field(default_factory=dict)
     ranges: dict[Any, tuple[Any, Any]] = field(default_factory=dict)
@@ -108,13 +112,17 @@ class Storage:
             )
         extents = [static(extent, owner, span) for extent in owner.shape]
         size = 1 + sum((extent - 1) * stride for extent, stride in zip(extents, strides_of(owner, span), strict=True))
+        laid_out = [(view, layout) for view, layout in self.around.layouts.items() if view.data.same_as(data)]
+        size = max([size, *(-(-layout_size(*pair) * pair[0].dtype.bits // owner.dtype.bits) for pair in laid_out)])
+        # We apply the layouts, so our code goes through a view that has none.
+        home = tirx.decl_buffer((size,), owner.dtype, owner.name, data, scope=owner.scope()) if laid_out else owner
         if data in self.pinned and owner.dtype.bits == 64:  # Hand-written code may use it; a scalar access is refused.
             dtype, size = "ui32", 2 * size
         else:
             dtype = self.element_type(owner, span)
         buffer = Buffer(tir.name_of(owner), dtype, size, "local", span=tir.span_of(owner, span))
         if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
-            buffer = buffer.but(home=owner)
+            buffer = buffer.but(home=home)
         if data not in self.inside or data in self.pinned:
             buffer = buffer.but(space="ub", live_out=data in self.around.read_elsewhere or data in self.pinned)
         elif self._is_register(owner):
