@@ -38,13 +38,18 @@ def _from_own(own: Expr) -> _Forms:
 
 
 def _from_loose(loose: Expr, dtype: str, exact: bool = False) -> _Forms:
-    own, (low, high) = build.cast(loose, dtype), types.value_range(dtype)
+    own, (low, high) = build.cast(loose, dtype, saturate=False), types.value_range(dtype)
     if exact or not types.is_narrow(dtype) or (types.is_int(dtype) and low <= loose.lo and loose.hi <= high):
         return _Forms(own, loose, loose)
     if types.is_float(dtype):
         return _Forms(own, build.cast(own, "f32"), loose)
     spare = 32 - types.bits_of(dtype)
     return _Forms(own, build.shr(build.shl(loose, spare), spare) if low else build.and_(loose, high), loose)
+
+
+def _saturated(value: Expr, dtype: str) -> _Forms:
+    """An `f32` as an 8-bit float. The value before the cast may narrow to something else, so it is not kept."""
+    return _from_own(build.cast(value, dtype))
 
 
 def _converted(value: Expr, dtype: str) -> Expr:
@@ -101,7 +106,7 @@ class _Legalizer:
             value = args[0].loose if both_int and types.bits_of(dtype) <= types.bits_of(source) else args[0].wide
             if types.is_float(source) and types.is_int(dtype) and types.is_narrow(dtype):
                 value = build.cast(value, "si32")
-            return _from_loose(_converted(value, wide), dtype)
+            return (_saturated if build.saturates(node) else _from_loose)(_converted(value, wide), dtype)
         if node.op == "bitcast":
             return _from_own(build.bitcast(args[0].own, dtype))
         if node.op in ("popcount", "clz") and types.is_narrow(source):
@@ -116,6 +121,8 @@ class _Legalizer:
             return self._moved(node, args)
         low_bits = types.is_int(dtype) and node.op in _LOW_BITS_SUFFICE
         value = self._wide(node, tuple(arg.loose if low_bits else arg.wide for arg in args), wide)
+        if types.is_float8(dtype) and node.op not in ("reduce", "keep"):
+            return _saturated(value, dtype)
         return _from_loose(value, dtype, exact=types.is_float(dtype) and node.op in ("min", "max", "abs", "neg"))
 
     def _moved(self, node: Expr, args: list[_Forms]) -> _Forms:
@@ -131,7 +138,7 @@ class _Legalizer:
         dtype = types.widened(node.dtype)
         wide, loose = move((arg.wide for arg in args), dtype), move((arg.loose for arg in args), dtype)
         if not all(arg.raw for arg, is_data in zip(args, data, strict=True) if is_data):
-            return _Forms(build.cast(loose, node.dtype), wide, loose)
+            return _Forms(build.cast(loose, node.dtype, saturate=False), wide, loose)
         raw = move((arg.raw for arg in args), "ui32")
         return _Forms(build.bitcast(build.cast(raw, types.unsigned(node.dtype)), node.dtype), wide, loose, raw)
 

@@ -33,6 +33,17 @@ def held_lanes(register: Buffer) -> int:
     return LANES if register.lanes == 1 else register.lanes
 
 
+def _cast_operand(node: Expr) -> Expr:
+    """An integer loses its high bits before it is narrowed, since a core in global saturation ignores `NOSAT`."""
+    value = node.args[0]
+    narrows = (
+        types.is_int(value.dtype)
+        and types.is_int(node.dtype)
+        and types.size_of(node.dtype) < types.size_of(value.dtype)
+    )
+    return build.and_(value, (1 << types.bits_of(node.dtype)) - 1) if narrows else value
+
+
 class _Selector:
     def __init__(self, block: Block, span: Span) -> None:
         self.registers: list[Buffer] = []
@@ -165,7 +176,7 @@ class _Selector:
         if op in build.COMPARISONS:
             return self._compare(node, lanes)
         if op in ("cast", "bitcast"):
-            return self._convert(node, self.vector(node.args[0], lanes))
+            return self._convert(node, self.vector(_cast_operand(node), lanes))
         return self._arithmetic(node, lanes)
 
     def _arithmetic(self, node: Expr, lanes: int) -> Instr:
@@ -219,7 +230,7 @@ class _Selector:
             return self._call("vcvt", value, to_dtype=target, rounding="Z", saturate="SAT")
         if types.size_of(target) < types.size_of(source):
             if types.is_float(source):
-                return self._call("vcvt", value, to_dtype=target, saturate="NOSAT")
+                return self._call("vcvt", value, to_dtype=target, saturate="SAT" if build.saturates(node) else "NOSAT")
             low = self._call(
                 "vcvt", self._as(value, types.unsigned(source)), to_dtype=types.unsigned(target), saturate="NOSAT"
             )

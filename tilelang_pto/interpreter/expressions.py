@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
-from tilelang_pto.interpreter import numerics
+from tilelang_pto.interpreter import casts, numerics
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Slot, Value
 from tilelang_pto.interpreter.memory import Storage, Use, View
 from tilelang_pto.interpreter.numerics import BOOL, dtype_of
@@ -145,19 +145,20 @@ class Expressions:
                 stack += [(part, False) for part in reversed(_operands(node)) if not isinstance(part, _LEAVES)]
 
     def _translate(self, node: Any) -> Expression:
+        if isinstance(node, tirx.Call) and _function(node) in (*numerics.OPERATIONS, "if_then_else", "reinterpret"):
+            casts.check_attributes(node, f"T.{_function(node)}")
         match node:
             case tirx.IntImm():
                 return constant(np.array(node.value).astype(dtype_of(node))[()])
             case tirx.FloatImm():
-                return constant(numerics.cast(np.float64(node.value), dtype_of(node)))
+                return constant(numerics.cast(np.float64(node.value), dtype_of(node), saturate=False))
             case tirx.Var():
                 return self._variable(node)
             case tirx.BufferLoad():
                 view, offsets = self.element(node)
                 return lambda lanes: view.read(lanes, offsets(lanes))
             case tirx.Cast():
-                value, dtype = self(node.value), dtype_of(node)
-                return lambda lanes: numerics.cast(value(lanes), dtype)
+                return casts.translate(self, node)
             case tirx.Select():
                 return _choice(self(node.condition), self(node.true_value), self(node.false_value), dtype_of(node))
             case tirx.Call() if _function(node) == "if_then_else":
@@ -206,7 +207,7 @@ class Expressions:
         if name in numerics.OPERATIONS:
             return self._operation(name, call, call.args)
         if name == "infinity":
-            return constant(numerics.cast(np.float32("inf"), dtype_of(call)))
+            return constant(numerics.cast(np.float32("inf"), dtype_of(call), saturate=False))
         if name == "reinterpret":
             value, dtype = self(call.args[0]), dtype_of(call)
             return lambda lanes: np.asarray(value(lanes)).view(dtype)

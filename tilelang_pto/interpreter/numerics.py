@@ -46,13 +46,35 @@ def widened(dtype: np.dtype) -> np.dtype:
     return F32 if dtype.itemsize < 4 and is_float(dtype) else dtype
 
 
-def cast(value: Value, dtype: np.dtype) -> Value:
-    """A C-style conversion, with the cases that C leaves open settled as in the compiler."""
+def is_float8(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 1 and is_float(dtype)
+
+
+def as_float64(value: Value) -> Value:
+    """`value` in a float64 that rounds to any narrower float as `value` itself does."""
+    if value.dtype.kind in "iu" and value.dtype.itemsize == 8:
+        # The bits that a float64 would lose leave their mark in the lowest one that it keeps.
+        large, low = np.abs(value.astype(F64)) >= 2.0**53, value.dtype.type(2047)
+        value = np.where(large, (value | ((value & low) + low)) & ~low, value)
+    return value.astype(F64)
+
+
+def cast(value: Value, dtype: np.dtype, saturate: bool = True) -> Value:
+    """A C-style conversion, with the cases that C leaves open settled as in the compiler.
+
+    As in TileLang, an 8-bit float saturates and takes NaN for 0, unless `saturate` is off.
+    """
     if value.dtype == dtype:
         return value
     value = value.astype(widened(value.dtype))
     if dtype == BOOL:
         return value != 0
+    if is_float8(dtype) and saturate:
+        top = float(ml_dtypes.finfo(dtype).max)
+        value = np.clip(np.nan_to_num(value.astype(F64)), -top, top)
+    elif dtype == ml_dtypes.bfloat16 and not is_float(value.dtype):  # Through float32 it would round twice.
+        fraction, exponent = np.frexp(as_float64(value))
+        value = np.ldexp(np.rint(fraction * 256), exponent - 8)
     if is_float(dtype):
         return value.astype(widened(dtype)).astype(dtype)
     if is_float(value.dtype):

@@ -123,7 +123,8 @@ def _convert(call: _Call, source: np.ndarray) -> np.ndarray:
         if saturates:
             top = float(ml_dtypes.finfo(dtype).max)
             exact = np.clip(np.nan_to_num(exact), -top, top)
-        return cast(exact if rounding == "R" or not from_float else _round_float(exact, dtype, rounding), dtype)
+        rounded = exact if rounding == "R" or not from_float else _round_float(exact, dtype, rounding)
+        return cast(rounded, dtype, saturate=False)
     exact, limits = _to_whole(exact, rounding), np.iinfo(dtype)
     exact = np.nan_to_num(exact, posinf=limits.max, neginf=limits.min)
     return (

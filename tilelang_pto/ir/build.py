@@ -9,6 +9,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `floordiv floormod truncdiv truncmod` | as named; any value where the divisor is 0 |
 | `and or xor not shl shr mulhi` | bits, or logic on `bool`; `mulhi` is the high word of a `ui32` product |
 | `eq ne lt le select cast bitcast` | only `ne` holds on NaN; casts follow C, and narrow floats as IEEE does |
+| a cast to an 8-bit float, and arithmetic in one | saturates, and gives 0 for NaN, unless the cast says otherwise |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
@@ -30,6 +31,7 @@ Operand = Expr | int | float
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave"})
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg", "abs", "min", "max"})
 _SCALAR_OPS = (evaluate.FOLDABLE - {"abs", "bitcast", "div"}) | {"const", "undef", "keep"}
 
 
@@ -72,12 +74,13 @@ def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
 def make(name: str, args: tuple[Expr, ...], dtype: str, attr: Any = None) -> Expr:
     """The node `name(*args)`, simplified."""
     if name in evaluate.FOLDABLE and all(arg.op == "const" for arg in args):
-        value = evaluate.apply(name, [evaluate.evaluate(arg) for arg in args], dtype).item()
+        value = evaluate.apply(name, [evaluate.evaluate(arg) for arg in args], dtype, attr).item()
         if name != "bitcast" or not math.isnan(value):  # A constant NaN does not keep its bits.
             return const(value, dtype)
     if name in _COMMUTATIVE and args[0].is_const:
         args = args[::-1]
-    rule = _RULES.get(name)
+    # Arithmetic in an 8-bit float saturates, so not even `-(-x)` is `x`.
+    rule = None if types.is_float8(dtype) and name in _ARITHMETIC else _RULES.get(name)
     simpler = rule(name, dtype, attr, *args) if rule else None
     if simpler is not None:
         return simpler
@@ -121,8 +124,18 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
     return make("select", (condition, *arms), arms[0].dtype)
 
 
-def cast(value: Expr, dtype: str) -> Expr:
-    return make("cast", (value,), dtype)
+def cast(value: Expr, dtype: str, saturate: bool = True) -> Expr:
+    """`saturate` matters only for an 8-bit float. Turn it off to take back a value that was merely widened."""
+    if dtype == "bf16" and types.is_int(value.dtype) and max(-value.lo, value.hi) > 2**24:
+        # The way is through f32, which must not round first: the low byte is folded into the bit above it.
+        odd = and_(or_(value, add(and_(value, 255), 255)), -256)
+        value = select(or_(lt(2**24, value), lt(value, max(value.lo, -(2**24)))), odd, value)
+    return make("cast", (value,), dtype, evaluate.NO_SATURATION if types.is_float8(dtype) and not saturate else None)
+
+
+def saturates(node: Expr) -> bool:
+    """Whether `node` is a saturating cast to an 8-bit float."""
+    return node.op == "cast" and types.is_float8(node.dtype) and node.attr is None
 
 
 def bitcast(value: Expr, dtype: str) -> Expr:
@@ -384,7 +397,8 @@ def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
         source = a.args[0].dtype
         same_bits = types.is_int(source) and types.is_int(dtype) and types.size_of(source) == types.size_of(dtype)
         kept_bits = same_bits and types.is_int(a.dtype) and types.size_of(a.dtype) >= types.size_of(dtype)
-        if kept_bits or (source == dtype and a.dtype == types.widened(dtype)):
+        unchanged = not types.is_float8(dtype) or attr == evaluate.NO_SATURATION or saturates(a.args[0])
+        if kept_bits or (source == dtype and a.dtype == types.widened(dtype) and unchanged):
             return cast(a.args[0], dtype)
     return None
 

@@ -48,17 +48,21 @@ _MEANING: dict[str, Callable[..., Any]] = {
     "select": np.where,
 }
 FOLDABLE = frozenset(_MEANING) | {"cast", "bitcast"}
+NO_SATURATION = "nosat"
+"""The attribute of a cast to an 8-bit float that keeps NaN and overflows as IEEE does."""
 
 
-def apply(op: str, operands: list[Any], dtype: str) -> Any:
+def apply(op: str, operands: list[Any], dtype: str, attr: Any = None) -> Any:
     """One operation of `FOLDABLE` on NumPy operands."""
     target = types.NUMPY[dtype]
     with np.errstate(all="ignore"):
         if op == "bitcast":
             return operands[0].view(target)
-        if op != "cast":
+        if op == "select" or not (op == "cast" or types.is_float8(dtype)):
             return np.asarray(_MEANING[op](*operands)).astype(target)
-        value = operands[0]
+        value = operands[0] if op == "cast" else np.asarray(_MEANING[op](*(x.astype(np.float32) for x in operands)))
+        if types.is_float8(dtype) and attr != NO_SATURATION:
+            value = np.clip(np.nan_to_num(value.astype(np.float32)), -types.largest(dtype), types.largest(dtype))
         if types.is_float(dtype):
             return value.astype(np.float32).astype(target)
         if types.is_int(dtype) and value.dtype.kind not in "biu":
@@ -86,7 +90,7 @@ def evaluate(root: Expr, known: Mapping[Any, Any] | None = None) -> Any | None:
         elif node.op == "first":
             values[node] = np.arange(node.lanes) < operands[0]
         elif node.op in FOLDABLE:
-            values[node] = apply(node.op, operands, node.dtype)
+            values[node] = apply(node.op, operands, node.dtype, node.attr)
         elif known is not None and node in known:
             values[node] = known[node]
         else:

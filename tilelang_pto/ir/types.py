@@ -60,6 +60,15 @@ def is_float(dtype: str) -> bool:
     return dtype != "bool" and dtype[1] != "i"
 
 
+def is_float8(dtype: str) -> bool:
+    return dtype.startswith("f8")
+
+
+def largest(dtype: str) -> float:
+    """The largest finite value of a float type."""
+    return float(ml_dtypes.finfo(NUMPY[dtype]).max)
+
+
 def is_narrow(dtype: str) -> bool:
     return dtype != "bool" and _BYTES[dtype] < 4
 

@@ -10,11 +10,11 @@ from typing import Any, cast
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build, rounding, types
 from tilelang_pto.ir.expr import Expr, Var, stamp
 from tilelang_pto.ir.stmt import Ref, Stmt, read
 from tilelang_pto.transform.analysis.points import Nest
-from tilelang_pto.transform.frontend import tir, wide
+from tilelang_pto.transform.frontend import casts, tir, wide
 from tilelang_pto.transform.frontend.sharing import Sharing
 from tilelang_pto.transform.frontend.storage import Storage, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
@@ -209,13 +209,20 @@ class Expressions:
         if kind == "Select":
             return self._select(node.condition, node.true_value, node.false_value)
         if kind == "Cast":
-            if isinstance(node.value, tirx.FloatImm) and types.is_float(dtype):
-                return build.const(node.value.value, dtype)
-            return self._cast(node.value, dtype)
+            if (
+                isinstance(node.value, tirx.FloatImm)
+                and node.value.dtype.bits == 64
+                and not node.annotations
+                and types.is_float(dtype)
+            ):
+                return build.cast(build.const(node.value.value, "f32"), dtype)
+            return self._cast(node.value, dtype, casts.cast_mode(node, self.span, self.index))
         if kind == "Let":
             self.bind(node.var, node.value)
             return self.value(node.body)
         if kind == "BufferLoad":
+            if node.predicate is not None:
+                raise self.unknown("a load with a predicate")
             if self.storage.is_outer_scalar(node.buffer) and all(isinstance(i, tirx.IntImm) for i in node.indices):
                 return self._parameter(node, node.buffer.name, None)
             return self.load(node.buffer, [self.index(index) for index in node.indices])
@@ -266,19 +273,21 @@ class Expressions:
         self.parameters[var] = node
         return var
 
-    def _cast(self, node: Any, dtype: str) -> Value:
+    def _cast(self, node: Any, dtype: str, mode: rounding.Mode) -> Value:
         value = self.value(node)
         if types.bits_of(dtype) == 64:
-            if types.is_float(value.dtype):
+            if types.is_float(value.dtype) or mode.saturate:
                 raise self._too_wide()
             return wide.widen(value).as_type(dtype)
         if not isinstance(value, Wide):
-            return build.cast(value, dtype)
+            return rounding.convert(value, dtype, mode)
         if types.is_float(dtype) and value.dtype == "si64" and wide.words(value) is None:
             outside = wide.from_outside(node, self.definitions)
             if outside is not None:
-                return build.cast(wide.to_float(outside, self._scalar), dtype)
-        return build.cast(value.low if types.is_int(dtype) else self.narrowed(value), dtype)
+                return wide.to_float(outside, dtype, mode, self._scalar)
+        return rounding.convert(
+            value.low if types.is_int(dtype) and not mode.saturate else self.narrowed(value), dtype, mode
+        )
 
     def _operation(self, node: Any, name: str, *operands: Any) -> Value:
         values = list(map(self.value, operands))
@@ -325,6 +334,7 @@ class Expressions:
         name, args = full_name.rpartition(".")[2].lstrip("_"), list(node.args)
         if tir.is_vector_code(node):
             raise self.unknown(f"{full_name} inside a scalar expression")
+        casts.check_attributes(node, tir.callee(node), self.span)
         if name == "if_then_else":
             return self._select(*args)
         if name == "likely":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from tvm import tirx
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build, rounding, types
 from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.transform.frontend import tir
@@ -113,12 +113,13 @@ def compare(name: str, word: Expr, bound: Any, parameter: Parameter) -> Expr:
     return build.or_(above, build.and_(build.not_(below), build.op(name, word, nearest)))
 
 
-def to_float(node: Any, parameter: Parameter) -> Expr:
-    """An `int64` of the kernel's as `f32`: two exact halves, after bits that only break ties are folded into one."""
+def to_float(node: Any, dtype: str, mode: rounding.Mode, parameter: Parameter) -> Expr:
+    """An `int64` of the kernel's as a float: two exact halves, after bits that only break ties are folded into one."""
     small = tirx.And(tirx.LT(_long(-(2**48)), node), tirx.LT(node, _long(2**48)))
     sticky = tirx.Min(tirx.bitwise_and(node, _long(0xFFFF)), _long(1))
     kept = tirx.Select(small, node, tirx.bitwise_or(tirx.shift_right(node, _long(16)), sticky))
     halves = tirx.shift_right(kept, _long(24)), tirx.bitwise_and(kept, _long(0xFFFFFF))
     high, low = (build.cast(parameter(tirx.Cast("int32", half)), "f32") for half in halves)
     scale = build.cast(build.select(parameter(small), 1, 1 << 16), "f32")
-    return build.mul(build.add(build.mul(high, 2.0**24), low), scale)
+    high, low = build.mul(build.mul(high, 2.0**24), scale), build.mul(low, scale)
+    return rounding.from_parts(build.add(high, low), high, low, dtype, mode)
