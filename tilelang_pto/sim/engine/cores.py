@@ -202,7 +202,7 @@ class Cores:
             if not bits.any():
                 continue
             if role is None and isinstance(cause, Undefined):
-                undefined = (cause, bits)
+                undefined = (undefined[0], undefined[1] | bits) if undefined else (cause, bits)
             else:
                 self.reject(op, cause, f"{role}{self.on_core(bits)}")
         return undefined
