@@ -65,6 +65,12 @@ class Var(Expr):
         return Var(self.name, self.dtype, self.lanes, (self.lo, self.hi))
 
 
+class Computed(Var):
+    """A value that the kernel's scalar code has computed, in which an integer may have wrapped."""
+
+    __slots__ = ()
+
+
 _INTERNED: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 

@@ -11,7 +11,7 @@ from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build, rounding, types
-from tilelang_pto.ir.expr import Expr, Var, stamp
+from tilelang_pto.ir.expr import Computed, Expr, Var, stamp
 from tilelang_pto.ir.stmt import Ref, Stmt, read
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import casts, tir, wide
@@ -40,23 +40,22 @@ _PLAIN = (
     tirx.Var,
     tirx.IntImm,
     tirx.Cast,
-    tirx.Add,
-    tirx.Sub,
-    tirx.Mul,
-    tirx.FloorDiv,
-    tirx.FloorMod,
-    tirx.Min,
-    tirx.Max,
+    tirx.Select,
+    tirx.expr.BinaryOpExpr,
+    tirx.expr.CmpExpr,
+    tirx.expr.LogicalExpr,
 )
-_INDEX_TYPES = ("int32", "int64")
+_PLAIN_CALLS = ("if_then_else", *(name for name in _BITWISE if name not in ("popcount", "clz")))
+_INDEX_TYPES = ("int32", "int64", "bool")
 _MULTIPLIED_POWERS = 8
 
 Value = Expr | Wide
 
 
 def _is_index_arithmetic(node: Any) -> bool:
-    shifts = tir.call_name(node) in ("tirx.shift_left", "tirx.shift_right") and str(node.dtype) == "int32"
-    return shifts or (isinstance(node, _PLAIN) and str(node.dtype) in _INDEX_TYPES)
+    if isinstance(node, tirx.Call):
+        return tir.call_name(node).removeprefix("tirx.") in _PLAIN_CALLS and str(node.dtype) in ("int32", "bool")
+    return isinstance(node, _PLAIN) and str(node.dtype) in _INDEX_TYPES
 
 
 def _signed(index: Expr) -> Expr:
@@ -247,6 +246,7 @@ class Expressions:
         around = self.storage.around
         bound = around.bindings.get(var)
         if bound is not None and all(map(_is_index_arithmetic, tir.nodes(bound))):
+            self.definitions[var] = bound
             return self.value(bound)
         bounds = None
         if var in around.ranges:
@@ -269,7 +269,8 @@ class Expressions:
         return whole._replace(low=self._scalar(wide.low_word(node), name))
 
     def _scalar(self, node: Any, name: str = "scalar", bounds: tuple[int, int] | None = None) -> Expr:
-        var = Var(name, tir.dtype_of(node, self.span), 0, bounds)
+        kind = Computed if isinstance(node, tirx.Var) and node in self.storage.around.bindings else Var
+        var = kind(name, tir.dtype_of(node, self.span), 0, bounds)
         self.parameters[var] = node
         return var
 

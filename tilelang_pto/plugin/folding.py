@@ -1,0 +1,46 @@
+"""Keeps float arithmetic with a literal zero while a `T.SimdVF` region is traced.
+
+TVM's operators turn `x * 0.0` and `0.0 / x` into 0, and `x + 0.0` into `x`, before any pass sees the kernel. That is
+wrong for infinities, NaN and the sign of zero. TileLang's first Simplify folds the same nodes, so stock targets print
+what they would have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ascend.language import frame
+
+from tilelang_pto.plugin import state
+
+tirx = tvm.tirx
+
+_LITERALS = (int, float, tirx.IntImm, tirx.FloatImm)
+
+
+def keep_float_zeros() -> None:
+    for name in ("_OpAdd", "_OpSub", "_OpMul", "_OpDiv"):
+        setattr(tirx._ffi_api, name, _unfolded(getattr(tirx._ffi_api, name)))
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, _LITERALS) and getattr(value, "value", value) == 0
+
+
+def _unfolded(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def operator(a: Any, b: Any, *span: Any) -> Any:
+        one_literal = frame._inside_simdvf[0] and isinstance(a, _LITERALS) != isinstance(b, _LITERALS)
+        if one_literal and (_is_zero(a) or _is_zero(b)) and state.enabled():
+            # TVM still chooses the result's type: it is shown a variable where the zero stands.
+            zero = a if _is_zero(a) else b
+            literal = zero if isinstance(zero, tirx.PrimExpr) else tirx.const(zero)
+            stand_in = tirx.Var("zero", literal.dtype)
+            node = stock(*((stand_in, b) if zero is a else (a, stand_in)), *span)
+            if "float" in str(node.dtype) and node.dtype.lanes == 1:
+                typed = tirx.FloatImm(node.dtype, float(literal.value))
+                return type(node)(typed, node.b) if zero is a else type(node)(node.a, typed)
+        return stock(a, b, *span)
+
+    return operator
