@@ -50,7 +50,7 @@ def _sheds_constant(side: Expr, other: Expr) -> bool:
 
 
 def _is_too_large(node: Expr) -> bool:
-    """Whether TileLang might fail on a coefficient beyond 32 bits as it multiplies out, maybe with a counter shifted."""
+    """Whether TileLang might fail on a coefficient beyond 32 bits when it multiplies sums out."""
     if not _may_wrap(node) or (node.op in ("mul", "shl") and not node.args[1].is_const):
         return False
     terms = linear(node).terms

@@ -12,7 +12,8 @@ from tvm import tirx
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build, rounding, types
 from tilelang_pto.ir.expr import Computed, Expr, Var, stamp
-from tilelang_pto.ir.stmt import Ref, Stmt, read
+from tilelang_pto.ir.stmt import ANYWHERE, Ref, Stmt, loop_var, read
+from tilelang_pto.tir import layout_offset
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import casts, tir, wide
 from tilelang_pto.transform.frontend.sharing import Sharing
@@ -161,11 +162,26 @@ class Expressions:
             flat = build.add(flat, build.mul(index, stride))
             axes.append((index, extent, stride))
         ref = Ref(storage, build.canonical(flat), self.storage.element_type(buffer, self.span))
+        ref = self._placed(buffer, ref, axes)
         if not ref.in_bounds:
             self._guard_uses += 1
             ref = ref.but(mask=self._guard)
         self.sharing.note(ref, axes, [var for var, _ in self.nest.loops])
         return ref
+
+    def _placed(self, buffer: Any, ref: Ref, axes: list[tuple[Expr, int, int]]) -> Ref:
+        """`ref` at the address that the layout of `buffer` gives it. An axis is an index, an extent and a stride."""
+        layout = self.storage.around.layouts.get(buffer)
+        if layout is not None:
+            names = [tirx.Var("index", "int32") for _ in axes]
+            self.values.update(zip(names, (index for index, _, _ in axes), strict=True))
+            offset = buffer.elem_offset + layout_offset(buffer, layout, names)
+            return ref.but(index=build.canonical(self.index(offset)))
+        reach, counters = ref.index, {var for var, _ in self.nest.loops}
+        for index, extent, stride in axes:
+            if index.hi - index.lo >= extent and not index.free <= counters:
+                reach = build.add(reach, build.mul(build.sub(loop_var(ANYWHERE, extent), index), stride))
+        return ref if reach is ref.index else ref.but(reach=build.canonical(reach))
 
     def load(self, buffer: Any, indices: list[Expr]) -> Expr:
         return build.cast(read(self.span, self.ref(buffer, indices), self.out), tir.dtype_of(buffer, self.span))
