@@ -23,7 +23,7 @@ from tilelang.backend.target import register_target_normalizer
 
 from .. import config
 from ..transform.barriers import keep_buffer_bounds
-from . import errors, interrupts, pipeline, printer, state
+from . import allocation_sites, errors, interrupts, pipeline, printer, state
 from .adapter import SimAdapter, SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
@@ -38,6 +38,9 @@ def install() -> None:
     backends._BACKENDS["pto"] = _extended(backends.get_backend("pto"))
     errors.carry_errors_through_tvm()
     interrupts.let_interrupts_through()
+
+    _wrap(tvm.script.tirx, "sblock_alloc_buffer", allocation_sites.noting_depth)
+    _wrap(tilelang._ffi_api, "Persistent", allocation_sites.noting_persistent_loop)
 
     _wrap(_lower, "lower_to_host_device_ir", _lower_noting_whose)
     _wrap(_lower, "PreLowerSemanticCheck", _check_unless_ours)
