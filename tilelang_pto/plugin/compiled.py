@@ -14,7 +14,8 @@ from tilelang.transform.pass_config import normalize_pass_configs
 
 from .. import diagnostics, sim
 from ..diagnostics import Diagnostic, Span
-from . import printer
+from . import extents, printer
+from .call_bounds import CallBounds
 from .host import Host, Launch
 from .signature import Signature, Values
 
@@ -39,6 +40,14 @@ class Build:
         return printer.source_lines(self.device_mod, self.source)
 
     @functools.cached_property
+    def _marked_source(self) -> str:
+        return extents.marked_source(self.func, self.device_mod, self.source)
+
+    @functools.cached_property
+    def _bounds(self) -> CallBounds:
+        return CallBounds(self.func, self.signature)
+
+    @functools.cached_property
     def _host(self) -> Host:
         return Host(self.signature, self.host_mod, self.device_mod, self.source)
 
@@ -49,6 +58,7 @@ class Build:
     def run(self, values: Values, **settings: Any) -> sim.Report:
         """Simulate a call that `signature.bind` has checked. `settings` go to `sim.run_source`."""
         launches = self._host.launches(values)
+        self._bounds.check(values)
         if not launches:  # A branch on the host skipped them all: report on an empty grid.
             return self._run(self._host.idle_launch(), settings)
         if len(launches) == 1:
@@ -65,7 +75,8 @@ class Build:
     def _run(self, launch: Launch, settings: dict[str, Any]) -> sim.Report:
         try:
             path = f"<PTODSL of {self.signature.name}>"
-            return sim.run_source(self.source, launch.args, launch.grid, kernel=launch.entry, path=path, **settings)
+            settings = {"kernel": launch.entry, "path": path, "marked": self._marked_source, **settings}
+            return sim.run_source(self.source, launch.args, launch.grid, **settings)
         except sim.SimError as error:
             lines = [line for line in error.lines if line in self.source_lines]
             origins = [f"  line {n} is from {self.source_lines[n]}: {self.source_lines[n].text.strip()}" for n in lines]

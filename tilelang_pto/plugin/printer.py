@@ -35,6 +35,22 @@ def source_lines(device_mod: tvm.IRModule, source: str) -> dict[int, Span]:
     return _printed_lines(_prepare_device_codegen_mod(device_mod), source)
 
 
+def printed(device_mod: tvm.IRModule) -> str:
+    """The text of a variant of the final device TIR."""
+    return _print(_prepare_device_codegen_mod(device_mod))
+
+
+def _print(mod: tvm.IRModule) -> str:
+    target = next(iter(mod.functions.values())).attrs["target"]
+    return str(tvm.ffi.get_global_func("target.build.tilelang_pto_without_compile")(mod, target).inspect_source())
+
+
+def matching_lines(a: list[str], b: list[str]) -> list[tuple[int, int]]:
+    """The positions in each text of the lines that they share."""
+    blocks = [(0, 0, len(a))] if a == b else difflib.SequenceMatcher(None, a, b).get_matching_blocks()
+    return [(i + step, j + step) for i, j, size in blocks for step in range(size)]
+
+
 def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
     """The printer keeps no positions, so print a copy with a mark before each statement, and align the two texts."""
     spans: list[Span | None] = []
@@ -47,22 +63,17 @@ def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
         name: func.with_body(tirx.stmt_functor.ir_transform(func.body, None, mark, _PRINTED))
         for name, func in mod.functions.items()
     }
-    target = next(iter(marked.values())).attrs["target"]
-    printed = tvm.ffi.get_global_func("target.build.tilelang_pto_without_compile")(tvm.IRModule(marked), target)
     lines: list[str] = []
     origins: list[Span | None] = []
     origin = None
-    for line in printed.inspect_source().splitlines():
+    for line in _print(tvm.IRModule(marked)).splitlines():
         if found := _MARK.fullmatch(line):
             origin = spans[int(found[1])]
         else:
             origin = origin if line.startswith(" ") else None
             lines.append(line)
             origins.append(origin)
-    blocks = difflib.SequenceMatcher(None, lines, source.splitlines()).get_matching_blocks()
-    return {
-        block.b + step + 1: span for block in blocks for step in range(block.size) if (span := origins[block.a + step])
-    }
+    return {theirs + 1: span for ours, theirs in matching_lines(lines, source.splitlines()) if (span := origins[ours])}
 
 
 def _global_reads(scope: symtable.SymbolTable) -> Iterator[str]:

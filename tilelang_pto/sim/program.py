@@ -19,6 +19,9 @@ from typing import Any, NamedTuple
 
 PIPES = ("S", "MTE2", "V", "MTE3")
 
+#: The operations whose result points into the same buffer as their first operand.
+POINTER_OPS = ("addptr", "castptr", "cast", "bitcast")
+
 _VECTOR, _SCALAR = ("VLD", "VST"), ("LD", "ST")
 #: For each kind of `mem_bar`: the classes of earlier accesses that it waits for, and of later ones that it holds.
 BARRIERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -35,6 +38,18 @@ BARRIERS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 
 
+class Extent(NamedTuple):
+    """Where a buffer of the compiled kernel is in UB: `versions` copies of `size` bytes, `pitch` bytes apart."""
+
+    name: str
+    start: int
+    size: int
+    versions: int
+    pitch: int
+    #: Whether the accesses are the author's own vector instructions, which may run past the end.
+    hand_written: bool
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Value:
     """A run-time value. A constant has `const` and no operation.
@@ -46,6 +61,8 @@ class Value:
     type: Any
     op: Op | None = None
     const: int | float | None = None
+    #: For a constant pointer, the buffer that it was derived from.
+    extent: Extent | None = None
 
     def __repr__(self) -> str:
         return f"%{self.id}" if self.const is None else f"{self.const}:{self.type}"

@@ -168,12 +168,14 @@ def run_source(
     *,
     kernel: str | None = None,
     path: str = DEFAULT_PATH,
+    marked: str | None = None,
     **settings: Any,
 ) -> Report:
     """Run a kernel of PTODSL text on `grid` cores, with every check on.
 
     `args` maps parameter names to arrays and scalars. Arrays are written in place, and only if the run succeeds.
-    `kernel` chooses among several, and `path` names the text in messages. The settings are:
+    `kernel` chooses among several, and `path` names the text in messages. `marked` is the same text, line for line,
+    with the buffer behind each pointer; a compiled kernel has one. The settings are:
 
     - `hazards="list"` collects hazards in the report instead of raising `HazardError`;
     - `stale_loads=True` also does, and gives an unfenced load the value from before the store;
@@ -184,6 +186,12 @@ def run_source(
         raise SimError(f"run_source takes PTODSL text, not {type(text).__name__}")
     if not isinstance(args, Mapping):
         raise SimError(f"args maps parameter names to arrays and scalars; it cannot be a {type(args).__name__}")
-    program = trace(text, kernel=kernel, path=path, constants=args)
-    constants = load(text, path).entry(kernel).constants
+    try:
+        program = trace(marked or text, kernel=kernel, path=path, constants=args)
+    except SimError:
+        trace(text, kernel=kernel, path=path, constants=args)  # The same error, quoting the real text.
+        raise
+    if marked:
+        program.lines = text.split("\n")
+    constants = load(marked or text, path).entry(kernel).constants
     return run_program(program, {k: v for k, v in args.items() if k not in constants}, grid, timing, **settings)

@@ -7,6 +7,7 @@ unless it is constant: a load outside the tensor then gives 0, and a store does 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,10 @@ def _is_counted(item: Any) -> bool:
     return not any(var.runtime for var in item.variables)
 
 
+def _perhaps() -> Formula:
+    return equal(Var(0, 1, runtime=True).term, 1)
+
+
 def _split(term: Term) -> tuple[Term, Term]:
     """The part of `term` that loop variables decide, and the part that data does."""
     counted = Term({atom: factor for atom, factor in term.factors.items() if _is_counted(atom)}, term.offset)
@@ -75,15 +80,23 @@ def _example(formula: Formula) -> dict[Var, int] | None:
 
 
 class _Checker:
-    def __init__(self, guarded: bool) -> None:
+    def __init__(self, guarded: bool, arguments: Mapping[Any, int] | None = None) -> None:
+        self._arguments = arguments
+        """The scalars and sizes of one call. With them, only what the simulator cannot see is checked."""
         self._guarded = guarded
         """Whether TileLang guards global accesses."""
         self._definitions: dict[Any, Any] = {}
-        self._terms: dict[Any, Term] = {}
-        self._truths: dict[Any, Formula] = {}
+        self._terms: dict[Any, Term] = {var: constant(int(value)) for var, value in (arguments or {}).items()}
+        self._truths: dict[Any, Formula] = {var: TRUE if value else FALSE for var, value in (arguments or {}).items()}
         self._expanded: set[Var] = set()
         """The variables of loops that TileLang unrolls before it places its guards."""
-        self._vector_function: Any = None
+        self._from_arguments = set(arguments or ())
+        self._lanes: set[Var] = set()
+        """The variables of parallel loops."""
+        self._gathered: set[Var] = set()
+        """The data that differs from lane to lane."""
+        self.undecided: set[Span] = set()
+        self._in_region = False
         self._span = Span()
 
     def _term(self, expr: Any) -> Term:
@@ -93,8 +106,15 @@ class _Checker:
         if expr not in self._terms:
             found, (least, most) = self._exact(expr) if _is_integer(expr) else None, _limits(expr)
             usable = found is not None and manageable(found) and least <= found.low and found.high <= most
-            self._terms[expr] = found if found and usable else Var(least, most, runtime=True).term
+            self._terms[expr] = found if found and usable else self._data(expr, least, most)
         return self._terms[expr]
+
+    def _data(self, expr: Any, least: int, most: int) -> Term:
+        data = Var(least, most, runtime=True)
+        inputs = (var for name in tir.nodes(expr, tirx.Var) for var in self._terms.get(name, ZERO).variables)
+        if self._in_region and any(var in self._lanes or var in self._gathered for var in inputs):
+            self._gathered.add(data)
+        return data.term
 
     def _exact(self, expr: Any) -> Term | None:
         name = tir.call_name(expr) or type(expr).__name__
@@ -124,20 +144,34 @@ class _Checker:
                 found = ~self._truth(expr.a)
             elif name in COMPARE and _is_integer(expr.a):
                 found = COMPARE[name](self._term(expr.a), self._term(expr.b))
-            self._truths[expr] = found if found and found.size < 200 else equal(Var(0, 1, runtime=True).term, 1)
+            self._truths[expr] = found if found and found.size < 200 else _perhaps()
         return self._truths[expr]
 
+    def _uses_arguments(self, expr: Any) -> bool:
+        """Whether TileLang, which has no arguments, knows less of `expr` than we do."""
+        return bool(self._from_arguments) and not self._from_arguments.isdisjoint(tir.nodes(expr, tirx.Var))
+
+    def _is_constant(self, index: Any) -> bool:
+        """Whether `index` is a constant by the time that TileLang places its guards."""
+        return self._expanded.issuperset(self._term(index).variables) and not self._uses_arguments(index)
+
     def _access(self, use: Any, reached: Formula) -> None:
-        buffer, in_region = use.buffer, self._vector_function is not None
+        buffer, in_region = use.buffer, self._in_region
         is_global = buffer.scope() == "global"
         if not (is_global or buffer.scope() in (*tir.UB_SCOPES, "local", *tir.FRAGMENT_SCOPES * in_region)):
+            return
+        if self._arguments is not None and not (is_global or in_region):
             return
         written = list(map(self._term, use.indices))
         axes: dict[int, tuple[Term, int]] = {}
         for axis, (index, size) in enumerate(zip(written, buffer.shape, strict=False)):
-            if isinstance(size, tirx.IntImm):
+            if (extent := self._term(size).value) is not None:
                 from_end = index.low < 0 and _is_counted(index) and not satisfiable(reached & non_negative(index))
-                axes[axis] = index + int(size) * from_end, int(size)
+                axes[axis] = index + extent * (from_end and not self._uses_arguments(use.indices[axis])), extent
+        for index, size in axes.values() if in_region else ():
+            data = [var for var in index.variables if var.runtime and (index.low < 0 or index.high >= size)]
+            if data and not (buffer.scope() in tir.UB_SCOPES and self._gathered.issuperset(data)):
+                self.undecided.add(self._span)
         faults = {axis: _outside(*found) for axis, found in axes.items()}
         if all(fault is FALSE for fault in faults.values()):
             return
@@ -148,12 +182,12 @@ class _Checker:
                 flat = flat * size + index
             leaves = _outside(flat, math.prod(size for _, size in axes.values()))
         for axis, fault in faults.items():
-            unguarded = is_global and self._expanded.issuperset(written[axis].variables)
-            by_axis = unguarded or (in_region and is_ours(self._vector_function))
+            unguarded = is_global and self._is_constant(use.indices[axis])
+            by_axis = unguarded or in_region
             if unguarded and self._guarded:  # The guards on the other axes may still skip it.
                 for other in axes.keys() - {axis}:
                     index, size = axes[other]
-                    if _is_counted(index) and not self._expanded.issuperset(index.variables):
+                    if not self._is_constant(use.indices[other]):
                         fault &= within(index, 0, size)
             point = _example(reached & fault & (TRUE if by_axis else leaves))
             if point is not None:
@@ -167,7 +201,9 @@ class _Checker:
         where = {name: at(term) for name, term in named.items() if term.variables and _is_counted(term)}
         counted, data = _split(index)
         value = at(counted) + int(data.high if at(counted) + data.high < 0 else data.low)
-        raise out_of_bounds(self._span, tir.name_of(use.buffer), axis, int(use.buffer.shape[axis]), value, where)
+        raise out_of_bounds(
+            self._span, tir.name_of(use.buffer), axis, self._term(use.buffer.shape[axis]).offset, value, where
+        )
 
     def _evaluate(self, node: Any, reached: Formula) -> None:
         """Check the accesses in an expression, or in a statement's own expressions."""
@@ -193,14 +229,12 @@ class _Checker:
                 self._evaluate(part, reached)
 
     def _count(self, var: Any, start: Term, extent: Term, *, launch: bool) -> Formula:
-        """Declare a loop's variable, and return where the body runs. A launch of unknown size has its first index."""
-        stop = start + (constant(1) if launch and not _is_counted(extent) else extent)
-        if not (_is_counted(start) and _is_counted(stop)) or stop.high - start.low >= 1 << 62:
-            return FALSE
-        known = not launch or _is_counted(extent)
-        counter = Var(start.low, max(start.low, stop.high - 1)) if known else Var(0, 2**31 - 1, runtime=True)
+        """Declare a loop's variable, and return where the body runs. A launch is taken to have an index."""
+        stop = start + extent
+        known = _is_counted(start) and _is_counted(stop) and stop.high - start.low < 1 << 31
+        counter = Var(start.low, max(start.low, stop.high - 1), runtime=not known)
         self._terms[var] = counter.term
-        return within(counter.term, start, stop) if known else TRUE
+        return within(counter.term, start, stop) if known else TRUE if launch else _perhaps()
 
     def visit(self, stmt: Any, reached: Formula, plain: bool = True) -> None:
         """`stmt` runs where `reached` holds. `plain`: only constant loops from 0 are around it."""
@@ -210,9 +244,10 @@ class _Checker:
         self._span = tir.own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
         if isinstance(stmt, (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.While)):
             self._evaluate(stmt, reached)
-        outer = self._vector_function
+        outer = self._in_region
         if isinstance(stmt, tirx.Bind):
             self._definitions[stmt.var] = stmt.value
+            self._from_arguments.update([stmt.var] * self._uses_arguments(stmt.value))
             if _is_integer(stmt.var):
                 self._term(stmt.var)  # Now, so that a long chain of names needs no deep recursion.
         elif isinstance(stmt, tirx.IfThenElse):
@@ -223,31 +258,49 @@ class _Checker:
         elif isinstance(stmt, tirx.For):
             launch = stmt.kind == tirx.ForKind.THREAD_BINDING
             if stmt.step is not None or (not launch and any(map(tir.is_jump, tir.nodes(stmt, tirx.Call)))):
-                return
+                reached &= _perhaps()
             start, extent = self._term(stmt.min), self._term(tir.rounds(stmt))
             reached &= self._count(stmt.loop_var, start, extent, launch=launch)
+            self._from_arguments.update([stmt.loop_var] * any(map(self._uses_arguments, (stmt.min, stmt.extent))))
             plain &= start.value == 0 and isinstance(stmt.extent, tirx.IntImm)
-            if tir.is_expanded(stmt) and reached is not FALSE:
-                self._expanded.update(self._terms[stmt.loop_var].variables)
+            counter = self._terms[stmt.loop_var].variables
+            self._expanded.update(counter if tir.is_expanded(stmt) else ())
+            self._lanes.update(counter if stmt.kind == tirx.ForKind.PARALLEL else ())
         elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
             reached &= self._count(stmt.node.var, ZERO, self._term(stmt.value), launch=True)
         elif isinstance(stmt, tirx.While):
-            return
+            reached &= _perhaps()
         elif getattr(stmt, "name_hint", "") == tir.REGION:
-            if plain:  # The importer of regions knows such loops, and checks the accesses itself.
+            # The importer of regions knows plain loops, and checks the accesses itself.
+            if (plain and self._arguments is None) or not is_ours(stmt):
                 return
-            self._vector_function = stmt
+            self._in_region = True
         for child in tir.children(stmt):
             self.visit(child, reached, plain)
-        self._vector_function = outer
+        self._in_region = outer
+
+
+def _check(func: Any, checker: _Checker) -> None:
+    if not any(tir.call_name(call) in _RETURNS for call in tir.nodes(func, tirx.Call)):
+        checker.visit(func.body, TRUE)
+
+
+def check_call(func: Any, arguments: Mapping[Any, int]) -> set[Span]:
+    """Refuse the accesses of `T.SimdVF` regions, and to global tensors, that these scalars put out of bounds.
+
+    Returns the lines whose bounds depend on data in memory and may leave no trace in the vector code: it clamps a
+    uniform index and a loop's extent, and keeps fragments in registers. A gather or scatter on UB is not among them.
+    """
+    checker = _Checker(guarded=True, arguments=arguments)
+    _check(func, checker)
+    return checker.undecided
 
 
 def CheckBounds() -> Any:
     """A TVM pass, to run on the kernel as written."""
 
     def apply(func: Any, mod: Any, context: Any) -> Any:
-        if not any(tir.call_name(call) in _RETURNS for call in tir.nodes(func, tirx.Call)):
-            _Checker(guarded=not context.config.get(_NO_GUARDS, False)).visit(func.body, TRUE)
+        _check(func, _Checker(guarded=not context.config.get(_NO_GUARDS, False)))
         return func
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.CheckBounds")

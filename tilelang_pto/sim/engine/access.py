@@ -9,7 +9,7 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.engine import lanes, memory
+from tilelang_pto.sim.engine import extents, lanes, memory
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.compute import rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
@@ -184,6 +184,7 @@ def gather(code: Code, op: Op) -> Step:
         base, after = address(cores, env)
         index, governing = env[offsets.id], env[mask.id]
         starts, active = indexed(cores, op, base, index, governing, size)
+        extents.check_indices(cores, op, env, base, offsets, active, writes=False)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=False, active=active)
         after = lanes.joined([Lanes(active, deps=after), index, governing], registers)
         value = memory.from_bytes(memory.scope_read(cores, op, "VLD", where, registers, after), np.dtype(f"u{size}"))
@@ -220,8 +221,9 @@ def scatter(code: Code, op: Op) -> Step:
     address, size = addresser(op, pointer, None), isa.itemsize(pointer.type.dtype)
 
     def step(cores: Cores, env: Env) -> None:
-        value = env[source.id]
-        starts, active = indexed(cores, op, address(cores, env)[0], env[offsets.id], env[mask.id], size)
+        value, base = env[source.id], address(cores, env)[0]
+        starts, active = indexed(cores, op, base, env[offsets.id], env[mask.id], size)
+        extents.check_indices(cores, op, env, base, offsets, active, writes=True)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=True, active=active)
         undefined = _stored_lanes(cores, op, value, env[mask.id])[1]
         _check_collisions(cores, op, starts, active, value)

@@ -21,10 +21,12 @@ from tilelang_pto.sim.errors import Hazard
 
 @dataclasses.dataclass(frozen=True)
 class Undefined:
-    """Bits with no defined value. All instances are equal, so a value keeps only the first origin that it meets."""
+    """Bits with no defined value. A value keeps only the first origin that it meets, among those with one `key`."""
 
     line: int = dataclasses.field(compare=False)
     origin: str = dataclasses.field(compare=False)
+    #: Each read outside a buffer has its own, so that it is blamed for its own lanes only.
+    key: Any = None
 
 
 @dataclasses.dataclass(frozen=True)

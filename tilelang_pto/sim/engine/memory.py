@@ -9,8 +9,8 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.engine import lanes, pipes
-from tilelang_pto.sim.engine.cores import Cores, Diverge, Overwrite
+from tilelang_pto.sim.engine import extents, lanes, pipes
+from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
 from tilelang_pto.sim.engine.gm import Access, Region
 from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined
 from tilelang_pto.sim.engine.order import Event
@@ -92,12 +92,17 @@ def _foreseen(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
     return races
 
 
-def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, *, lenient: bool) -> Lanes:
+def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, env: Env | None = None, *, lenient: bool) -> Lanes:
     """The bytes that a read gets. Its races are reported at once, or if `lenient`, travel with the bytes."""
     ub = cores.ub
     data = ub.take(ub.data, where)
     undefined = ub.undefined_bits(where)
-    taint: lanes.Taint | None = None if undefined is None else {ub.origin(where, undefined, op.line): undefined}
+    taint: lanes.Taint | None = None
+    if stray := extents.read_outside(cores, op, where, env):
+        taint = {stray[0]: lanes.whole_lanes(stray[1], data)}
+        undefined = None if undefined is None else undefined & ~taint[stray[0]]
+    if undefined is not None and (not stray or undefined.any()):
+        taint = {ub.origin(where, undefined, op.line): undefined, **(taint or {})}
     for hazard, hit in races:
         if ub.stale is not None and hazard.kind == "RAW":
             data = np.where(hit, ub.take(ub.stale, where), data)
@@ -108,15 +113,23 @@ def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, *, lenient: bo
     return Lanes(data, taint)
 
 
-def read(cores: Cores, op: Op, pipe: int, where: Footprint) -> Lanes:
-    """The bytes of a UB read by `pipe`, outside any SIMD vector function."""
-    return _loaded(cores, op, where, _across_pipes(cores, op, pipe, READ, where, cores.stamp(pipe, op)), lenient=False)
+def read(cores: Cores, op: Op, pipe: int, where: Footprint, env: Env | None = None) -> Lanes:
+    """The bytes of a UB read by `pipe`, outside any SIMD vector function. SIMT threads give their own `env`."""
+    races = _across_pipes(cores, op, pipe, READ, where, cores.stamp(pipe, op))
+    return _loaded(cores, op, where, races, env, lenient=False)
 
 
 def write(
-    cores: Cores, op: Op, pipe: int, where: Footprint, data: Array, undefined: tuple[Undefined, Array] | None = None
+    cores: Cores,
+    op: Op,
+    pipe: int,
+    where: Footprint,
+    data: Array,
+    undefined: tuple[Undefined, Array] | None = None,
+    env: Env | None = None,
 ) -> None:
     """Write bytes to UB from `pipe`."""
+    undefined = extents.write_outside(cores, op, where, data, undefined, env)
     for hazard, _ in _across_pipes(cores, op, pipe, WRITE, where, cores.stamp(pipe, op)):
         cores.run.report(hazard)
     cores.ub.write(where, data, undefined)

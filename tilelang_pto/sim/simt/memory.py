@@ -128,7 +128,7 @@ class _Shared:
     def read(self, kind: int = races.READ) -> tuple[Lanes, ...]:
         launch, cores = self.launch, self.launch.cores
         if self.in_ub:
-            raw = memory.read(cores, self.op, V, self._footprint(writes=False))
+            raw = memory.read(cores, self.op, V, self._footprint(writes=False), launch.env)
             self._log(None, kind, self.address, self.mask, None)
             cores.run.ub_bytes_read += int(self.mask.sum()) * self.size * (launch.shape[0] // len(self.mask))
         else:
@@ -165,7 +165,7 @@ class _Shared:
         if undefined:
             planes = [each[1] if each else lanes.no_bits(item.data) for each, item in zip(found, items, strict=True)]
             undefined = (undefined[0], self._interleaved(planes))
-        memory.write(cores, self.op, V, self._footprint(writes=True), data, undefined)
+        memory.write(cores, self.op, V, self._footprint(writes=True), data, undefined, self.launch.env)
         self._log(None, kind, self.address, self.mask, data)
 
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar
 
-from tilelang_pto.sim.program import Block, Op, Program, Value
+from tilelang_pto.sim.program import Block, Extent, Op, Program, Value
 
 #: Far above any real kernel; a `static_range` that unrolls past it is a mistake.
 MAX_OPERATIONS = 400_000
@@ -37,7 +37,7 @@ class Builder:
         #: The operation that owns each open block but the first.
         self.owners: list[Op] = []
         self._homes: dict[Value, Block] = {}
-        self._constants: dict[tuple[Any, str, Block], Value] = {}
+        self._constants: dict[tuple[Any, str, Block, Extent | None], Value] = {}
         self._operations = 0
 
     def line(self) -> int:
@@ -56,13 +56,13 @@ class Builder:
         self._homes[value] = home or self.blocks[-1]
         return value
 
-    def constant(self, number: int | float, t: Any) -> Value:
+    def constant(self, number: int | float, t: Any, extent: Extent | None = None) -> Value:
         """A constant belongs to the block that makes it, so one that leaks out of a branch is caught."""
-        key = (t, repr(number), self.blocks[-1])
+        key = (t, repr(number), self.blocks[-1], extent)
         if key not in self._constants:
             self._count()
             self._constants[key] = self.value(t)
-            self._constants[key].const = number
+            self._constants[key].const, self._constants[key].extent = number, extent
         return self._constants[key]
 
     def is_visible(self, value: Value) -> bool:

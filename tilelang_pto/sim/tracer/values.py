@@ -14,7 +14,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.numerics import COMPARISONS
 from tilelang_pto.isa.types import DTYPES
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.program import Op, Value
+from tilelang_pto.sim.program import POINTER_OPS, Op, Value
 from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, TraceError, builder, names, require
 
 INDEX, I1, I32, I64 = map(isa.ScalarType, ("index", "i1", "i32", "i64"))
@@ -183,7 +183,7 @@ def apply(name: str, operands: list[Value], t: Any, **attrs: Any) -> Traced:
         return Traced(builder().emit(name, operands, [t], **attrs).results[0])
     on_ints = scalars.on_ints(name, attrs, types, t)
     if on_ints is not None:
-        return Traced(builder().constant(on_ints(*constants), t))
+        return Traced(builder().constant(on_ints(*constants), t, operands[0].extent if name in POINTER_OPS else None))
     arrays = [scalars.literal(number, scalars.element(of)) for number, of in zip(constants, types, strict=True)]
     with np.errstate(all="ignore"):
         return Traced(_number(scalars.on_arrays(name, attrs, types, t)(*arrays).item(), t))

@@ -1,0 +1,42 @@
+"""The bounds of one call, for the accesses that the simulator cannot see leave their buffers in the vector code."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..diagnostics import Span, VectorizeError
+from ..interpreter import InterpreterError, reference
+from ..sim import SimError
+from ..transform.bounds import check_call
+from .signature import Signature, Values
+
+
+class CallBounds:
+    """Proves the source again with the call's scalars. What depends on memory, the reference interpreter decides."""
+
+    def __init__(self, func: Any, signature: Signature) -> None:
+        self._func, self._signature = func, signature
+        self._undecided = functools.lru_cache(maxsize=256)(self._prove)
+
+    def _prove(self, *scalars: tuple[str, int]) -> set[Span]:
+        given = dict(scalars)
+        arguments = {var: given[name] for var, name in self._signature.names.items() if name in given}
+        try:
+            return check_call(self._func, arguments)
+        except VectorizeError as error:
+            raise SimError(str(error)) from None
+
+    def check(self, values: Values) -> None:
+        lines = self._undecided(*((name, value) for name, value in values.items() if isinstance(value, int)))
+        if not lines:
+            return
+        args = (values[parameter.name] for parameter in self._signature.parameters)
+        try:
+            reference(self._func, *(np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args))
+        except InterpreterError as error:  # Any other fault is for the simulator to judge.
+            for span in lines:
+                if str(error).startswith(f"{span}:") and "is outside buffer" in str(error):
+                    raise SimError(f"{error}\n{span.line:5} | {span.text}") from None
