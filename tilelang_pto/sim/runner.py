@@ -16,9 +16,9 @@ from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.engine.code import Code, code_of
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Limits, Reschedule, Run, Task
 from tilelang_pto.sim.engine.gm import GlobalMemory
-from tilelang_pto.sim.engine.sync import check_not_waiting
+from tilelang_pto.sim.engine.sync import check_exit
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import PIPES, Copy, Launch, Program
+from tilelang_pto.sim.program import Copy, Launch, Program
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.tracer import DEFAULT_PATH, trace
 from tilelang_pto.sim.tracer.loader import load
@@ -69,12 +69,7 @@ def _advance(code: Code, cores: Cores, hits: list[int]) -> Iterator[Cores] | Non
         except Diverge as split:
             task.pc, keys = pc, split.keys
             return (cores.for_rows(np.flatnonzero(keys == key)) for key in dict.fromkeys(keys.tolist()))
-    check_not_waiting(code, cores)
-    for (source, destination, event), raised in cores.pipes.flags.items():
-        if raised:
-            # Not an error: no source says what a device does with it.
-            flag = f"flag {PIPES[source]} to {PIPES[destination]}, event {event},"
-            cores.run.notes[f"{flag} is still set at exit; give each set_flag its wait_flag"] = None
+    check_exit(code, cores)
     return None
 
 
@@ -125,6 +120,7 @@ def run_program(
         raise SimError(f"grid is the number of blocks, 0 to {limits.grid}, not {grid!r}")
     if hazards not in ("raise", "list"):
         raise SimError(f"hazards is 'raise' or 'list', not {hazards!r}")
+    cycle_model.check_stack(program, limits.stack_bytes)
     arrays, values = arguments.bind(program, args)
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
     start = functools.partial(

@@ -27,7 +27,7 @@ def ub_bytes(
     cores: Cores, op: Op, starts: int | Array, size: int, align: int, *, writes: bool, active: Array | None = None
 ) -> Footprint:
     """The footprint of runs of `size` bytes at `starts`, if the active ones are aligned and inside UB."""
-    limit = isa.UB_USABLE_BYTES if writes else isa.UB_BYTES
+    limit = cores.run.limits.ub_bytes if writes else isa.UB_BYTES
     if isinstance(starts, int):
         if 0 <= starts <= limit - size and starts % align == 0:
             return Footprint(starts, starts + size)
