@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import tilelang
 import tilelang.ascend.language as T
+from tilelang import tvm
 
 import tilelang_pto
 from tests.language.harness import blank, compare, ints, kernel
+from tilelang_pto.plugin.compiled import Build, build
 from tilelang_pto.sim import SimError
 
 
@@ -200,12 +202,15 @@ def test_dma(body):
     def main(X: T.Tensor((128,), "int32"), Y: T.Tensor((128,), "int32"), n: T.int32):
         with T.Kernel(1):
             x = T.alloc_shared((128,), "int32")
+            y = T.alloc_shared((1024,), "int32")
+            T.copy(Y, y[:128])
             T.copy(Y, x)
             macro(X, x, n * 8)
             T.copy(x, Y)
+            T.copy(y[:64], X[64:])
 
-    tilelang_pto.simulate(main, ints(128), ints(128), 8)
-    assert_faults(lambda: tilelang_pto.simulate(main, ints(128), ints(128), 9), body)
+    tilelang_pto.simulate(main, ints(128), ints(128), 9)  # TileLang cuts a copy short at the end.
+    assert_faults(lambda: tilelang_pto.simulate(main, ints(128), ints(128), -1, hazards="list"), body)
 
 
 @pytest.mark.parametrize(("stages", "rounds"), [(2, 4), (3, 6), (2, 2)])
@@ -249,4 +254,16 @@ def test_hand_written_code_may_run_past_the_end_until_it_matters():
             T.simd.vsts(z[0], T.simd.vld(x[0]), T.simd.pset(32, "PAT_ALL"))  # faults
 
     func, args = kernel(spills, ints(8), blank(8, "int32"), ints(64), in_region=False)
-    assert_faults(lambda: tilelang_pto.simulate(func, *args), spills)
+    assert_faults(lambda: tilelang_pto.simulate(func, *args, hazards="list"), spills)
+
+
+def test_a_kernel_from_the_disk_cache_is_checked_too():
+    def body(y, x, k):
+        for i in T.Parallel(100):
+            y[i] = x[k[i]]  # faults
+
+    func, args = kernel(body, blank(100, "int32"), ints(200), indices(100, 200, 200))
+    built = build(func)
+    stored = tvm.ir.load_json(tvm.ir.save_json(tvm.runtime.convert([func, built.host_mod, built.device_mod])))
+    loaded = Build(stored[0], built.source, *stored[1:])
+    assert_faults(lambda: loaded.run(loaded.signature.bind(args)), body)

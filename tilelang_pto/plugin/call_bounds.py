@@ -36,7 +36,7 @@ class CallBounds:
         args = (values[parameter.name] for parameter in self._signature.parameters)
         try:
             reference(self._func, *(np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args))
-        except InterpreterError as error:  # Any other fault is for the simulator to judge.
+        except (InterpreterError, TypeError, ValueError) as error:  # Any other fault is for the simulator to judge.
             for span in lines:
                 if str(error).startswith(f"{span}:") and "is outside buffer" in str(error):
                     raise SimError(f"{error}\n{span.line:5} | {span.text}") from None

@@ -37,7 +37,7 @@ class Build:
     @functools.cached_property
     def source_lines(self) -> dict[int, Span]:
         """The author's line for each line number of `source` that has one."""
-        return printer.source_lines(self.device_mod, self.source)
+        return printer.source_lines(self.device_mod, self.source, self.func)
 
     @functools.cached_property
     def _marked_source(self) -> str:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import builtins
 import difflib
+import itertools
 import linecache
 import re
 import symtable
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from ..diagnostics import Span, VectorizeError, refusal
+from ..tir import nodes
 from .errors import kernel_span, rewording_tilelang, span_of
 
 tirx = tvm.tirx
@@ -30,9 +33,30 @@ _PRINTED = [
 ]
 
 
-def source_lines(device_mod: tvm.IRModule, source: str) -> dict[int, Span]:
-    """Map the line numbers of `source`, printed from the final device TIR, to the lines that they came from."""
-    return _printed_lines(_prepare_device_codegen_mod(device_mod), source)
+def source_lines(device_mod: tvm.IRModule, source: str, func: Any = None) -> dict[int, Span]:
+    """Map the line numbers of `source`, printed from the final device TIR, to the lines that they came from.
+
+    `func` is the kernel as written, which has the lines of its scalar stores.
+    """
+    return _printed_lines(_prepare_device_codegen_mod(device_mod), source, func)
+
+
+def _stores(funcs: Iterable[Any]) -> dict[tuple[str, frozenset[str]], list[Any]]:
+    """The stores in order, by the names of the buffer that they write and of those that they read."""
+    found = defaultdict(list)
+    for store in (store for func in funcs for store in nodes(func, tirx.BufferStore)):
+        found[store.buffer.name, frozenset(load.buffer.name for load in nodes(store, tirx.BufferLoad))].append(store)
+    return found
+
+
+def _store_lines(mod: tvm.IRModule, func: Any) -> dict[Any, Span | None]:
+    """TileLang's passes drop the line of a store, so find the store of `func` that uses the same buffers."""
+    written, lines = _stores([func]), {}
+    for key, stores in _stores(mod.functions.values()).items():
+        alike = written.get(key) or [store for other in written if other[0] == key[0] for store in written[other]]
+        if len(alike) == 1 or (key in written and len(alike) == len(stores)):
+            lines.update(zip(stores, itertools.cycle(span_of(ir.get_stmt_span(store)) for store in alike)))
+    return lines
 
 
 def printed(device_mod: tvm.IRModule) -> str:
@@ -51,17 +75,18 @@ def matching_lines(a: list[str], b: list[str]) -> list[tuple[int, int]]:
     return [(i + step, j + step) for i, j, size in blocks for step in range(size)]
 
 
-def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
+def _printed_lines(mod: tvm.IRModule, source: str, func: Any = None) -> dict[int, Span]:
     """The printer keeps no positions, so print a copy with a mark before each statement, and align the two texts."""
     spans: list[Span | None] = []
+    stores = {} if func is None else _store_lines(mod, func)
 
     def mark(stmt: Any) -> Any:
-        spans.append(span_of(ir.get_stmt_span(stmt)))
+        spans.append(stores.get(stmt) or span_of(ir.get_stmt_span(stmt)))
         return tirx.SeqStmt([tirx.Evaluate(tirx.StringImm(f"tilelang_pto statement {len(spans) - 1}")), stmt])
 
     marked = {
-        name: func.with_body(tirx.stmt_functor.ir_transform(func.body, None, mark, _PRINTED))
-        for name, func in mod.functions.items()
+        name: kernel.with_body(tirx.stmt_functor.ir_transform(kernel.body, None, mark, _PRINTED))
+        for name, kernel in mod.functions.items()
     }
     lines: list[str] = []
     origins: list[Span | None] = []
