@@ -17,6 +17,8 @@ from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from ..diagnostics import Span, VectorizeError, refusal
 from ..tir import nodes
+from ..transform.barriers.buffers import pointer_buffer
+from ..transform.frontend.tir import call_name
 from .errors import kernel_span, rewording_tilelang, span_of
 
 tirx = tvm.tirx
@@ -36,21 +38,32 @@ _PRINTED = [
 def source_lines(device_mod: tvm.IRModule, source: str, func: Any = None) -> dict[int, Span]:
     """Map the line numbers of `source`, printed from the final device TIR, to the lines that they came from.
 
-    `func` is the kernel as written, which has the lines of its scalar stores.
+    `func` is the kernel as written, which has the lines of its scalar stores and copies.
     """
     return _printed_lines(_prepare_device_codegen_mod(device_mod), source, func)
 
 
+def _buffer_name(operand: Any) -> str:
+    """Of one side of a copy: a region as written, or a pointer once lowered."""
+    if call_name(operand) == "tirx.tvm_access_ptr":
+        return str((pointer_buffer(operand) or operand.args[1]).name)
+    return next((str(load.buffer.name) for load in nodes(operand, tirx.BufferLoad)[::-1]), "")
+
+
 def _stores(funcs: Iterable[Any]) -> dict[tuple[str, frozenset[str]], list[Any]]:
-    """The stores in order, by the names of the buffer that they write and of those that they read."""
+    """The stores and copies in order, by the names of the buffer that they write and of those that they read."""
     found = defaultdict(list)
-    for store in (store for func in funcs for store in nodes(func, tirx.BufferStore)):
-        found[store.buffer.name, frozenset(load.buffer.name for load in nodes(store, tirx.BufferLoad))].append(store)
+    for stmt in (stmt for func in funcs for stmt in nodes(func, (tirx.BufferStore, tirx.Evaluate))):
+        if isinstance(stmt, tirx.BufferStore):
+            found[stmt.buffer.name, frozenset(load.buffer.name for load in nodes(stmt, tirx.BufferLoad))].append(stmt)
+        elif (lowered := call_name(stmt).startswith("tl.ascend_copy_")) or call_name(stmt).endswith("copy"):
+            source, target = map(_buffer_name, list(stmt.value.args)[:2][:: -1 if lowered else 1])
+            found[f"copy to {target}", frozenset([source])].append(stmt)
     return found
 
 
 def _store_lines(mod: tvm.IRModule, func: Any) -> dict[Any, Span | None]:
-    """TileLang's passes drop the line of a store, so find the store of `func` that uses the same buffers."""
+    """TileLang's passes drop the line of a store or copy, so find the one in `func` that uses the same buffers."""
     written, lines = _stores([func]), {}
     for key, stores in _stores(mod.functions.values()).items():
         alike = written.get(key) or [store for other in written if other[0] == key[0] for store in written[other]]
