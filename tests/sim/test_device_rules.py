@@ -160,3 +160,37 @@ def test_a_vselr_index_wraps_at_the_end_of_the_register():
 )
 def test_tilelangs_precise_maths_runs_as_it_is_written(call, x, expected):
     assert physical(call, [x] * 64, 1, "f32")[0] == expected
+
+
+GLOBAL = "pto.set_ctrl(pto.get_ctrl() | 1 << 60)"
+TO_BYTES = "v.vcvt(v.vbrc(pto.ui32(300), size=64), pto.ui8, saturate='{}')"
+TO_HALF = "pto.vcvt(pto.vbr(pto.f32(1e6)), pto.f16, pto.pset_b32('PAT_ALL'), sat='NOSAT', part='EVEN')"
+HALF_SUM = "v.vadd(v.vbrc(pto.f16(6e4), size=64), v.vbrc(pto.f16(6e4), size=64))"
+
+
+@pytest.mark.parametrize(
+    ("mode", "value", "dtype", "expected"),
+    [
+        ("pto.init_core()", TO_BYTES.format("NOSAT"), "ui8", 44),
+        (GLOBAL, TO_BYTES.format("NOSAT"), "ui8", 255),
+        (GLOBAL + "; pto.init_core()", TO_BYTES.format("NOSAT"), "ui8", 44),
+        ("pto.set_ctrl(3 << 59)", TO_BYTES.format("SAT"), "ui8", 44),
+        ("pto.init_core()", TO_HALF, "f16", np.inf),
+        (GLOBAL, TO_HALF, "f16", 65504),
+        (GLOBAL, HALF_SUM, "f16", 65504),
+        ("pto.set_ctrl(1 << 48); pto.init_core(); " + GLOBAL, HALF_SUM, "f16", np.inf),
+    ],
+)
+def test_saturation_is_a_mode_of_the_core(mode, value, dtype, expected):
+    store = "pto.vsts({}, {}, 0, pto.pset_b16('PAT_ALL'))" if value == TO_HALF else "v.vstore({}, {}, 0)"
+    ub = f"at(0, pto.{dtype})"
+    body = f"{mode}\n{store.format(value, ub)}\nflag('V', 'MTE3')\ncopy_out({ub}, Y, 32)"
+    y = np.zeros(32, isa.lane_dtype(dtype))
+    report = sim.run_source(kernel(body, f'Y: pto.ptr(pto.{dtype}, "gm")'), {"Y": y})
+    assert y[0] == expected and not report.notes
+
+
+def test_modes_that_are_unknown():
+    assert "call pto.init_core() first" in launch(TO_BYTES.format("NOSAT"))[1].notes[0]
+    with pytest.raises(sim.SimError, match="only bits 48, 59 and 60"):
+        launch("pto.set_ctrl(1 << 53)")

@@ -120,6 +120,7 @@ def test_the_checks_keep_a_bounded_memory_for_each_launch(launch, store):
     "body, note",
     [
         ("v.vci(pto.i32(9), size=64, order='DESC')", "line 10: a descending vci"),
+        ("i = v.vci(pto.i32(0), size=64)\nv.vscatter(i, at(4, pto.i32), i, v.create_mask(9, size=64))", "line 11: the"),
         ("v.vci(pto.i16(0), size=64)", "line 10: vci on a part-filled register"),
         ("a = v.vbrc(pto.f16(0), size=64)\nv.vintlv(a, a, v.create_mask(64, size=64))", "line 11: vintlv on a part"),
     ],

@@ -15,6 +15,7 @@ from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Deps, Fault, Lanes, Undefined, any_lane, as_lanes, bits_of, whole_lanes
+from tilelang_pto.sim.engine.saturation import by_mode
 from tilelang_pto.sim.program import Op, Value
 
 Function = Callable[..., Any]
@@ -22,6 +23,8 @@ Function = Callable[..., Any]
 Rule = Callable[[Function, Sequence[Lanes], list[Array], Array], Any]
 
 _MOST_GROUPS = 8
+#: On f16 these follow the core's saturation mode.
+_ARITHMETIC = frozenset("vadd vsub vmul vdiv vadds vmuls vmula vaxpy vexp vln vsqrt vlrelu vprelu".split())
 
 
 def by_lane(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
@@ -67,15 +70,6 @@ RULES: dict[str, Rule] = {
         ("vbrc", "vintlv", "vdintlv", "channel_split", "channel_merge", "vinterpret_cast", "vunzip", "vzip"), by_bit
     ),
 }
-
-
-def _rule(op: Op, name: str) -> Rule:
-    if name == "vcvt":
-        source, target = op.operands[0].type.dtype, op.results[0].type.dtype
-        if isa.is_integer(source) and isa.is_integer(target):
-            _, saturates = conversions.conversion_options(source, target, None, op.attrs.get("saturate"))
-            return by_lane if saturates else by_bit
-    return RULES.get(name, by_lane)
 
 
 def _registers(t: Any) -> int:
@@ -240,15 +234,39 @@ def create_mask(code: Code, op: Op) -> Step:
     return step
 
 
+def _conversion(op: Op, forced: bool | None) -> Step:
+    source, target = op.operands[0].type.dtype, op.results[0].type.dtype
+    rounding, own = conversions.conversion_options(source, target, op.attrs.get("rounding"), op.attrs.get("saturate"))
+    saturate = own if forced is None else forced
+    function = functools.partial(
+        conversions.convert, source=source, target=target, rounding=rounding, saturate=saturate
+    )
+    moves_bits = isa.is_integer(source) and isa.is_integer(target) and not saturate
+    return lanewise(
+        op, function, [x for x in op.operands if x], None, Inactive.UNMASKED, by_bit if moves_bits else by_lane
+    )
+
+
+def _saturating(function: Function) -> Function:
+    return lambda *operands: conversions.to_float(function(*operands), np.dtype(np.float16), "R", saturate=True)
+
+
 def instruction(op: Op, entry: isa.Instr, inactive: Inactive) -> Step:
     """The step for an operation that means what `entry` means."""
     assert entry.meaning is not None
     function = entry.meaning([x and x.type for x in op.operands], [x.type for x in op.results], op.attrs)
+    rule = RULES.get(entry.name, by_lane)
+    if entry.name == "vcvt":
+        return by_mode(op, functools.partial(_conversion, op))
     if inactive is Inactive.UNMASKED:
-        return lanewise(op, function, [x for x in op.operands if x], None, inactive, _rule(op, entry.name))
+        return lanewise(op, function, [x for x in op.operands if x], None, inactive, rule)
     *sources, mask = op.operands
+    if entry.name in _ARITHMETIC and op.results[0].type.dtype == "f16":
+        return by_mode(
+            op, lambda on: lanewise(op, _saturating(function) if on else function, sources, mask, inactive, rule)
+        )
     if inactive is not Inactive.IDENTITY:
-        return lanewise(op, function, sources, mask, inactive, _rule(op, entry.name))
+        return lanewise(op, function, sources, mask, inactive, rule)
     count = op.results[0].type.lanes
     groups = (lambda spoiled: spoiled.reshape(len(spoiled), count, -1).any(axis=2)) if len(sources) == 1 else None
     return reducing(op, function, sources, mask, groups)

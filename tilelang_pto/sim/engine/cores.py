@@ -147,6 +147,8 @@ class Cores:
         self.launches: Counter[Launch] = Counter()
         self.copies: Counter[Copy] = Counter()
         self.atomic: dict[str, str] = {}
+        #: The CTRL register, of which only the saturation mode is simulated.
+        self.control = 0
         self.steps = 0
         self.check_bytes = 0
         self.next_poll = _POLL_STEPS

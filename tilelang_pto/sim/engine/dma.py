@@ -12,7 +12,7 @@ from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import DMA_ROWS
 from tilelang_pto.isa.types import Array
 from tilelang_pto.sim.engine import memory
-from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine.code import Code, builds
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import MTE2, MTE3, V
@@ -159,8 +159,3 @@ def _transfer(code: Code, op: Op) -> None:
 @builds("set_atomic")
 def _set_atomic(code: Code, op: Op) -> None:
     code.queued(MTE3, lambda: code.add(lambda cores, env: cores.atomic.update(op.attrs), op))
-
-
-@builds("init_core")
-def _init_core(code: Code, op: Op) -> Step:
-    return lambda cores, env: cores.atomic.clear()

@@ -15,6 +15,7 @@ from tilelang_pto.sim.engine.code import BUILDERS, Code, Step, builds
 from tilelang_pto.sim.engine.compute import Function, by_bit, by_lane, lanewise, rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, joined
+from tilelang_pto.sim.engine.saturation import by_mode
 from tilelang_pto.sim.program import Op
 
 _WIDTHS = (8, 16, 32)
@@ -117,9 +118,17 @@ def _vci(code: Code, op: Op) -> Step:
 
 @_simd("vcvt")
 def _vcvt(code: Code, op: Op) -> Step:
+    return by_mode(op, functools.partial(_conversion, op))
+
+
+def _conversion(op: Op, forced: bool | None) -> Step:
     (source, mask), (result,), part = op.operands, op.results, op.attrs["part"]
     fewer, more = max(source.type.lanes // result.type.lanes, 1), max(result.type.lanes // source.type.lanes, 1)
-    to, rounding, saturate = isa.lane_dtype(result.type.dtype), op.attrs["rnd"], op.attrs["sat"]
+    to, rounding, saturate = (
+        isa.lane_dtype(result.type.dtype),
+        op.attrs["rnd"],
+        op.attrs["sat"] if forced is None else forced,
+    )
 
     def place(x: Array) -> Array:
         return _every(x, fewer, part) if fewer > 1 else _spaced(x, more, part)

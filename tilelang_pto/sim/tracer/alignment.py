@@ -103,6 +103,8 @@ class _Analysis:
                 base, offset = op.operands[:2] if op.name == "vmi.vload" else op.operands[1:3]
                 address = _sum(self.of(base), self.of(offset), isa.itemsize(base.type.dtype))
                 op.attrs["aligned"] = math.gcd(*address) % isa.BLOCK_BYTES == 0
+            elif op.bare_name == "vscatter":
+                op.attrs["aligned"] = math.gcd(*self.of(op.operands[1])) % isa.BLOCK_BYTES == 0
             elif not op.regions and op.results and isinstance(op.results[0].type, isa.ScalarType | isa.PtrType):
                 self._known[op.results[0]] = _arithmetic(op, self.of)
 
@@ -118,7 +120,7 @@ def _needs_proof(store: Op) -> bool:
 
 
 def prove_alignment(program: Program) -> None:
-    """Set `aligned` on each VMI load and store, and refuse a masked store that is not."""
+    """Set `aligned` on each VMI load and store and on each scatter, and refuse a masked store that is not."""
     _Analysis().block(program.body)
     for op in program.body.walk():
         if op.name == "vmi.vstore" and not op.attrs["aligned"] and _needs_proof(op):

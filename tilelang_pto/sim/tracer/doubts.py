@@ -6,9 +6,13 @@ from tilelang_pto import isa
 from tilelang_pto.sim.program import Op, Program
 
 
-def _doubt(op: Op, explicit: bool) -> str | None:
+def _doubt(op: Op, explicit: bool, initialized: bool) -> str | None:
+    if not initialized and op.name == "vmi.vcvt" and op.attrs.get("saturate") == "NOSAT":
+        return "a core may start in a mode that saturates this NOSAT conversion; call pto.init_core() first"
     if op.name.startswith("mte_") and not explicit:
         return 'the assembler of 2026-08 takes a DMA only under @pto.jit(mode="explicit")'
+    if op.bare_name == "vscatter" and not op.attrs["aligned"]:
+        return "the vendor's manual wants a 32-byte aligned base for a scatter; move the remainder into the offsets"
     if op.name not in ("vmi.vci", "vmi.vintlv", "vmi.vdintlv"):
         return None
     if op.attrs.get("order") == "DESC":
@@ -21,7 +25,8 @@ def _doubt(op: Op, explicit: bool) -> str | None:
 def note_doubts(program: Program, *, explicit: bool) -> None:
     """Add a note for each kind of doubt, with the first line that has it."""
     lines: dict[str, int] = {}
+    initialized = any(op.name in ("init_core", "set_ctrl") for op in program.body.walk())
     for op in program.body.walk():
-        if doubt := _doubt(op, explicit):
+        if doubt := _doubt(op, explicit, initialized):
             lines.setdefault(doubt, op.line)
     program.notes += [f"line {line}: {doubt}" for doubt, line in lines.items()]

@@ -174,6 +174,11 @@ def init_core() -> None:
 
 
 @PTO
+def set_ctrl(value: Any) -> None:
+    builder().emit("set_ctrl", [coerce(value, I64)])
+
+
+@PTO
 def trap() -> None:
     builder().emit("trap")
 
@@ -182,5 +187,5 @@ def _query(name: str) -> Any:
     return results(builder().emit(name, (), [I64]))
 
 
-for _name in ("get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num"):
+for _name in ("get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num", "get_ctrl"):
     setattr(PTO, _name, functools.partial(_query, _name))
