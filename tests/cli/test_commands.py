@@ -172,7 +172,7 @@ def test_check_says_how_much_of_an_agreement_is_nan(cli):
         (["check", "k.py", "--dump-dir", "k.py"], "File exists"),
         (["check", "p.py", "--shape", "Source=100000000000x10000000000"], "2^28 elements"),
         (["run", "p.py", *TRIPLE[:4], "--shape", "Result=100000000000x10000000000"], "2^28 elements"),
-        (["check", "p.py", "--set", "FENCE=1"], "--set takes FENCED"),
+        (["check", "p.py", "--set", "FENCE=1"], "no scalar named FENCE; it has FENCED"),
     ],
     ids=range(6),
 )
@@ -221,7 +221,7 @@ def test_types_that_numpy_lacks_travel_as_raw_bytes(cli, dtype):
         (kernel(), [*GATHER, "--in", "X=i.npy"], 2, "X has dtype int32"),
         (kernel(), [*GATHER, "--in", "X=k.py"], 2, "k.py: not a .npy file"),
         (kernel(), [*GATHER, "--in", "X=gone.npy"], 2, "gone.npy: No such file"),
-        (kernel(), [*GATHER, "--in", "Z=x.npy"], 2, "--in takes X, Index, Y"),
+        (kernel(), [*GATHER, "--in", "Z=x.npy"], 2, "no tensor named Z; it has X, Index, Y"),
         (kernel(), [*GATHER, "--out", "X=y.npy"], 2, "the same file"),
         (kernel(), [*GATHER, "--out", "X=nowhere/x.npy"], 2, "cannot write nowhere/x.npy"),
     ],

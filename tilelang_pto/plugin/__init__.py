@@ -3,13 +3,16 @@
 Every private name of TileLang that the project touches is in here, and `hooks` lists each one that it replaces.
 """
 
-from . import compatibility  # noqa: F401  (first, so that a wrong TileLang fails with its message and no other)
+# ruff: noqa: E402
+from tilelang_pto.activation import require_supported_tilelang
 
-from .. import transform  # isort: skip
-from .compiled import Build, build, emit, simulate
-from .hooks import install
-from .state import disabled
-from .vectorize import VectorizeParallel
+require_supported_tilelang()  # First, so that a wrong TileLang fails with this message and no other.
+
+from tilelang_pto import transform
+from tilelang_pto.plugin.compiled import Build, build, emit, simulate
+from tilelang_pto.plugin.hooks import install
+from tilelang_pto.plugin.state import disabled
+from tilelang_pto.plugin.vectorize import VectorizeParallel
 
 __all__ = ["Build", "build", "disabled", "emit", "simulate"]
 

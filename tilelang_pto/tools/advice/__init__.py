@@ -1,0 +1,50 @@
+"""The notes and remarks of `check` and `explain`.
+
+The compiler cannot see hand-written PTODSL or a cycle count, so those parts of the advice are made here.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from tilelang_pto import sim
+from tilelang_pto.diagnostics import Diagnostic
+from tilelang_pto.plugin.signature import Values
+from tilelang_pto.sim import timing
+from tilelang_pto.tile.expand import path_notes
+from tilelang_pto.tools.advice import barriers, bottleneck, calls, padding
+from tilelang_pto.tools.kernels import Kernel, TileLangKernel
+
+_ALLOW = re.compile(r"#\s*pto:\s*allow\(([^)]*)\)")
+_BY_HAND = re.compile(r"\bv(load|store|gather|scatter)\(")
+
+
+def is_silenced(diagnostic: Diagnostic) -> bool:
+    """Whether this is a remark whose line has `# pto: allow(code)`."""
+    allowed = re.findall(r"[\w-]+", " ".join(_ALLOW.findall(diagnostic.span.text)))
+    return diagnostic.severity == "remark" and diagnostic.code in allowed
+
+
+def remarks(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """The remarks to show, in source order."""
+    shown = (found for found in diagnostics if found.severity == "remark" and not is_silenced(found))
+    return sorted(dict.fromkeys(shown), key=lambda found: found.span)
+
+
+def on_code(kernel: Kernel) -> list[Diagnostic]:
+    """All that can be said without running the kernel."""
+    if not isinstance(kernel, TileLangKernel):
+        return [*calls.describe(kernel.program, kernel), *padding.remarks(kernel.program, kernel)]
+    found = [*path_notes(kernel.func), *kernel.diagnostics]
+    covered = {span for note in found if note.code in ("access", "lanes") for span in (note.span, *note.related)}
+    for name in sim.kernel_names(kernel.source):
+        described = calls.describe(sim.trace(kernel.source, kernel=name), kernel)
+        found += (note for note in described if note.span not in covered and _BY_HAND.search(note.span.text))
+    return found
+
+
+def on_run(kernel: Kernel, values: Values, report: sim.Report) -> list[Diagnostic]:
+    """What a timed run adds. `values` are its arguments as they were before it."""
+    profile = timing.profile(report)
+    return [*barriers.describe(kernel, values, report, profile), *bottleneck.remarks(report, profile, kernel)]

@@ -1,0 +1,60 @@
+"""What a kernel's `T.assume` and `assert` statements ask of its sizes and scalar parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tilelang import tvm
+
+from tilelang_pto.plugin.signature import Signature
+from tilelang_pto.plugin.tir import evaluate
+from tilelang_pto.tir import nodes
+from tilelang_pto.transform.frontend.tir import call_name, children
+
+tirx = tvm.tirx
+
+#: How far from a drawn value to look for one that the conditions allow.
+_REACH = 4096
+
+
+def _stated(stmt: Any) -> Iterator[Any]:
+    """The conditions that no branch guards."""
+    if isinstance(stmt, tirx.AssertStmt):
+        yield stmt.condition
+    elif call_name(stmt) == "tirx.assume":
+        yield stmt.value.args[0]
+    elif not isinstance(stmt, tirx.IfThenElse | tirx.While):
+        for child in children(stmt):
+            yield from _stated(child)
+
+
+class Conditions:
+    """The compiler relies on an assumption, so a run that breaks one says nothing about the kernel."""
+
+    def __init__(self, func: tvm.tirx.PrimFunc, signature: Signature) -> None:
+        self._conditions: list[tuple[Any, dict[Any, str]]] = []
+        for condition in _stated(func.body):
+            used = tirx.analysis.undefined_vars(condition)
+            if used and all(var in signature.names for var in used) and not nodes(condition, tirx.BufferLoad):
+                self._conditions.append((condition, {var: signature.names[var] for var in used}))
+
+    def broken(self, values: Mapping[str, Any]) -> str:
+        """The first condition that is false for `values`, in words. One that they do not decide counts as true."""
+        for condition, names in self._conditions:
+            if all(name in values for name in names.values()):
+                try:
+                    holds = evaluate(condition, {var: values[name] for var, name in names.items()})
+                except ValueError:
+                    continue
+                if not holds:
+                    given = ", ".join(f"{name} = {values[name]}" for name in names.values())
+                    return f"the kernel requires `{condition}`, which is false for {given}"
+        return ""
+
+    def nearest(self, name: str, drawn: int, values: Mapping[str, Any]) -> int:
+        """The positive integer nearest to `drawn` that `name` may be, given `values`; `drawn` if there is none."""
+        if self.broken(values):
+            return drawn
+        around = (value for step in range(_REACH) for value in (drawn - step, drawn + step) if value > 0 or not step)
+        return next((value for value in around if not self.broken({**values, name: value})), drawn)

@@ -1,0 +1,175 @@
+"""Which values a kernel's integer arguments can take: an index must stay inside the buffer that it indexes.
+
+Each integer parameter is one symbol, which copies, stores and bindings carry to the places where it is used.
+This only chooses test inputs, so it need not be exact: the reference still checks every access.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+from typing import Any
+
+from tilelang import tvm
+
+from tilelang_pto.plugin.signature import Signature, Values
+from tilelang_pto.plugin.tir import evaluate, free_names
+
+tirx = tvm.tirx
+
+#: No range reaches past this, which keeps the bounds analysis clear of overflow.
+_LARGEST = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values `low` to `high`, both included. Those that address a store should be `distinct`."""
+
+    low: int = 0
+    high: int = _LARGEST
+    distinct: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class _Use:
+    """`low <= value < limit` must hold inside `loops`."""
+
+    value: Any
+    low: int
+    limit: Any
+    loops: tuple[tuple[Any, Any, Any], ...]
+    distinct: bool
+
+
+class IntegerUses:
+    """Every place where the value of an integer parameter or a `T.dynamic` size is restricted."""
+
+    def __init__(self, func: tvm.tirx.PrimFunc) -> None:
+        self._holds: dict[Any, Any] = {}  # What a variable, or any element of a buffer, stands for.
+        self._symbols: dict[str, Any] = {}
+        self._uses: list[_Use] = []
+        self._loops: tuple[tuple[Any, Any, Any], ...] = ()
+        names = Signature(func).names
+        for var in func.params:
+            buffer = func.buffer_map.get(var)
+            if buffer is None:
+                self._symbols[names[var]] = var
+                continue
+            for size in buffer.shape:
+                self._symbols.update({names[symbol]: symbol for symbol in tirx.analysis.undefined_vars(size)})
+            if "int" in str(buffer.dtype):
+                self._holds[buffer.data] = self._symbols[names[var]] = tirx.Var(names[var], "int32")
+        self._statement(func.body)
+
+    def ranges(self, known: Values) -> dict[str, Range]:
+        """The range of each restricted name that is not in `known`. A use whose limit is not known yet is left out."""
+        found: dict[str, Range] = {}
+        for use in self._uses:
+            if not free_names(use.limit) <= set(known):
+                continue
+            names = [name for name in self._symbols_in(use) if not isinstance(known.get(name), int)]
+            if names:
+                low, high = self._solve(use, names, known)
+                for name in names:
+                    before = found.get(name, Range())
+                    distinct = before.distinct or use.distinct and name in free_names(use.value)
+                    found[name] = Range(max(low, before.low), min(high, before.high), distinct)
+        return {name: dataclasses.replace(span, low=min(span.low, span.high)) for name, span in found.items()}
+
+    def _symbols_in(self, use: _Use) -> list[str]:
+        used = set(tirx.analysis.undefined_vars(use.value))
+        for var, *bounds in reversed(use.loops):
+            if var in used:
+                used.update(name for bound in bounds for name in tirx.analysis.undefined_vars(bound))
+        return [name for name, symbol in self._symbols.items() if symbol in used]
+
+    def _solve(self, use: _Use, names: list[str], known: Values) -> tuple[int, int]:
+        """The widest range that suits `use` when all of `names` share it."""
+
+        def bounds(low: int, high: int) -> Any:
+            analyzer = tvm.arith.Analyzer()
+            for name, symbol in self._symbols.items():
+                if name in names or isinstance(known.get(name), int):
+                    ends = (low, high) if name in names else (known[name], known[name])
+                    analyzer.update(symbol, tvm.arith.ConstIntBound(*ends))
+            for var, start, extent in use.loops:
+                first, last = analyzer.const_int_bound(start), analyzer.const_int_bound(start + extent - 1)
+                analyzer.update(var, tvm.arith.ConstIntBound(first.min_value, max(first.min_value, last.max_value)))
+            return analyzer.const_int_bound(use.value)
+
+        limit = evaluate(use.limit, known)
+        # From 1, because a symbol may also be a divisor.
+        high = bisect.bisect_left(range(1, _LARGEST + 1), True, key=lambda high: bounds(1, high).max_value >= limit)
+        if high == 0:  # Nothing suits, or the analysis cannot tell: offer what would index the buffer directly.
+            return use.low, max(limit - 1, 0)
+        low = bisect.bisect_left(range(high + 1), True, key=lambda low: bounds(max(low, 1), high).min_value >= use.low)
+        if low > high:
+            return 0, high
+        return (1 if low == 0 and bounds(0, high).min_value < use.low else low), high
+
+    def _statement(self, stmt: Any) -> None:
+        if isinstance(stmt, tirx.SeqStmt):
+            for child in stmt.seq:
+                self._statement(child)
+        elif isinstance(stmt, tirx.For):
+            outer = self._loops
+            self._loops += ((stmt.loop_var, self._expression(stmt.min), self._expression(stmt.extent)),)
+            self._statement(stmt.body)
+            self._loops = outer
+        elif isinstance(stmt, tirx.Bind):
+            self._holds[stmt.var] = self._expression(stmt.value)
+        elif isinstance(stmt, tirx.BufferStore):
+            self._access(stmt.buffer, [self._expression(index) for index in stmt.indices], distinct=True)
+            self._holds[stmt.buffer.data] = self._expression(stmt.value)
+        elif isinstance(stmt, tirx.Evaluate):
+            self._expression(stmt.value)
+        else:
+            if isinstance(stmt, tirx.IfThenElse | tirx.While):
+                self._expression(stmt.condition)
+            for part in ("block", "body", "then_case", "else_case"):
+                if (child := getattr(stmt, part, None)) is not None:
+                    self._statement(child)
+
+    def _expression(self, expr: Any) -> Any:
+        """Note the uses in `expr`, and return it in terms of the symbols."""
+        tirx.stmt_functor.post_order_visit(expr, self._note)
+        return self._resolved(expr)
+
+    def _note(self, node: Any) -> None:
+        callee = node.op.name if isinstance(node, tirx.Call) else ""
+        if isinstance(node, tirx.BufferLoad):
+            self._access(node.buffer, [self._resolved(index) for index in node.indices])
+        elif isinstance(node, tirx.FloorDiv | tirx.FloorMod | tirx.Div | tirx.Mod):
+            self._restrict(self._resolved(node.b), 1, tirx.const(1 << 30))
+        elif callee.startswith("tirx.shift_"):
+            self._restrict(self._resolved(node.args[1]), 0, tirx.const(tvm.DataType(node.dtype).bits))
+        elif callee == "tl.region":
+            start, _, *extents = node.args
+            ends = [self._resolved(first + extent - 1) for first, extent in zip(start.indices, extents, strict=False)]
+            self._access(start.buffer, ends, distinct=bool(node.args[1].value & 2))
+        elif callee.endswith("copy") and callee.startswith("tl.tileop."):
+            source, target = (getattr(region, "args", [region])[0].buffer.data for region in node.args[:2])
+            self._holds[target] = self._holds.get(source)
+
+    def _resolved(self, expr: Any) -> Any:
+        def held(node: Any) -> Any:
+            value = self._holds.get(node.buffer.data if isinstance(node, tirx.BufferLoad) else node)
+            if value is None or not _is_integer(node) or not _is_integer(value):
+                return None
+            return value.astype(node.dtype)
+
+        if not _is_integer(expr):
+            return expr
+        return tirx.stmt_functor.ir_transform(tirx.Evaluate(expr), None, held, ["tirx.BufferLoad", "tirx.Var"]).value
+
+    def _access(self, buffer: Any, indices: list[Any], distinct: bool = False) -> None:
+        for index, size in zip(indices, buffer.shape, strict=False):
+            self._restrict(index, 0, size, distinct)
+
+    def _restrict(self, value: Any, low: int, limit: Any, distinct: bool = False) -> None:
+        if _is_integer(value) and not isinstance(value, tirx.IntImm):
+            self._uses.append(_Use(value, low, limit, self._loops, distinct))
+
+
+def _is_integer(expr: Any) -> bool:
+    return str(expr.dtype).removeprefix("u") in ("int8", "int16", "int32", "int64")
