@@ -80,3 +80,20 @@ def parameter(value: Any) -> Any:
     if isinstance(value, (tirx.Var, tirx.BufferLoad)):
         return value
     return tirx.stmt_functor.ir_transform(tirx.Evaluate(value), None, hide).value
+
+
+def NarrowHiddenValues() -> Any:
+    """A TVM pass, to run after TileLang's. Those widen an index that they cannot bound to 64 bits, hidden parts too."""
+
+    def narrow(call: Any) -> Any:
+        if getattr(call.op, "name", "") != "tirx.reinterpret" or (call.dtype, call.args[0].dtype) != (
+            "uint32",
+            "int64",
+        ):
+            return None
+        return tirx.reinterpret("uint32", tirx.Cast("int32", call.args[0]))
+
+    def apply(func: Any, mod: Any, context: Any) -> Any:
+        return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, narrow, ["tirx.Call"]), func.span)
+
+    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.NarrowHiddenValues")

@@ -15,7 +15,6 @@ from tilelang_pto.ir import build as b
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
 
-_TO_WHOLE = {"rn": "round", "rp": "ceil", "rm": "floor", "ra": "round_away"}
 _RANDOM_BITS = 16
 
 
@@ -71,9 +70,23 @@ def _to_float(x: Expr, dtype: str, mode: Mode) -> Expr:
     return b.cast(x, dtype, saturate=mode.saturate is not False)
 
 
+def _to_whole(x: Expr, rounding: str) -> Expr:
+    """An `f32` rounded to an integer, in operations that the scalar unit has too. From 2**23 on it is one already."""
+    count = b.cast(x, "si32")
+    whole = b.cast(count, "f32")
+    if rounding in ("rp", "rm"):
+        step = b.cast(b.lt(whole, x), "f32") if rounding == "rp" else b.select(b.lt(x, whole), b.const(-1, "f32"), 0)
+    else:
+        rest, odd = b.sub(x, whole), b.TRUE if rounding == "ra" else b.ne(b.and_(count, 1), 0)
+        size = b.op("abs", rest)
+        away = b.or_(b.lt(0.5, size), b.and_(odd, b.eq(size, 0.5)))
+        step = b.select(away, b.select(b.lt(x, 0), b.const(-1, "f32"), 1), 0)
+    return b.select(b.lt(b.op("abs", x), 2.0**23), b.add(whole, step), x)
+
+
 def _to_integer(x: Expr, dtype: str, mode: Mode) -> Expr:
-    if mode.rounding in _TO_WHOLE:
-        x = b.op(_TO_WHOLE[mode.rounding], x)
+    if mode.rounding not in ("", "rz"):
+        x = _to_whole(x, mode.rounding)
     if mode.saturate is not False:
         return _clamped(b.cast(x, "si32"), dtype) if mode.saturate and types.is_narrow(dtype) else b.cast(x, dtype)
     # The low 32 bits. From 2**55 on they are all zero, and below it the quotient fits an integer.

@@ -2,7 +2,8 @@
 
 TVM's operators turn `x * 0.0` and `0.0 / x` into 0, and `x + 0.0` into `x`, before any pass sees the kernel. That is
 wrong for infinities, NaN and the sign of zero. TileLang's first Simplify folds the same nodes, so stock targets print
-what they would have.
+what they would have. Outside regions the folding stays: there, scripts that work today count on `0.0 * C[i]` not
+reading `C`.
 """
 
 from __future__ import annotations

@@ -1,0 +1,107 @@
+"""Spells out the attributes of casts in the kernel's scalar code and in `T.SimtVF`, which TileLang's printer ignores.
+
+Before:  y[0] = T.cast(x[0], "bfloat16", round="rz")
+After:   y[0] = T.cast(x[0] with its low 16 bits cleared, "bfloat16")
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm import tirx
+
+from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto.ir import build, rounding, types
+from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.transform.frontend import casts, tir
+
+
+def _logic(boolean: Callable[..., Any], bitwise: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: (boolean if str(args[0].dtype) == "bool" else bitwise)(*args)
+
+
+_NODES: dict[str, Callable[..., Any]] = {
+    "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "min": tirx.Min, "max": tirx.Max, "eq": tirx.EQ, "ne": tirx.NE,
+    "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "shl": tirx.shift_left, "shr": tirx.shift_right,
+    "and": _logic(tirx.And, tirx.bitwise_and), "or": _logic(tirx.Or, tirx.bitwise_or), "not": tirx.Not, "abs": tirx.abs,
+}  # fmt: skip
+
+
+def _is_default(cast: Any) -> bool:
+    """Whether the attributes ask for what a plain cast does."""
+    source, target = str(cast.value.dtype), str(cast.dtype)
+    plain = {"round": ("", "rn") if "float" in target else ("", "rz")}
+    keeps_range = "float8" not in target and "float4" not in target and ("float" in target or "float" not in source)
+    plain["sat"] = ("0", "False") if keeps_range else ()
+    return all(tir.text(value) in plain.get(str(key), ()) for key, value in cast.annotations.items())
+
+
+def _as_tir(root: Expr, known: dict[Expr, Any]) -> Any:
+    for node in postorder([root], known):
+        args, dtype = [known[arg] for arg in node.args], types.TVM_NAMES[node.dtype]
+        if node.is_const:
+            known[node] = tirx.const(node.attr, dtype)
+        elif node.op in ("cast", "bitcast"):
+            known[node] = (tirx.Cast if node.op == "cast" else tirx.reinterpret)(dtype, args[0])
+        else:
+            known[node] = _NODES[node.op](*args)
+    return known[root]
+
+
+def _expanded(cast: Any, span: Span, in_vector_function: bool) -> Any:
+    if _is_default(cast):
+        return tirx.Cast(cast.dtype, cast.value)
+    names = str(cast.value.dtype), str(cast.dtype)
+    operands: dict[Expr, Any] = {}
+
+    def operand(node: Any) -> Expr:
+        node = tirx.Cast("int32", node) if node.dtype.bits == 64 else node
+        operands[var := Var("operand", tir.dtype_of(node, span))] = node
+        return var
+
+    known = all(name in types.TVM_NAMES.values() and not name.endswith("64") for name in names)
+    if known and not in_vector_function:
+        mode, dtype = casts.cast_mode(cast, span, operand), tir.dtype_of(cast, span)
+        result = rounding.convert(operand(cast.value), dtype, mode)
+        if not types.is_float8(dtype) or build.saturates(result) or not result.args:
+            variables = {var: tirx.Var("operand", node.dtype) for var, node in operands.items()}
+            value = _as_tir(result, dict(variables))
+            for var, node in operands.items():
+                # A call without a name prints as parentheses. It stops TileLang from making pairs that it cannot print.
+                value = tirx.Let(variables[var], tirx.call_pure_extern(node.dtype, "", node), value)
+            return value
+    raise refusal(
+        "unknown-call",
+        span,
+        f"this cast from {names[0]} to {names[1]} cannot have its attributes here",
+        cause=f"TileLang's scalar and SIMT code would ignore {' and '.join(sorted(map(str, cast.annotations.keys())))}",
+        fix="cast 32-bit or narrower values in a T.Parallel loop of a T.SimdVF region, or drop the attributes",
+    )
+
+
+def ExpandCasts() -> Any:
+    """A TVM pass, to run after the vectorizer, which leaves no such cast in the regions that it compiles."""
+
+    def apply(func: Any, mod: Any, context: Any) -> Any:
+        if not any(cast.annotations for cast in tir.nodes(func, tirx.Cast)):
+            return func
+        around: list[Any] = []
+
+        def enter(node: Any) -> None:
+            if isinstance(node, tirx.Stmt):
+                around.append(node)
+
+        def leave(node: Any) -> Any:
+            if isinstance(node, tirx.Stmt):
+                around.pop()
+            if not (isinstance(node, tirx.Cast) and node.annotations):
+                return None
+            span = Span()
+            for stmt in around:
+                span = tir.span_of(stmt, span)
+            return _expanded(node, span, any(tir.is_region(s) and s.name_hint == tir.REGION for s in around))
+
+        return func.with_body(tirx.stmt_functor.ir_transform(func.body, enter, leave), func.span)
+
+    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.ExpandCasts")
