@@ -106,3 +106,135 @@ def test_an_unsigned_loop():
     y = np.zeros_like(X)
     tilelang_pto.simulate(main, X.copy(), y)
     assert (y[1:] == X[:-1]).all()
+
+
+def big(body, shape=(4096,)):
+    return kernel(body, np.zeros(shape, np.int32), np.zeros(4096, np.int32))[0]
+
+
+def test_a_window_that_slides_past_the_end_of_a_long_nest():
+    def body(a, y):
+        for k in T.serial(1088):
+            for i in T.Parallel(1088):
+                y[i] += a[i + k]  # refused
+
+    assert_refused(big(body, (2 * 1088 - 64,)), "out-of-bounds", "index 2112")
+
+
+def test_one_stray_iteration_in_the_middle_of_a_long_nest():
+    def body(a, y):
+        for k in T.serial(100_000):
+            for i in T.Parallel(4096):
+                if k % 50_021 == 31_337 and i // 4 == 500:
+                    y[i] += a[T.max(i, 5) + 2093]  # refused
+
+    assert_refused(big(body), "out-of-bounds", "index 4096", "k = 31337", "i = 2003")
+
+
+def test_a_long_triangular_nest_that_just_fits():
+    def body(a, y):
+        for k in T.serial(4096):
+            for i in T.Parallel(4096 - k):
+                y[i] += a[i + k]
+
+    assert "vload" in tilelang_pto.emit(big(body))
+
+
+def test_an_index_that_is_outside_whatever_the_data():
+    def body(a, y):
+        for i in T.Parallel(64):
+            y[i] = a[4096 + y[i] % 4]  # refused
+
+    assert_refused(big(body), "out-of-bounds", "index 4096")
+
+
+def test_a_race_in_the_middle_of_a_long_nest():
+    def body(a, y):
+        for i in T.Parallel(2048):
+            for k in T.serial(4096):
+                if k == 2000:
+                    a[i] = a[i + k - 999]  # refused
+
+    assert_refused(big(body), "lane-dependence")
+
+
+def test_a_write_conflict_in_a_long_nest():
+    def body(a, y):
+        for i in T.Parallel(2048):
+            for k in T.serial(2048):
+                a[i + k] = i  # refused
+
+    assert_refused(big(body), "write-conflict")
+
+
+@refused("out-of-bounds", X, words=["index 64", "k = 1000000"], in_region=False)
+def test_scalar_access_under_a_branch_in_a_long_loop(x):
+    for k in T.serial(3_000_000):
+        if k % 1_000_000 == 0:
+            x[T.min(k // 15_625, 64)] = 0  # refused
+
+
+@refused("out-of-bounds", X, words=["index 64"], in_region=False)
+def test_triangular_scalar_loops(x):
+    for i in T.serial(64):
+        for j in T.serial(65 - i):
+            x[0] += T.exp(x[i + j])  # refused
+
+
+@refused("out-of-bounds", X, words=["index 64", "k = 3"], in_region=False)
+def test_region_under_a_branch(x):
+    for k in T.serial(8):
+        if k < 4:
+            with T.SimdVF():
+                for i in T.Parallel(32):
+                    x[i + 11 * k] = 0  # refused
+
+
+def test_the_core_index():
+    @T.prim_func
+    def main(Y: T.Tensor((8,), "int32")):
+        with T.Kernel(8) as core:
+            x = T.alloc_shared((7,), "int32")
+            x[core] = core  # refused
+            Y[core] = x[0]
+
+    assert_refused(main, "out-of-bounds", "index 7")
+
+
+def test_constant_global_index():
+    @T.prim_func
+    def main(X: T.Tensor((4, 64), "float32"), Y: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            for r in T.serial(3):
+                Y[r] = X[r, 70]  # refused
+
+    assert_refused(main, "out-of-bounds", "index 70", "axis 1")
+
+
+def test_constant_global_index_past_a_dynamic_size():
+    columns = T.dynamic("columns")
+
+    @T.prim_func
+    def main(X: T.Tensor((4, columns), "float32"), Y: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            for r in T.serial(3):
+                Y[r] = X[r, 70]
+
+    x, y = floats((4, 71)), floats(4)
+    tilelang_pto.simulate(main, x, y)
+    assert (y[:3] == x[:3, 70]).all()
+    with pytest.raises(tilelang_pto.sim.SimError, match="index 70 is outside axis 1 of X"):
+        tilelang_pto.simulate(main, floats((4, 64)), y)
+
+
+def test_tilelang_guards_a_global_index_that_is_not_constant():
+    @T.prim_func
+    def main(X: T.Tensor((2, 50), "float32"), Y: T.Tensor((2, 60), "float32")):
+        with T.Kernel(2) as row:
+            with T.SimtVF(threads=64):
+                for i in T.Parallel(64):
+                    Y[row, i] = X[row, i]
+
+    x, y = floats((2, 50)), floats((2, 60))
+    tilelang_pto.simulate(main, x, y)
+    assert (y == np.pad(x, ((0, 0), (0, 10)))).all()

@@ -35,12 +35,12 @@ _PRINTED = [
 ]
 
 
-def source_lines(device_mod: tvm.IRModule, source: str, func: Any = None) -> dict[int, Span]:
+def source_lines(device_mod: tvm.IRModule, source: str, func: Any) -> dict[int, Span]:
     """Map the line numbers of `source`, printed from the final device TIR, to the lines that they came from.
 
     `func` is the kernel as written, which has the lines of its scalar stores and copies.
     """
-    return _printed_lines(_prepare_device_codegen_mod(device_mod), source, func)
+    return _printed_lines(_prepare_device_codegen_mod(_with_lines(device_mod, func)), source)
 
 
 def _buffer_name(operand: Any) -> str:
@@ -62,14 +62,27 @@ def _stores(funcs: Iterable[Any]) -> dict[tuple[str, frozenset[str]], list[Any]]
     return found
 
 
-def _store_lines(mod: tvm.IRModule, func: Any) -> dict[Any, Span | None]:
-    """TileLang's passes drop the line of a store or copy, so find the one in `func` that uses the same buffers."""
-    written, lines = _stores([func]), {}
+def _with_lines(mod: tvm.IRModule, func: Any) -> tvm.IRModule:
+    """TileLang's passes drop the line of a store or copy, so take it from the one in `func` with the same buffers."""
+    written, spans = _stores([func]), dict[Any, Any]()
     for key, stores in _stores(mod.functions.values()).items():
         alike = written.get(key) or [store for other in written if other[0] == key[0] for store in written[other]]
         if len(alike) == 1 or (key in written and len(alike) == len(stores)):
-            lines.update(zip(stores, itertools.cycle(span_of(ir.get_stmt_span(store)) for store in alike)))
-    return lines
+            spans.update(zip(stores, itertools.cycle(map(ir.get_stmt_span, alike))))
+
+    def place(stmt: Any) -> Any:
+        if span_of(spans.get(stmt)) is None:
+            return None
+        if isinstance(stmt, tirx.Evaluate):
+            return None if span_of(ir.get_stmt_span(stmt)) else tirx.Evaluate(stmt.value, spans[stmt])
+        return tirx.BufferStore(stmt.buffer, stmt.value, stmt.indices, stmt.predicate, spans[stmt])
+
+    kinds = ["tirx.BufferStore", "tirx.Evaluate"]
+    placed = {
+        name: kernel.with_body(tirx.stmt_functor.ir_transform(kernel.body, place, None, kinds))
+        for name, kernel in mod.functions.items()
+    }
+    return tvm.IRModule(placed, mod.attrs)
 
 
 def printed(device_mod: tvm.IRModule) -> str:
@@ -88,13 +101,12 @@ def matching_lines(a: list[str], b: list[str]) -> list[tuple[int, int]]:
     return [(i + step, j + step) for i, j, size in blocks for step in range(size)]
 
 
-def _printed_lines(mod: tvm.IRModule, source: str, func: Any = None) -> dict[int, Span]:
+def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
     """The printer keeps no positions, so print a copy with a mark before each statement, and align the two texts."""
     spans: list[Span | None] = []
-    stores = {} if func is None else _store_lines(mod, func)
 
     def mark(stmt: Any) -> Any:
-        spans.append(stores.get(stmt) or span_of(ir.get_stmt_span(stmt)))
+        spans.append(span_of(ir.get_stmt_span(stmt)))
         return tirx.SeqStmt([tirx.Evaluate(tirx.StringImm(f"tilelang_pto statement {len(spans) - 1}")), stmt])
 
     marked = {

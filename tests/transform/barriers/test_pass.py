@@ -1,6 +1,7 @@
 """The pass as a whole: on vectorized kernels, in other pipelines, and as its input grows."""
 
 import cProfile
+import importlib
 import pstats
 from unittest import mock
 
@@ -16,6 +17,8 @@ import tilelang_pto
 from tests.cases import CASES, LANES, with_lanes
 from tilelang_pto.plugin import build
 from tilelang_pto.transform import InsertMemBar
+from tilelang_pto.transform.barriers.builder import Builder, Shape
+from tilelang_pto.transform.barriers.vmi import Call
 
 from .checks import check_barriers, placed
 from .regions import REGIONS, V, first, indices, kernel, load, ones
@@ -215,3 +218,10 @@ def test_the_solver_is_not_asked_about_every_pair():
         return contexts.call_count
 
     assert 0 < queries(32) <= 5 * queries(8)
+
+
+@pytest.mark.parametrize("family", ["vmi", "simd"])
+def test_an_unknown_instruction_is_refused(family):
+    reader = importlib.import_module(f"tilelang_pto.transform.barriers.{family}")
+    with pytest.raises(tilelang_pto.VectorizeError, match=f"barriers for T.{family}.vnovel cannot be placed"):
+        reader.read(Builder(), Call("vnovel", Shape(64), [], [], {}, False))
