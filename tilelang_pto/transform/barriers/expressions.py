@@ -147,7 +147,7 @@ class Expressions:
         elif name in ("Cast", "tirx.likely") and operands[0].is_mask:
             value.may = value.must = operands[0].must
             value.term = choose(value.must, constant(1), ZERO)
-        elif name == "Cast" and known:
+        elif name in ("Cast", "tirx.reinterpret") and known:
             value.term = shape.fit(terms[0])
         elif name in TIR_NAMES and known:
             term = ARITHMETIC[TIR_NAMES[name]](*terms)
@@ -162,6 +162,11 @@ class Expressions:
         name, args = getattr(call.op, "name", ""), list(call.args)
         if name == "tirx.tvm_access_ptr":
             return self._pointer(call)
+        if name == "tirx.reinterpret" and shape_of(dtype).lanes == 1 and shape_of(dtype).signed is not None:
+            source = args[0]
+            if getattr(getattr(source, "op", None), "name", "") == name:  # A pair hides a wrapped value from TileLang.
+                source = source.args[0]
+            return self._operation(name, dtype, [self.read(source)])
         if name == "tirx.if_then_else":
             return self._if_then_else(call, dtype)
         if name == "tirx.address_of" and in_ub(args[0].buffer.scope()):
