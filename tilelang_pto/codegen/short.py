@@ -59,5 +59,6 @@ class ShortVectors:
 
     def can_store(self, value: Expr) -> bool:
         if value.op == "cast" and value.dtype in ("f16", "bf16") and value.args[0].dtype == "f32":
-            return self.fits(value.args[0])
+            # The assembler finds a layout for one narrowed lane only if it comes from a reduction.
+            return self.fits(value.args[0]) and self.follows_reduction(value.args[0])
         return self.fits(value) or (not value.args and value not in self._in_registers)

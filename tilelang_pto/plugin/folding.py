@@ -1,29 +1,37 @@
-"""Keeps float arithmetic with a literal zero while a `T.SimdVF` region is traced.
+"""Stops TVM from folding what changes a value while a `T.SimdVF` region is traced.
 
 TVM's operators turn `x * 0.0` and `0.0 / x` into 0, and `x + 0.0` into `x`, before any pass sees the kernel. That is
 wrong for infinities, NaN and the sign of zero. TileLang's first Simplify folds the same nodes, so stock targets print
 what they would have. Outside regions the folding stays: there, scripts that work today count on `0.0 * C[i]` not
 reading `C`.
+
+A serial loop simplifies its extent as if nothing overflowed. It cannot look into a name.
 """
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 from tilelang import tvm
 from tilelang.ascend.language import frame
+from tvm.tirx.script import builder
 
 from tilelang_pto.plugin import state
+from tilelang_pto.tir import nodes
 
 tirx = tvm.tirx
 
-_LITERALS = (int, float, tirx.IntImm, tirx.FloatImm)
+_LITERALS = (numbers.Real, tirx.IntImm, tirx.FloatImm)
+_LARGEST_STRIDE = 1 << 20
 
 
 def keep_float_zeros() -> None:
     for name in ("_OpAdd", "_OpSub", "_OpMul", "_OpDiv"):
         setattr(tirx._ffi_api, name, _unfolded(getattr(tirx._ffi_api, name)))
+    for name in ("Serial", "Unroll", "Vectorized"):
+        setattr(builder._ffi_api, name, _with_named_bounds(getattr(builder._ffi_api, name)))
 
 
 def _is_zero(value: Any) -> bool:
@@ -36,7 +44,9 @@ def _unfolded(stock: Callable[..., Any]) -> Callable[..., Any]:
         if one_literal and (_is_zero(a) or _is_zero(b)) and state.enabled():
             # TVM still chooses the result's type: it is shown a variable where the zero stands.
             zero = a if _is_zero(a) else b
-            literal = zero if isinstance(zero, tirx.PrimExpr) else tirx.const(zero)
+            literal = (
+                zero if isinstance(zero, tirx.PrimExpr) else tirx.const(zero if isinstance(zero, int) else float(zero))
+            )
             stand_in = tirx.Var("zero", literal.dtype)
             node = stock(*((stand_in, b) if zero is a else (a, stand_in)), *span)
             if "float" in str(node.dtype) and node.dtype.lanes == 1:
@@ -45,3 +55,18 @@ def _unfolded(stock: Callable[..., Any]) -> Callable[..., Any]:
         return stock(a, b, *span)
 
     return operator
+
+
+def _is_hash(bound: Any) -> bool:
+    """Whether a loop bound has a factor too large for a count. Other bounds are left for TileLang to simplify."""
+    products = nodes(bound, tirx.Mul) if isinstance(bound, tirx.PrimExpr) else []
+    return any(isinstance(x, tirx.IntImm) and abs(x.value) > _LARGEST_STRIDE for p in products for x in (p.a, p.b))
+
+
+def _with_named_bounds(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def loop(start: Any, stop: Any, *rest: Any) -> Any:
+        if frame._inside_simdvf[0] and state.enabled():
+            start, stop = (builder.bind(bound) if _is_hash(bound) else bound for bound in (start, stop))
+        return stock(start, stop, *rest)
+
+    return loop

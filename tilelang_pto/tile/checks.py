@@ -153,7 +153,7 @@ def _constant(number: Any, dtype: Any) -> Any:
     if abs(number) > tirx.max_value(dtype).value and np.isfinite(number):
         with np.errstate(over="ignore"):
             rounded = float(np.float32(number).astype(getattr(ml_dtypes, str(dtype), str(dtype))))
-        if not np.isfinite(rounded):
+        if not np.isfinite(rounded):  # The cast gives infinity, or the largest value of an 8-bit float.
             return converted(tirx.const(number * np.inf, "float32"), dtype)
         number = rounded
     return tirx.const(number, dtype)
