@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+OUTPUTS = ("auto", "ptodsl", "ascendc")
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -23,6 +25,7 @@ class Options:
     simt_vector_bits: int = 64
     disable_passes: tuple[str, ...] = ()
     dump_dir: str | None = None
+    output: str = "auto"
 
 
 _CURRENT: ContextVar[Options] = ContextVar("tilelang_pto.options", default=Options())  # noqa: B039
@@ -41,6 +44,10 @@ def _checked(name: str, value: Any) -> Any:
     if name == "simt_vector_bits":
         if value not in (64, 128):
             raise ValueError(f"simt_vector_bits is 64 or 128, not {value!r}")
+        return value
+    if name == "output":
+        if value not in OUTPUTS:
+            raise ValueError(f'output is "auto", "ptodsl" or "ascendc", not {value!r}')
         return value
     if name == "precise_division" and value is None:
         return None

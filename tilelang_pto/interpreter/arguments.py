@@ -27,6 +27,8 @@ class Arguments:
         self._expressions = expressions
         self._copies: dict[Any, tuple[str, np.ndarray, Storage]] = {}
         parameters = [func.buffer_map.get(var, var) for var in func.params]
+        if len(set(parameters)) < len(parameters):
+            raise TypeError("two parameters have one object as their type, and were traced as one; write each type out")
         if len(args) != len(parameters):
             names = ", ".join(parameter.name for parameter in parameters)
             raise TypeError(f"the kernel takes {len(parameters)} arguments ({names}), but got {len(args)}")

@@ -103,4 +103,9 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
             cause=_PREAMBLE.sub("", text[: where.start()] if where else text) or text,
             fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",
         )
-        raise (_RefusedValue if isinstance(error, ValueError) else _RefusedInternally)(diagnostic) from None
+        raise reworded(error, diagnostic) from None
+
+
+def reworded(error: Exception, diagnostic: Diagnostic) -> VectorizeError:
+    """A refusal that an `except` clause for TileLang's own `error` still catches."""
+    return (_RefusedValue if isinstance(error, ValueError) else _RefusedInternally)(diagnostic)

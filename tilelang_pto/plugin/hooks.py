@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import importlib
 import logging
-import shutil
 import uuid
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -19,11 +18,12 @@ from tilelang.autotuner import tuner
 from tilelang.backend import module as backends
 from tilelang.backend.execution_backend import ExecutionBackendSpec
 from tilelang.backend.pass_pipeline import PassPipeline
-from tilelang.backend.target import register_target_normalizer
+from tilelang.backend.target import register_target_execution_normalizer, register_target_normalizer
+from tilelang.language.eager.builder import Builder
 
 from .. import config
 from ..transform.barriers import keep_buffer_bounds
-from . import allocation_sites, errors, interrupts, pipeline, printer, state
+from . import allocation_sites, errors, interrupts, output, parameters, pipeline, printer, routing, state
 from .adapter import SimAdapter, SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
@@ -35,13 +35,21 @@ _lowering_ours: ContextVar[bool] = ContextVar("tilelang_pto.lowering_ours", defa
 
 def install() -> None:
     register_target_normalizer("ascend", _normalize_ascend, override=True)
+    register_target_execution_normalizer("tilelang_pto", routing.for_execution_backend)
     backends._BACKENDS["pto"] = _extended(backends.get_backend("pto"))
     errors.carry_errors_through_tvm()
     interrupts.let_interrupts_through()
 
     _wrap(tvm.script.tirx, "sblock_alloc_buffer", allocation_sites.noting_depth)
     _wrap(tilelang._ffi_api, "Persistent", allocation_sites.noting_persistent_loop)
+    _wrap(Builder, "prim_func_arg", parameters.trace_parameter)
+    _wrap(Builder, "get", parameters.finish_trace)
 
+    _wrap(tilelang.cache, "cached", routing.cached)
+    _wrap(_jit, "cached", routing.cached)
+    _wrap(_jit, "_par_compile_process", routing.in_processes)
+    _wrap(_jit.JITKernel, "__init__", routing.make_kernel)
+    _wrap(_lower, "lower_with_context", routing.lower)
     _wrap(_lower, "lower_to_host_device_ir", _lower_noting_whose)
     _wrap(_lower, "PreLowerSemanticCheck", _check_unless_ours)
     _wrap(tilelang.ascend.transform, "MergeUBAllocations", _merge_keeping_bounds)
@@ -71,12 +79,12 @@ def _is_ours(context: backends.BackendContext) -> bool:
 
 
 def _normalize_ascend(target: Any) -> tvm.target.Target | None:
-    """The name "ascend", alone or with attributes, means PTO. "asc" and a ready `Target` object keep their meaning."""
+    """The name "ascend", alone or with attributes, is left to `output`. "asc" and a `Target` object keep their meaning."""
     if state.enabled():
         if isinstance(target, str) and target.strip() == "ascend":
-            return ascend.normalize_pto_target("pto")
+            return output.undecided(ascend.normalize_ascend_target(target))
         if isinstance(target, dict) and target.get("kind") == "ascend" and "keys" not in target:
-            return ascend.normalize_pto_execution_target(tvm.target.Target(target), "pto")
+            return output.undecided(tvm.target.Target(target))
     return ascend.normalize_ascend_target(target)
 
 
@@ -137,7 +145,7 @@ def _choose_execution_backend(stock: Any, target: Any, target_host: Any, request
     if str(requested or tilelang.env.get_default_execution_backend()).lower() == "auto":
         target = tilelang.env.get_default_target() if target is None else target
         if _is_ours(backends.create_backend_context(target, target_host)):
-            present = {"ptoas on PATH": shutil.which("ptoas"), "NPU": ascend.check_ascend_availability()}
+            present = {"ptoas on PATH": output.has_ptoas(), "NPU": output.has_npu()}
             missing = " and no ".join(name for name, found in present.items() if not found)
             _log_choice(missing)
             requested = "sim" if missing else requested
@@ -162,7 +170,7 @@ def _create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: 
 def _tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
     """The autotuner keeps its winners in a disk cache of its own."""
     if state.enabled() and "pto" in getattr(autotuner.compile_args.target, "keys", ()):
-        extra_parameters = {**extra_parameters, "tilelang_pto": state.fingerprint()}
+        extra_parameters = {**extra_parameters, "tilelang_pto": f"{state.fingerprint()} {output.has_ptoas()}"}
     return stock(autotuner, parameters, extra_parameters)
 
 

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
+from typing import Any
 
 from tilelang import tvm
 from tilelang.ascend.pipeline import AscendPassPipelineBody
+from tilelang.engine.lower import is_device_call
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
-from .. import config
+from .. import config, diagnostics
 from ..transform import InsertMemBar, simt
 from ..transform.bounds import CheckBounds
-from ..transform.repairs import RepairKernel
-from .capacity import check_ub_size
-from .errors import rewording_tilelang, without_tvm_traceback
+from ..transform.repairs import RepairKernel, dma, dma_rows
+from ..transform.repairs.pad_values import pad_values_in_variables
+from ..transform.repairs.subcores import launch_subcores
+from . import ascendc, names, output
+from .capacity import check_ub_size, noting_flags
+from .errors import kernel_span, rewording_tilelang, without_tvm_traceback
 from .interrupts import never_swallowed
 from .scalars import WidenScalarParameters
 from .vectorize import VectorizeParallel
@@ -22,21 +28,60 @@ Stage = Callable[[tvm.IRModule], tvm.IRModule]
 
 
 def stages(options: config.Options) -> list[Stage]:
-    """The whole way from the kernel as written to the final host and device TIR."""
+    """The whole way from the kernel as written to the final host and device TIR, but for what the printer needs."""
     return [
         CheckBounds(),
         WidenScalarParameters(),
-        simt.SimtToSimd(VectorizeParallel()),
-        # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
-        VectorizeParallel(),
-        RepairKernel(),
-        _tilelang_passes,
+        _with_legal_dma_rows(
+            simt.SimtToSimd(VectorizeParallel()),
+            # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
+            VectorizeParallel(),
+            RepairKernel(),
+            _tilelang_passes,
+        ),
         # Only now is it known which elements each SIMT thread holds.
         simt.CheckPersistentFragments(),
         simt.PersistFragments(),
         # Last: only now do buffers have their addresses.
         *([InsertMemBar()] if options.barriers else []),
+        _each_kernel(dma.split_long_dmas),
     ]
+
+
+def _run(steps: Any, mod: tvm.IRModule) -> tvm.IRModule:
+    for stage in steps:
+        mod = stage(mod)
+    return mod
+
+
+def _each_kernel(change: Callable[[Any], Any]) -> Stage:
+    def apply(mod: tvm.IRModule) -> tvm.IRModule:
+        changed = {name: change(func) if is_device_call(func) else func for name, func in mod.functions.items()}
+        return tvm.IRModule(changed, mod.attrs, mod.global_infos)
+
+    return apply
+
+
+def _with_legal_dma_rows(*steps: Stage) -> Stage:
+    """Only TileLang's passes show which DMAs a kernel has. If one is illegal, change its buffer and start again."""
+
+    def badly_spaced(mod: tvm.IRModule) -> dict[str, Any]:
+        kernels = filter(is_device_call, mod.functions.values())
+        return {name: pitch for kernel in kernels for name, pitch in dma.badly_spaced(kernel).items()}
+
+    def apply(mod: tvm.IRModule) -> tvm.IRModule:
+        with diagnostics.collecting() if diagnostics.is_collecting() else contextlib.nullcontext([]) as remarks:
+            lowered = _run(steps, mod)
+        if not (buffers := badly_spaced(lowered)):
+            for remark in remarks:
+                diagnostics.report(remark)
+            return lowered
+        lowered = _run(steps, dma_rows.space_rows(mod, buffers))
+        for name, pitch in badly_spaced(lowered).items():
+            raise dma_rows.bad_pitch(mod, name, pitch, kernel_span(mod))
+        return lowered
+
+    return apply
 
 
 def _tilelang_passes(mod: tvm.IRModule) -> tvm.IRModule:
@@ -53,6 +98,9 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     if options.simt_vector_bits != config.Options.simt_vector_bits:
         target = tvm.target.Target({**target.export(), "max_vector_bits": options.simt_vector_bits})
     with never_swallowed(), target, without_tvm_traceback():
-        for stage in stages(options):
-            mod = stage(mod)
-    return mod
+        mod, span = names.legal_kernel_names(mod), kernel_span(mod)
+        lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
+        if lowered is None:
+            lowered = _run(stages(options), mod)
+        for_printer = pad_values_in_variables, names.legal_variable_names, noting_flags
+        return _run(map(_each_kernel, for_printer), launch_subcores(lowered, span))

@@ -9,6 +9,7 @@ from tvm import tirx
 
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.repairs.empty_loops import guarded_loops
+from tilelang_pto.transform.repairs.floats import ieee_floats
 from tilelang_pto.transform.repairs.jumps import structured_jumps
 from tilelang_pto.transform.repairs.last_values import carried_variables
 from tilelang_pto.transform.repairs.operands import named_operands
@@ -34,6 +35,6 @@ def RepairKernel() -> Any:
         func = func.with_body(signed_counters(func.body), func.span)
         single = short_loops(func).single if any(map(tir.is_jump, tir.nodes(func))) else set()
         func = func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)
-        return func.with_body(guarded_loops(func.body, short_loops(func).misjudged), func.span)
+        return func.with_body(ieee_floats(guarded_loops(func.body, short_loops(func).misjudged)), func.span)
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.RepairKernel")

@@ -54,18 +54,23 @@ def _kept(variable: Any) -> Any:
     return tirx.BufferStore(variable, tirx.reinterpret(variable.dtype, tirx.bitwise_or(bits, bits)), [0])
 
 
-def carried_variables(root: Any) -> Any:
-    """A kernel's block with such reads added to its loops outside regions."""
-    variables = [buffer for buffer in root.alloc_buffers if buffer.scope() == "local.var" and buffer.dtype.lanes == 1]
+def with_carries(body: Any, variables: list[Any]) -> Any:
+    """`body` with such reads of `variables` added to its loops outside regions."""
     lost: _Lost = {}
     if variables:
-        _live(root.body, set(), lost)
+        _live(body, set(), lost)
     if not any(lost.values()):
-        return root
+        return body
 
     def carry(loop: Any) -> Any:
         reads = [_kept(variable) for variable in variables if variable in lost.get(loop.loop_var, ())]
         return tir.with_body(loop, [*reads, *tir.steps(loop.body)]) if reads else None
 
-    body = tirx.stmt_functor.ir_transform(root.body, None, carry, ["tirx.For"])
-    return tir.rebuilt_block(root, body, root.alloc_buffers, root.annotations)
+    return tirx.stmt_functor.ir_transform(body, None, carry, ["tirx.For"])
+
+
+def carried_variables(root: Any) -> Any:
+    """The same for a kernel's block and all its scalar variables."""
+    variables = [buffer for buffer in root.alloc_buffers if buffer.scope() == "local.var" and buffer.dtype.lanes == 1]
+    body = with_carries(root.body, variables)
+    return root if body.same_as(root.body) else tir.rebuilt_block(root, body, root.alloc_buffers, root.annotations)

@@ -1,0 +1,100 @@
+"""What a user is told when `target="ascend"` takes stock TileLang's AscendC, which vectorizes less than we do."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ascend.pipeline import AscendPassPipelineBody
+from tilelang.engine.semantic_check import PreLowerSemanticCheck
+
+from tilelang_pto import config
+from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
+from tilelang_pto.plugin import errors, output
+from tilelang_pto.transform.frontend import tir
+
+_VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
+_UB_PARAMETER = re.compile(r"__ubuf__ \w+\s*\* ?(\w+)")
+
+
+def _line(funcs: list[Any], region: Any = None) -> Span:
+    kernel = errors.kernel_span(tvm.IRModule({"kernel": funcs[0]}))
+    return kernel if region is None else tir.span_of(region, kernel)
+
+
+def _stores_scalars(parameters: str, body: str) -> bool:
+    pointers = "|".join([r"\(\(__ubuf__ [^\n]*?", *_UB_PARAMETER.findall(parameters)])
+    return re.search(rf"^\s*({pointers})\[[^\n]*\] = ", body, re.MULTILINE) is not None
+
+
+def warn_of_scalar_regions(choice: output.Choice, funcs: list[Any], source: str) -> None:
+    """Reads the text, since that is all that a cache keeps."""
+    ours = output.scalar_regions(funcs)
+    scalar = [_stores_scalars(*parts) for parts in _VECTOR_FUNCTION.findall(source)] if ours else []
+    regions = [block for func in funcs for block in tir.nodes(func, tvm.tirx.SBlock) if block.name_hint == tir.REGION]
+    if len(scalar) == len(regions):
+        left = [region for region, stays in zip(regions, scalar, strict=True) if stays]
+    else:  # Unrolling has copied some, so name them all.
+        left = regions if any(scalar) else []
+    for region in (region for region in ours if region in left or region.name_hint == tir.THREAD_REGION):
+        logging.getLogger("tilelang_pto").warning(
+            "tilelang_pto: %s: this region stays scalar in stock TileLang's AscendC, which is used because %s. "
+            "To have it vectorized, %s",
+            _line(funcs, region),
+            choice.why,
+            choice.way_out,
+        )
+
+
+def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule | None:
+    """The vector code of the AscendC output, which the PTO printer can print too.
+
+    Where there is none to simulate, and the user did not ask for AscendC, this says so and returns None.
+    """
+    funcs, stock = list(mod.functions.values()), output.for_ascendc(target)
+    try:
+        if output.uses_vmi(funcs):
+            raise ValueError("AscendC has no T.vmi")
+        with stock:
+            PreLowerSemanticCheck(mod)
+            lowered = AscendPassPipelineBody(mod, stock)
+        blocks = (block for func in lowered.functions.values() for block in tir.nodes(func, tvm.tirx.SBlock))
+        stores = (s for b in blocks if b.name_hint == tir.REGION for s in tir.nodes(b, tvm.tirx.BufferStore))
+        if config.current().output == "auto" and any(store.buffer.scope() in tir.UB_SCOPES for store in stores):
+            raise ValueError("a region stays scalar")
+    except (ValueError, tvm.error.InternalError) as error:
+        if config.current().output == "ascendc":
+            with explaining_failure(output.Choice(stock, *output.ASKED_FOR), funcs):
+                raise
+        logging.getLogger("tilelang_pto").warning(
+            "tilelang_pto: %s: simulating our PTODSL, although a build on this machine takes stock TileLang's "
+            "AscendC, where %s",
+            _line(funcs),
+            str(error).strip(),
+        )
+        return None
+    return lowered
+
+
+@contextlib.contextmanager
+def explaining_failure(choice: output.Choice, funcs: list[Any]) -> Iterator[None]:
+    """If stock TileLang fails on a kernel that was written for us, say why it was given the kernel."""
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        regions = output.scalar_regions(funcs)
+        if isinstance(error, VectorizeError) or not (regions or output.uses_vmi(funcs)):
+            raise
+        diagnostic = Diagnostic(
+            "error",
+            "stock-ascendc",
+            _line(funcs, regions[0] if len(regions) == 1 else None),
+            f"stock TileLang's AscendC, which is used because {choice.why}, cannot compile this kernel",
+            cause=str(error).strip(),
+            fix=f"our vectorizer and T.vmi need PTODSL: {choice.way_out}",
+        )
+        raise errors.reworded(error, diagnostic) from None

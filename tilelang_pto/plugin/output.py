@@ -1,0 +1,118 @@
+"""Chooses what `target="ascend"` prints: our PTODSL, or stock TileLang's AscendC.
+
+The choice needs the kernel and its flags, which TileLang's target normalizer does not see. So the normalizer gives a
+PTO target with the key `UNDECIDED`, and each way into the compiler calls `chosen` before it builds or looks in a cache.
+"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tilelang import PassConfigKey, tvm
+from tilelang.ascend import target as ascend
+from tilelang.contrib.bisheng import normalize_options
+
+from tilelang_pto import config
+from tilelang_pto.transform.frontend import tir
+
+UNDECIDED = "pto-or-ascendc"
+STOCK_CODE = "stock-vector-code"
+"""The key of a PTO target for the simulator: lower as for AscendC, and print that as PTODSL."""
+ASKED_FOR = 'the option output is "ascendc"', 'use options(output="ptodsl")'
+
+
+class Choice(NamedTuple):
+    """`why` is empty for PTODSL. For AscendC it says why, and `way_out` says how to get PTODSL instead."""
+
+    target: tvm.target.Target
+    why: str = ""
+    way_out: str = ""
+
+
+def has_npu() -> bool:
+    """Whether torch sees a real NPU."""
+    return bool(ascend.check_ascend_availability())
+
+
+def has_ptoas() -> bool:
+    return shutil.which("ptoas") is not None
+
+
+def _with_keys(target: tvm.target.Target, *first: str) -> tvm.target.Target:
+    rest = [key for key in target.keys if key not in ("pto", UNDECIDED, STOCK_CODE)]
+    return tvm.target.Target({**target.export(), "keys": [*first, *rest]})
+
+
+def undecided(target: tvm.target.Target) -> tvm.target.Target:
+    return _with_keys(target, "pto", UNDECIDED)
+
+
+def for_ascendc(target: tvm.target.Target) -> tvm.target.Target:
+    return _with_keys(target)
+
+
+def for_ptodsl(target: tvm.target.Target) -> tvm.target.Target:
+    return _with_keys(target, "pto")
+
+
+def compile_flags(pass_configs: Mapping[Any, Any] | None, direct: Any = None) -> list[str]:
+    """The flags for the device compiler, from both places where TileLang takes them."""
+    key = PassConfigKey.TL_DEVICE_COMPILE_FLAGS.value
+    configured = [value for name, value in (pass_configs or {}).items() if getattr(name, "value", name) == key]
+    return [flag for given in (*configured, direct) for flag in normalize_options(_plain(given))]
+
+
+def _plain(flags: Any) -> Any:
+    return flags if flags is None or isinstance(flags, str) else list(map(tir.text, flags))
+
+
+def scalar_regions(funcs: Iterable[Any]) -> list[Any]:
+    """The regions that our vectorizer is for."""
+
+    def is_scalar(block: Any) -> bool:
+        if block.name_hint == tir.THREAD_REGION:
+            return config.current().simt_to_simd
+        found = tir.nodes(block.body)
+        if any(map(tir.is_vector_code, found)):  # Float arithmetic on the operands of hand-written code is no region.
+            return any(tir.needs_vectorizer(node) and not tir.is_float_operation(node) for node in found)
+        return any(tir.needs_vectorizer(node) or isinstance(node, tvm.tirx.BufferStore) for node in found)
+
+    blocks = (block for func in funcs for block in tir.nodes(func, tvm.tirx.SBlock))
+    return [block for block in blocks if tir.is_region(block) and is_scalar(block)]
+
+
+def uses_vmi(funcs: Iterable[Any]) -> bool:
+    return any(tir.call_name(call).startswith("tl.vmi.") for func in funcs for call in tir.nodes(func, tvm.tirx.Call))
+
+
+def _reason_for_ascendc(funcs: list[Any], backend: str, flags: list[str]) -> tuple[str, str] | None:
+    wanted = config.current().output
+    if backend == "pto" or wanted == "ptodsl":
+        return None
+    if wanted == "ascendc":
+        return ASKED_FOR
+    if backend == "cython":
+        return 'execution_backend="cython" builds only AscendC', "leave execution_backend out"
+    # Whoever names a device backend builds for a device, also on a machine that has none.
+    if (has_npu() or backend == "tvm_ffi") and not has_ptoas():
+        return "ptoas is not on PATH", 'install ptoas, or simulate with execution_backend="sim"'
+    if not has_npu():
+        return None
+    if flags:
+        return "only the AscendC build takes compile_flags", 'drop them, or use options(output="ptodsl")'
+    if not (scalar_regions(funcs) or uses_vmi(funcs)):
+        return "the kernel has nothing to vectorize", 'use options(output="ptodsl")'
+    return None
+
+
+def chosen(target: tvm.target.Target, funcs: list[Any], backend: str, flags: list[str]) -> Choice:
+    """The target to compile `funcs` for. `backend` is the execution backend as the user gave it."""
+    if UNDECIDED not in target.keys:
+        return Choice(target)
+    reason = _reason_for_ascendc(funcs, backend, flags)
+    if reason is None:
+        return Choice(for_ptodsl(target))
+    simulated = backend == "sim" or (backend == "auto" and not has_npu())
+    return Choice(_with_keys(target, "pto", STOCK_CODE) if simulated else for_ascendc(target), *reason)

@@ -1,0 +1,161 @@
+"""The hooks that apply `output.chosen` at each way into TileLang's compiler."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import tilelang
+from tilelang import tvm
+from tilelang.backend.module import BackendContext, create_backend_context
+from tilelang.backend.target import determine_target
+from tilelang.jit import _merge_func_compile_args
+from tilelang.transform.pass_config import normalize_pass_configs
+
+from tilelang_pto import config
+from tilelang_pto.isa import machine
+from tilelang_pto.plugin import ascendc, capacity, output, parameters, state
+
+
+def _functions(func_or_mod: Any) -> list[Any]:
+    found = func_or_mod.functions.values() if isinstance(func_or_mod, tvm.IRModule) else [func_or_mod]
+    return [func for func in found if isinstance(func, tvm.tirx.PrimFunc)]
+
+
+def _choice(func: Any, target: Any, backend: str | None, pass_configs: Any, flags: Any) -> output.Choice:
+    target = determine_target(tilelang.env.get_default_target() if target is None else target, return_object=True)
+    backend = str(backend or tilelang.env.get_default_execution_backend()).lower()
+    return output.chosen(target, _functions(func), backend, output.compile_flags(pass_configs, flags))
+
+
+def _compiled(choice: output.Choice, func: Any, compile_it: Callable[[Any], Any], text: Callable[[Any], str]) -> Any:
+    if not choice.why or output.STOCK_CODE in choice.target.keys:
+        return compile_it(func)
+    funcs = _functions(func)
+    with ascendc.explaining_failure(choice, funcs):
+        result = compile_it(parameters.kept_apart(func))
+    if output.scalar_regions(funcs):
+        ascendc.warn_of_scalar_regions(choice, funcs, text(result))
+    return result
+
+
+def _names_ascend(target: Any) -> bool:
+    target = tilelang.env.get_default_target() if target is None else target
+    if isinstance(target, str) and target.strip() != "ascend":
+        target = tvm.target.Target.current(allow_none=True) if target == "auto" else None
+    return target is not None and output.UNDECIDED in determine_target(target, return_object=True).keys
+
+
+def cached(stock: Any, func: Any = None, *args: Any, target: Any = None, **settings: Any) -> Any:
+    """`tilelang.compile`, and through it `@tilelang.jit`, the threads of `par_compile` and the autotuner."""
+    flags = settings.get("pass_configs"), settings.get("compile_flags")
+    if _names_ascend(target):
+        choice = _choice(func, target, settings.get("execution_backend"), *flags)
+        compile_it = lambda func: stock(func, *args, target=choice.target, **settings)  # noqa: E731
+        kernel = _compiled(choice, func, compile_it, lambda kernel: kernel.get_kernel_source())
+    else:
+        kernel = stock(func, *args, target=target, **settings)
+    _warn_of_unused_flags(kernel, output.compile_flags(*flags))
+    return kernel
+
+
+def in_processes(stock: Any, *, funcs: list[Any], target: Any, **settings: Any) -> list[Any]:
+    """`par_compile(executor="process")` takes one target for a batch, so give it a batch for each output."""
+    if not _names_ascend(target):
+        return list(stock(funcs=funcs, target=target, **settings))
+    batches: dict[str, dict[int, output.Choice]] = {}
+    for index, func in enumerate(funcs):
+        flags = settings["pass_configs"], settings["compile_flags"]
+        if isinstance(func, tvm.tirx.PrimFunc):
+            flags = _merge_func_compile_args(func, None, *flags)[1:]
+        choice = _choice(func, target, settings["execution_backend"], *flags)
+        batches.setdefault(str(choice.target), {})[index] = choice
+    kernels: list[Any] = [None] * len(funcs)
+    for batch in batches.values():
+        first, members = next(iter(batch.values())), [parameters.kept_apart(funcs[index]) for index in batch]
+        is_stock = "pto" not in first.target.keys
+        with ascendc.explaining_failure(first, members if is_stock else []):
+            built = stock(funcs=members, target=first.target, **settings)
+        for index, kernel in zip(batch, built, strict=True):
+            kernels[index] = kernel
+            if kernel is not None and is_stock:
+                ascendc.warn_of_scalar_regions(batch[index], [funcs[index]], kernel.get_kernel_source())
+    for kernel in filter(None, kernels):
+        _warn_of_unused_flags(kernel, output.compile_flags(kernel.pass_configs, kernel.compile_flags))
+    return kernels
+
+
+def make_kernel(stock: Any, *args: Any, **kwargs: Any) -> None:
+    """`JITKernel(...)` called directly, or for a winner in the autotuner's disk cache."""
+    call = inspect.signature(stock).bind(*args, **kwargs)
+    call.apply_defaults()
+    given, context = call.arguments, call.arguments["backend_context"]
+    target = context.target if context else given["target"]
+    if not _names_ascend(target):
+        return stock(*args, **kwargs)  # type: ignore[no-any-return]
+    backend = context.execution_backend.name if context else given["execution_backend"]
+    choice = _choice(given["func"], target, backend, given["pass_configs"], given["compile_flags"])
+    given.update(target=choice.target, backend_context=None, execution_backend=backend)
+    text = lambda _: "" if given["from_database"] else given["self"].get_kernel_source()  # noqa: E731
+    _compiled(choice, given["func"], lambda func: stock(**{**given, "func": func}), text)
+
+
+def lower(stock: Any, func: Any, context: BackendContext, **settings: Any) -> Any:
+    """`tilelang.lower`, and the last step of every other way."""
+    flags = output.compile_flags(tvm.transform.PassContext.current().config)
+    builds = bool(settings.get("enable_device_compile"))
+    if output.UNDECIDED in context.target.keys:
+        # Text alone needs no toolchain, and is never for the simulator.
+        choice = output.chosen(context.target, _functions(func), "tvm_ffi" if builds else "text", flags)
+        context = create_backend_context(choice.target, context.target_host, context.execution_backend.name)
+        with context.target:
+            again = lambda func: lower(stock, func, context, **settings)  # noqa: E731
+            return _compiled(choice, func, again, lambda artifact: artifact.kernel_source)
+    if not (state.enabled() and context.name == "pto"):
+        return stock(parameters.as_stock_traced(func), context, **settings)
+    builds |= context.execution_backend.name == "pto"
+    if builds and flags:
+        _say_unused(tuple(flags), simulated=False)
+    with capacity.released_by([] if builds else flags):
+        return stock(parameters.kept_apart(func), context, **settings)
+
+
+def lower_uncached(func: Any, *, simulated: bool) -> Any:
+    """Lower as `tilelang.compile(func, target="ascend")` would: to text that the simulator runs, or to the output."""
+    _, pass_configs, flags = _merge_func_compile_args(func, None, None, None)
+    flags = output.compile_flags(pass_configs, flags)
+    pass_configs = normalize_pass_configs(pass_configs)
+    if flags:
+        pass_configs[tilelang.PassConfigKey.TL_DEVICE_COMPILE_FLAGS.value] = flags
+    target = determine_target("ascend" if state.enabled() else "pto", return_object=True)
+    if simulated:
+        target = output.chosen(target, [func], "sim", flags).target
+    with tvm.transform.PassContext(opt_level=3, config=pass_configs), target:
+        return tilelang.lower(func, target=target)
+
+
+def for_execution_backend(target: tvm.target.Target, backend: str | None) -> tvm.target.Target | None:
+    """The autotuner resolves its backend before it has a kernel, and the PTO backend has no "cython"."""
+    if output.UNDECIDED in target.keys and str(backend).lower() == "cython" and config.current().output != "ptodsl":
+        return output.for_ascendc(target)
+    return None
+
+
+def _warn_of_unused_flags(kernel: Any, flags: list[str]) -> None:
+    if flags and state.enabled() and "pto" in kernel.target.keys:
+        _say_unused(tuple(flags), simulated=kernel.execution_backend == "sim")
+
+
+@functools.cache
+def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
+    if simulated:
+        flags = tuple(flag for flag in flags if flag not in machine.RESERVED_UB_BYTES)
+    advice = "" if simulated else '; give ptoas its flags in PTO_FLAGS, or build AscendC with options(output="ascendc")'
+    if flags:
+        where = "the simulator" if simulated else "TileLang's PTO build"
+        logging.getLogger("tilelang_pto").warning(
+            "tilelang_pto: %s ignores the compile_flags %s%s", where, " ".join(flags), advice
+        )

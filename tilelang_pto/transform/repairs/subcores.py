@@ -1,0 +1,93 @@
+"""Launches both vector sub-cores of a kernel that has no cube work.
+
+PTODSL has a launch with sub-cores only for kernels with cube work. Any other is a vector launch, where each block is
+one core and has the sub-core id 0. So each sub-core becomes a block of its own.
+
+Before:  launch n blocks:      bx = block;       sid = sub-core
+After:   launch 2 * n blocks:  bx = block // 2;  sid = block % 2
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang import tvm
+from tvm import tirx
+
+from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto.transform.frontend import tir
+
+_BLOCK, _SUBCORE = "blockIdx.x", "cthread"
+_SUBCORES = 2
+_ALL_CORES = 0
+"""The mode of a cross-core flag that joins all vector cores. The others join those of one group."""
+
+
+def _tag(stmt: Any) -> str:
+    return str(stmt.node.thread_tag) if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent" else ""
+
+
+def _second_matters(launch: Any) -> bool:
+    """Otherwise the second sub-core only stores again what the first does."""
+    found = tir.nodes(launch.body)
+    counted = any(word in tir.call_name(node) for node in found for word in ("atomic", "cross_core", "extern"))
+    return counted or any(node.same_as(launch.node.var) for node in found)
+
+
+def _loses_a_subcore(func: Any) -> bool:
+    found = tir.nodes(func, (tirx.AttrStmt, tirx.SBlock))
+    has_cube = any(getattr(node, "name_hint", "") == "CUBE" for node in found)
+    pairs = [node for node in found if _tag(node) == _SUBCORE and int(node.value) == _SUBCORES]
+    return not has_cube and any(map(_second_matters, pairs))
+
+
+def _as_blocks(kernel: Any, span: Span) -> Any:
+    for call in tir.nodes(kernel, tirx.Call):
+        if tir.call_name(call).startswith("tl.ascend_cross_core") and int(call.args[0]) != _ALL_CORES:
+            raise refusal(
+                "subcore-flag",
+                span,
+                "the two sub-cores of this kernel wait for each other, and it has no cube work",
+                cause="PTODSL launches such a kernel on cores that are not paired",
+                fix='exchange the data between two kernels, or build AscendC with options(output="ascendc")',
+            )
+    block = tirx.Var("core", "int32")
+
+    def launch(stmt: Any) -> Any:
+        if _tag(stmt) == _SUBCORE:
+            sid = block % _SUBCORES
+            body = tirx.stmt_functor.substitute(stmt.body, {stmt.node.var: sid.astype(stmt.node.var.dtype)})
+            return body if int(stmt.value) == _SUBCORES else tirx.IfThenElse(tirx.EQ(sid, 0), body, None)
+        if _tag(stmt) != _BLOCK:
+            return None
+        extent = stmt.value.astype("int32") * _SUBCORES
+        axis = tirx.IterVar(tvm.ir.Range(0, extent), block, tirx.IterVar.ThreadIndex, _BLOCK)
+        index = (block // _SUBCORES).astype(stmt.node.var.dtype)
+        body = tirx.stmt_functor.substitute(stmt.body, {stmt.node.var: index})
+        return tirx.AttrStmt(axis, "thread_extent", extent, body)
+
+    body = tirx.stmt_functor.ir_transform(kernel.body, None, launch, ["tirx.AttrStmt"])
+    extents = {tag: size * _SUBCORES if tag == _BLOCK else size for tag, size in kernel.attrs["thread_extent"].items()}
+    return kernel.with_body(body, kernel.span).with_attr("thread_extent", extents)
+
+
+def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
+    """Takes the host and device functions as TileLang's passes leave them."""
+    kernels = {str(func.attrs["global_symbol"]): func for func in mod.functions.values() if _loses_a_subcore(func)}
+    if not kernels:
+        return mod
+
+    def doubled(call: Any) -> Any:
+        kernel = kernels.get(tir.text(call.args[0])) if tir.call_name(call) == "tirx.tvm_call_packed" else None
+        if kernel is None:
+            return None
+        args = list(call.args)
+        args[1 + len(kernel.params) + list(kernel.attrs["tirx.kernel_launch_params"]).index(_BLOCK)] *= _SUBCORES
+        return tirx.Call(call.dtype, call.op, args, call.annotations)
+
+    def repaired(func: Any) -> Any:
+        if _loses_a_subcore(func):
+            return _as_blocks(func, span)
+        return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, doubled, ["tirx.Call"]), func.span)
+
+    return tvm.IRModule({name: repaired(func) for name, func in mod.functions.items()}, mod.attrs, mod.global_infos)
