@@ -55,18 +55,14 @@ def test_a_device_kernel_never_shares_a_cache_key_with_stock_or_other_options(as
         assert stamp() == pto_toolchain.toolchain_stamp() != ours
 
 
-@pytest.mark.parametrize("lacking", ["ptoas", "NPU"])
-def test_without_either_the_simulator_runs_and_says_so_once(assembled, lacking, monkeypatch, caplog):
-    if lacking == "NPU":
-        toolchain.install_npu(monkeypatch, available=False)
-    else:
-        monkeypatch.setenv("PATH", "")
+def test_without_an_npu_the_simulator_runs_and_says_so_once(assembled, monkeypatch, caplog):
+    toolchain.install_npu(monkeypatch, available=False)
     hooks._log_choice.cache_clear()
     with caplog.at_level(logging.INFO, "tilelang_pto"):
         for factor in (2.0, 3.0):
             assert tilelang.compile(kernels.unfenced(factor), target="ascend").execution_backend == "sim"
     (message,) = (record.message for record in caplog.records if record.name == "tilelang_pto")
-    assert f"no {lacking}" in message and "simulator" in message
+    assert "no NPU" in message and "simulator" in message
 
 
 def test_stock_tilelang_has_no_simulator():

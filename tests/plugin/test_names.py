@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import tilelang
 import tilelang.ascend.language as T
+from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
 import tilelang_pto
 from tests.plugin import kernels
 from tests.plugin.test_stock import lowered
+from tilelang_pto.tir import nodes
 
 X = np.arange(64, dtype=np.float32)
 
@@ -30,14 +32,15 @@ def test_any_name_for_parameters_buffers_and_variables(name):
             total = T.alloc_var("int32")
             for r in T.serial(n):
                 total += r
-                _ = [IRBuilder.name(name, thing) for thing in (A, n, r)]
             T.copy(A[:60], x[:60], pad_value=0)
             with T.SimdVF():
                 for i in T.Parallel(64):
                     x[i] += total
             T.copy(x, B)
-            _ = [IRBuilder.name(name, thing) for thing in (x, total.buffer)]
 
+    buffers = {load.buffer for load in nodes(main, tirx.BufferLoad)}
+    for thing in (*buffers, *nodes(main, tirx.Var)):
+        IRBuilder.name(name, thing)
     y = np.zeros_like(X)
     tilelang_pto.simulate(main, X, y, 4)
     np.testing.assert_array_equal(y, np.where(X < 60, X, 0) + 6)

@@ -79,7 +79,7 @@ def _is_ours(context: backends.BackendContext) -> bool:
 
 
 def _normalize_ascend(target: Any) -> tvm.target.Target | None:
-    """The name "ascend", alone or with attributes, is left to `output`. "asc" and a `Target` object keep their meaning."""
+    """The name "ascend", also in a dict, is left to `output`. "asc" and a `Target` object keep their meaning."""
     if state.enabled():
         if isinstance(target, str) and target.strip() == "ascend":
             return output.undecided(ascend.normalize_ascend_target(target))
