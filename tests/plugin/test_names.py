@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilelang
 import tilelang.ascend.language as T
+import torch
 from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 
@@ -74,6 +75,21 @@ def test_parameters_with_one_annotation_stay_apart(run):
     a, b, c = X.copy(), -X, np.zeros_like(X)
     run(one_annotation(), a, b, c)
     np.testing.assert_array_equal([a, b, c], [-X, -X, X])
+
+
+def test_so_do_those_of_an_eager_function():
+    Row = T.Tensor((64,), "float32")
+
+    @tilelang.jit(target="ascend")
+    def move(A: Row, B: Row):
+        with T.Kernel(1):
+            a = T.alloc_shared((64,), "float32")
+            T.copy(A, a)
+            T.copy(a, B)
+
+    a, b = torch.arange(64.0), torch.zeros(64)
+    move(a, b)
+    assert a.tolist() == b.tolist() == X.tolist()
 
 
 def test_stock_targets_still_get_what_tilelang_traces():

@@ -143,6 +143,34 @@ def test_with_ptoas_the_kernel_and_its_flags_decide(builds, ptoas, make, setting
     assert [name for name, _ in builds] == [toolchain_used]
 
 
+def test_a_kernel_that_only_ascendc_can_print_keeps_building(builds, ptoas, caplog):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32")):
+        with T.Kernel(1, prelude="__aicore__ inline void trace(int) {}"):
+            x = T.alloc_shared((64,), "float32")
+            T.call_extern("void", "trace", 1)
+            T.copy(X, x)
+            with T.SimdVF():
+                for i in T.Parallel(64):
+                    x[i] = x[i] * 2
+            T.copy(x, X)
+
+    assert tilelang.compile(main, target="ascend").get_kernel_source() == lowered(main, "asc")
+    assert "because PTODSL is refused" in caplog.text
+    with options(output="ptodsl"), pytest.raises(VectorizeError):
+        tilelang.compile(main, target="ascend")
+
+
+def test_worker_processes_get_a_batch_for_each_output(builds, ptoas):
+    def stock(*, funcs, target, **settings):
+        return [tilelang.compile(func, target=target) for func in funcs]
+
+    funcs = [kernels.copy("int8"), kernels.add(), kernels.copy("int16")]
+    settings = {"execution_backend": None, "pass_configs": None, "compile_flags": None}
+    built = routing.in_processes(stock, funcs=funcs, target="ascend", **settings)
+    assert [is_ptodsl(kernel.get_kernel_source()) for kernel in built] == [False, True, False]
+
+
 def test_each_output_has_its_own_cache_entry():
     make = tilelang.jit(target="ascend")(_add)
     ours = make(128)

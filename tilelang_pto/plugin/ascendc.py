@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilelang import tvm
@@ -19,6 +19,8 @@ from tilelang_pto.transform.frontend import tir
 
 _VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _UB_PARAMETER = re.compile(r"__ubuf__ \w+\s*\* ?(\w+)")
+_LIMITS_OF_PTODSL = ("unknown-call", "subcore-flag", "tilelang")
+"""The refusals that find no fault in the kernel."""
 
 
 def _line(funcs: list[Any], region: Any = None) -> Span:
@@ -78,6 +80,22 @@ def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRM
         )
         return None
     return lowered
+
+
+def instead_of_refusal(
+    error: VectorizeError, choice: output.Choice, backend: str, compiled: Callable[[output.Choice], Any]
+) -> Any:
+    """A device script that stock TileLang builds keeps working, also if PTODSL lacks something that it uses."""
+    is_free = config.current().output == "auto" and backend in ("auto", "tvm_ffi") and not choice.why
+    if not (is_free and output.has_npu() and error.diagnostic.code in _LIMITS_OF_PTODSL):
+        raise error
+    why = f"PTODSL is refused ({error.diagnostic.span}: {error.diagnostic.message})"
+    try:
+        kernel = compiled(output.Choice(output.for_ascendc(choice.target), why, "change that line"))
+    except VectorizeError:
+        raise error from None
+    logging.getLogger("tilelang_pto").warning("tilelang_pto: built stock TileLang's AscendC, because %s", why)
+    return kernel
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from tilelang.language.eager.builder import Builder
 
 from .. import config
 from ..transform.barriers import keep_buffer_bounds
-from . import allocation_sites, errors, interrupts, output, parameters, pipeline, printer, routing, state
+from . import allocation_sites, errors, folding, interrupts, output, parameters, pipeline, printer, routing, state
 from .adapter import SimAdapter, SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
@@ -39,6 +39,7 @@ def install() -> None:
     backends._BACKENDS["pto"] = _extended(backends.get_backend("pto"))
     errors.carry_errors_through_tvm()
     interrupts.let_interrupts_through()
+    folding.keep_float_zeros()
 
     _wrap(tvm.script.tirx, "sblock_alloc_buffer", allocation_sites.noting_depth)
     _wrap(tilelang._ffi_api, "Persistent", allocation_sites.noting_persistent_loop)
@@ -100,6 +101,11 @@ def _extended(stock: backends.BackendModule) -> backends.BackendModule:
             return printer.checked_print(codegen.build_without_compile, mod, target)
         return codegen.build_without_compile(mod, target)
 
+    def build_module(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
+        if state.enabled():  # Refuse bad text with its line, before the toolchain sees it.
+            print_module(mod, target)
+        return codegen.build(mod, target)
+
     def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> dict[str, str]:
         found = {} if execution_backend == "sim" else dict(stock.get_toolchain_stamp(execution_backend, pass_configs))
         if state.enabled():
@@ -112,7 +118,9 @@ def _extended(stock: backends.BackendModule) -> backends.BackendModule:
     return dataclasses.replace(
         stock,
         pipelines={"ascend": PassPipeline("ascend", lower)},
-        device_codegens={"ascend": dataclasses.replace(codegen, build_without_compile=print_module)},
+        device_codegens={
+            "ascend": dataclasses.replace(codegen, build=build_module, build_without_compile=print_module)
+        },
         execution_backends=(*stock.execution_backends, simulator),
         toolchain_stamp=stamp,
     )

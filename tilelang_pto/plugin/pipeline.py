@@ -12,11 +12,13 @@ from tilelang.engine.lower import is_device_call
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from .. import config, diagnostics
+from ..codegen.wrapping import NarrowHiddenValues
 from ..transform import InsertMemBar, simt
 from ..transform.bounds import CheckBounds
 from ..transform.repairs import RepairKernel, dma, dma_rows
 from ..transform.repairs.pad_values import pad_values_in_variables
 from ..transform.repairs.subcores import launch_subcores
+from ..transform.scalar_casts import ExpandCasts
 from . import ascendc, names, output
 from .capacity import check_ub_size, noting_flags
 from .errors import kernel_span, rewording_tilelang, without_tvm_traceback
@@ -36,12 +38,15 @@ def stages(options: config.Options) -> list[Stage]:
             simt.SimtToSimd(VectorizeParallel()),
             # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
             VectorizeParallel(),
+            ExpandCasts(),
             RepairKernel(),
             _tilelang_passes,
         ),
+        NarrowHiddenValues(),
         # Only now is it known which elements each SIMT thread holds.
         simt.CheckPersistentFragments(),
         simt.PersistFragments(),
+        simt.SplitWideAllReduce(),
         # Last: only now do buffers have their addresses.
         *([InsertMemBar()] if options.barriers else []),
         _each_kernel(dma.split_long_dmas),

@@ -16,6 +16,7 @@ from tilelang.jit import _merge_func_compile_args
 from tilelang.transform.pass_config import normalize_pass_configs
 
 from tilelang_pto import config
+from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.isa import machine
 from tilelang_pto.plugin import ascendc, capacity, output, parameters, state
 
@@ -25,10 +26,13 @@ def _functions(func_or_mod: Any) -> list[Any]:
     return [func for func in found if isinstance(func, tvm.tirx.PrimFunc)]
 
 
+def _backend(requested: str | None) -> str:
+    return str(requested or tilelang.env.get_default_execution_backend()).lower()
+
+
 def _choice(func: Any, target: Any, backend: str | None, pass_configs: Any, flags: Any) -> output.Choice:
     target = determine_target(tilelang.env.get_default_target() if target is None else target, return_object=True)
-    backend = str(backend or tilelang.env.get_default_execution_backend()).lower()
-    return output.chosen(target, _functions(func), backend, output.compile_flags(pass_configs, flags))
+    return output.chosen(target, _functions(func), _backend(backend), output.compile_flags(pass_configs, flags))
 
 
 def _compiled(choice: output.Choice, func: Any, compile_it: Callable[[Any], Any], text: Callable[[Any], str]) -> Any:
@@ -52,10 +56,17 @@ def _names_ascend(target: Any) -> bool:
 def cached(stock: Any, func: Any = None, *args: Any, target: Any = None, **settings: Any) -> Any:
     """`tilelang.compile`, and through it `@tilelang.jit`, the threads of `par_compile` and the autotuner."""
     flags = settings.get("pass_configs"), settings.get("compile_flags")
+
+    def compiled(choice: output.Choice) -> Any:
+        compile_it = lambda func: stock(func, *args, target=choice.target, **settings)  # noqa: E731
+        return _compiled(choice, func, compile_it, lambda kernel: kernel.get_kernel_source())
+
     if _names_ascend(target):
         choice = _choice(func, target, settings.get("execution_backend"), *flags)
-        compile_it = lambda func: stock(func, *args, target=choice.target, **settings)  # noqa: E731
-        kernel = _compiled(choice, func, compile_it, lambda kernel: kernel.get_kernel_source())
+        try:
+            kernel = compiled(choice)
+        except VectorizeError as error:
+            kernel = ascendc.instead_of_refusal(error, choice, _backend(settings.get("execution_backend")), compiled)
     else:
         kernel = stock(func, *args, target=target, **settings)
     _warn_of_unused_flags(kernel, output.compile_flags(*flags))
