@@ -181,7 +181,7 @@ class Expressions:
         if name in _INDEXED:
             _bound_by_pointer(*next(pair for pair in zip(args, values, strict=True) if pair[1].in_ub))
         if target:
-            return self._update(short, target, values)
+            return self._update(name, target, values, words)
         if family not in ("tl.vmi", "tl.simd"):
             return self._foreign(name, dtype, values)
         annotations = call.annotations if short in vmi.WITH_KEYWORDS else None
@@ -196,12 +196,13 @@ class Expressions:
         return self.read(value) if isinstance(value, tirx.PrimExpr) else value
 
     def _foreign(self, name: str, dtype: str, values: list[Value]) -> Value:
-        """A call that is not a vector instruction. Given a UB pointer, it may load and store anywhere in the buffer."""
+        """A call that is not a vector instruction. Given a UB pointer, it may do anything anywhere in the buffer."""
         for value in values:
             self.builder.use(value)
             if value.in_ub:
-                self.builder.load(Kind.LD, Shape(), Place(value, None, 1))
-                self.builder.store(Kind.ST, Value(self.builder.block), Place(value, None, 1))
+                for load, store in ((Kind.LD, Kind.ST), (Kind.VLD, Kind.VST)):
+                    self.builder.use(self.builder.load(load, Shape(), Place(value, None, 1)))
+                    self.builder.store(store, Value(self.builder.block), Place(value, None, 1))
         return self._operation(name, dtype, values)
 
     def _pointer(self, call: Any) -> Value:
@@ -275,13 +276,19 @@ class Expressions:
             return self.arrays[identity(first.args[1])], first.args[2]
         return None
 
-    def _update(self, name: str, target: tuple[Any, Any], values: list[Value]) -> None:
+    def _update(self, call: str, target: tuple[Any, Any], values: list[Value], words: list[str]) -> None:
         buffer, index = target[0], self.read(target[1])
         shape = shape_of(str(buffer.dtype))
         old = self._register(buffer.data, index, str(buffer.dtype))
+        family, _, name = call.rpartition(".")
         if name in vmi.LANEWISE:  # its lanes move as a multiply-add's do
             new = simd.read(self.builder, vmi.Call("vmula", shape, [old, *values], [], {}, False))
         else:
+            if family != "tl.simd":
+                self._foreign(call, "void", values)
+            elif any(value.in_ub for value in values) or not simd.knows(name):
+                result = simd.read(self.builder, vmi.Call(name, shape, values, words, {}, False))
+                values = [result] if isinstance(result, Value) else list(result or ())
             new = self.builder.mixing(shape, [old, *values])
         assert isinstance(new, Value)
         self._assign(buffer, index, new)

@@ -21,6 +21,7 @@ from .expressions import Expressions, Register, shape_of
 from .lanes import Edge, Value
 from .model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
 from .statements import Site, is_vector_function
+from .vmi import unknown_instruction
 
 tirx = tvm.tirx
 
@@ -140,6 +141,8 @@ class _Reader(Expressions):
                         builder.barrier("VST_VLD", explicit=False)
                     self._enter(stmt)
                     self._statements(site.bodies[0][:-1])
+                case kind if kind != "DeclBuffer":
+                    raise unknown_instruction(builder, f"a TIR {kind} statement")
 
     @contextlib.contextmanager
     def _inside(self, block: Block) -> Iterator[None]:

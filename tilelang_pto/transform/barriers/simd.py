@@ -26,6 +26,10 @@ REGISTER_ONLY = frozenset(
 """Instructions that touch no memory, and whose lanes are not followed: any lane of an operand counts as used."""
 
 
+def knows(name: str) -> bool:
+    return name in _HANDLERS or name in vmi.LANEWISE or name in REGISTER_ONLY
+
+
 def read(builder: Builder, call: Call) -> Result:
     if call.name in _HANDLERS:
         return _HANDLERS[call.name](builder, call)
