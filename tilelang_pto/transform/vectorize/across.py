@@ -22,7 +22,7 @@ def chosen(value: Expr, mask: Expr, otherwise: Expr, lanes: int) -> Expr:
     if value.lanes > 1:
         wide = "si32" if value.dtype == "bool" else types.widened(value.dtype)
         bits = build.reduce("max", build.bitcast(build.cast(value, wide), "si32"), mask, lanes)
-        value = build.cast(build.bitcast(bits, wide), value.dtype)
+        value = build.cast(build.bitcast(bits, wide), value.dtype, saturate=False)
     return build.select(anywhere(mask, lanes), value, otherwise)
 
 

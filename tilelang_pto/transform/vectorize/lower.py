@@ -254,6 +254,8 @@ class _Vectorizer:
             lowered = self._while(loop, context)
         else:
             assert isinstance(loop, For)
+            if loop.ordered and loop.kind == "serial" and context.lanes == 1:
+                self.notes += [] if _has_parallel_loop(loop) else [_in_order(loop)]
             choice = context.lanes < LANES and loop.kind != "serial" and not is_pinned(loop.body)
             lowered = (
                 self._serial(loop, context)
@@ -327,7 +329,7 @@ class _Vectorizer:
         """The cheapest way to run a loop whose iterations are independent."""
         outer, buffers = self.notes, {old: self._buffers[old] for old in accesses(loop) if old in self._buffers}
         choices: list[tuple[float, int, Block, list[Diagnostic]]] = []
-        nested = any(isinstance(stmt, For) and stmt.kind != "serial" for stmt in loop.flat)
+        nested = _has_parallel_loop(loop)
         for plan in (*plans(loop, self._preferred, self._shared), None):
             if plan is None and choices and not nested and loop.limit > 2:
                 break
@@ -404,6 +406,10 @@ class _Vectorizer:
         return self._inner(loop.body, {loop.var: build.floormod(build.lane(lanes), loop.limit)}, inner)
 
 
+def _has_parallel_loop(loop: For) -> bool:
+    return any(isinstance(stmt, For) and stmt.kind != "serial" for stmt in loop.flat)
+
+
 def _distinct(ref: Ref) -> bool:
     offsets = None if ref.offsets is None or ref.offsets.free else evaluate(ref.offsets)
     return offsets is not None and np.unique(spread(offsets, ref.lanes)[: ref.width]).size == ref.width
@@ -427,6 +433,14 @@ def _one_at_a_time(loop: For) -> Diagnostic:
         "this loop runs one iteration at a time",
         cause="its lanes could update the same element, and a scatter does not accumulate",
         fix="loop over the targets and compare, or reduce over an axis that the target index does not depend on",
+    )
+
+
+def _in_order(loop: For) -> Diagnostic:
+    return dataclasses.replace(
+        _one_at_a_time(loop),
+        cause="depending on the data, one iteration may read an element that another writes",
+        fix='if that never happens, say so with T.Parallel(..., annotations={"pto.independent": True})',
     )
 
 
