@@ -220,7 +220,7 @@ def test_break_out_of_a_parallel_loop(x):
 
 @refused("shape-mismatch", floats((2, 64)), X)
 def test_copy_between_shapes(x, y):
-    T.copy(x[0:2, 0:64], y[0:128])  # refused
+    T.copy(x[0:2, 0:64], y[0:100])  # refused
 
 
 @refused("ub-overflow", X, words=["huge"])
@@ -455,17 +455,12 @@ def test_sixty_four_bit_variable(x):
         x[i] = total
 
 
-@refused("lane-dependence", floats(100), words=["overlapping parts of x"])
-def test_overlapping_copy(x):
-    T.copy(x[0:50], x[25:75])  # refused
-
-
 @refused("tilelang", floats(64), in_region=False, words=["must be inside"])
 def test_parallel_loop_outside_any_region(x):
     for i in T.Parallel(64):  # refused
         x[i] = 0
 
 
-@refused("tilelang", floats((8, 8)), blank((8, 8)), in_region=False, words=["transpose"])
+@refused("tilelang", ints((8, 8), dtype="int64"), blank((8, 8), "int64"), in_region=False, words=["transpose"])
 def test_operation_that_tilelang_lacks(x, y):
     T.transpose(x, y)  # refused

@@ -50,6 +50,9 @@ class Lanes:
             self.values[slot] = value[self.picks] if varies else value
         return self.values[slot]
 
+    def __contains__(self, slot: Slot) -> bool:
+        return slot in self.values or (self.parent is not None and slot in self.parent)
+
     def __setitem__(self, slot: Slot, value: Any) -> None:
         self.values[slot] = value
 

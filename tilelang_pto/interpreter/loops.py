@@ -190,18 +190,15 @@ class Nest:
     private: list[Storage] = dataclasses.field(default_factory=list)
     in_doubt: dict[Storage, int] = dataclasses.field(default_factory=dict)
 
-    def plan(self, mentions: collections.Counter[Storage]) -> None:
-        """Sort the written buffers. Inner nests go first, and take the variables that they own out of `mentions`.
-
-        TIR does not say where a variable was declared, so it belongs to the innermost nest that holds all its uses.
-        """
+    def plan(self, mentions: collections.Counter[Storage], may_own: Callable[[Storage], bool]) -> None:
+        """Sort the written buffers. Inner nests go first, and take the variables that they own out of `mentions`."""
         by_storage = collections.defaultdict(list)
         for access in self.accesses:
             by_storage[access.view.storage].append(access)
         for storage, accesses in by_storage.items():
             if storage not in mentions or not any(access.writes for access in accesses):
                 continue
-            if accesses[0].view.is_private and len(accesses) == mentions[storage]:
+            if accesses[0].view.is_private and len(accesses) == mentions[storage] and may_own(storage):
                 self.private.append(storage)
                 del mentions[storage]
             elif any(access.use != Use.COMBINE for access in accesses) and not self._plainly_disjoint(accesses):

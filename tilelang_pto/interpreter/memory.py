@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -41,8 +41,11 @@ class Storage:
     row: Slot | None = None
     fill: int = UNDEFINED_BYTE
     written: bool = False
+    least_bytes: int = 0
+    """What the layouts of its views need, padding included."""
 
     def allocate(self, size: int, fill: int) -> None:
+        size = max(size, self.least_bytes)
         self.row, self.row_bytes, self.fill = None, size, fill
         self.data = np.full(_within_limit(size), fill, np.uint8)
 
@@ -125,6 +128,8 @@ class View:
     shape: Sequence[Expression]
     strides: Sequence[Expression]
     storage: Storage
+    layout: Callable[[Lanes, Sequence[Value]], Value] | None = None
+    """Where `T.annotate_layout` puts the element at some indices."""
 
     @property
     def is_private(self) -> bool:
@@ -145,6 +150,8 @@ class View:
 
     def locate(self, lanes: Lanes, indices: Sequence[Value]) -> Value:
         """The element offsets of `indices`, with no bounds check."""
+        if self.layout:
+            return self.layout(lanes, indices).astype(np.int64)
         offsets = np.int64(0)
         if self.strides:
             for index, stride in zip(indices, self.strides, strict=True):

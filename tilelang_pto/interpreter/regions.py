@@ -16,8 +16,11 @@ from tilelang_pto.interpreter.lanes import Expression, Lanes, Slot, Value
 from tilelang_pto.interpreter.loops import AMONG_THREADS
 from tilelang_pto.interpreter.memory import BLOCK_BYTES, Use, View
 from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
+from tilelang_pto.tir import is_reshape
 
 DMA = Slot("DMA state")
+IN_THREADS = Slot("in threads")
+"""Whether this is `T.SimtVF` code, which reaches global memory with no DMA."""
 
 
 @dataclasses.dataclass
@@ -58,6 +61,13 @@ class Region:
         ranges = (int(start(lanes)) + np.arange(extent) for start, extent in zip(self._starts, shape, strict=True))
         return self.view.offsets(lanes, np.ix_(*ranges))
 
+    def raw_offsets(self, lanes: Lanes, shape: Sequence[int]) -> np.ndarray:
+        """What a DMA moves: it starts where the layout says, and then goes by rows."""
+        offsets = self.offsets(lanes, shape)
+        if not self.view.layout or not offsets.size:
+            return offsets
+        return offsets.flat[0] + dataclasses.replace(self.view, layout=None).locate(lanes, np.indices(shape))
+
     def read(self, lanes: Lanes) -> np.ndarray:
         return self.view.read(lanes, self.offsets(lanes))
 
@@ -66,11 +76,12 @@ class Region:
         self.view.write(lanes, offsets, value.reshape(offsets.shape) if value.ndim else value)
 
 
-def _paired(lanes: Lanes, source: Region, target: Region) -> tuple[np.ndarray, np.ndarray]:
+def _paired(lanes: Lanes, source: Region, target: Region, reshapes: bool) -> tuple[np.ndarray, np.ndarray]:
     """The flat offsets that a copy moves from and to. With global memory on either side it stops at a buffer's end."""
     regions = (source, target)
-    if len(source.axes) == len(target.axes) and not _is_reshape(source.shape(lanes), target.shape(lanes)):
-        clamps = any(region.view.scope == "global" for region in regions)
+    clamps = any(region.view.scope == "global" for region in regions)
+    reshapes = reshapes or (clamps and _is_reshape(source.shape(lanes), target.shape(lanes)))
+    if len(source.axes) == len(target.axes) and not reshapes:
         shapes = [region.clamped(lanes) if clamps else region.shape(lanes) for region in regions]
         for a, b in zip(source.axes, target.axes, strict=True):
             shapes[0][a] = shapes[1][b] = min(shapes[0][a], shapes[1][b])
@@ -80,7 +91,8 @@ def _paired(lanes: Lanes, source: Region, target: Region) -> tuple[np.ndarray, n
         shapes = [region.shape(lanes) for region in regions]
         if math.prod(shapes[0]) != math.prod(shapes[1]):
             raise lanes.fault(f"cannot copy {shapes[0]} of {source.view.name} to {shapes[1]} of {target.view.name}")
-    return source.offsets(lanes, shapes[0]).ravel(), target.offsets(lanes, shapes[1]).ravel()
+    offsets = Region.raw_offsets if clamps and not lanes[IN_THREADS] else Region.offsets
+    return offsets(source, lanes, shapes[0]).ravel(), offsets(target, lanes, shapes[1]).ravel()
 
 
 def _is_reshape(a: Sequence[int], b: Sequence[int]) -> bool:
@@ -98,6 +110,9 @@ def _pad_rows(lanes: Lanes, view: View, sources: np.ndarray, targets: np.ndarray
 
 
 def _copy(expressions: Expressions, call: Any) -> Expression:
+    if int(call.annotations.get("transpose", 0)):
+        return _transpose(expressions, call)
+    reshapes = is_reshape(*call.args[:2])
     source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
     pads = bool(int(call.annotations.get("data_select", 0)))
     from_global, to_global = (region.view.scope == "global" for region in (source, target))
@@ -105,7 +120,7 @@ def _copy(expressions: Expressions, call: Any) -> Expression:
     clears = from_global and target.view.scope.startswith("local")
 
     def run(lanes: Lanes) -> None:
-        sources, targets = _paired(lanes, source, target)
+        sources, targets = _paired(lanes, source, target, reshapes)
         values = source.view.read(lanes, sources)
         if clears:
             target.write(lanes, np.int32(0))
@@ -121,7 +136,18 @@ def _copy(expressions: Expressions, call: Any) -> Expression:
 
 def _transpose(expressions: Expressions, call: Any) -> Expression:
     source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
-    return lambda lanes: target.write(lanes, source.read(lanes).swapaxes(-1, -2))
+
+    def run(lanes: Lanes) -> None:
+        sources, targets = source.offsets(lanes), target.offsets(lanes)
+        sources = sources.swapaxes(-1, -2) if sources.ndim > 1 else sources
+        if sources.squeeze().ndim == targets.squeeze().ndim:
+            common = tuple(map(slice, np.minimum(sources.squeeze().shape, targets.squeeze().shape)))
+            sources, targets = sources.squeeze()[common], targets.squeeze()[common]
+        elif sources.size != targets.size:
+            raise lanes.fault(f"cannot transpose {source.shape(lanes)} into {target.shape(lanes)}")
+        target.view.write(lanes, targets.ravel(), source.view.read(lanes, sources.ravel()))
+
+    return run
 
 
 def _atomic(kind: str, expressions: Expressions, call: Any) -> Expression:
@@ -129,10 +155,10 @@ def _atomic(kind: str, expressions: Expressions, call: Any) -> Expression:
     if not (isinstance(operand, tvm.tirx.Call) and operand.op.name == "tl.region"):
         value = expressions(operand)
         return lambda lanes: target.view.combine(lanes, target.offsets(lanes), value(lanes), combiner)
-    source = Region(expressions, operand)
+    source, reshapes = Region(expressions, operand), is_reshape(*call.args[:2])
 
     def run(lanes: Lanes) -> None:
-        sources, targets = _paired(lanes, source, target)
+        sources, targets = _paired(lanes, source, target, reshapes)
         target.view.combine(lanes, targets, source.view.read(lanes, sources), combiner)
 
     return run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,18 @@ from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
 from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
-from tilelang_pto.interpreter.regions import text
-from tilelang_pto.tir import in_tilelang, nodes, rounds
+from tilelang_pto.interpreter.regions import IN_THREADS, text
+from tilelang_pto.tir import (
+    AllocationSite,
+    allocation_sites,
+    in_tilelang,
+    layout_offset,
+    layout_size,
+    nodes,
+    reads_first,
+    rounds,
+    ub_layouts,
+)
 
 tirx = tvm.tirx
 
@@ -47,7 +58,9 @@ class Statements:
         self._func = func
         self._span = _user_span(get_prim_func_span(func)) or Span()
         self._jumps = 0
-        self._nests: list[loops.Nest] = []
+        self._nests: list[tuple[loops.Nest, Any]] = []
+        self._sites: dict[Storage, AllocationSite] = {}
+        self._in_threads = False
         self._per_thread: set[Storage] = set()
         self._depth = 0
         self._clock = loops.Clock()
@@ -56,9 +69,24 @@ class Statements:
         """The whole body. Call this after the parameters are bound."""
         body = self(self._func.body)
         mentions = collections.Counter(access.view.storage for access in self.expressions.accesses)
-        for nest in self._nests:
-            nest.plan(mentions)
-        return body
+        for nest, loop in self._nests:
+            nest.plan(mentions, functools.partial(self._may_own, loop))
+
+        def run(lanes: Lanes) -> None:
+            lanes[IN_THREADS] = False
+            body(lanes)
+
+        return run
+
+    def _may_own(self, loop: Any, storage: Storage) -> bool:
+        """Whether each iteration has a copy of a variable that only `loop` uses. In threads it is None.
+
+        One that is allocated outside may have copies if they hold nothing but what the iteration itself wrote.
+        """
+        site = self._sites.get(storage)
+        if loop is None or site is None or site.is_inside(loop) is not False:
+            return True
+        return reads_first(loop.body, site.buffer.data) is False and site.buffer.scope() == "local.var"
 
     def __call__(self, node: Any) -> Statement:
         """Translate one statement, so that a fault in it names its line, or else the nearest line around it."""
@@ -93,7 +121,7 @@ class Statements:
             case tirx.For() if _is_parallel(node):
                 return self._parallel(node)
             case tirx.For():
-                return loops.serial(self._axis(node), self._loop_body(node.body), self._clock)
+                return loops.serial(self._axis(node), self._loop_body(node), self._clock)
             case tirx.While():
                 return self._while(node)
             case tirx.Evaluate():
@@ -199,9 +227,21 @@ class Statements:
         step = 1 if loop.step is None else int(loop.step)
         return loops.Axis(expressions.declare(loop.loop_var), expressions(loop.min), expressions(rounds(loop)), step)
 
-    def _loop_body(self, node: Any) -> loops.Body:
-        before = self._jumps
-        body = loops.Body(self(node), self._jumps > before)
+    def _loop_body(self, loop: Any) -> loops.Body:
+        """A round starts by clearing the variables that it allocates."""
+        before, run = self._jumps, self(loop.body)
+        variables = (site for site in self._sites.values() if site.buffer.scope() == "local.var" and site.depth)
+        fresh = [site.buffer for site in variables if any(map(loop.same_as, site.loops[: site.depth][-1:]))]
+        views = [self.expressions.view(buffer) for buffer in fresh if buffer.dtype.lanes == 1]
+
+        def cleared(lanes: Lanes) -> None:
+            for view in views:
+                # Otherwise it is yet to be allocated, or to be copied for the iterations of an inner loop.
+                if view.storage.data.size and (view.storage.row is None or view.storage.row in lanes):
+                    view.write(lanes, np.int64(0), np.int32(0))
+            run(lanes)
+
+        body = loops.Body(cleared if views else run, self._jumps > before)
         self._jumps = before
         return body
 
@@ -209,7 +249,7 @@ class Statements:
         accesses, first = self.expressions.accesses, len(self.expressions.accesses)
         condition = self.expressions(node.condition)
         tested = {access.view.storage for access in accesses[first:]}
-        body = self._loop_body(node.body)
+        body = self._loop_body(node)
         written = {access.view.storage for access in accesses[first:] if access.writes}
         return loops.repeat(condition, body, written if body.has_jumps or written & tested else (), self._clock)
 
@@ -220,23 +260,46 @@ class Statements:
         while _is_parallel(node) and not (axes and any(nodes(x, tirx.BufferLoad) for x in (node.min, node.extent))):
             axes.append(self._axis(node))
             variables.append(node.loop_var)
-            node = node.body
+            loop, node = node, node.body
         self._depth += 1
-        body = self._loop_body(node)
+        body = self._loop_body(loop)
         self._depth -= 1
         has_registers = any(call.op.name.startswith("tl.vmi.") for call in nodes(node, tirx.Call))
         accesses = self.expressions.accesses[first_access:]
-        self._nests.append(loops.Nest(axes, variables, body, accesses, self._depth == 0, has_registers))
-        return self._nests[-1]
+        nest = loops.Nest(axes, variables, body, accesses, self._depth == 0, has_registers)
+        self._nests.append((nest, None if self._in_threads else loop))
+        return nest
+
+    def _lay_out(self, buffer: Any, layout: Any) -> None:
+        names = [tirx.Var("index", "int64") for _ in buffer.shape]
+        slots, view = list(map(self.expressions.declare, names)), self.expressions.view(buffer)
+        offset = self.expressions(layout_offset(buffer, layout, [name.astype("int32") for name in names]))
+
+        def locate(lanes: Lanes, indices: Any) -> Any:
+            lanes = lanes.scope()
+            lanes.values.update(zip(slots, indices, strict=True))
+            return offset(lanes)
+
+        view.layout = locate
+        view.storage.least_bytes = max(view.storage.least_bytes, layout_size(buffer, layout) * view.held.itemsize)
 
     def _block(self, node: Any) -> Statement:
         for key in ("reducer_info", "reducer_info_v2"):
             for data, info in node.annotations.get(key, {}).items():
                 self.expressions.reducers[data] = COMBINERS[text(info["op"])]
+        if node.name_hint == "tilelang_root":
+            self._sites = {self.expressions.view(site.buffer).storage: site for site in allocation_sites(node).values()}
+            for buffer, layout in ub_layouts(node).items():
+                self._lay_out(buffer, layout)
         views = [self.expressions.view(buffer) for buffer in node.alloc_buffers]
+        outer = self._in_threads
+        self._in_threads = in_threads = outer or node.name_hint == "SIMT_VF"
         body = self(node.body)
+        self._in_threads = outer
 
         def run(lanes: Lanes) -> None:
+            lanes = lanes.scope()
+            lanes[IN_THREADS] = in_threads
             for view in views:
                 view.allocate(lanes)
             body(lanes)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container
+from collections.abc import Collection
 from typing import Any
 
-from tilelang.ascend.pipeline import allow_autoschedule
 from tilelang.ir import get_buffer_span, get_stmt_span
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir.types import BLOCK_BYTES
 from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.repairs.scheduler import is_one_task
-
-_VECTOR_WORK = ("copy", "ascend_copy", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
+from tilelang_pto.transform.loose_operations import in_region
 
 
 def ub_bytes(buffer: Any) -> int:
@@ -49,44 +46,6 @@ def fitted(allocations: list[Any], body: Any, pipelined: bool) -> list[Any]:
     return list(map(fit, allocations))
 
 
-def _in_region(stmt: Any) -> Any:
-    body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, stmt)
-    return tirx.SBlock(
-        [],
-        [],
-        [],
-        tir.REGION,
-        body,
-        annotations={"tl.simdvf_lanes": tirx.IntImm("int64", 64)},
-        span=get_stmt_span(stmt),
-    )
-
-
-def operations_in_regions(body: Any, laid_out: Container[Any]) -> Any:
-    """Make a region of each copy, reduction, scan or atomic on the vector core's own memory that stands outside one.
-
-    TileLang prints such a copy as scalar code but orders it as vector work, so it races; the others it cannot print.
-    Left to it are buffers with a layout, the fragments of SIMT threads, and code whose flags are the author's.
-    """
-    if not allow_autoschedule():
-        return body
-    blocks = (block for block in tir.nodes(body, tirx.SBlock) if block.name_hint == tir.THREAD_REGION)
-    threads = {use.buffer.data for block in blocks for use in tir.accesses(tir.nodes(block))}
-
-    def is_plain(buffer: Any) -> bool:
-        fragment = buffer.scope() in tir.FRAGMENT_SCOPES and buffer.data not in threads
-        reachable = fragment or buffer.scope() in (*tir.UB_SCOPES, *tir.VARIABLE_SCOPES)
-        return reachable and 8 <= buffer.dtype.bits <= 32 and buffer.data not in laid_out
-
-    def wrap(stmt: Any) -> Any:
-        if is_one_task(stmt):
-            return stmt
-        wanted = tir.call_name(stmt).removeprefix("tl.tileop.") in _VECTOR_WORK
-        return _in_region(stmt) if wanted and all(is_plain(u.buffer) for u in tir.accesses(tir.nodes(stmt))) else None
-
-    return tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.AttrStmt", "tirx.Evaluate"])
-
-
 def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[Any, dict[Any, Any]]:
     """Move to UB the `fragments` and variables that parts of a kernel share: no register outlives a region.
 
@@ -115,7 +74,7 @@ def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[
                 fix=f"make {shared.name} a T.alloc_shared buffer",
             )
         on_chip = tir.call_name(stmt).startswith("tl.tileop.") and all(buffer.scope() != "global" for buffer in used)
-        return _in_region(stmt) if shared is not None and on_chip else None
+        return in_region(stmt) if shared is not None and on_chip else None
 
     def move(use: Any) -> Any:
         old = use.buffer

@@ -11,19 +11,21 @@ from tvm import tirx
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Backend, Lowered
+from tilelang_pto.tir import ALLOCATION_DEPTHS, LAYOUTS, allocation_sites, ub_layouts
 from tilelang_pto.transform.advice import advise, fragments
-from tilelang_pto.transform.allocations import fitted, fragments_in_ub, operations_in_regions, ub_bytes
+from tilelang_pto.transform.allocations import fitted, fragments_in_ub, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
+from tilelang_pto.transform.loose_operations import operations_in_regions
 from tilelang_pto.transform.pipeline import PASSES
 from tilelang_pto.transform.scalars import settled_floats, takes_float_arithmetic
 from tilelang_pto.transform.search import optimize
+from tilelang_pto.transform.variables import with_fresh_variables
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
-_LAYOUTS = "layout_map"
-_BUFFER_NOTES = (*_REDUCER_KEYS, _LAYOUTS)
+_BUFFER_NOTES = (*_REDUCER_KEYS, LAYOUTS)
 """Annotations by buffer or by its data variable, whose entries must go when their buffer does."""
 _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
@@ -236,20 +238,21 @@ class _Kernel:
         )
 
     def _layouts(self) -> dict[Any, Any]:
-        """The layouts that stay. Our regions address a buffer by rows, so all other code must do so too."""
-        layouts = self._root.annotations.get(_LAYOUTS, {})
+        """The layouts that stay. Those of the fragments that our regions use would place them in threads."""
+        layouts = self._root.annotations.get(LAYOUTS, {})
         ours = {use.buffer for region in self._regions for use in tir.accesses(tir.nodes(region))} if layouts else ()
-        return {buffer: layout for buffer, layout in layouts.items() if buffer not in ours}
+        return {key: layout for key, layout in layouts.items() if key not in ours or key in self._around.layouts}
 
     def rewritten(self) -> Any:
+        root = with_fresh_variables(self._root, self._vector_variables)
+        self._around.sites, self._around.layouts = allocation_sites(root), ub_layouts(root)
+        body = operations_in_regions(root.body, self._around.layouts, self._span)
+        annotations = {key: value for key, value in root.annotations.items() if key != ALLOCATION_DEPTHS}
+        self._root = tir.rebuilt_block(root, body, root.alloc_buffers, annotations)
         self._survey(self._root, _Place())
-        layouts = self._layouts()
-        body = operations_in_regions(self._root.body, set(map(_data, layouts)))
-        if not body.same_as(self._root.body):
-            self._regions.clear()
-            self._survey(body, _Place())
         if not self._regions:
             return self._root
+        layouts = self._layouts()
         body = self._share_fragments(body)
         whole = _mentions(body)
 
@@ -261,9 +264,8 @@ class _Kernel:
         body = tirx.stmt_functor.ir_transform(body, replace, None, ["tirx.SBlock"])
         body, cells = settled_floats(body, self._regions, self._around.bindings)
         allocations = [buffer for buffer in self._root.alloc_buffers if not self._is_absorbed(buffer)]
-        annotations = dict(self._root.annotations.items())
-        if _LAYOUTS in annotations:
-            annotations[_LAYOUTS] = layouts
+        if LAYOUTS in annotations:
+            annotations[LAYOUTS] = layouts
         if self._vector_variables:
             annotations[_VMI_VARIABLES] = self._vector_variables
         if len(allocations) < len(self._root.alloc_buffers) or any(key in annotations for key in _BUFFER_NOTES):

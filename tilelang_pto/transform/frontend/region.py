@@ -8,8 +8,9 @@ from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, collecting
 from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, Buffer, Verbatim, retarget, walk
+from tilelang_pto.ir.stmt import Block, Buffer, For, Verbatim, retarget, walk
 from tilelang_pto.transform.analysis.coverage import coverage, same_stores_each_run
+from tilelang_pto.transform.analysis.dependence import accesses, iterations_meet
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.declarations import declared
 from tilelang_pto.transform.frontend.statements import Importer
@@ -52,6 +53,12 @@ def _is_overwritten(body: Block, buffer: Buffer, sole_writer: bool) -> bool:
     return covered.writes_all or (sole_writer and same_stores_each_run(body, buffer))
 
 
+def _is_apart(body: Block, buffer: Buffer) -> bool:
+    """Whether no two iterations of any parallel loop meet in `buffer`."""
+    loops = (stmt for stmt in walk(body) if isinstance(stmt, For) and stmt.kind != "serial")
+    return not any(iterations_meet(loop, uses, uses) for loop in loops if (uses := accesses(loop).get(buffer)))
+
+
 def _imported(block: Any, around: Surroundings, span: Span) -> tuple[Block, Importer]:
     """Hand-written code pins the UB buffers around it where they are, except the region's own that it does not name."""
     found = tir.nodes(block)
@@ -85,12 +92,12 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
     for data in (data for data in storage.buffers if data not in storage.pinned):
         body, buffer = _settled(body, data, storage)
         scope = storage.owner(data).scope()
-        if buffer.space == "local" and importer.sharing.is_apart(storage.buffers[data]):
+        if buffer.space == "local" and _is_apart(body, buffer):
             body = retarget(body, buffer, buffer := buffer.but(apart=True))
         if buffer.space == "ub":
             if _is_overwritten(body, buffer, data not in around.written_elsewhere):
                 overwritten.add(buffer)
         else:
-            body = declared(body, buffer, scope, importer.sharing)
+            body = declared(body, buffer, scope, importer.loops_around(data))
     lanes = int(block.annotations.get("tl.simdvf_lanes", 128))
     return Region(span, body, lanes, importer.parameters, frozenset(overwritten))

@@ -32,11 +32,13 @@ from tilelang_pto.ir.stmt import (
 from tilelang_pto.transform.frontend import tir, wide
 from tilelang_pto.transform.frontend.expressions import Expressions
 from tilelang_pto.transform.frontend.storage import Storage
-from tilelang_pto.transform.frontend.tile_calls import REDUCTIONS, TILE_CALLS
+from tilelang_pto.transform.frontend.tile_calls import REDUCTIONS, TILE_CALLS, import_tile_call
 
 MAX_NESTING = 48
 MAX_SERIAL_NESTING = 14
 """PTODSL is Python, which nests 20 loops at most. The rest are left for vector loops and the kernel's own."""
+INDEPENDENT = "pto.independent"
+"""Annotates a loop whose iterations never meet, nor those of the loops inside it."""
 _NO_EFFECT = ("tirx.assume", "tl.assume", "tirx.tvm_storage_sync")
 
 
@@ -83,6 +85,19 @@ class Importer(Expressions):
         self._lane_values: set[Var] = set()
         self._depth = 0
         self._macro_pending = False
+        self._independent = False
+        self._counters: dict[Any, Var] = {}
+        """The variable of each imported loop, by that of the TIR loop."""
+
+    def loops_around(self, data: Any) -> set[Var] | None:
+        """The variables of the loops that hold an allocation, where that is known."""
+        if data not in self.storage.inside:
+            return set()
+        site = self.storage.around.sites.get(data)
+        if site is None or site.depth is None:
+            return None
+        counters = (loop.loop_var for loop in site.loops[: site.depth] if isinstance(loop, tirx.For))
+        return {self._counters[var] for var in counters if var in self._counters}
 
     def _too_deep(self, what: str, limit: int) -> VectorizeError:
         return refusal(
@@ -116,9 +131,7 @@ class Importer(Expressions):
             self._lane_values.add(var)
         with self._block() as body, self.nest.loop(var, extent):
             yield var
-        loop = For(span, tuple(body), var, extent, kind)
-        if kind != "serial":
-            self.sharing.loops.append(loop)
+        loop = For(span, tuple(body), var, extent, kind, independent=self._independent)
         if not extent.is_const and self.nest.limits.get(var, loop.limit) < loop.limit:
             bounded = loop_var(name, self.nest.limits[var])
             loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))
@@ -173,7 +186,7 @@ class Importer(Expressions):
         elif isinstance(node, tirx.While):
             self._while(node)
         elif name in TILE_CALLS:
-            TILE_CALLS[name](self, list(node.value.args))
+            import_tile_call(self, node.value)
         elif tir.is_jump(node):
             self._jump("break" in name)
         elif isinstance(node, tirx.Evaluate):
@@ -198,6 +211,8 @@ class Importer(Expressions):
 
     def _assignment(self, node: Any) -> None:
         """A store. One that folds a value into a reducer of the older form is an update, and reads nothing."""
+        if node.predicate is not None:
+            raise self.unknown("a store with a predicate")
         start, value, indices = len(self.out), self.expr(node.value), [self.index(index) for index in node.indices]
         reduction = REDUCTIONS.get(self.storage.around.reducers.get(node.buffer.data, ""))
         if reduction is not None:
@@ -265,6 +280,8 @@ class Importer(Expressions):
         extent = build.floordiv(build.add(extent, build.sub(step, 1)), step)
         if "pto.tile" in node.annotations:
             report(Diagnostic("note", "tile", span, tir.text(node.annotations["pto.tile"])))
+        outer = self._independent
+        self._independent = outer or bool(node.annotations.get(INDEPENDENT, False))
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
             index = build.add(start, build.mul(var, step))
             dtype = tir.dtype_of(node.loop_var, span)
@@ -273,7 +290,8 @@ class Importer(Expressions):
             self.definitions[node.loop_var] = None
             with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):
                 jumps = self._round(node.body, parallel)
-        loop = self.out.pop()
+        loop, self._independent = self.out.pop(), outer
+        self._counters[node.loop_var] = loop.var
         if any(isinstance(stmt, Verbatim) for stmt in walk([loop])):
             registers = (use for use in tir.accesses(tir.nodes(node)) if self.storage.around.holds_vectors(use.buffer))
             indexed = any(not isinstance(index, tirx.IntImm) for use in registers for index in use.indices)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilelang_pto.diagnostics import refusal
+from tilelang_pto.diagnostics import VectorizeError, refusal
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.stmt import AXIS, Buffer, Store, declare, read
+from tilelang_pto.ir.stmt import AXIS, Buffer, Declare, Ref, Store, declare, read
+from tilelang_pto.tir import is_reshape
 from tilelang_pto.transform.frontend import tir
 
 if TYPE_CHECKING:
@@ -18,6 +21,12 @@ REDUCTIONS = {
     "sum": "add", "abssum": "add", "add": "add", "max": "max", "absmax": "max", "min": "min", "bitand": "and",
     "bitor": "or", "bitxor": "xor",
 }  # fmt: skip
+_HINTS = (
+    "batch", "coalesced_width", "disable_tma", "eviction_policy", "l2_cache_ctrl", "memory_order",
+    "parallel_loop_layout", "prefer_instruction", "tl.ws_op_id", "use_tma",
+)  # fmt: skip
+"""The annotations of tile operations that change no value."""
+_COPIES = ("tl.tileop.copy", "tl.tileop.ascend_copy")
 
 
 class Tile(NamedTuple):
@@ -61,26 +70,98 @@ def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None],
         _each(into, shape, body, (*point, index))
 
 
+def _shape_mismatch(into: Importer, source: Tile, target: Tile, cause: str) -> VectorizeError:
+    message = f"the parts of {tir.name_of(source.buffer)} and {tir.name_of(target.buffer)} differ in shape"
+    fix = "give both the same shape, with T.reshape if they hold the same elements"
+    return refusal("shape-mismatch", into.span, message, cause=cause, fix=fix)
+
+
 def _paired(into: Importer, source: Tile, target: Tile) -> list[Expr]:
     """The shape that both tiles cover."""
     if len(source.shape) != len(target.shape):
-        raise refusal(
-            "shape-mismatch",
-            into.span,
-            f"the parts of {tir.name_of(source.buffer)} and {tir.name_of(target.buffer)} differ in shape",
-            cause="axes are paired in order, leaving out those of extent 1",
-            fix="give both the same shape, with T.reshape if they hold the same elements",
-        )
-    return [build.minimum(a, b) for a, b in zip(source.shape, target.shape, strict=True)]
+        raise _shape_mismatch(into, source, target, "axes are paired in order, leaving out those of extent 1")
+    pairs = list(zip(source.shape, target.shape, strict=True))
+    if any(a.lo > b.hi for a, b in pairs) and any(b.lo > a.hi for a, b in pairs):
+        raise _shape_mismatch(into, source, target, "neither fits in the other, and they differ in size")
+    return [build.minimum(a, b) for a, b in pairs]
+
+
+def _flattened(indices: list[Expr], sizes: list[int]) -> Expr:
+    flat = build.ZERO
+    for index, size in zip(indices, sizes, strict=True):
+        flat = build.add(build.mul(flat, size), index)
+    return build.canonical(flat)
+
+
+def _unflattened(flat: Expr, shape: list[Expr]) -> list[Expr]:
+    point = list[Expr]()
+    for extent in reversed(shape[1:]):
+        flat, last = build.floordiv(flat, extent), build.floormod(flat, extent)
+        point.insert(0, last)
+    return [flat, *point]
+
+
+def _may_overlap(source: Tile, target: Tile, elementwise: bool) -> bool:
+    """Whether writing `target` may change a part of `source` that is still to be read."""
+    if not source.buffer.same_as(target.buffer):
+        return bool(source.buffer.data.same_as(target.buffer.data))
+    in_step = elementwise
+    for a, b, m, n in zip(source.starts, target.starts, source.extents, target.extents, strict=True):
+        ends = (build.canonical(build.sub(build.add(*first), last)) for first, last in (((a, m), b), ((b, n), a)))
+        if min(a.hi, b.hi) >= 0 and any(end.hi <= 0 for end in ends):
+            return False
+        in_step &= m.equals(1) == n.equals(1) and (m.equals(1) or a is b)
+    return not in_step
+
+
+def _reader(into: Importer, source: Tile, target: Tile, elementwise: bool) -> Callable[[list[Expr]], Expr]:
+    """Loads `source` at a buffer's indices as it is before the operation, through a copy if `target` may overlap it."""
+    if not _may_overlap(source, target, elementwise):
+        return lambda indices: into.load(source.buffer, indices)
+    sizes = [
+        max(1, min(extent.hi, int(size))) for extent, size in zip(source.extents, source.buffer.shape, strict=True)
+    ]
+    dtype, element = tir.dtype_of(source.buffer, into.span), into.storage.element_type(source.buffer, into.span)
+    saved = Buffer(f"{tir.name_of(source.buffer)}_saved", element, math.prod(sizes), "local", span=into.span)
+
+    def ref(indices: list[Expr]) -> Ref:
+        return Ref(saved, _flattened(list(map(build.sub, indices, source.starts)), sizes), element)
+
+    def save(point: list[Expr]) -> None:
+        value = build.cast(into.load(source.buffer, source.at(point)), element)
+        into.out.append(Store(into.span, ref(source.at(point)), value))
+
+    into.out.append(Declare(into.span, saved))
+    _each(into, source.shape, save)
+    return lambda indices: build.cast(read(into.span, ref(indices), into.out), dtype)
 
 
 def _copy(into: Importer, args: list[Any], reduction: str | None = None) -> None:
+    """Axes are paired in order. Tiles of equal size whose shapes differ are paired element by element."""
     source, target = _tile(into, args[0]), _tile(into, args[1])
+    reshapes = is_reshape(*args[:2])
+    load = _reader(into, source, target, elementwise=not reshapes)
 
     def move(point: list[Expr]) -> None:
-        into.store(target.buffer, target.at(point), into.load(source.buffer, source.at(point)), reduction)
+        points = [_unflattened(point[0], tile.shape) for tile in (source, target)] if reshapes else [point, point]
+        into.store(target.buffer, target.at(points[1]), load(source.at(points[0])), reduction)
 
-    _each(into, _paired(into, source, target), move)
+    _each(into, [functools.reduce(build.mul, source.shape)] if reshapes else _paired(into, source, target), move)
+
+
+def _swapped(values: list[Expr]) -> list[Expr]:
+    return [*values[:-2], *values[:-3:-1]]
+
+
+def _transpose(into: Importer, args: list[Any]) -> None:
+    """The last two axes change places."""
+    source, target = _tile(into, args[0]), _tile(into, args[1])
+    turned = Tile(source.buffer, _swapped(source.starts), _swapped(source.extents))
+    shape = _paired(into, turned, target)
+    if any(a.is_const and b.is_const and a is not b for a, b in zip(turned.shape, target.shape, strict=True)):
+        raise _shape_mismatch(into, source, target, "the last two axes change places")
+    load = _reader(into, source, target, elementwise=False)
+    _each(into, shape, lambda point: into.store(target.buffer, target.at(point), load(_swapped(turned.at(point)))))
 
 
 def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None:
@@ -114,14 +195,14 @@ def _reduce(into: Importer, args: list[Any]) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     kind, axis, clear = args[2].value, int(args[3]), bool(args[4].value)
     reduction, result = REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span)
-    dtype = _accumulator_type(result)
+    dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=False)
 
     def row(point: list[Expr]) -> None:
         first = build.identity if source.extents[axis].lo > 0 else _empty
         start = first(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
         with into.loop(f"{AXIS}{axis}", source.extents[axis], "parallel") as step:
-            value = _term(into.load(source.buffer, _along(source, axis, step).at(point)), result, "abs" in kind)
+            value = _term(load(_along(source, axis, step).at(point)), result, "abs" in kind)
             into.out.append(Store(into.span, total, value, reduction))
         into.store(target.buffer, target.at(point), read(into.span, total, into.out))
 
@@ -132,14 +213,14 @@ def _scan(into: Importer, args: list[Any], reduction: str) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     axis, backwards = int(args[2]) % len(source.extents), bool(args[3].value)
     result = tir.dtype_of(target.buffer, into.span)
-    dtype = _accumulator_type(result)
+    dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=True)
     length, line = source.extents[axis], _along(source, axis, build.ZERO)
 
     def row(point: list[Expr]) -> None:
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.identity(reduction, dtype))
         with into.loop(f"{AXIS}{axis}", length, "scan") as count:
             step = build.sub(build.sub(length, 1), count) if backwards else count
-            value = into.load(source.buffer, _along(source, axis, step).at(point))
+            value = load(_along(source, axis, step).at(point))
             into.out.append(Store(into.span, total, _term(value, result), reduction))
             full = [*point]
             if not length.equals(1):
@@ -163,8 +244,8 @@ def _update(into: Importer, element: Any, value: Any, reduction: str | None = No
 
 
 TILE_CALLS: dict[str, Callable[[Importer, list[Any]], None]] = {
-    "tl.tileop.copy": _copy,
-    "tl.tileop.ascend_copy": _copy,
+    **dict.fromkeys(_COPIES, _copy),
+    "tl.tileop.transpose": _transpose,
     "tl.tileop.fill": _fill,
     "tl.tileop.reduce": _reduce,
     "tl.tileop.cumsum": lambda into, args: _scan(into, args, "add"),
@@ -180,3 +261,15 @@ TILE_CALLS: dict[str, Callable[[Importer, list[Any]], None]] = {
     "tl.atomic_max_elem_op": lambda into, args: _update(into, args[0].args[0], args[1], "max"),
     "tl.atomic_min_elem_op": lambda into, args: _update(into, args[0].args[0], args[1], "min"),
 }
+
+
+def import_tile_call(into: Importer, call: Any) -> None:
+    """An annotation that may change a value is honoured or refused."""
+    name = tir.call_name(call)
+    operation = TILE_CALLS[name]
+    for key, value in call.annotations.items():
+        if key == "transpose" and name in _COPIES:
+            operation = _transpose if int(value) else operation
+        elif key not in _HINTS and not (key == "nan_propagate" and value):
+            raise into.unknown(f"{tir.callee(call).replace('ascend_', '')} with {key}={tir.text(value)}")
+    operation(into, list(call.args))

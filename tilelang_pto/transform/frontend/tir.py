@@ -13,16 +13,18 @@ from tvm import tirx
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import types
 from tilelang_pto.tir import EXPLICIT_UNROLL, in_tilelang, is_unsigned
+from tilelang_pto.tir import UB_SCOPES as UB_SCOPES
+from tilelang_pto.tir import children as children
 from tilelang_pto.tir import nodes as nodes
 from tilelang_pto.tir import rounds as rounds
 from tilelang_pto.tir import sequence as sequence
+from tilelang_pto.tir import steps as steps
 
 KERNEL = "tilelang_root"
 REGION = "SIMD_VF"
 THREAD_REGION = "SIMT_VF"
 VECTORIZED = "pto.vectorized"
 """Annotates a region whose code is ours."""
-UB_SCOPES = ("shared", "shared.dyn")
 FRAGMENT_SCOPES = ("local.fragment", "local.reducer")
 VARIABLE_SCOPES = ("local", "local.var")
 _DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
@@ -67,20 +69,6 @@ def is_jump(node: Any) -> bool:
 
 def text(value: Any) -> str:
     return str(getattr(value, "value", value))
-
-
-def children(stmt: Any) -> list[Any]:
-    """The statements directly inside `stmt`."""
-    if isinstance(stmt, tirx.SeqStmt):
-        return list(stmt.seq)
-    if isinstance(stmt, tirx.IfThenElse):
-        return [stmt.then_case] + ([] if stmt.else_case is None else [stmt.else_case])
-    return [stmt.block] if isinstance(stmt, tirx.SBlockRealize) else [stmt.body] if hasattr(stmt, "body") else []
-
-
-def steps(stmt: Any) -> list[Any]:
-    """The statements of a sequence, of a single statement, or of a missing `else`."""
-    return [] if stmt is None else list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
 
 
 def with_body(stmt: Any, stmts: list[Any]) -> Any:
@@ -169,12 +157,6 @@ def _next_line(after: Span, wanted: re.Pattern[str]) -> Span | None:
         if wanted.search(line):
             return Span(after.path, number)
     return None
-
-
-def precedes(first: Span, second: Span) -> bool:
-    """Whether two lines are in one function, in this order."""
-    between = linecache.getlines(first.path)[first.line : second.line]
-    return first.path == second.path and bool(between) and not any(map(_FUNCTION.match, between))
 
 
 def macro_call(stmt: Any, after: Span) -> Span | None:
