@@ -114,13 +114,12 @@ def _extended(stock: backends.BackendModule) -> backends.BackendModule:
                 found["never_cached"] = uuid.uuid4().hex  # a hit would write no dump
         return found
 
+    printers = {"build": build_module, "build_without_compile": print_module}
     simulator = ExecutionBackendSpec("sim", supports_target=lambda _: state.enabled())
     return dataclasses.replace(
         stock,
         pipelines={"ascend": PassPipeline("ascend", lower)},
-        device_codegens={
-            "ascend": dataclasses.replace(codegen, build=build_module, build_without_compile=print_module)
-        },
+        device_codegens={"ascend": dataclasses.replace(codegen, **printers)},
         execution_backends=(*stock.execution_backends, simulator),
         toolchain_stamp=stamp,
     )

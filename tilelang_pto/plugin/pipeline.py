@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..transform import InsertMemBar, simt
 from ..transform.bounds import CheckBounds
 from ..transform.repairs import RepairKernel, dma, dma_rows
 from ..transform.repairs.pad_values import pad_values_in_variables
+from ..transform.repairs.random_state import check_random_state
 from ..transform.repairs.subcores import launch_subcores
 from ..transform.scalar_casts import ExpandCasts
 from . import ascendc, names, output
@@ -107,5 +109,6 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
         lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
         if lowered is None:
             lowered = _run(stages(options), mod)
-        for_printer = pad_values_in_variables, names.legal_variable_names, noting_flags
+        check = functools.partial(check_random_state, span=span)
+        for_printer = check, pad_values_in_variables, names.legal_variable_names, noting_flags
         return _run(map(_each_kernel, for_printer), launch_subcores(lowered, span))
