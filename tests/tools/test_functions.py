@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tilelang
+import tilelang.ascend.language as T
 import torch
 
 import tilelang_pto
@@ -45,6 +46,21 @@ def test_each_form_of_a_kernel_is_taken_and_nothing_is_printed(make, form, capsy
     assert any("factor" in line.span.text or "vmul" in line.span.text for line in explained.lines)
     for record in (checked, explained, compared):
         assert record and record.ok and repr(record) == str(record)
+
+
+def test_an_eager_function_takes_its_sizes_from_the_inputs():
+    @tilelang.jit
+    def copy(A, B):
+        n = T.const("n")
+        A: T.Tensor[[n], T.float32]
+        B: T.Tensor[[n], T.float32]
+        with T.Kernel(1):
+            a = T.alloc_shared((n,), "float32")
+            T.copy(A, a)
+            T.copy(a, B)
+
+    for result in (tilelang_pto.check(copy, {"A": X}), tilelang_pto.check(copy, [torch.ones(64)])):
+        assert result.ok and result.trials[0].inputs["B"].shape == (64,)
 
 
 def test_a_record_shows_what_the_command_prints(cli, make):

@@ -6,7 +6,9 @@ import tilelang.ascend.language as T
 
 import tilelang_pto
 from tests.cases import CASES
-from tilelang_pto.tools import inputs
+from tests.cli.sources import HEADER
+from tests.cli.sources import kernel as source
+from tilelang_pto.tools import inputs, loader
 from tilelang_pto.tools.kernels import TileLangKernel
 
 
@@ -52,3 +54,18 @@ def test_integers_fill_the_range_that_their_use_allows():
     assert values["Divisors"].min() == 1
     assert 10 <= values["count"] <= 20
     assert not np.array_equal(values["Slots"], inputs.seeded(kernel, seed=1)["Slots"])
+
+
+@pytest.mark.parametrize(
+    ("statement", "old", "new", "repeats"),
+    [
+        ("y[index[i]] += x[i]", "", "", True),
+        ("k = index[i]; before = y[k]; y[k] = T.max(before, x[i])", "", "", True),
+        ("y[index[i]] = x[i]", "", "", False),
+        ("y[index[i]] += x[i]", "SimdVF()", "SimtVF(threads=128)", False),
+        ("y[index[i]] += x[i]", "Parallel(128", 'Parallel(128, annotations={"pto.independent": True}', False),
+    ],
+)
+def test_indices_repeat_where_an_update_must_bear_it(statement, old, new, repeats):
+    drawn = inputs.seeded(loader.load(HEADER + source(statement).replace(old, new)), inputs.POSITIVE)
+    assert len(set(drawn["Index"])) <= 16 if repeats else len(set(drawn["Index"])) == 128

@@ -25,6 +25,7 @@ Shapes = Mapping[str, tuple[int, ...]] | None
 DEFAULT_ELEMENTS = 1 << 20
 #: The largest tensor that is drawn or allocated.
 _MOST_ELEMENTS = 1 << 28
+_REPEATED_VALUES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,11 +60,10 @@ def given_values(kernel: Kernel, inputs: Inputs, shapes: Shapes = None, others: 
     tensors, values = kernel.tensors, {}
     require_names(kernel, "bare pointer", shapes or (), (name for name in tensors if not tensors[name].has_shape))
     for name, value in inputs.items():
-        if isinstance(value, os.PathLike) or getattr(value, "ndim", 0) or name in tensors and hasattr(value, "ndim"):
+        is_path = isinstance(value, os.PathLike)
+        if is_path or hasattr(value, "ndim") and (value.ndim or name in tensors):
             require_names(kernel, "tensor", [name], tensors)
-            array = (
-                _read(value, tensors[name].dtype) if isinstance(value, os.PathLike) else arrays.as_numpy(value, name)
-            )
+            array = _read(value, tensors[name].dtype) if is_path else arrays.as_numpy(value, name)
             values[name] = array.astype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C")
         else:
             require_names(kernel, "scalar", [name], (known for k in (kernel, *others) for known in k.scalar_names))
@@ -173,4 +173,7 @@ def _array(
         if 0 < run <= high - low + 1:
             rows = [rng.choice(high - low + 1, run, replace=False) for _ in range(math.prod(shape) // run)]
             return (np.array(rows) + low).astype(dtype).reshape(shape)
-    return np.asarray(rng.integers(low, high + 1, shape)).astype(dtype)
+    drawn = np.asarray(rng.integers(low, high + 1, shape)).astype(dtype)
+    if allowed.repeated and not allowed.distinct and style is POSITIVE and drawn.size:  # A lost update then shows.
+        return np.asarray(rng.choice(drawn.reshape(-1)[:_REPEATED_VALUES], shape))
+    return drawn

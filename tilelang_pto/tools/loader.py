@@ -40,6 +40,10 @@ def load(kernel: Any, inputs: Any = None, grid: int = 1) -> Kernel:
     args, kwargs = (), {}
     if isinstance(kernel, functools.partial):
         kernel, args, kwargs = kernel.func, kernel.args, kernel.keywords
+    if isinstance(kernel, JITImpl) and not args and isinstance(inputs, Mapping | list | tuple):
+        # An eager function takes its T.const sizes from the tensors.
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(kernel.signature.parameters, inputs, strict=False))
+        kwargs = {name: given[name] for name in kernel.func.tensor_args if hasattr(given.get(name), "shape")} | kwargs
     name = getattr(kernel, "__name__", "the kernel")
     return TileLangKernel(_prim_func(kernel, args, kwargs, name, f"Pass functools.partial({name}, {{}})"))
 

@@ -14,6 +14,7 @@ from tilelang import tvm
 
 from tilelang_pto.plugin.signature import Signature, Values
 from tilelang_pto.plugin.tir import evaluate, free_names
+from tilelang_pto.transform.frontend.tir import REGION
 
 tirx = tvm.tirx
 
@@ -23,22 +24,26 @@ _LARGEST = 1 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """The values `low` to `high`, both included. Those that address a store should be `distinct`."""
+    """The values `low` to `high`, both included.
+
+    Those that address a store must be `distinct`, or it would race. Those that address an update should be `repeated`.
+    """
 
     low: int = 0
     high: int = _LARGEST
     distinct: bool = False
+    repeated: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class _Use:
-    """`low <= value < limit` must hold inside `loops`."""
+    """`low <= value < limit` must hold inside `loops`. `kind` is "store", "update" or "read"."""
 
     value: Any
     low: int
     limit: Any
     loops: tuple[tuple[Any, Any, Any], ...]
-    distinct: bool
+    kind: str
 
 
 class IntegerUses:
@@ -49,6 +54,7 @@ class IntegerUses:
         self._symbols: dict[str, Any] = {}
         self._uses: list[_Use] = []
         self._loops: tuple[tuple[Any, Any, Any], ...] = ()
+        self._loaded: list[Any] | None = None  # The loads so far, inside a region that keeps updates in order.
         names = Signature(func).names
         for var in func.params:
             buffer = func.buffer_map.get(var)
@@ -72,8 +78,9 @@ class IntegerUses:
                 low, high = self._solve(use, names, known)
                 for name in names:
                     before = found.get(name, Range())
-                    distinct = before.distinct or use.distinct and name in free_names(use.value)
-                    found[name] = Range(max(low, before.low), min(high, before.high), distinct)
+                    kind = use.kind if name in free_names(use.value) else "read"
+                    distinct, repeated = before.distinct or kind == "store", before.repeated or kind == "update"
+                    found[name] = Range(max(low, before.low), min(high, before.high), distinct, repeated)
         return {name: dataclasses.replace(span, low=min(span.low, span.high)) for name, span in found.items()}
 
     def _symbols_in(self, use: _Use) -> list[str]:
@@ -112,15 +119,23 @@ class IntegerUses:
             for child in stmt.seq:
                 self._statement(child)
         elif isinstance(stmt, tirx.For):
-            outer = self._loops
+            outer = self._loops, self._loaded
+            self._loaded = None if stmt.annotations.get("pto.independent", False) else self._loaded
             self._loops += ((stmt.loop_var, self._expression(stmt.min), self._expression(stmt.extent)),)
             self._statement(stmt.body)
-            self._loops = outer
+            self._loops, self._loaded = outer
+        elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == REGION:
+            self._loaded = []
+            self._statement(stmt.body)
+            self._loaded = None
         elif isinstance(stmt, tirx.Bind):
             self._holds[stmt.var] = self._expression(stmt.value)
         elif isinstance(stmt, tirx.BufferStore):
-            self._access(stmt.buffer, [self._expression(index) for index in stmt.indices], distinct=True)
-            self._holds[stmt.buffer.data] = self._expression(stmt.value)
+            indices, value = [self._expression(index) for index in stmt.indices], self._expression(stmt.value)
+            loads = (load for load in self._loaded or () if load.buffer.same_as(stmt.buffer))
+            updates = any(tvm.ir.structural_equal(load.indices, stmt.indices) for load in loads)
+            self._access(stmt.buffer, indices, "update" if updates else "store")
+            self._holds[stmt.buffer.data] = value
         elif isinstance(stmt, tirx.Evaluate):
             self._expression(stmt.value)
         else:
@@ -139,6 +154,8 @@ class IntegerUses:
         callee = node.op.name if isinstance(node, tirx.Call) else ""
         if isinstance(node, tirx.BufferLoad):
             self._access(node.buffer, [self._resolved(index) for index in node.indices])
+            if self._loaded is not None:
+                self._loaded.append(node)
         elif isinstance(node, tirx.FloorDiv | tirx.FloorMod | tirx.Div | tirx.Mod):
             self._restrict(self._resolved(node.b), 1, tirx.const(1 << 30))
         elif callee.startswith("tirx.shift_"):
@@ -146,7 +163,7 @@ class IntegerUses:
         elif callee == "tl.region":
             start, _, *extents = node.args
             ends = [self._resolved(first + extent - 1) for first, extent in zip(start.indices, extents, strict=False)]
-            self._access(start.buffer, ends, distinct=bool(node.args[1].value & 2))
+            self._access(start.buffer, ends, "store" if node.args[1].value & 2 else "read")
         elif callee.endswith("copy") and callee.startswith("tl.tileop."):
             source, target = (getattr(region, "args", [region])[0].buffer.data for region in node.args[:2])
             self._holds[target] = self._holds.get(source)
@@ -162,13 +179,13 @@ class IntegerUses:
             return expr
         return tirx.stmt_functor.ir_transform(tirx.Evaluate(expr), None, held, ["tirx.BufferLoad", "tirx.Var"]).value
 
-    def _access(self, buffer: Any, indices: list[Any], distinct: bool = False) -> None:
+    def _access(self, buffer: Any, indices: list[Any], kind: str = "read") -> None:
         for index, size in zip(indices, buffer.shape, strict=False):
-            self._restrict(index, 0, size, distinct)
+            self._restrict(index, 0, size, kind)
 
-    def _restrict(self, value: Any, low: int, limit: Any, distinct: bool = False) -> None:
+    def _restrict(self, value: Any, low: int, limit: Any, kind: str = "read") -> None:
         if _is_integer(value) and not isinstance(value, tirx.IntImm):
-            self._uses.append(_Use(value, low, limit, self._loops, distinct))
+            self._uses.append(_Use(value, low, limit, self._loops, kind))
 
 
 def _is_integer(expr: Any) -> bool:
