@@ -96,7 +96,9 @@ class _Checker:
         self._gathered: set[Var] = set()
         """The data that differs from lane to lane."""
         self.undecided: set[Span] = set()
-        self._in_region = False
+        self._unguarded: Formula | None = None
+        """Where the current statement runs, if only constant loops are around it in its region."""
+        self._in_region = self._in_threads = False
         self._span = Span()
 
     def _term(self, expr: Any) -> Term:
@@ -155,6 +157,12 @@ class _Checker:
         """Whether `index` is a constant by the time that TileLang places its guards."""
         return self._expanded.issuperset(self._term(index).variables) and not self._uses_arguments(index)
 
+    def _stays_visible(self, buffer: Any, data: list[Var], reached: Formula) -> bool:
+        """Whether the vector code uses an index made from `data` as it is, so that the simulator sees it."""
+        split = buffer.dtype.bits == 16 and math.prod(self._term(size).offset for size in buffer.shape) > 1 << 16
+        unguarded = reached is self._unguarded
+        return buffer.scope() in tir.UB_SCOPES and not split and (unguarded or self._gathered.issuperset(data))
+
     def _access(self, use: Any, reached: Formula) -> None:
         buffer, in_region = use.buffer, self._in_region
         is_global = buffer.scope() == "global"
@@ -170,7 +178,7 @@ class _Checker:
                 axes[axis] = index + extent * (from_end and not self._uses_arguments(use.indices[axis])), extent
         for index, size in axes.values() if in_region else ():
             data = [var for var in index.variables if var.runtime and (index.low < 0 or index.high >= size)]
-            if data and not (buffer.scope() in tir.UB_SCOPES and self._gathered.issuperset(data)):
+            if data and not self._stays_visible(buffer, data, reached):
                 self.undecided.add(self._span)
         faults = {axis: _outside(*found) for axis, found in axes.items()}
         if all(fault is FALSE for fault in faults.values()):
@@ -216,6 +224,7 @@ class _Checker:
             parts = [node.a]
         elif name == "tirx.if_then_else" or isinstance(node, tirx.Select):
             test, a, b = node.args if name else (node.condition, node.true_value, node.false_value)
+            self._unguarded = None
             self._evaluate(a, reached & self._truth(test))
             self._evaluate(b, reached & ~self._truth(test))
             parts = [test]
@@ -237,14 +246,16 @@ class _Checker:
         return within(counter.term, start, stop) if known else TRUE if launch else _perhaps()
 
     def visit(self, stmt: Any, reached: Formula, plain: bool = True) -> None:
-        """`stmt` runs where `reached` holds. `plain`: only constant loops from 0 are around it."""
+        """`stmt` runs where `reached` holds. `plain`: in its region or kernel, only constant loops hold it."""
         if reached is FALSE:
             return
         span = tir.span_of(stmt, self._span)
         self._span = tir.own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
         if isinstance(stmt, (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.While)):
+            self._unguarded = reached if plain else None
             self._evaluate(stmt, reached)
-        outer = self._in_region
+        outer = self._in_region, self._in_threads
+        self._in_threads |= getattr(stmt, "name_hint", "") == tir.THREAD_REGION
         if isinstance(stmt, tirx.Bind):
             self._definitions[stmt.var] = stmt.value
             self._from_arguments.update([stmt.var] * self._uses_arguments(stmt.value))
@@ -258,26 +269,26 @@ class _Checker:
         elif isinstance(stmt, tirx.For):
             launch = stmt.kind == tirx.ForKind.THREAD_BINDING
             if stmt.step is not None or (not launch and any(map(tir.is_jump, tir.nodes(stmt, tirx.Call)))):
-                reached &= _perhaps()
+                reached, plain = reached & _perhaps(), False
             start, extent = self._term(stmt.min), self._term(tir.rounds(stmt))
             reached &= self._count(stmt.loop_var, start, extent, launch=launch)
             self._from_arguments.update([stmt.loop_var] * any(map(self._uses_arguments, (stmt.min, stmt.extent))))
             plain &= start.value == 0 and isinstance(stmt.extent, tirx.IntImm)
             counter = self._terms[stmt.loop_var].variables
-            self._expanded.update(counter if tir.is_expanded(stmt) else ())
+            self._expanded.update(counter if tir.is_expanded(stmt) and not self._in_threads else ())
             self._lanes.update(counter if stmt.kind == tirx.ForKind.PARALLEL else ())
         elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
             reached &= self._count(stmt.node.var, ZERO, self._term(stmt.value), launch=True)
         elif isinstance(stmt, tirx.While):
-            reached &= _perhaps()
+            reached, plain = reached & _perhaps(), False
         elif getattr(stmt, "name_hint", "") == tir.REGION:
             # The importer of regions knows plain loops, and checks the accesses itself.
             if (plain and self._arguments is None) or not is_ours(stmt):
                 return
-            self._in_region = True
+            self._in_region = plain = True
         for child in tir.children(stmt):
             self.visit(child, reached, plain)
-        self._in_region = outer
+        self._in_region, self._in_threads = outer
 
 
 def _check(func: Any, checker: _Checker) -> None:
