@@ -8,6 +8,7 @@ from tvm import tirx
 
 import tilelang_pto
 from tests.language.harness import FLOATS, INTEGERS, blank, edge_values, floats, ints, is_float, kernel, refused
+from tilelang_pto import sim
 
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 DIRECTED = ("rn", "rz", "rp", "rm")
@@ -165,6 +166,25 @@ def test_moving_a_float8_keeps_nan_and_infinity(dtype):
     assert_values(results(body, x, blank(64, dtype))[1][:33], [*x[:31], NAN, NAN])
 
 
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_float8_extremes_and_reductions(dtype):
+    def body(x, y, z):
+        for i in T.Parallel(32):
+            store_rows(
+                y,
+                i,
+                [T.max(x[0, i], x[1, i]), T.min(x[0, i], x[1, i]), T.min(-x[0, i], x[1, i]), T.max(x[0, i], -x[0, i])],
+            )
+        for j, i in T.Parallel(2, 32):
+            T.atomic_max(y[4, i], x[j, i])
+        T.reduce_max(x, z, dim=0)
+
+    x = np.float32([[NAN, INF, -INF, 2] * 8, [1] * 32]).astype(dtype)
+    y = results(body, x, blank((5, 32), dtype), blank(32, dtype))[1]
+    wide = x.astype(np.float32)
+    assert_values(y[:2], [wide.max(0), wide.min(0)])
+
+
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_stochastic_rounding_has_no_bias(dtype):
     def body(x, noise, y):
@@ -208,13 +228,16 @@ def test_attributes_written_on_the_node(source, target):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS[2:])
-def test_narrowing_clears_the_high_bits_first(dtype):
+def test_narrowing_wraps_on_a_core_in_global_saturation(dtype):
     def body(x, y):
         for i in T.Parallel(64):
             y[i] = T.cast(x[i], dtype)
 
-    func, args = kernel(body, ints(64), blank(64, dtype))
-    assert tilelang_pto.simulate(func, *args).op_counts["vand"] == 1
+    func, args = kernel(body, edge_values("int32", 64), blank(64, dtype))
+    source = tilelang_pto.emit(func)
+    assert "pto.init_core()" in source
+    sim.run_source(source.replace("pto.init_core()", "pto.set_ctrl(1 << 60)"), dict(zip("AB", args, strict=False)))
+    np.testing.assert_array_equal(args[1], args[0].astype(dtype))
 
 
 @refused("unknown-call", floats(64), words=["'flush'"])
@@ -233,3 +256,54 @@ def test_unknown_attribute_of_a_call(x):
 def test_stochastic_rounding_to_an_integer(x, y):
     for i in T.Parallel(64):
         y[i] = T.cast(x[i], "int32", round="rs", rbits=y[i])  # refused
+
+
+@pytest.mark.parametrize("threads", [0, 32])
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [("float32", "bfloat16"), ("float32", "float16"), ("float32", "int32"), ("int32", "float32"), ("float16", "int8")],
+)
+def test_rounding_in_scalar_and_simt_code(source, target, threads):
+    modes = [{"round": name} for name in DIRECTED] + [{"sat": False}]
+
+    def body(x, y):
+        if threads:
+            with T.SimtVF(threads=threads):
+                for i in T.Parallel(128):
+                    store_rows(y, i, each_mode(x[i], target, modes))
+        else:
+            for i in T.serial(128):
+                store_rows(y, i, each_mode(x[i], target, modes))
+
+    # C leaves open what a float beyond an integer type becomes.
+    x = samples(source)[:128] if is_float(target) else floats(128, dtype=source)
+    results(body, x, blank((len(modes), 128), target), in_region=False)
+
+
+def test_a_value_rounded_before_a_region():
+    def body(y, s, n):
+        down = T.cast(s, "bfloat16", round="rz")
+        either = T.cast(s, "bfloat16", round="rs", rbits=n)
+        with T.SimdVF():
+            for i in T.Parallel(16):
+                store_rows(y, i, [down, either])
+
+    y = results(body, blank((2, 16), "bfloat16"), np.float32(1.999), np.int32(0), in_region=False)[0]
+    assert_values(y[:, 0], [2 - 2**-7] * 2)
+
+
+def test_float8_saturates_in_simt_code():
+    def body(x, y):
+        with T.SimtVF(threads=32):
+            for i in T.Parallel(64):
+                y[i] = T.cast(x[i], "float8_e4m3fn", round="rn")
+
+    y = results(body, np.float32([500, -INF, NAN, 1] * 16), blank(64, "float8_e4m3fn"), in_region=False)[1]
+    assert_values(y[:4], [448, -448, 0, 1])
+
+
+@refused("unknown-call", floats(64), blank(64, "float8_e5m2"), words=["ignore sat"], in_region=False)
+def test_simt_code_cannot_turn_float8_saturation_off(x, y):
+    with T.SimtVF(threads=32):
+        for i in T.Parallel(64):
+            y[i] = T.cast(x[i], "float8_e5m2", sat=False)  # refused

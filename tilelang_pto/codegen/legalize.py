@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilelang_pto.codegen import integers, maths
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build, evaluate, types
 from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, While, read, steering_variables
 from tilelang_pto.ir.types import LANES
@@ -121,7 +121,7 @@ class _Legalizer:
             return self._moved(node, args)
         low_bits = types.is_int(dtype) and node.op in _LOW_BITS_SUFFICE
         value = self._wide(node, tuple(arg.loose if low_bits else arg.wide for arg in args), wide)
-        if types.is_float8(dtype) and node.op not in ("reduce", "keep"):
+        if types.is_float8(dtype) and node.op not in ("reduce", "keep", *evaluate.EXACT):
             return _saturated(value, dtype)
         return _from_loose(value, dtype, exact=types.is_float(dtype) and node.op in ("min", "max", "abs", "neg"))
 

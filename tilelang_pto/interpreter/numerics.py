@@ -111,7 +111,7 @@ class Combiner:
     def decode(self, code: Value, dtype: np.dtype) -> Value:
         if self._orders and is_float(dtype):
             code = _flip_negatives(code).view(F64)
-        return cast(code, dtype)
+        return cast(code, dtype, saturate=not self._orders)
 
     def identity(self, dtype: np.dtype) -> Value:
         if self.ufunc is np.bitwise_and:
@@ -232,4 +232,4 @@ DIVISIONS = ("Div", "Mod", "FloorDiv", "FloorMod")
 def apply(name: str, dtype: np.dtype, *operands: Value) -> Value:
     """The result of one operation, rounded to `dtype`."""
     wide = (cast(operand, widened(operand.dtype)) for operand in operands)
-    return cast(OPERATIONS[name](*wide), dtype)
+    return cast(OPERATIONS[name](*wide), dtype, saturate=name not in ("Max", "Min", "fabs"))

@@ -48,6 +48,8 @@ _MEANING: dict[str, Callable[..., Any]] = {
     "select": np.where,
 }
 FOLDABLE = frozenset(_MEANING) | {"cast", "bitcast"}
+EXACT = ("min", "max", "abs")
+"""Operations that round nothing, and so do not saturate in an 8-bit float."""
 NO_SATURATION = "nosat"
 """The attribute of a cast to an 8-bit float that keeps NaN and overflows as IEEE does."""
 
@@ -61,7 +63,7 @@ def apply(op: str, operands: list[Any], dtype: str, attr: Any = None) -> Any:
         if op == "select" or not (op == "cast" or types.is_float8(dtype)):
             return np.asarray(_MEANING[op](*operands)).astype(target)
         value = operands[0] if op == "cast" else np.asarray(_MEANING[op](*(x.astype(np.float32) for x in operands)))
-        if types.is_float8(dtype) and attr != NO_SATURATION:
+        if types.is_float8(dtype) and attr != NO_SATURATION and op not in EXACT:
             value = np.clip(np.nan_to_num(value.astype(np.float32)), -types.largest(dtype), types.largest(dtype))
         if types.is_float(dtype):
             return value.astype(np.float32).astype(target)

@@ -31,7 +31,7 @@ _NODES: dict[str, Callable[..., Any]] = {
 def _is_default(cast: Any) -> bool:
     """Whether the attributes ask for what a plain cast does."""
     source, target = str(cast.value.dtype), str(cast.dtype)
-    plain = {"round": ("", "rn") if "float" in target else ("", "rz")}
+    plain: dict[str, tuple[str, ...]] = {"round": ("", "rn") if "float" in target else ("", "rz")}
     keeps_range = "float8" not in target and "float4" not in target and ("float" in target or "float" not in source)
     plain["sat"] = ("0", "False") if keeps_range else ()
     return all(tir.text(value) in plain.get(str(key), ()) for key, value in cast.annotations.items())
