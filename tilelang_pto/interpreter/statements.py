@@ -132,6 +132,9 @@ class Statements:
                 return self(node.block)
             case tirx.SBlock():
                 return self._block(node)
+            case tirx.AttrStmt() if node.attr_key == "thread_extent" and node.node.thread_tag == "cthread":
+                # The sub-cores of a T.Vector block run one after the other, as cores do.
+                return self(tirx.For(node.node.var, 0, node.value, tirx.ForKind.SERIAL, node.body))
             case tirx.AttrStmt() if node.attr_key == "thread_extent":
                 return self._threads(node)
             case tirx.AttrStmt():
