@@ -1,4 +1,4 @@
-"""Fuzz the compiler: compare simulated code with the reference on random race-free kernels."""
+"""Fuzz the compiler: compare simulated code with the reference and stock TileLang on random kernels."""
 
 import argparse
 import collections
@@ -31,17 +31,19 @@ def fuzz(options):
     sizes = [min(BATCH, options.count - done) for done in range(0, options.count, BATCH)]
     seeds = [f"{options.seed}/{number}" for number in range(len(sizes))]
     run = functools.partial(run_batch, folder=options.out, shrink_seconds=options.shrink, quick=options.quick)
-    counts, signatures = collections.Counter(), collections.Counter()
+    counts, signatures, stock = (collections.Counter() for _ in range(3))
     with contextlib.ExitStack() as stack:
         pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) if options.jobs > 1 else None
         batches = (stack.enter_context(pool).map if pool else map)(run, seeds, sizes)
-        for found, groups in tqdm(batches, total=len(sizes), unit="batch", disable=None):
+        for found, groups, compared in tqdm(batches, total=len(sizes), unit="batch", disable=None):
             counts.update(found)
             signatures.update(groups)
+            stock.update(compared)
     for name, number in signatures.most_common():
         print(f"{number:5}  {options.out / name}")
     print(f"{options.count} kernels: " + ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "slow", *FAULTS)))
     print(f"{counts['inexact']} more were left out, because the order of a float sum would change their results")
+    print("compared with stock TileLang: " + (", ".join(f"{n} {what}" for what, n in sorted(stock.items())) or "none"))
     spare = (1 - LEAST_COMPILED) * options.count
     return counts["passed"] + min(counts["refused"] + counts["slow"], spare) < options.count
 

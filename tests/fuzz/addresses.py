@@ -15,12 +15,26 @@ def counters(k):
     return [name for name in k.names if name.extent]
 
 
+def _as_index(buffer, scope):
+    load = f"{buffer.name}[{', '.join(counter.text for counter in scope)}]"
+    return load if buffer.dtype == "int32" else f'T.cast({load}, "int32")'
+
+
 def table(k, kind, counter, size):
     """A load of an index below `size`, from a buffer that nothing writes."""
     fits = [t for t, top in (("int32", size), ("int16", 2**15), ("uint8", 256), ("uint32", size)) if size <= top]
     dtype = k.pick(["int32"] * 4 + fits)
-    load = f"{k.new_shared((counter.extent,), dtype, f'{kind}:{size}', 'p').name}[{counter.text}]"
-    return load if dtype == "int32" else f'T.cast({load}, "int32")'
+    # Each new table is one more copy from global memory, and those are what TileLang's scheduler is slow at.
+    known = [b for b in k.shared if (b.shape, b.data) == ((counter.extent,), f"{kind}:{size}")]
+    buffer = known[0] if known else k.new_shared((counter.extent,), dtype, f"{kind}:{size}", "p")
+    return _as_index(buffer, [counter])
+
+
+def repeating(k, size):
+    """A load of an index below `size`, with an entry for each iteration of the parallel loops. Entries repeat."""
+    scope = [counter for nest in k.nests for counter in nest.counters]
+    dtype = k.pick(("int32", "int32", "int32", "int16", "uint32"))
+    return _as_index(k.new_shared([c.extent for c in scope], dtype, f"indices:{size}", "p"), scope)
 
 
 def one_to_one(k, counter, size):

@@ -17,20 +17,23 @@ class _StillFails(Exception):
     """Tells Hypothesis that a kernel has the fault being shrunk."""
 
 
-class _Enough(BaseException):
+class Enough(BaseException):
     """Ends a Hypothesis run from inside. It is no `Exception`, so Hypothesis does not take it for a failure."""
 
 
 def _body(source):
-    region = source.partition("T.SimdVF")[2].partition("ARGUMENTS")[0]
-    return {line for line in region.splitlines()[1:] if line and "_out" not in line}
+    """The lines that set a kernel apart from others: not those that every kernel needs to move its buffers."""
+    common = re.compile(r"import |@T|def main|T.Kernel|T.SimdVF|alloc_shared|T.copy\([A-Z]|_out")
+    return {line for line in source.partition("ARGUMENTS")[0].splitlines() if line and not common.search(line)}
 
 
 class Batch:
-    """`counts` has the number of kernels of each verdict, and `signatures` the number for each group of faults."""
+    """The number of kernels with each verdict (`counts`), in each group of faults (`signatures`), and with each outcome
+    of a comparison with stock TileLang (`stock`).
+    """
 
     def __init__(self, folder, shrink_seconds, quick=False):
-        self.counts, self.signatures = collections.Counter(), collections.Counter()
+        self.counts, self.signatures, self.stock = (collections.Counter() for _ in range(3))
         self._folder, self._shrink_seconds, self._quick = folder, shrink_seconds, quick
         self._bodies = []
         self._shrink = None
@@ -52,11 +55,11 @@ class Batch:
             @given(kernels())
             def test(source):
                 if not self._shrink and self._judged() >= count:
-                    raise _Enough
+                    raise Enough
                 if self._shrink(source) if self._shrink else self._try(source):
                     raise _StillFails
 
-            with contextlib.suppress(_StillFails, _Enough):
+            with contextlib.suppress(_StillFails, Enough):
                 test()
             self._shrink = None
 
@@ -74,6 +77,7 @@ class Batch:
         self._bodies.append(body)
         verdict, configuration = judge(source, configurations(source, self._quick))
         self.counts[verdict.kind] += 1
+        self.stock.update(verdict.stock)
         if verdict.kind not in (*FAULTS, "slow"):
             return False
         group = self._folder / "-".join([verdict.kind, *re.findall(r"[A-Za-z_]+", verdict.signature)])[:80]
@@ -98,7 +102,7 @@ class _Shrink:
 
     def __call__(self, source):
         if time.monotonic() > self._deadline:
-            raise _Enough
+            raise Enough
         if source not in self._known:
             self._known[source] = len(source) <= self._shortest and self._fails(source)
         return self._known[source]
@@ -119,4 +123,4 @@ def _save(path, source, verdict):
 
 def run_batch(first_seed, count, folder, shrink_seconds, quick):
     batch = Batch(folder, shrink_seconds, quick).run(first_seed, count)
-    return batch.counts, batch.signatures
+    return batch.counts, batch.signatures, batch.stock

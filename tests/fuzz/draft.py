@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import re
 
 import numpy as np
 from hypothesis import assume
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 FLOATS = ("float32", "float16", "bfloat16")
 INTEGERS = ("int32", "int16", "int8", "uint32", "uint16", "uint8")
-STORAGE_ONLY = ("bool", "float8_e4m3fn", "float8_e5m2")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+STORAGE_ONLY = ("bool", *FLOAT8)
+VALUES = ("tame", "wild", "patterns")
 COLUMNS = (64, 128, 8, 1, 3, 16, 24, 32, 40, 63, 65, 72, 96, 100, 127, 129, 161, 192, 200, 255, 256, 257, 300, 520)
 ROWS = (2, 1, 3, 4, 5, 8, 9, 16)
 UB_BUDGET = 72 * 1024
@@ -49,6 +52,7 @@ class Nest:
 
     To keep it race-free, a buffer that it writes is claimed: some of its indices are fixed, to one-to-one functions of
     the counters, for every access in the loop. A buffer that it has read with no claim cannot be claimed any more.
+    `claims` maps a storage to (view, fixed indices). With None for the view, nothing else in the loop may use it.
     """
 
     counters: list
@@ -70,14 +74,20 @@ class Draft:
         self._draw = draw
         self.lines, self.depth = [], 0
         self.shared, self.visible, self.names, self.nests, self.scalars = [], [], [], [], {}
+        self.macros, self.tensors, self.notes = [], [], {}
         self._serial = 0
+        self.cores = self.pick((1, 1, 1, 2, 3))
         self.columns, self.rows = self.pick(COLUMNS), self.pick(ROWS)
         if self.columns <= 32 and self.chance(30):
             self.rows = self.pick((20, 32, 64, 70))
         elif self.rows * self.columns > 1600:
             self.rows = 3
         self.dtype = self.pick(("float32",) * 6 + ("int32",) * 2 + FLOATS[1:] * 2 + INTEGERS[1:])
-        self.data = self.pick(("tame", "tame", "wild"))
+        self.data = self.pick(("tame", "tame", "tame", "wild", "wild", "patterns"))
+        # A kernel with a theme has much more of one rare feature, so that the feature meets itself and the others.
+        self.theme = self.pick((None, None, "temporaries", "updates", "copies", "overflow", "nan", "rounding"))
+        if self.theme == "nan":
+            self.dtype, self.data = self.pick(FLOATS[:1] + FLOATS), "wild"
         # A dense kernel has many short steps on few buffers, which is what fusion and forwarding feed on.
         self.dense = self.chance(40)
 
@@ -93,6 +103,9 @@ class Draft:
     def weighted(self, options):
         """One key of a dictionary of weights."""
         return self.pick([option for option, weight in options.items() for _ in range(weight)])
+
+    def favour(self, theme, weight):
+        return weight * (8 if theme == self.theme else 1)
 
     def unit(self, action):
         return self._draw(_span(action))
@@ -132,12 +145,33 @@ class Draft:
         self.names = before[0]
         self.visible = [b for b in self.visible if b in before[1] or b.data]
 
+    @contextlib.contextmanager
+    def macro(self):
+        """Moves what is written inside to a `T.macro`, whose parameters are the outer names that it uses."""
+        start, name = len(self.lines), self.fresh("macro")
+        outer = [*(n.text for n in self.names), *(b.name for b in self.visible)]
+        variables = [n.text for n in self.names if n.depth is not None]
+        with self.block(""):
+            yield
+        body = [line[4 * self.depth :] for line in self.lines[start + 1 :]]
+        words = set(re.findall(r"\w+", " ".join(body)))
+        used = [n for n in dict.fromkeys([*outer, *(b.name for b in self.shared), *self.scalars, "bx"]) if n in words]
+        parameters = ", ".join(n + ": T.Ref" * (n in variables) for n in used)
+        self.macros.append("\n".join(["@T.macro", f"def {name}({parameters}):", *body, "\n\n"]))
+        del self.lines[start:]
+        self.write(f"{name}({', '.join(used)})")
+
+    def new_tensor(self, shape, dtype, data=None):
+        """A global tensor that the caller copies to or from by itself."""
+        self.tensors.append(Buffer(self.fresh("G"), tuple(shape), dtype, data or self.data))
+        return self.tensors[-1]
+
     def new_shared(self, shape, dtype, data=None, stem="a"):
         """A UB buffer of the kernel, which `data` fills from global memory unless it is empty."""
         buffer = Buffer(self.fresh(stem), tuple(shape), dtype, self.data if data is None else data)
         self.shared.append(buffer)
         assume(sum(math.prod(b.shape) * np.dtype(b.dtype).itemsize for b in self.shared) <= UB_BUDGET)
-        if buffer.data in ("tame", "wild"):
+        if buffer.data in VALUES:
             self.visible.append(buffer)
         return buffer
 
@@ -146,22 +180,23 @@ class Draft:
         self.scalars.setdefault(name, (dtype, value))
         return name
 
-    def source(self, well_conditioned):
+    def source(self):
         """A Python module with the kernel `main`, its `ARGUMENTS`, and the `TOLERANCES` of its inexact outputs.
 
-        In a `well_conditioned` kernel, a reordered sum or a fused product stays within those tolerances.
+        Each of `notes` becomes a constant of the module; `oracle.py` says what they mean.
         """
         # TileLang's scheduler takes seconds over a loop of many copies, and far fewer are too many for a pipeline.
         copies = sum(bool(buffer.data) + buffer.written for buffer in self.shared)
-        cores, tiles = self.pick((1, 1, 1, 2, 3)), self.pick((1,) * 5 + (3,)) if copies <= 10 else 1
+        may_loop = copies <= 7 and not self.tensors
+        cores, tiles = self.cores, self.pick((1,) * 5 + (3,)) if may_loop else 1
         # In an uneven kernel the last core has one tile less, which may leave it none.
-        uneven = cores > 1 and copies <= 10 and self.chance(30)
+        uneven = cores > 1 and may_loop and self.chance(30)
         trips = f"T.ceildiv({cores * tiles - 1} - bx, {cores})" if uneven else tiles
         slot = "bx" if trips == 1 else "t" if cores == 1 else f"t * {cores} + bx"
         lead = (cores * tiles,) if cores * tiles > 1 else ()
         parameters, arguments, tolerances, loads, stores = [], [], {}, [], []
 
-        def tensor(name, buffer, data):
+        def tensor(name, buffer, data, lead=lead):
             function, _, extra = data.partition(":")
             shape = lead + buffer.shape
             parameters.append(f'{name}: T.Tensor({shape}, "{buffer.dtype}")')
@@ -175,10 +210,12 @@ class Draft:
                 if buffer.tolerance:
                     tolerances[len(arguments)] = buffer.tolerance
                 stores.append(f"T.copy({buffer.name}, {tensor(buffer.name.upper() + '_out', buffer, 'tame')})")
-        assume(stores)
+        for buffer in self.tensors:
+            tensor(buffer.name, buffer, buffer.data, lead=())
+        assume(stores or self.tensors)
         for name, (dtype, value) in self.scalars.items():
             parameters.append(f"{name}: T.{dtype}")
-            arguments.append(repr(value))
+            arguments.append(f'float("{value}")' if dtype == "float32" else repr(value))
         body = [*loads, *self.lines, *stores]
         if trips != 1:
             pipelined = copies <= 5 and self.chance(70)
@@ -191,7 +228,8 @@ class Draft:
             body="\n".join(" " * 8 + line for line in body),
             arguments=", ".join(arguments),
             tolerances=tolerances,
-            well_conditioned=well_conditioned,
+            macros="".join(self.macros),
+            notes="".join(f"{name} = {value!r}\n" for name, value in self.notes.items()),
         )
 
 
@@ -202,7 +240,7 @@ from tests.fuzz import data
 from tilelang_pto import tile
 
 
-@T.prim_func
+{macros}@T.prim_func
 def main({parameters}):
     with T.Kernel({cores}) as bx:
 {body}
@@ -210,5 +248,4 @@ def main({parameters}):
 
 ARGUMENTS = [{arguments}]
 TOLERANCES = {tolerances}
-WELL_CONDITIONED = {well_conditioned}
-"""
+{notes}"""

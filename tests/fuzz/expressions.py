@@ -1,13 +1,49 @@
-"""Typed scalar expressions whose value is exact: no float division, and no maths that is allowed an error."""
+"""Typed scalar expressions whose value is exact: no maths that is allowed an error."""
 
 import numpy as np
 
 from tests.fuzz import addresses
-from tests.fuzz.draft import FLOATS, INTEGERS
+from tests.fuzz.draft import FLOAT8, FLOATS, INTEGERS
+
+NAN_TESTS = (
+    "T.isnan({})",
+    "T.isinf({})",
+    "T.isfinite({})",
+    "({0} != {0})",
+    "({0} == {0})",
+    "(not ({} < 1.0))",
+    "({} != 1.0)",
+)
 
 
 def convert(text, source, target):
     return text if source == target else f'T.cast({text}, "{target}")'
+
+
+def hinted_cast(k, dtype, depth):
+    """A cast of a float to a narrower one, with a rounding mode, a choice of saturation, or both."""
+    source = k.pick(("float32",) * 3 + FLOATS[1:]) if dtype in FLOAT8 else "float32"
+    hints = [f', round="{k.pick(("rz", "rn", "rp", "rm"))}"', f", sat={k.chance(25)}"]
+    value = expression(k, source, depth)
+    if k.chance(10):
+        hints[0] = f', round="rs", rbits={expression(k, "uint32", 0)}'
+    return f'T.cast({value}, "{dtype}"{k.pick((*hints, "".join(hints)))})'
+
+
+def overflowing(k):
+    """An int32 that wraps. It is made of the core index, parameters and counters, so it is often uniform."""
+    sources = ["bx", "step", "huge", *(c.text for c in addresses.counters(k) * 2)]
+    source = k.pick(sources)
+    if source in ("step", "huge"):
+        k.scalar(source, "int32", 3 if source == "step" else k.pick((2**31 - 1, -(2**31), 1 << 30, -1234567891)))
+    forms = ("({} * 1103515245 + 1234567891)", "({} + 2147483646)", "(({} + 1) << 30)", "(-2147483647 - {})")
+    return k.pick((*forms, "(({0} + 46341) * ({0} + 46341))", "(({} + 2) * 1073741824)")).format(source)
+
+
+def wrapped(k):
+    """A use of an overflowing int32 whose result shows whether it wrapped."""
+    forms = ("({} % 1000)", "T.max({}, 0)", "({} // 4)", "({} >> 7)", "T.if_then_else({} < 0, 1, 2)", "T.abs({})", "{}")
+    return k.pick((*forms, "T.truncmod({}, 7)", 'T.cast(T.cast({}, "int16"), "int32")')).format(overflowing(k))
 
 
 def literal(value, dtype):
@@ -25,7 +61,10 @@ def constant(k, dtype):
 def leaf(k, dtype):
     names = [name for name in k.names if not name.extent]
     counters = addresses.counters(k)
-    kind = k.weighted({"load": 12, "name": 8 * bool(names), "counter": 2 * bool(counters), "parameter": 1})
+    kinds = {"load": 12, "name": 8 * bool(names), "counter": 2 * bool(counters), "parameter": 1}
+    kind = k.weighted({**kinds, "wrapped": k.favour("overflow", 1)})
+    if kind == "wrapped":
+        return convert(wrapped(k), "int32", dtype)
     if kind == "load":
         return convert(*addresses.load(k, dtype), dtype)
     if kind == "parameter":
@@ -43,7 +82,9 @@ def expression(k, dtype, depth=2):
 def _expression(k, dtype, depth):
     if dtype == "bool":
         return condition(k, depth - 1)
-    if dtype not in FLOATS + INTEGERS:
+    if dtype in FLOAT8 + FLOATS[1:] and k.chance(50 if dtype in FLOAT8 else k.favour("rounding", 5)):
+        return hinted_cast(k, dtype, depth - 1)
+    if dtype in FLOAT8:
         return convert(expression(k, "float32", depth), "float32", dtype)
     if depth <= 0 or not k.chance(75):
         return leaf(k, dtype)
@@ -55,6 +96,8 @@ def _expression(k, dtype, depth):
         return inner() if k.chance(65) else constant(k, dtype)
 
     kind = k.weighted({"arithmetic": 9, "order": 2, "choice": 2, "cast": 1, "sign": 1, "special": 4})
+    if dtype in FLOATS and k.chance(k.favour("nan", 5)):  # Each of these is zero unless its operand is not finite.
+        return k.pick(("({0} * {1})", "({1} * {0})", "({0} - {0})")).format(inner(), literal(0.0, dtype))
     if kind == "arithmetic":
         return f"({inner()} {k.pick('+*-+')} {second()})"
     if kind == "order":
@@ -64,7 +107,7 @@ def _expression(k, dtype, depth):
     if kind == "choice":
         return f"T.{k.pick(('if_then_else', 'Select'))}({condition(k, depth - 2)}, {inner()}, {second()})"
     if kind == "cast":
-        source = k.pick(FLOATS + INTEGERS + ("bool", "float8_e4m3fn"))
+        source = k.pick(FLOATS + INTEGERS + ("bool", *FLOAT8, *FLOAT8))
         return convert(expression(k, source, depth - 1), source, dtype)
     if kind == "sign":
         return k.pick(("T.abs({})", "(-{})")).format(inner()) if not dtype.startswith("u") else f"(~{inner()})"
@@ -72,7 +115,9 @@ def _expression(k, dtype, depth):
 
 
 def _float_special(k, dtype, inner):
-    kind = k.pick(("multiply-add", "multiply-add", "round", "round", "halve", "neighbour", "limit"))
+    kind = k.pick(("multiply-add", "multiply-add", "round", "round", "halve", "neighbour", "limit", "divide", "divide"))
+    if kind == "divide":
+        return quotient(k, dtype, inner())
     if kind == "multiply-add":
         return f"({inner()} * {inner()} + {inner()})"
     if kind == "round":
@@ -82,6 +127,16 @@ def _float_special(k, dtype, inner):
     if kind == "limit":
         return f'T.if_then_else({condition(k, 0)}, {inner()}, -T.infinity("{dtype}"))'
     return _neighbour(k, dtype)
+
+
+def quotient(k, dtype, dividend):
+    """The divisor is never one that TileLang can fold to zero, which it refuses."""
+    kind = k.pick(("load", "load", "guarded", "constant"))
+    if kind == "constant":
+        return f"({dividend} / {literal(k.pick((3.0, 2.0, 0.1, -7.0)), dtype)})"
+    divisor, zero = convert(*addresses.load(k, dtype), dtype), literal(0.0, dtype)
+    text = f"({dividend} / {divisor})"
+    return f"T.if_then_else({divisor} > {zero}, {text}, {zero})" if kind == "guarded" else text
 
 
 def _neighbour(k, dtype):
@@ -132,7 +187,8 @@ def condition(k, depth=1):
 
 def _condition(k, depth):
     counters = addresses.counters(k)
-    kind = k.weighted({"compare": 10, "counter": 4 * bool(counters), "logic": 4 * (depth > 0), "class": 1, "flag": 1})
+    kinds = {"compare": 10, "counter": 4 * bool(counters), "logic": 4 * (depth > 0), "flag": 1}
+    kind = k.weighted({**kinds, "class": k.favour("nan", 2)})
     relation = k.pick((">", "<", ">=", "<=", "==", "!="))
     if kind == "counter":
         counter = k.pick(counters[::-1])
@@ -142,7 +198,7 @@ def _condition(k, depth):
         form = k.pick(("({} and {})", "({} or {})", "(not {})"))
         return form.format(*(condition(k, depth - 1) for _ in range(form.count("{}"))))
     if kind == "class":
-        return f"T.{k.pick(('isnan', 'isinf', 'isfinite'))}({expression(k, 'float32', depth)})"
+        return k.pick(NAN_TESTS).format(expression(k, "float32", depth))
     if kind == "flag":
         return convert(*addresses.load(k, "bool"), "bool")
     dtype = k.any_dtype()

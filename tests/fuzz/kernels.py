@@ -1,21 +1,19 @@
-"""The Hypothesis strategy: Python source for one race-free kernel, with its arguments."""
+"""The Hypothesis strategy: Python source for one kernel that has a defined result, with its arguments."""
 
 from hypothesis import strategies as st
 
-from tests.fuzz import outline
+from tests.fuzz import outline, plain, tails
 from tests.fuzz.draft import Draft
 from tests.fuzz.recipes import recipe
 from tests.fuzz.regions import region
 
 
+def _regions(k):
+    k.repeat(lambda: region(k), 10, 2)
+
+
 @st.composite
 def kernels(draw):
     k = Draft(draw)
-    is_recipe = k.chance(15)
-    if is_recipe:
-        recipe(k)
-    elif k.chance(25):
-        outline.steps(k)
-    else:
-        k.repeat(lambda: region(k), 10, 2)
-    return k.source(well_conditioned=is_recipe)
+    k.weighted({_regions: 9, outline.steps: 5, plain.kernel: 3, recipe: 2, tails.kernel: 1})(k)
+    return k.source()

@@ -22,6 +22,7 @@ import numpy as np
 import tilelang_pto
 from tests.cases import CASES, LANES, with_lanes
 from tests.cases.equality import describe, differing
+from tests.fuzz import stock
 from tilelang_pto.interpreter import memory, numerics
 from tilelang_pto.sim import HazardError, SimError
 from tilelang_pto.transform.pipeline import PASSES
@@ -30,16 +31,21 @@ FAULTS = ("wrong", "crashed", "hazard", "refused")
 SLOW_SECONDS, HUNG_SECONDS = 20, 120
 """Processor time for one setting of a kernel, to compile and to simulate."""
 
+NOTES = {"WELL_CONDITIONED": False, "UPDATES": False, "STOCK": ()}
+"""What a kernel's module may say of it: that reordered sums and fused products stay within its tolerances, that its
+iterations meet in updates at an index from data, and the routes on which stock TileLang is to compile it too."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
     """`kind` is "passed", one of `FAULTS`, "slow" for a right result that took long, or "inexact" for a kernel whose
-    result depends on the order of a sum.
+    result depends on the order of a sum. `stock` has the outcome of each comparison with stock TileLang.
     """
 
     kind: str
     signature: str = ""
     detail: str = ""
+    stock: tuple = ()
 
 
 @dataclasses.dataclass
@@ -48,19 +54,18 @@ class Freedom:
 
     rounded_product: bool = False
     rounded_sum: bool = False
-    float_sum: bool = False
+    zero_sum: bool = False
 
 
 def _sums_exactly(terms):
     """Whether every partial sum of `terms`, in any order, is a float32."""
-    terms = terms.astype(np.float64)
     terms = np.abs(terms[np.isfinite(terms)])
     total = terms.sum()
     return not total or (total < 1e38 and not (terms % 2.0 ** (np.ceil(np.log2(total)) - 23)).any())
 
 
 @contextlib.contextmanager
-def observed():
+def observed(may_race):
     """Watch the reference's arithmetic, to learn which comparisons are exact rather than guess a tolerance."""
     freedom, apply = Freedom(), numerics.apply
 
@@ -77,8 +82,10 @@ def observed():
         def watched(self, *arguments):
             terms = [x.ravel() for x in arguments if isinstance(x, np.ndarray) and numerics.is_float(x.dtype)]
             if self.ufunc is np.add and terms:
-                freedom.float_sum = True
-                freedom.rounded_sum |= not _sums_exactly(np.concatenate(terms))
+                terms = np.concatenate([x.astype(np.float64) for x in terms])
+                # A sum of negative zeros alone is -0.0, or +0.0 if it starts from a zero of its own.
+                freedom.zero_sum |= np.signbit(terms[terms == 0]).any()
+                freedom.rounded_sum |= not _sums_exactly(terms)
             return method(self, *arguments)
 
         return mock.patch.object(numerics.Combiner, name, watched)
@@ -86,7 +93,7 @@ def observed():
     race = AssertionError("the generator wrote a kernel with a race")
     with (
         mock.patch.object(numerics, "apply", watch_product),
-        mock.patch.object(memory.Watch, "undo", side_effect=race),
+        contextlib.nullcontext() if may_race else mock.patch.object(memory.Watch, "undo", side_effect=race),
         watch_sum("fold"),
         watch_sum("fold_into"),
         watch_sum("scan"),
@@ -114,11 +121,7 @@ def _signature(error):
         text = re.sub(r"^\S+:\d+: ", "", str(error))
     else:
         text = f"{type(error).__name__} in {traceback.extract_tb(error.__traceback__)[-1].name}: {error}"
-    return re.sub(r"\b[a-z]{0,5}\d+\b|\d+", "#", text.partition("\n")[0])[:100]
-
-
-def _copies(arguments):
-    return [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+    return re.sub(r"\b[a-z]{0,8}\d+\b|\d+", "#", text.partition("\n")[0])[:100]
 
 
 def configurations(source, quick=False):
@@ -161,10 +164,9 @@ def _judge(source, chosen):
         path = Path(folder, "kernel.py")
         path.write_text(source)
         try:
-            kernel = runpy.run_path(str(path))
-            expected = _copies(kernel["ARGUMENTS"])
-            with observed() as freedom:
-                tilelang_pto.reference(kernel["main"], *expected)
+            kernel = NOTES | runpy.run_path(str(path))
+            with observed(kernel["UPDATES"]) as freedom:
+                expected = _run(kernel, tilelang_pto.reference, kernel["main"])
         except Exception as error:
             return Verdict("crashed", f"before compiling: {_signature(error)}", traceback.format_exc(-4)), chosen[0]
         if freedom.rounded_sum and not kernel["WELL_CONDITIONED"]:
@@ -172,32 +174,58 @@ def _judge(source, chosen):
         contract = kernel["WELL_CONDITIONED"] or not freedom.rounded_product
         start = time.process_time()
         for lanes, disabled in chosen:
-            with tilelang_pto.options(contract=contract, disable_passes=disabled):
-                verdict = _compare(kernel, lanes, expected, freedom)
+            func = with_lanes(kernel["main"], lanes)
+            try:
+                with tilelang_pto.options(contract=contract, disable_passes=disabled):
+                    ours = _run(kernel, tilelang_pto.simulate, func)
+                verdict = _compare(kernel, ours, expected, not freedom.zero_sum)
+                if verdict.kind == "passed" and (lanes, disabled) == chosen[-1]:
+                    verdict = _compare_with_stock(kernel, func, ours)
+            except Exception as error:
+                verdict = _failure(error)
             if verdict.kind != "passed":
                 setting = f"lanes={lanes}, contract={contract}, disable_passes={disabled}"
                 return dataclasses.replace(verdict, detail=f"{setting}\n{verdict.detail}"), (lanes, disabled)
     seconds = time.process_time() - start
     if seconds > SLOW_SECONDS * len(chosen):
         return Verdict("slow", "", f"{chosen}\nright, after {seconds:.0f} s"), chosen[0]
-    return Verdict("passed"), None
+    return verdict, None
 
 
-def _compare(kernel, lanes, expected, freedom):
-    arguments = _copies(kernel["ARGUMENTS"])
-    try:
-        tilelang_pto.simulate(with_lanes(kernel["main"], lanes), *arguments)
-    except tilelang_pto.VectorizeError as error:
+def _run(kernel, run, program):
+    """The kernel's arguments, after `run` has had a fresh copy of them."""
+    arguments = [x.copy() if isinstance(x, np.ndarray) else x for x in kernel["ARGUMENTS"]]
+    run(program, *arguments)
+    return arguments
+
+
+def _failure(error):
+    if isinstance(error, tilelang_pto.VectorizeError):
         return Verdict("crashed" if error.diagnostic.code == "internal" else "refused", _signature(error), str(error))
-    except HazardError as error:
-        return Verdict("hazard", _signature(error), str(error))
-    except Exception as error:
-        return Verdict(
-            "crashed", _signature(error), str(error) if isinstance(error, SimError) else traceback.format_exc(-4)
-        )
-    for position, (got, wanted) in enumerate(zip(arguments, expected, strict=True)):
+    detail = str(error) if isinstance(error, SimError) else traceback.format_exc(-4)
+    return Verdict("hazard" if isinstance(error, HazardError) else "crashed", _signature(error), detail)
+
+
+def _compare(kernel, results, expected, signed_zeros=True):
+    for position, (got, wanted) in enumerate(zip(results, expected, strict=True)):
         if isinstance(got, np.ndarray):
-            found = _difference(got, wanted, kernel["TOLERANCES"].get(position), not freedom.float_sum)
+            found = _difference(got, wanted, kernel["TOLERANCES"].get(position), signed_zeros)
             if found:
                 return Verdict("wrong", found[0], f"argument {position}: {found[1]}")
     return Verdict("passed")
+
+
+def _compare_with_stock(kernel, func, ours):
+    """Stock's results must be ours, or else exactly those that its known faults lead to."""
+    compared = []
+    for route in kernel["STOCK"]:
+        if built := stock.build(func, route):
+            theirs = _run(kernel, stock.run, built)
+            verdict = _compare(kernel, ours, theirs)
+            if verdict.kind == "passed":
+                compared.append(f"T.{route} equal")
+            elif _compare(kernel, theirs, _run(kernel, stock.with_known_faults, func)).kind == "passed":
+                compared.append(f"T.{route} with a known fault")
+            else:
+                return Verdict("wrong", f"not as stock {route}", f"unlike stock's T.{route} code: {verdict.detail}")
+    return Verdict("passed", stock=tuple(compared))

@@ -1,7 +1,9 @@
 """What stands around the regions: the kernel's own loops, branches, scalars, fragments and copies."""
 
-from tests.fuzz import addresses, regions
+from tests.fuzz import addresses, copies, regions, unvectorized
 from tests.fuzz.draft import Name
+from tests.fuzz.expressions import NAN_TESTS, overflowing
+from tests.fuzz.statements import tile_shape
 
 
 def _integer(k):
@@ -44,19 +46,32 @@ def branch(k):
             steps(k)
 
 
+def _scalar_choice(k):
+    """A float that a NaN test on the scalar unit chooses."""
+    odd = k.scalar("odd", "float32", k.pick((float("nan"), float("inf"), 0.5, -0.0)))
+    return f"T.if_then_else({k.pick(NAN_TESTS).format(odd)}, 1.0, 2.5)"
+
+
 def scalar(k):
     """A name or a variable for the regions after it."""
     dtype = k.pick(("int32", "float32"))
     value = f"{_integer(k)} * 2 + 1" if dtype == "int32" else f'T.cast({_integer(k)} % 5, "float32") * 0.5'
+    if k.chance(60):
+        value = overflowing(k) if dtype == "int32" else _scalar_choice(k)
     name = Name(k.fresh("g"), dtype, depth=0 if k.chance(40) else None)
-    k.write(f"{name.text} = " + (value if name.depth is None else f'T.alloc_var("{dtype}", init={value})'))
+    if name.depth is None:
+        k.write(f"{name.text} = {value}")
+    elif k.chance(50):
+        k.write(f'{name.text} = T.alloc_var("{dtype}")', f"{name.text} += {value}")
+    else:
+        k.write(f'{name.text} = T.alloc_var("{dtype}", init={value})')
     k.names.append(name)
     regions.region(k)
 
 
 def fragment(k):
     """A fragment that one region fills and later ones use."""
-    buffer = regions.allocate(k, regions.tile_shape(k), k.any_dtype())
+    buffer = regions.allocate(k, tile_shape(k), k.any_dtype())
     with k.block("with T.SimdVF(lanes=64):"):
         k.write(f"T.copy({addresses.window(k, buffer.shape)[0]}, {buffer.name})")
     k.visible.append(buffer)
@@ -64,15 +79,20 @@ def fragment(k):
 
 
 def copy(k):
-    shape = regions.tile_shape(k)
-    target, buffer = addresses.window(k, shape, writes=True)
-    k.write(f"T.copy({addresses.window(k, shape, avoid=[buffer])[0]}, {target})")
+    k.pick((copies.plain, copies.rearrange))(k)
     regions.region(k)
+
+
+def elsewhere(k):
+    """A loop on the scalar unit or on SIMT threads, before or after a region that may use the same buffers."""
+    for part in (unvectorized.loop, regions.region)[:: k.pick((1, -1))]:
+        part(k)
 
 
 def step(k):
     roomy = k.depth < 2 and len(k.lines) < 25
-    k.weighted({regions.region: 8, loop: 5 * roomy, branch: 2 * roomy, scalar: 2, fragment: 2 * roomy, copy: 1})(k)
+    nested = {loop: 5, branch: 2, fragment: 2} if roomy else {}
+    k.weighted({regions.region: 6, **nested, scalar: 4, copy: k.favour("copies", 2), elsewhere: 5})(k)
 
 
 def steps(k):

@@ -185,6 +185,7 @@ def rotate_pairs(k):
 
 
 def recipe(k):
+    k.notes["WELL_CONDITIONED"] = True
     others = (groups, running_best, top_k, matrix_product, rotate_pairs)
     chosen = k.pick((rmsnorm, softmax, layernorm, activation, argmax, quantize, *others))
     with k.block("with T.SimdVF(lanes=64):"):

@@ -6,16 +6,11 @@ import math
 import ml_dtypes
 import numpy as np
 
-from tests.fuzz import addresses, statements
+from tests.fuzz import addresses, copies, statements
 from tests.fuzz.addresses import window
-from tests.fuzz.draft import FLOATS, INTEGERS, Buffer
-from tests.fuzz.expressions import condition, constant, convert, expression
-
-
-def tile_shape(k):
-    """The shape of something that the kernel has written, or else one made of its rows and columns."""
-    written = [b.shape for b in k.visible if b.storage.written]
-    return k.pick(written[::-1]) if written and not k.chance(30) else statements.loop_shape(k)
+from tests.fuzz.draft import FLOAT8, FLOATS, INTEGERS, Buffer
+from tests.fuzz.expressions import condition, constant, convert, expression, hinted_cast, quotient
+from tests.fuzz.statements import tile_shape
 
 
 def allocate(k, shape, dtype):
@@ -119,20 +114,16 @@ def reducer(k):
         k.visible.append(result)
 
 
-def move(k):
+def scan_or_fill(k):
     shape = tile_shape(k)
-    kind = k.pick(("copy", "copy", "fill", "cumsum"))
-    if kind == "cumsum":
+    if k.chance(50):
         source, buffer = _number(k, shape)
         target = source if k.chance(50) else window(k, shape, buffer.dtype, writes=True, avoid=[buffer])[0]
         buffer.storage.written |= target == source
         k.write(f"T.cumsum({source}, {target}, dim={k.pick(range(len(shape))[::-1])}, reverse={k.chance(25)})")
         return
     target, buffer = window(k, shape, writes=True)
-    if kind == "fill":
-        k.write(f"T.fill({target}, {constant(k, buffer.dtype)})")
-    else:
-        k.write(f"T.copy({window(k, shape, avoid=[buffer])[0]}, {target})")
+    k.write(f"T.fill({target}, {constant(k, buffer.dtype)})")
 
 
 def view(k):
@@ -217,6 +208,20 @@ def maths(k):
     _each_element(k, result, value)
 
 
+def rounding(k):
+    """A division or a cast by itself, so that each bit of its result shows, on operands of every exponent."""
+    shape, before = tile_shape(k), (k.data, k.visible)
+    k.data, k.visible = "patterns", []
+    if k.chance(50):
+        result = k.new_shared(shape, k.pick(FLOATS[:1] * 2 + FLOATS), "normal", "quotient")
+        _each_element(k, result, lambda: quotient(k, result.dtype, expression(k, result.dtype, 0)))
+    else:
+        result = k.new_shared(shape, k.pick(FLOAT8 + FLOATS[1:]), "normal", "y")
+        _each_element(k, result, lambda: hinted_cast(k, result.dtype, 0))
+    result.written = True
+    k.data, k.visible = before
+
+
 def steps(k, percent=40):
     before = list(k.visible)
     k.repeat(lambda: step(k), percent, 5)
@@ -226,18 +231,23 @@ def steps(k, percent=40):
 def step(k):
     roomy = k.depth < 3
     choices = {
-        statements.parallel: 14,
+        statements.parallel: 40 if k.theme in ("temporaries", "overflow", "nan") else 14,
+        statements.histogram: k.favour("updates", 2) * (not addresses.counters(k)[1:]),
         temporary: 6 * (len(k.lines) < 25),
         reduce: 6,
         lambda k: statements.serial(k, steps): 3 * (roomy and len(addresses.counters(k)) < 2),
         lambda k: statements.branch(k, steps): 1 * roomy,
         reducer: 2 * roomy,
-        move: 3,
+        copies.plain: 2,
+        scan_or_fill: 2,
         statements.statement: 2,
         tile_operation: 2,
         maths: 2,
         view: 2,
         hand_written: 1,
+        rounding: k.favour("rounding", 2),
+        copies.rearrange: k.favour("copies", 2),
+        lambda k: statements.in_macro(k, steps): 2 * roomy,
     }
     k.weighted(choices)(k)
 

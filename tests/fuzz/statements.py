@@ -1,9 +1,10 @@
 """Scalar statements and the loops and branches around them. They serve inside and outside `T.Parallel` alike."""
 
 import contextlib
+import math
 
 from tests.fuzz import addresses
-from tests.fuzz.draft import FLOATS, INTEGERS, Name, Nest
+from tests.fuzz.draft import FLOATS, INTEGERS, Buffer, Name, Nest
 from tests.fuzz.expressions import condition, constant, convert, expression, leaf
 
 
@@ -22,8 +23,8 @@ def bind(k):
 
 def declare(k):
     name = Name(k.fresh("v"), k.any_dtype(), depth=len(k.nests))
-    start = expression(k, name.dtype, 1) if k.chance(60) else constant(k, name.dtype)
-    k.write(f'{name.text} = T.alloc_var("{name.dtype}", init={start})')
+    start = "" if k.chance(35) else expression(k, name.dtype, 1) if k.chance(60) else constant(k, name.dtype)
+    k.write(f'{name.text} = T.alloc_var("{name.dtype}"{start and ", init="}{start})')
     k.names.append(name)
     return name
 
@@ -46,6 +47,64 @@ def accumulate(k):
             assign(k, name)
     place, dtype = addresses.target(k)
     k.write(f"{place} = {convert(name.text, name.dtype, dtype)}")
+
+
+def restart(k):
+    """A variable in a serial loop's body, which starts anew in each round."""
+    with serial_loop(k):
+        name = declare(k)
+        k.write(f"{name.text} += {expression(k, name.dtype, 0)}")
+        place, dtype = addresses.target(k)
+        k.write(f"{place} = {convert(name.text, name.dtype, dtype)}")
+
+
+def scratch(k):
+    """A small array, of which each iteration of the enclosing parallel loops has its own."""
+    kind, size = k.pick(("local", "fragment", "shared")), k.pick((2, 1, 3, 4))
+    buffer = Buffer(k.fresh("t"), (size,), k.any_dtype(), written=True)
+    k.write(f'{buffer.name} = T.alloc_{kind}({buffer.shape}, "{buffer.dtype}")')
+    for nest in k.nests:
+        nest.claims[buffer] = (buffer, {})
+    k.visible.append(buffer)
+    with _maybe_macro(k):
+        k.visible.remove(buffer)
+        counter = Name(k.fresh("k"), "int32", size)
+        with k.block(f"for {counter.text} in T.{k.pick(('serial', 'unroll'))}({size}):", counter):
+            k.write(f"{buffer.name}[{counter.text}] = {expression(k, buffer.dtype, 1)}")
+        k.visible.append(buffer)
+        if k.chance(50):
+            k.write(f"{buffer.name}[{addresses.any_index(k, size)[0]}] += {expression(k, buffer.dtype, 0)}")
+    with _maybe_macro(k):
+        place, dtype = addresses.target(k)
+        k.write(f"{place} = {convert(f'{buffer.name}[{addresses.any_index(k, size)[0]}]', buffer.dtype, dtype)}")
+
+
+def _maybe_macro(k):
+    return k.macro() if k.chance(30) else contextlib.nullcontext()
+
+
+def update(k):
+    """A read-modify-write at indices that come from data and repeat. It means what the serial loop means."""
+    rows = k.nests[0].counters[:1] if len(k.nests[0].counters) > 1 and k.chance(40) else []
+    size = k.pick((8, 2, 64, 300))
+    bins = k.new_shared((*(c.extent for c in rows), size), k.any_dtype(), stem="bins")
+    bins.written, k.notes["UPDATES"] = True, True
+    for nest in k.nests:
+        nest.claims[bins] = (None, {})
+    for _ in range(k.pick((1, 1, 1, 2))):
+        place = f"{bins.name}[{', '.join([*(c.text for c in rows), addresses.repeating(k, size)])}]"
+        value = expression(k, bins.dtype, 1) if k.chance(70) else constant(k, bins.dtype)
+        if k.chance(15):
+            seen, dtype = addresses.target(k)
+            k.write(f"{seen} = {convert(place, bins.dtype, dtype)}")
+        forms = ["{0} += {1}", "{0} += {1}", "{0} = T.max({0}, {1})", "{0} = T.min({1}, {0})", "{0} = {1} - {0}"]
+        forms += ["if {1} > {0}:\n    {0} = {1}"] + ["{0} ^= {1}", "{0} = {0} + {0} + {1}"] * (bins.dtype in INTEGERS)
+        k.write(*k.pick(forms).format(place, value).splitlines())
+
+
+def in_macro(k, body):
+    with k.macro():
+        body(k)
 
 
 def branch(k, body):
@@ -110,6 +169,12 @@ def loop_shape(k):
     return (*shape[:-1], max(shape[-1] - k.pick((0,) * 8 + (1, 8, 13)), 1))
 
 
+def tile_shape(k):
+    """The shape of something that the kernel has written, or else one made of its rows and columns."""
+    written = [b.shape for b in k.visible if b.storage.written]
+    return k.pick(written[::-1]) if written and not k.chance(30) else loop_shape(k)
+
+
 @contextlib.contextmanager
 def parallel_loop(k, shape, whole=False):
     """Yields the counters. Unless `whole`, an extent may be cut short at run time."""
@@ -127,6 +192,13 @@ def parallel(k):
         body(k)
 
 
+def histogram(k):
+    """A parallel loop that is short enough to run one lane at a time, with an indexed update."""
+    with parallel_loop(k, k.pick(((min(k.columns, 300),), (min(k.rows, 3), min(k.columns, 100))))):
+        for part in k.pick(((update,), (update,), (store, update), (update, store))):
+            part(k)
+
+
 def serial(k, inside):
     with serial_loop(k):
         inside(k)
@@ -139,15 +211,18 @@ def fill_own_slice(k):
 
 def statement(k):
     roomy = k.depth < 5
-    lanes = 1
-    for counter in addresses.counters(k):
-        lanes *= counter.extent
+    lanes = math.prod(counter.extent for counter in addresses.counters(k))
     choices = {
         store: 14,
         assign: 6 * bool(_variables(k)),
         lambda k: branch(k, body): 4 * roomy,
         lambda k: serial(k, body): 2 * (roomy and lanes < 3000),
         accumulate: 2 * (roomy and lanes < 3000),
+        restart: k.favour("temporaries", 1) * (roomy and lanes < 1000),
+        scratch: k.favour("temporaries", 2) * (roomy and lanes < 1000),
+        update: k.favour("updates", 2) * (bool(k.nests) and lanes <= 300),
+        lambda k: in_macro(k, k.pick((scratch, accumulate, body))): k.favour("temporaries", 1)
+        * (roomy and lanes < 1000),
         parallel: 8 * (roomy and len(k.nests) == 1 and lanes <= k.rows),
         fill_own_slice: 1 * (lanes <= k.rows),
     }
