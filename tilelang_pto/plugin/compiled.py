@@ -8,13 +8,11 @@ import operator
 from typing import Any
 
 import numpy as np
-import tilelang
 from tilelang import tvm
-from tilelang.transform.pass_config import normalize_pass_configs
 
 from .. import diagnostics, sim
 from ..diagnostics import Diagnostic, Span
-from . import extents, printer
+from . import capacity, extents, printer, routing
 from .call_bounds import CallBounds
 from .host import Host, Launch
 from .signature import Signature, Values
@@ -73,6 +71,8 @@ class Build:
             raise
 
     def _run(self, launch: Launch, settings: dict[str, Any]) -> sim.Report:
+        if flags := capacity.noted_flags(self.device_mod):
+            settings = {**settings, "limits": settings.get("limits", sim.Limits()).built_with(flags)}
         try:
             path = f"<PTODSL of {self.signature.name}>"
             settings = {"kernel": launch.entry, "path": path, "marked": self._marked_source, **settings}
@@ -84,25 +84,27 @@ class Build:
             raise
 
 
-def build(func: tvm.tirx.PrimFunc) -> Build:
-    """Compile as `tilelang.compile` would, past every cache."""
+def _lowered(func: tvm.tirx.PrimFunc, *, simulated: bool) -> Any:
     if not isinstance(func, tvm.tirx.PrimFunc):
         raise TypeError(
             f"expected a @T.prim_func kernel, not {type(func).__name__}. Call a kernel factory first; "
             "for a @tilelang.jit function use its get_tir(...), and for a compiled kernel its prim_func"
         )
-    pass_configs = normalize_pass_configs(dict(func.attrs.get("tilelang_pass_configs", {})))
-    with diagnostics.collecting() as found, tvm.transform.PassContext(opt_level=3, config=pass_configs):
-        with tilelang.backend.target.determine_target("pto", return_object=True) as target:
-            artifact = tilelang.lower(func, target=target)
+    return routing.lower_uncached(func, simulated=simulated)
+
+
+def build(func: tvm.tirx.PrimFunc) -> Build:
+    """Compile as `tilelang.compile` would for the simulator, past every cache."""
+    with diagnostics.collecting() as found:
+        artifact = _lowered(func, simulated=True)
     for diagnostic in found:
         diagnostics.report(diagnostic)
     return Build(func, artifact.kernel_source, artifact.host_mod, artifact.device_mod, tuple(found))
 
 
 def emit(func: tvm.tirx.PrimFunc) -> str:
-    """The PTODSL text of a kernel."""
-    return build(func).source
+    """The text that `target="ascend"` prints for a kernel."""
+    return str(_lowered(func, simulated=False).kernel_source)
 
 
 def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> sim.Report:
