@@ -9,7 +9,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `floordiv floormod truncdiv truncmod` | as named; any value where the divisor is 0 |
 | `and or xor not shl shr mulhi` | bits, or logic on `bool`; `mulhi` is the high word of a `ui32` product |
 | `eq ne lt le select cast bitcast` | only `ne` holds on NaN; casts follow C, and narrow floats as IEEE does |
-| a cast to an 8-bit float, and arithmetic that rounds to one | saturates, and gives 0 for NaN, unless the cast says otherwise |
+| rounding to an 8-bit float | saturates, and gives 0 for NaN, unless the cast says otherwise |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |

@@ -16,7 +16,6 @@ from tilelang_pto.ir.stmt import ANYWHERE, Ref, Stmt, loop_var, read
 from tilelang_pto.tir import layout_offset
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import casts, tir, wide
-from tilelang_pto.transform.frontend.sharing import Sharing
 from tilelang_pto.transform.frontend.storage import Storage, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
 from tilelang_pto.transform.legality import out_of_bounds
@@ -76,7 +75,6 @@ class Expressions:
         self.span = span
         self.out: list[Stmt] = []
         self.nest = Nest()
-        self.sharing = Sharing()
         self.values: dict[Any, Value] = {}
         self.definitions: dict[Any, Any] = {}
         """The TIR behind each name that the region gives, or None for a loop's variable."""
@@ -166,7 +164,6 @@ class Expressions:
         if not ref.in_bounds:
             self._guard_uses += 1
             ref = ref.but(mask=self._guard)
-        self.sharing.note(ref, axes, [var for var, _ in self.nest.loops])
         return ref
 
     def _placed(self, buffer: Any, ref: Ref, axes: list[tuple[Expr, int, int]]) -> Ref:
