@@ -45,7 +45,8 @@ class Plan:
 
 
 def compile_case(case: Case, func: PrimFunc, mode: str = "simd") -> Any:
-    with tilelang_pto.options(**{"simt_to_simd": mode == "simt-to-simd", **case.options}):
+    """The twins divide with the machine's `vdiv`, so the kernels do too."""
+    with tilelang_pto.options(**{"simt_to_simd": mode == "simt-to-simd", "precise_division": False, **case.options}):
         return tilelang.compile(func, target="ascend", execution_backend="sim")
 
 

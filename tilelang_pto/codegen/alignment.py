@@ -1,6 +1,6 @@
-"""Rewrites masked stores that may not be aligned, which the machine has no instruction for.
+"""Rewrites the accesses that need an aligned address and may not have one: masked stores, gathers and scatters.
 
-The value is rotated to its place in the aligned vector below the address, and the mask leaves the neighbours alone.
+A stored value is rotated to its place in the aligned vector below the address, and the mask spares the neighbours.
 """
 
 from __future__ import annotations
@@ -9,13 +9,24 @@ from collections.abc import Iterable
 
 from tilelang_pto.codegen.short import ShortVectors
 from tilelang_pto.ir import build, types
-from tilelang_pto.ir.expr import stamp
-from tilelang_pto.ir.stmt import Block, Ref, Stmt, Store, rewrite
+from tilelang_pto.ir.expr import Expr, stamp
+from tilelang_pto.ir.stmt import Block, Read, Ref, Stmt, Store, rewrite
 from tilelang_pto.ir.types import LANES
 
 
+def _aligned_base(ref: Ref, offsets: Expr) -> Ref:
+    """The base of a gather or scatter, rounded down to a block, with the remainder in the offsets."""
+    unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+    if ref.aligned or ref.index.lanes:
+        return ref
+    base, rest = build.mul(build.floordiv(ref.index, unit), unit), build.floormod(ref.index, unit)
+    return ref.but(index=build.canonical(base), offsets=build.add(offsets, rest))
+
+
 def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
-    if not isinstance(stmt, Store) or stmt.ref.buffer.is_register or stmt.ref.offsets is not None:
+    if isinstance(stmt, (Read, Store)) and stmt.ref.offsets is not None:
+        return [stmt.but(ref=_aligned_base(stmt.ref, stmt.ref.offsets))]
+    if not isinstance(stmt, Store) or stmt.ref.buffer.is_register:
         return [stmt]
     ref, lane = stmt.ref, build.lane(LANES)
     may_precede = ref.form.bounds()[0] < 0 and (ref.mask is not build.TRUE or ref.count.lo < 1)
@@ -38,6 +49,6 @@ def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
     return [Store(stmt.span, part, value) for part in parts if part.active is not build.FALSE]
 
 
-def align_stores(block: Block) -> Block:
+def align_accesses(block: Block) -> Block:
     short = ShortVectors(block)
     return rewrite(block, lambda stmt: _aligned(stmt, short))

@@ -252,6 +252,12 @@ class _Scheduler:
         return out
 
 
+def broadcast_scalars(code: Code) -> int:
+    """The registers that the assembler adds for scalar operands which no physical instruction takes."""
+    loops = [item for item in code if isinstance(item, Control)]
+    return len({x for instr in _instrs([*loops]) if instr.name in ("vcmps", "vaxpy") for x in instr.scalars})
+
+
 def schedule(code: Code, interleave: bool) -> tuple[Code, int]:
     """The code in its new order, and the most vector registers that it holds at once."""
     scheduler = _Scheduler(code, interleave)

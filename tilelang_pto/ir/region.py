@@ -40,10 +40,11 @@ class Lowered:
 
 
 class Estimate(NamedTuple):
-    """About how long a region runs, and for how much of that time its busiest unit works."""
+    """About how long a region runs, for how much of that time its busiest unit works, and its most live registers."""
 
     cycles: float
     busy: float
+    registers: int = 0
 
 
 class Backend(Protocol):

@@ -28,6 +28,9 @@ class Driver:
         self._finish((), region.body, 0.0)
         return region
 
+    def switch_off(self, switches: tuple[str, ...]) -> None:
+        self._off += switches
+
     def is_on(self, switch: str) -> bool:
         return switch not in self._off
 

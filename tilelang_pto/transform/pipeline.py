@@ -12,6 +12,7 @@ from tilelang_pto.ir.stmt import Block, Buffer, Declare, walk
 from tilelang_pto.ir.types import LANES
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import residents
+from tilelang_pto.transform.division import round_divisions
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
@@ -124,7 +125,8 @@ class Passes:
         body = run("unroll", peel_accumulating, body)
         body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
         body = self._tidy(run("hoist", hoist, self._tidy(body, limit)), limit)
-        return run("argmax", search_lanes_first, body)
+        body = run("argmax", search_lanes_first, body)
+        return run("", round_divisions, body, "division") if self._options.precise_division else body
 
 
 def _last_copies(overlapped: Block, single: Block) -> list[Buffer]:

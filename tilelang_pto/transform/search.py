@@ -1,18 +1,27 @@
-"""Chooses among the forms that the passes give a region, by the code generator's estimate of their cycles."""
+"""Chooses among the forms that the passes give a region, by the code generator's estimate of their cycles.
+
+A form that would overflow the vector stack is never chosen.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import tilelang
+
 from tilelang_pto import config
-from tilelang_pto.diagnostics import collecting, report
+from tilelang_pto.diagnostics import collecting, refusal, report
 from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Backend, Region
 from tilelang_pto.ir.stmt import Block, For, Store, walk
+from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, VECTOR_STACK_BYTES
 from tilelang_pto.transform.analysis.residency import BUDGET
+from tilelang_pto.transform.division import divisors
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.pipeline import Candidate, Passes, scratch, size
 
@@ -23,13 +32,17 @@ _CODE_PENALTY = 2e-4
 """For each statement, so that at about equal speed the smaller code wins."""
 _FILL_AND_DRAIN = 60
 """Cycles by which even the best overlap exceeds the time that the units are busy."""
+_MOST_REGISTERS = VECTOR_REGISTERS + VECTOR_STACK_BYTES // REGISTER_BYTES - 6
+"""What the registers and the vector stack hold, less a margin for the assembler's own temporaries."""
+_REGISTER_HUNGRY = ("overlap", "accumulators", "hoist", "promote", "unroll", "fuse", "forward")
 
 
 class _Form(NamedTuple):
     body: Block
     candidate: Candidate
-    cycles: float = 0
-    keeps_units_busy: bool = True
+    cycles: float
+    keeps_units_busy: bool
+    registers: int
 
 
 def _has_row_reduction(block: Block) -> bool:
@@ -51,15 +64,18 @@ class _Search:
         self._seen: set[str] = set()
 
     def _measured(self, body: Block, candidate: Candidate) -> _Form:
-        """Scratch that may not fit outweighs any speed."""
+        """Scratch or stack that may not fit outweighs any speed."""
         with collecting():
-            cycles, busy = self._backend.measure(self._region.but(body=body), self._options)
+            cycles, busy, registers = self._backend.measure(self._region.but(body=body), self._options)
         excess = max(0, sum(buffer.nbytes for buffer in scratch(body)) - self._region.spare_bytes)
-        score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * excess
-        return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN)
+        score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * (excess + max(0, registers - _MOST_REGISTERS))
+        return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN, registers)
 
     def _is_tunable(self, candidate: Candidate) -> bool:
-        return self._run.is_on("overlap") and _is_worth_tuning(candidate.body)
+        """The passes count a division as one instruction, and a precise one is a long chain."""
+        loops = tuple(stmt for stmt in candidate.body if isinstance(stmt, For))
+        divides = bool(self._options.precise_division and divisors(loops))
+        return self._run.is_on("overlap") and (divides or _is_worth_tuning(candidate.body))
 
     def _tuned(self, candidates: list[Candidate]) -> Iterator[_Form]:
         """Each new candidate with ever more overlap, until that is slower, too large, or has nothing left to gain."""
@@ -83,7 +99,7 @@ class _Search:
         nests = [(body, passes.placed(body, BUDGET)) for body in passes.fused(passes.scalar())]
         first, *others = (candidate for _, candidate in nests)
         if not others and not self._is_tunable(first):
-            return _Form(passes.overlapped(first, 1), first)
+            return self._measured(passes.overlapped(first, 1), first)
         best = min(self._tuned([first, *others]), key=lambda form: form.cycles)
         for body, candidate in nests:
             # A row that fills the registers leaves none to overlap its reductions with another row's.
@@ -92,8 +108,36 @@ class _Search:
         return best
 
 
-def optimize(region: Region, run: Driver, options: config.Options, backend: Backend) -> Region:
+def _fitting(region: Region, run: Driver, options: config.Options, backend: Backend) -> _Form:
+    """The best form; with fewer lanes if it spills, and with fewer values in registers if it overflows the stack."""
+    narrow = region.but(lanes=LANES)
+    if options.precise_division and divisors(region.body):  # Its chains overlap best one register at a time.
+        region = narrow
     best = _Search(region, run, options, backend).best()
+    is_wide = any(node.lanes > LANES for node in postorder(expr for stmt in walk(best.body) for expr in stmt.exprs))
+    if best.registers > VECTOR_REGISTERS and is_wide:
+        best = min(best, _Search(narrow, run, options, backend).best(), key=lambda form: form.cycles)
+    for switches in (_REGISTER_HUNGRY[:3], _REGISTER_HUNGRY[3:]):
+        if best.registers > _MOST_REGISTERS:
+            run.switch_off(switches)
+            best = _Search(narrow, run, options, backend).best()
+    if best.registers > _MOST_REGISTERS:
+        raise refusal(
+            "vector-stack",
+            region.span,
+            f"this region keeps about {best.registers} vector registers live at once",
+            cause=f"a core has {VECTOR_REGISTERS}, and the vector stack of {VECTOR_STACK_BYTES:,} bytes cannot be "
+            "relied on to hold the rest",
+            fix="split the work between two T.SimdVF regions, and pass the values through a shared buffer",
+        )
+    return best
+
+
+def optimize(region: Region, run: Driver, options: config.Options, backend: Backend) -> Region:
+    if options.precise_division is None:
+        fast_math = tilelang.transform.get_pass_context().config.get("tl.enable_fast_math", False)
+        options = dataclasses.replace(options, precise_division=not fast_math)
+    best = _fitting(region, run, options, backend)
     for note in best.candidate.notes:
         report(note)
     return region.but(body=run("", lambda _: best.body, region.body, "chosen"))

@@ -1,0 +1,131 @@
+"""IEEE division without branches, on a machine whose `vdiv` is within 1 ulp and flushes subnormals.
+
+`vdiv` only gives an estimate. Multiplications and fused multiply-adds, which keep subnormals, correct it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tilelang_pto.ir import build as b
+from tilelang_pto.ir.expr import Expr, postorder, stamp
+from tilelang_pto.ir.stmt import Block, rewrite, walk
+
+_SIGN = 1 << 31
+_LIFT = 2.0**64
+"""Scales a small quotient so that its rounding error is a normal number."""
+
+
+def _bits(x: Expr) -> Expr:
+    return b.bitcast(x, "ui32")
+
+
+def _float(bits: Expr) -> Expr:
+    return b.bitcast(bits, "f32")
+
+
+def _fma(x: Expr, y: Expr, z: b.Operand) -> Expr:
+    if x.is_const and y.is_const and isinstance(z, float):
+        return b.const(x.attr * y.attr + z, "f32")
+    return b.op("fma", x, y, z)
+
+
+def _abs(x: Expr) -> Expr:
+    return b.op("abs", x)
+
+
+def _minus_abs(x: Expr) -> Expr:
+    return _float(b.or_(_bits(x), _SIGN))
+
+
+def _either(condition: Expr, if_true: float, if_false: float) -> Expr:
+    return b.select(condition, b.const(if_true, "f32"), if_false)
+
+
+def _minus_reciprocal(size: Expr) -> tuple[Expr, Expr]:
+    """Two floats that are not positive, whose sum is -1 / size, too large in magnitude by about one part in 2**31."""
+    high = b.div(2.0**-21 - 1, size)
+    # The error is NaN where `size` is 0 or infinite. As an integer that is large, and the minimum replaces it.
+    error = _float(b.minimum(_bits(_fma(size, high, 1.0)), _bits(b.const(2.0**-20, "f32"))))
+    return high, b.mul(high, b.mul(error, 1 + 2.0**-10))
+
+
+def _by_reciprocal(x: Expr, y: Expr) -> Expr:
+    """The float32 quotient: an estimate on the result's own grid, plus the exact remainder over y, rounded once.
+
+    Of its 29 instructions, 13 depend on y alone.
+
+    A quotient that is no tie lies more than 2**-25 ulp from one. The correction, rounded to 24 bits from a product that
+    errs slightly upwards, is therefore half an ulp for a tie and for nothing else. The signs are arranged so that a
+    correction of zero is -0.0, which changes no sum.
+    """
+    minus_y = _minus_abs(y)
+    scale = _either(b.lt(-(2.0**-48), minus_y), -(2.0**48), -(2.0**-16))
+    size = b.mul(minus_y, scale)
+    high, low = _minus_reciprocal(size)
+    small = b.lt(b.maximum(minus_y, -(2.0**40)), _minus_abs(x))
+    up, down = _either(small, _LIFT, 1.0), _either(small, 1 / _LIFT, 1.0)
+    minus_x = b.mul(x, b.mul(up, _float(b.xor(_bits(scale), b.and_(_bits(y), _SIGN)))))
+    estimate = b.mul(_fma(minus_x, high, b.mul(minus_x, low)), down)
+    lifted = b.mul(estimate, up)
+    excess = _fma(lifted, size, minus_x)
+    quotient = _fma(_fma(excess, high, b.mul(excess, low)), down, estimate)
+    return b.select(b.eq(quotient, quotient), quotient, lifted)  # Without a remainder, it is 0, infinite or NaN.
+
+
+def _by_neighbours(x: Expr, y: Expr) -> Expr:
+    """The float32 quotient: the machine's, or its neighbour if that leaves the smaller remainder.
+
+    A tiny x is scaled with y, so that the remainders are exact. `vdiv` finds the quotient too large by 2**25, which
+    lifts it over the subnormals. A large quotient is held too small until it is rounded, and only then overflows.
+    A zero, infinite or NaN operand gives a remainder that no other is smaller than.
+    """
+    scale = _either(b.lt(_abs(x), 2.0**-100), 2.0**48, 1.0)
+    small = b.lt(b.minimum(_abs(x), 2.0**78), _abs(y))
+    up = _either(small, 1.0, 2.0**49)
+    top, bottom = b.mul(x, scale), b.mul(y, b.mul(scale, up))
+    near = b.mul(b.div(top, b.mul(bottom, 2.0**-25)), 2.0**-25)
+    minus_top = _float(b.xor(_bits(top), _SIGN))
+    excess = _fma(near, bottom, minus_top)
+    step = b.or_(b.shr(b.bitcast(b.xor(_bits(excess), _bits(minus_top)), "si32"), 31), 1)
+    other = _float(b.add(b.bitcast(near, "si32"), step))
+    to_beat = _float(b.add(_bits(_abs(excess)), b.and_(_bits(near), 1)))  # An odd quotient loses a tie.
+    return b.mul(b.select(b.lt(_abs(_fma(other, bottom, minus_top)), to_beat), other, near), up)
+
+
+def _half(x: Expr, y: Expr) -> Expr:
+    """For widened float16 or 8-bit operands nothing leaves the range, and one Newton step decides every rounding."""
+    reciprocal = b.div(1.0, y)
+    estimate = b.mul(x, reciprocal)
+    quotient = _fma(_fma(estimate, b.op("neg", y), x), reciprocal, estimate)
+    return b.select(b.lt(0.0, b.op("abs", quotient)), quotient, estimate)
+
+
+def _divided(node: Expr, shares_divisor: bool) -> Expr:
+    divide = _half if node.dtype not in ("f32", "bf16") else _by_reciprocal if shares_divisor else _by_neighbours
+    quotient = divide(*(b.cast(arg, "f32") for arg in node.args))
+    return stamp(b.cast(quotient, node.dtype, saturate=False), node.span)
+
+
+def _nodes(block: Block) -> list[Expr]:
+    return postorder(expr for stmt in walk(block) for expr in stmt.exprs)
+
+
+def divisors(block: Block) -> Counter[Expr]:
+    """How many float divisions there are by each value."""
+    return Counter(node.args[1] for node in _nodes(block) if node.op == "div")
+
+
+def round_divisions(block: Block) -> Block:
+    """`block` with each float division correctly rounded."""
+    uses = divisors(block)
+    if not uses:
+        return block
+    done: dict[Expr, Expr] = {}
+    for node in _nodes(block):
+        new = b.rebuild(node, tuple(done[arg] for arg in node.args))
+        if node.op == new.op == "div":
+            divisor = node.args[1]
+            new = _divided(new, uses[divisor] > 1 or divisor.lanes <= 1 < node.lanes or divisor.is_const)
+        done[node] = new
+    return rewrite(block, lambda stmt: [stmt.map(done.__getitem__)])
