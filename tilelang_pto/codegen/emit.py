@@ -10,6 +10,7 @@ from tilelang import tvm
 from tvm import tirx
 
 from tilelang_pto import isa
+from tilelang_pto.codegen import wrapping
 from tilelang_pto.codegen.machine import Code, Control, Function, Instr
 from tilelang_pto.codegen.select import held_lanes
 from tilelang_pto.diagnostics import Span
@@ -93,7 +94,7 @@ def _hulls(code: Code) -> dict[Instr, tuple[int, int]]:
 class _Emitter:
     def __init__(self, region: Region, function: Function) -> None:
         self._region = region
-        self._scalars: dict[Expr, Any] = dict(region.parameters.items())
+        self._scalars: dict[Expr, Any] = {var: wrapping.parameter(x) for var, x in region.parameters.items()}
         self._vectors: dict[Instr, Any] = {}
         self._views: dict[tuple[Buffer, str, bool], Any] = {}
         self._foreseen: set[Expr] = set(region.parameters)
@@ -115,7 +116,10 @@ class _Emitter:
 
     def scalar(self, root: Expr) -> Any:
         for node in postorder([root], self._scalars):
-            args, dtype = [self._scalars[arg] for arg in node.args], types.TVM_NAMES[node.dtype]
+            args, dtype = (
+                wrapping.operands(node, [self._scalars[arg] for arg in node.args]),
+                types.TVM_NAMES[node.dtype],
+            )
             if not args:
                 value = tirx.const(node.attr or (0 if node.attr is None else node.attr), dtype)
             elif node.op == "cast" and node.args[0].dtype == "ui32":  # TileLang refuses an address that may wrap.
@@ -261,7 +265,7 @@ class _Emitter:
                 char if char.isalnum() else "_" for char in stmt.var.name.replace(", ", "_").replace(" ", "")
             )
             self._scalars[stmt.var] = var = tirx.Var(name.strip("_") or "i", "int32")
-            extent = self.scalar(stmt.extent)
+            extent = wrapping.wrapped(stmt.extent, self.scalar(stmt.extent))
             if stmt.extent.free <= self._foreseen:
                 self._foreseen.add(stmt.var)
             kind = tirx.ForKind.UNROLLED if stmt.expanded else tirx.ForKind.SERIAL
