@@ -141,10 +141,11 @@ def test_float8_saturates_wherever_it_is_converted(dtype):
             y[4, i] = held[i] + held[i]
             y[5, i] = s
             y[6, i] = T.cast(1e9, dtype, round="rn")
+            y[8, i] = held[i] / T.cast(0.75, dtype)
             y[7, i] = T.cast(T.cast(held[i], "float32"), dtype)
 
     top = float(ml_dtypes.finfo(dtype).max)
-    y = results(body, np.float32([1e6, -1e6, INF, NAN] * 8), blank((8, 32), dtype), np.float32(1e6))[1]
+    y = results(body, np.float32([1e6, -1e6, INF, NAN] * 8), blank((9, 32), dtype), np.float32(1e6))[1]
     assert_values(y[:5, :4], [[top, -top, top, 0]] * 5)
     assert_values(y[3, 16:20], [-INF, INF, -INF, NAN])
     assert_values(y[5:7, 0], [top, top])
