@@ -68,12 +68,10 @@ def _butterfly(reduction: str, value: Expr, mask: Expr) -> Expr:
 
 
 class _Legalizer:
-    def __init__(self, block: Block, precise_division: bool) -> None:
+    def __init__(self, block: Block) -> None:
         self._forms: dict[Expr, _Forms] = {}
         self._registers: dict[Buffer, Buffer] = {}
         self._expansions = {**integers.EXPANSIONS, **maths.EXPANSIONS}
-        if precise_division:
-            self._expansions["div"] = maths.precise_division
         self._scalars = steering_variables(block)
 
     def forms(self, root: Expr) -> _Forms:
@@ -211,5 +209,5 @@ class _Legalizer:
         return tuple(out)
 
 
-def legalize(block: Block, precise_division: bool) -> Block:
-    return _Legalizer(block, precise_division).block(block)
+def legalize(block: Block) -> Block:
+    return _Legalizer(block).block(block)

@@ -25,7 +25,6 @@ _INVERSE_TAU = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EA << 2
 """2**226 / (2 pi)."""
 _ROUNDER = 1.5 * 2**23 + 127
 """Adding it rounds to an integer, and leaves that integer's biased exponent in the low bits."""
-_SMALLEST_NORMAL = 2.0**-126
 _SIGN = 1 << 31
 
 
@@ -191,38 +190,6 @@ def _sine(x: Expr, cosine: bool) -> Expr:
     sign = b.shl(turns, 30) if cosine else b.xor(b.shl(turns, 30), _bits(x))
     value = b.xor(_bits(b.select(b.eq(b.and_(turns, 1), 0), odd, even)), b.and_(sign, _SIGN))
     return b.select(b.lt(_abs(x), math.inf), _float(value), math.nan)
-
-
-def _unpacked(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """|x| scaled out of the subnormals, its 24-bit mantissa, and its true biased exponent."""
-    tiny = b.lt(_abs(x), _SMALLEST_NORMAL)
-    size = b.select(tiny, b.mul(_abs(x), 2.0**24), _abs(x))
-    bits = _bits(size, "si32")
-    exponent = b.shr(bits, 23)
-    return size, b.or_(b.and_(bits, 0x7FFFFF), 0x800000), b.select(tiny, b.sub(exponent, 24), exponent)
-
-
-def precise_division(x: Expr, y: Expr) -> Expr:
-    """The IEEE quotient, subnormals included: the mantissas are divided as integers, and rounded once."""
-    (size_x, top, exponent_x), (size_y, bottom, exponent_y) = _unpacked(x), _unpacked(y)
-    smaller = b.lt(top, bottom)
-    top = b.select(smaller, b.shl(top, 1), top)
-    exponent = b.add(b.sub(exponent_x, exponent_y), b.select(smaller, 126, 127))
-    inverse = b.div(1.0 - 2.0**-20, b.cast(bottom, "f32"))
-    quotient, rest = b.ZERO, b.shl(top, 24)
-    for scaled in (b.mul(b.cast(top, "f32"), 2.0**24), None):
-        step = b.cast(b.mul(b.cast(rest, "f32") if scaled is None else scaled, inverse), "si32")
-        quotient, rest = b.add(quotient, step), b.sub(rest, b.mul(step, bottom))
-    over = b.le(bottom, rest)
-    quotient, rest = b.select(over, b.add(quotient, 1), quotient), b.select(over, b.sub(rest, bottom), rest)
-    sticky = b.or_(b.shl(quotient, 1), b.minimum(rest, 1))
-    drop = b.clamp(b.sub(3, exponent), 2, 28)
-    half = b.sub(b.shr(b.shl(1, drop), 1), 1)
-    rounded = b.shr(b.add(b.add(sticky, half), b.and_(b.shr(sticky, drop), 1)), drop)
-    size = b.minimum(b.cast(b.add(rounded, b.shl(b.sub(b.clamp(exponent, 1, 255), 1), 23)), "ui32"), 0x7F800000)
-    ordinary = b.and_(*(b.lt(b.sub(_bits(value), 1), 0x7F7FFFFF) for value in (size_x, size_y)))
-    special = _abs(b.div(size_x, size_y))
-    return _with_sign(b.select(ordinary, _float(size), special), _float(b.xor(_bits(x), _bits(y))))
 
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {

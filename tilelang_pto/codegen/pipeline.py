@@ -23,7 +23,7 @@ def _machine_code(region: Region, options: config.Options) -> tuple[Function, in
     body = align_accesses(scalarize(region.body))
     if "contract" not in options.disable_passes:  # Before the expansions, whose roundings are deliberate.
         body = contract(body, options.contract)
-    function = select(carry_registers(legalize(body, False)), region.span)
+    function = select(carry_registers(legalize(body)), region.span)
     function.code, registers = schedule(function.code, interleave="schedule" not in options.disable_passes)
     return function, registers
 
