@@ -23,7 +23,7 @@ def indices(count, limit, stray=None):
 def assert_faults(run, written):
     """`run` fails, and names the line of `written` that ends in a comment."""
     (line,) = (line.strip() for line in inspect.getsourcelines(written)[0] if line.endswith("# faults\n"))
-    with pytest.raises(SimError, match="outside|does not have") as caught:
+    with pytest.raises(SimError, match="outside") as caught:
         run()
     assert line in str(caught.value)
     assert "pto_extent" not in str(caught.value)
@@ -44,6 +44,8 @@ def check(body, good, bad, in_region=True):
         ("int32", 1024, 1124),
         ("int32", 1000, -1),
         ("int32", 16, 16),
+        ("int32", 16, 65),
+        ("float16", 16, -64),
         ("int32", 64, 64),
         ("float16", 200, 65536 + 3),
         ("int8", 201, 201),

@@ -9,7 +9,7 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.engine import extents, lanes, memory
+from tilelang_pto.sim.engine import compute, extents, lanes, memory
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.compute import rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
@@ -17,6 +17,7 @@ from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import S
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.program import Op, Value
+from tilelang_pto.sim.tracer.extents import generated
 
 
 def addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[int | Array, Deps]]:
@@ -191,6 +192,27 @@ def gather(code: Code, op: Op) -> Step:
         wide = np.dtype(f"u{dtype.itemsize}")
         taint = value.taint and {cause: bits.astype(wide) for cause, bits in value.taint.items()}
         env[result.id] = Lanes(np.where(active, value.data, 0).astype(wide).view(dtype), taint, value.deps)
+
+    return step
+
+
+@builds("vmi.vselr")
+def _look_up(code: Code, op: Op) -> Step:
+    """A device wraps the index. Where the vectorizer made this of a gather, such an index is outside the table."""
+    entry = isa.INSTRUCTIONS["vselr"]
+    select = compute.instruction(op, entry, entry.inactive)
+    if op not in generated(code.program):
+        return select
+    (table, index), out = op.operands, op.results[0].id
+    cause = Undefined(op.line, "looks up an index outside its table", op)
+
+    def step(cores: Cores, env: Env) -> None:
+        select(cores, env)
+        stray = lanes.bits_of(env[index.id].data) >= table.type.lanes
+        if stray.any():
+            value, stray = env[out], stray & (env[index.id].spoiled() == 0)
+            taint = lanes.with_cause(value.taint, cause, lanes.whole_lanes(stray, value.data))
+            env[out] = Lanes(value.data, taint, value.deps)
 
     return step
 

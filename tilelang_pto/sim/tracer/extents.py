@@ -111,3 +111,11 @@ def targets(program: Program) -> dict[tuple[Op, bool], Target]:
                 if target := _target(op, places[-writes]):
                     found[op, writes] = target
     return found
+
+
+@functools.lru_cache(maxsize=16)
+def generated(program: Program) -> frozenset[Op]:
+    """The operations of the vector functions that the vectorizer wrote."""
+    ours = {op for (op, _), target in targets(program).items() if not target.extent.hand_written}
+    bodies = (list(scope.regions[0].walk()) for scope in program.scopes())
+    return frozenset(op for body in bodies if not ours.isdisjoint(body) for op in body)
