@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tilelang_pto import config
 from tilelang_pto.codegen.alignment import align_accesses
+from tilelang_pto.codegen.constants import POOL_BYTES, pool_constants
 from tilelang_pto.codegen.contract import contract
 from tilelang_pto.codegen.emit import emit
 from tilelang_pto.codegen.estimate import estimate
@@ -14,27 +17,45 @@ from tilelang_pto.codegen.scalarize import scalarize
 from tilelang_pto.codegen.schedule import broadcast_scalars, schedule
 from tilelang_pto.codegen.select import select
 from tilelang_pto.ir.region import Estimate, Lowered, Region
+from tilelang_pto.ir.stmt import Block
 
 _SPILL_SHARE = 0.25
 """How much longer code is taken to run for each register that it is short of."""
+_POOLING_PAYS = 34
+"""The live registers beyond which spills are certain, and constants are better loaded where they are used."""
 
 
-def _machine_code(region: Region, options: config.Options) -> tuple[Function, int]:
+class _MachineCode(NamedTuple):
+    """`held` counts the registers that the code's own values take at once, and `registers` adds the assembler's."""
+
+    function: Function
+    held: int
+    registers: int
+
+
+def _scheduled(body: Block, region: Region, options: config.Options) -> _MachineCode:
+    function = select(body, region.span)
+    function.code, held = schedule(function.code, interleave="schedule" not in options.disable_passes)
+    return _MachineCode(function, held, held + broadcast_scalars(function.code))
+
+
+def _machine_code(region: Region, options: config.Options) -> _MachineCode:
     body = align_accesses(scalarize(region.body))
     if "contract" not in options.disable_passes:  # Before the expansions, whose roundings are deliberate.
         body = contract(body, options.contract)
-    function = select(carry_registers(legalize(body)), region.span)
-    function.code, registers = schedule(function.code, interleave="schedule" not in options.disable_passes)
-    return function, registers
+    body = carry_registers(legalize(body))
+    code = _scheduled(body, region, options)
+    if code.registers > _POOLING_PAYS and region.spare_bytes >= POOL_BYTES:
+        pooled = _scheduled(pool_constants(body, region.span), region, options)
+        return min(code, pooled, key=lambda form: form.registers)
+    return code
 
 
 def measure(region: Region, options: config.Options) -> Estimate:
-    function, registers = _machine_code(region, options)
+    function, held, registers = _machine_code(region, options)
     cycles, busy, _ = estimate(function.code)
-    return Estimate(
-        cycles * (1 + _SPILL_SHARE * max(0, registers - 32)), busy, registers + broadcast_scalars(function.code)
-    )
+    return Estimate(cycles * (1 + _SPILL_SHARE * max(0, held - 32)), busy, registers)
 
 
 def generate(region: Region, options: config.Options) -> Lowered:
-    return emit(region, _machine_code(region, options)[0])
+    return emit(region, _machine_code(region, options).function)

@@ -254,8 +254,9 @@ class _Scheduler:
 
 def broadcast_scalars(code: Code) -> int:
     """The registers that the assembler adds for scalar operands which no physical instruction takes."""
-    loops = [item for item in code if isinstance(item, Control)]
-    return len({x for instr in _instrs([*loops]) if instr.name in ("vcmps", "vaxpy") for x in instr.scalars})
+    nested = _instrs([item for item in code if isinstance(item, Control)])
+    scalars = {x for instr in nested if instr.name in ("vcmps", "vaxpy") for x in instr.scalars}
+    return len(scalars - {instr.operands[0] for instr in _instrs(code) if instr.name == "vbrc"})
 
 
 def schedule(code: Code, interleave: bool) -> tuple[Code, int]:

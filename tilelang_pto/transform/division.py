@@ -104,7 +104,7 @@ def _half(x: Expr, y: Expr) -> Expr:
 def _divided(node: Expr, shares_divisor: bool) -> Expr:
     divide = _half if node.dtype not in ("f32", "bf16") else _by_reciprocal if shares_divisor else _by_neighbours
     quotient = divide(*(b.cast(arg, "f32") for arg in node.args))
-    return stamp(b.cast(quotient, node.dtype, saturate=False), node.span)
+    return stamp(b.cast(quotient, node.dtype), node.span)
 
 
 def _nodes(block: Block) -> list[Expr]:

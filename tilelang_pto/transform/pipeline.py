@@ -17,6 +17,7 @@ from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
 from tilelang_pto.transform.optimize.argmax import search_lanes_first
+from tilelang_pto.transform.optimize.counted import count_loops
 from tilelang_pto.transform.optimize.dead_code import remove_dead_code
 from tilelang_pto.transform.optimize.forward import REMEMBERED, forward
 from tilelang_pto.transform.optimize.fuse import fuse, split_groups
@@ -74,7 +75,8 @@ class Passes:
         body = run("", privatize, self._region.body, "privatize")  # First: a shared temporary is no dependence.
         check_independence(body)
         body = run("", order_likely_races, body, "order")
-        body = self._tidy(run("unroll", unroll_short, self._tidy(body)))
+        body = run("", count_loops, self._tidy(body), "counted")
+        body = self._tidy(run("unroll", unroll_short, body))
         body = self._promote_elements(body)  # An accumulator in UB must be a register to be seen as a reduction.
         body = run("parallelize", lambda block: parallelize(block, self._options.reassociate), body)
         return run("interchange", interchange, body)  # Before fusion, which then joins the clearing and the storing.

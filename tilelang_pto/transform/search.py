@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tilelang
 
@@ -19,10 +19,11 @@ from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Backend, Region
 from tilelang_pto.ir.stmt import Block, For, Store, walk
 from tilelang_pto.ir.types import LANES
-from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, VECTOR_STACK_BYTES
+from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
 from tilelang_pto.transform.analysis.residency import BUDGET
 from tilelang_pto.transform.division import divisors
 from tilelang_pto.transform.driver import Driver
+from tilelang_pto.transform.frontend.tir import text
 from tilelang_pto.transform.pipeline import Candidate, Passes, scratch, size
 
 _SCALES = (0.5, 1, 2, 4, 8)
@@ -32,9 +33,10 @@ _CODE_PENALTY = 2e-4
 """For each statement, so that at about equal speed the smaller code wins."""
 _FILL_AND_DRAIN = 60
 """Cycles by which even the best overlap exceeds the time that the units are busy."""
-_MOST_REGISTERS = VECTOR_REGISTERS + VECTOR_STACK_BYTES // REGISTER_BYTES - 6
-"""What the registers and the vector stack hold, less a margin for the assembler's own temporaries."""
-_REGISTER_HUNGRY = ("overlap", "accumulators", "hoist", "promote", "unroll", "fuse", "forward")
+_STACK_MARGIN = 6
+"""Slots of the vector stack that are left for the assembler's own temporaries."""
+_REGISTER_HUNGRY = (("overlap", "accumulators", "hoist"), ("promote", "unroll", "fuse", "forward"))
+"""The passes that hold values in registers, in the order in which they are given up."""
 
 
 class _Form(NamedTuple):
@@ -43,6 +45,19 @@ class _Form(NamedTuple):
     cycles: float
     keeps_units_busy: bool
     registers: int
+
+
+def _pass_config(key: str) -> Any:
+    return tilelang.transform.get_pass_context().config.get(key, None)
+
+
+def _stack_bytes() -> int:
+    flags = _pass_config("tl.device_compile_flags") or ()
+    return vector_stack_bytes((flags if isinstance(flags, str) else " ".join(map(text, flags))).split())
+
+
+def _most_registers() -> int:
+    return VECTOR_REGISTERS + max(0, _stack_bytes() // REGISTER_BYTES - _STACK_MARGIN)
 
 
 def _has_row_reduction(block: Block) -> bool:
@@ -68,7 +83,7 @@ class _Search:
         with collecting():
             cycles, busy, registers = self._backend.measure(self._region.but(body=body), self._options)
         excess = max(0, sum(buffer.nbytes for buffer in scratch(body)) - self._region.spare_bytes)
-        score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * (excess + max(0, registers - _MOST_REGISTERS))
+        score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * (excess + max(0, registers - _most_registers()))
         return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN, registers)
 
     def _is_tunable(self, candidate: Candidate) -> bool:
@@ -117,16 +132,16 @@ def _fitting(region: Region, run: Driver, options: config.Options, backend: Back
     is_wide = any(node.lanes > LANES for node in postorder(expr for stmt in walk(best.body) for expr in stmt.exprs))
     if best.registers > VECTOR_REGISTERS and is_wide:
         best = min(best, _Search(narrow, run, options, backend).best(), key=lambda form: form.cycles)
-    for switches in (_REGISTER_HUNGRY[:3], _REGISTER_HUNGRY[3:]):
-        if best.registers > _MOST_REGISTERS:
+    for switches in _REGISTER_HUNGRY:
+        if best.registers > _most_registers():
             run.switch_off(switches)
             best = _Search(narrow, run, options, backend).best()
-    if best.registers > _MOST_REGISTERS:
+    if best.registers > _most_registers():
         raise refusal(
             "vector-stack",
             region.span,
             f"this region keeps about {best.registers} vector registers live at once",
-            cause=f"a core has {VECTOR_REGISTERS}, and the vector stack of {VECTOR_STACK_BYTES:,} bytes cannot be "
+            cause=f"a core has {VECTOR_REGISTERS}, and the vector stack of {_stack_bytes():,} bytes cannot be "
             "relied on to hold the rest",
             fix="split the work between two T.SimdVF regions, and pass the values through a shared buffer",
         )
@@ -135,7 +150,7 @@ def _fitting(region: Region, run: Driver, options: config.Options, backend: Back
 
 def optimize(region: Region, run: Driver, options: config.Options, backend: Backend) -> Region:
     if options.precise_division is None:
-        fast_math = tilelang.transform.get_pass_context().config.get("tl.enable_fast_math", False)
+        fast_math = _pass_config("tl.enable_fast_math")
         options = dataclasses.replace(options, precise_division=not fast_math)
     best = _fitting(region, run, options, backend)
     for note in best.candidate.notes:
