@@ -66,7 +66,7 @@ class Region:
         offsets = self.offsets(lanes, shape)
         if not self.view.layout or not offsets.size:
             return offsets
-        return offsets.flat[0] + dataclasses.replace(self.view, layout=None).locate(lanes, np.indices(shape))
+        return offsets.flat[0] + dataclasses.replace(self.view, layout=None).locate(lanes, list(np.indices(shape)))
 
     def read(self, lanes: Lanes) -> np.ndarray:
         return self.view.read(lanes, self.offsets(lanes))

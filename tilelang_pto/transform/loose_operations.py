@@ -68,7 +68,7 @@ def _scalar_copy(stmt: Any) -> Any:
         axes = ([axis for axis, extent in enumerate(shape) if getattr(extent, "value", None) != 1] for shape in shapes)
         for a, b in zip(*axes, strict=False):
             shapes[0][a] = shapes[1][b] = tirx.min(shapes[0][a], shapes[1][b])
-    count, step = math.prod(shapes[0]), tirx.Var("element", "int32")
+    count, step = math.prod(shapes[0], start=tirx.const(1)), tirx.Var("element", "int32")
     position = step
     if loads[0].buffer.data.same_as(loads[1].buffer.data):
         first, second = (load.buffer.offset_of(load.indices)[0] * load.buffer.dtype.bits for load in loads)

@@ -29,10 +29,11 @@ _START: Clock = (0,) * len(PIPES)
 
 
 class Raised(NamedTuple):
-    """One `set_flag`: what is complete by then, and its line."""
+    """One `set_flag`: what is complete by then, its line, and how much work its pipe had been given."""
 
     clock: Clock
     line: int
+    work: int
 
 
 def in_order(pipe: int | Array) -> bool | Array:
@@ -57,8 +58,8 @@ class Pipes:
         self.clocks = [_START] * len(PIPES)
         #: The flags that are set. Only a run that lists its hazards can have several sets of one.
         self.flags: dict[Flag, deque[Raised]] = {}
-        #: For each flag, how much work its source pipe had been given at the last wait, and that wait's stamp.
-        self._consumed: dict[Flag, tuple[int, int]] = {}
+        #: For each flag, the last set that a wait has consumed, and the stamp of that wait.
+        self._consumed: dict[Flag, tuple[Raised, int]] = {}
         self._issued = [0] * len(PIPES)
         self._work = [0] * len(PIPES)
         self._time = 0
@@ -96,20 +97,20 @@ class Pipes:
         return tuple(self._issued[p] if p == pipe else known for p, known in enumerate(self.clocks[pipe]))
 
     def set_flag(self, flag: Flag, line: int) -> None:
-        self.flags.setdefault(flag, deque()).append(Raised(self._drained(flag[0]), line))
+        self.flags.setdefault(flag, deque()).append(Raised(self._drained(flag[0]), line, self._work[flag[0]]))
 
     def wait_flag(self, flag: Flag) -> None:
         pipe, raised = flag[1], self.flags[flag].popleft()
         self.clocks[pipe] = _later(self.clocks[pipe], raised.clock)
-        self._consumed[flag] = self._work[flag[0]], self._tick(pipe)
+        self._consumed[flag] = raised, self._tick(pipe)
 
     def may_overtake(self, flag: Flag) -> bool:
         """Whether a set that announces new work can run before the wait that consumes the previous set."""
         source, destination, _ = flag
         if destination in (S, source) or flag not in self._consumed:
             return False
-        work, wait = self._consumed[flag]
-        return work < self._work[source] and self._drained(source)[destination] < wait
+        previous, wait = self._consumed[flag]
+        return previous.work < self._work[source] and self._drained(source)[destination] < wait
 
     def acquire(self, pipe: int, buffer: int) -> None:
         self.clocks[pipe] = _later(self.clocks[pipe], self._buffers.get(buffer, _START))

@@ -291,6 +291,7 @@ class Importer(Expressions):
             with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):
                 jumps = self._round(node.body, parallel)
         loop, self._independent = self.out.pop(), outer
+        assert isinstance(loop, For)
         self._counters[node.loop_var] = loop.var
         if any(isinstance(stmt, Verbatim) for stmt in walk([loop])):
             registers = (use for use in tir.accesses(tir.nodes(node)) if self.storage.around.holds_vectors(use.buffer))
