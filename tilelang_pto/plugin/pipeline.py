@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang import tvm
@@ -55,7 +54,18 @@ def stages(options: config.Options) -> list[Stage]:
     ]
 
 
-def _run(steps: Any, mod: tvm.IRModule) -> tvm.IRModule:
+def _for_the_printer(span: diagnostics.Span) -> list[Stage]:
+    """What the PTO printer would get wrong, whoever made the vector code."""
+    return [
+        lambda mod: launch_subcores(mod, span),
+        _each_kernel(lambda kernel: check_random_state(kernel, span)),
+        _each_kernel(pad_values_in_variables),
+        _each_kernel(names.legal_variable_names),
+        _each_kernel(noting_flags),
+    ]
+
+
+def _run(steps: Sequence[Stage], mod: tvm.IRModule) -> tvm.IRModule:
     for stage in steps:
         mod = stage(mod)
     return mod
@@ -77,7 +87,8 @@ def _with_legal_dma_rows(*steps: Stage) -> Stage:
         return {name: pitch for kernel in kernels for name, pitch in dma.badly_spaced(kernel).items()}
 
     def apply(mod: tvm.IRModule) -> tvm.IRModule:
-        with diagnostics.collecting() if diagnostics.is_collecting() else contextlib.nullcontext([]) as remarks:
+        with contextlib.ExitStack() as stack:  # The remarks of a first try that is thrown away are dropped too.
+            remarks = stack.enter_context(diagnostics.collecting()) if diagnostics.is_collecting() else []
             lowered = _run(steps, mod)
         if not (buffers := badly_spaced(lowered)):
             for remark in remarks:
@@ -109,6 +120,4 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
         lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
         if lowered is None:
             lowered = _run(stages(options), mod)
-        check = functools.partial(check_random_state, span=span)
-        for_printer = check, pad_values_in_variables, names.legal_variable_names, noting_flags
-        return _run(map(_each_kernel, for_printer), launch_subcores(lowered, span))
+        return _run(_for_the_printer(span), lowered)

@@ -106,7 +106,7 @@ def make_kernel(stock: Any, *args: Any, **kwargs: Any) -> None:
     given, context = call.arguments, call.arguments["backend_context"]
     target = context.target if context else given["target"]
     if not _names_ascend(target):
-        return stock(*args, **kwargs)  # type: ignore[no-any-return]
+        return stock(*args, **kwargs)
     backend = context.execution_backend.name if context else given["execution_backend"]
     choice = _choice(given["func"], target, backend, given["pass_configs"], given["compile_flags"])
     given.update(target=choice.target, backend_context=None, execution_backend=backend)

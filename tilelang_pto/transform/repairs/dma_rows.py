@@ -25,6 +25,7 @@ from tvm import tirx
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa import BLOCK_BYTES
 from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.loose_operations import in_region
 from tilelang_pto.transform.repairs.dma import calls_with_facts
 from tilelang_pto.transform.repairs.scheduler import is_one_task
 
@@ -148,9 +149,7 @@ def _staged(dma: _Dma) -> tuple[Any, list[Any]]:
     body = tirx.IfThenElse(tirx.all(*inside), body, None, span)
     for axis in reversed(ub.axes):
         body = tirx.For(indices[axis], 0, sizes[axis], tirx.ForKind.PARALLEL, body, span=span)
-    body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, body)
-    lanes = {"tl.simdvf_lanes": tirx.IntImm("int64", 64)}
-    region = tirx.SBlock([], [], [], tir.REGION, body, annotations=lanes, span=span)
+    region = in_region(body)
     return stage, [copy, region] if dma.loads else [region, copy]
 
 
