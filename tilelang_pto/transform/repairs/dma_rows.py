@@ -175,6 +175,8 @@ def _respaced(root: Any, dmas: list[_Dma], cut: Collection[Any]) -> Any:
     for dma in dmas:
         buffer, pads = dma.ub.buffer, int(dma.stmt.value.annotations.get("data_select", 0))
         place = next((index for index, step in enumerate(steps) if step.same_as(dma.stmt)), None)
+        if any(key in {buffer, buffer.data} for key in root.annotations.get("layout_map", {})):
+            continue  # A DMA moves such a buffer's bytes as they lie, and a region goes by its indices.
         can_stage = place is not None and not pads and buffer not in cut and 8 <= buffer.dtype.bits <= 32
         can_grow = buffer in owned and buffer not in cut and _is_only_indexed(buffer, root)
         keeps_old_values = dma.loads and any(_writes(step, buffer) for step in steps[: place or 0])
