@@ -234,3 +234,20 @@ def test_a_failed_run_leaves_the_files_alone(cli, arrays, text, flags, status, m
     assert outcome.status == status and message in outcome.err
     assert Path("y.npy").read_text() == "precious"
     assert sorted(path.name for path in Path().iterdir()) == ["i.npy", "k.py", "x.npy", "y.npy"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "forced"), [([], None), (["--precise-division"], True), (["--no-precise-division"], False)]
+)
+def test_division_is_forced_only_by_a_flag(cli, flags, forced):
+    outcome = cli(
+        "emit", save("import tilelang_pto\nprint(tilelang_pto.config.current().precise_division)" + kernel()), *flags
+    )
+    assert (outcome.status, outcome.err) == (0, f"{forced}\n")
+
+
+def test_an_unknown_pass_gets_the_list_of_passes(cli, capsys):
+    assert cli("emit", save(kernel()), "--disable-pass", "fuse").status == 0
+    with pytest.raises(SystemExit, match="2"):
+        cli("emit", "k.py", "--disable-pass", "fuze")
+    assert "'fuze' is not one of" in capsys.readouterr().err

@@ -38,10 +38,14 @@ class Style:
     size: int
 
 
+def uniform(low: float, high: float) -> Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]:
+    return lambda rng, shape: rng.uniform(low, high, shape)
+
+
 #: Multiples of 1/32: their sums are exact in any order, so cancellation cannot blow up a rounding difference.
 SIGNED = Style("signed", lambda rng, shape: np.round(rng.standard_normal(shape) * 32) / 32, Range(-100, 100), 128)
 #: Every mantissa bit in use, and valid under log, sqrt and division.
-POSITIVE = Style("positive", lambda rng, shape: rng.uniform(0.25, 2, shape), Range(1, 100), 37)
+POSITIVE = Style("positive", uniform(0.25, 2), Range(1, 100), 37)
 
 
 def require_names(kernel: Kernel, kind: str, names: Iterable[str], known: Iterable[str]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import dataclasses
 import functools
@@ -36,8 +35,7 @@ class Parameter:
     has_shape: bool = False
 
 
-class Kernel(abc.ABC):
-    name: str
+class _Loaded:
     parameters: list[Parameter]
     #: The scalar parameters, and the `T.dynamic` sizes or `pto.const_expr` parameters.
     scalar_names: list[str]
@@ -48,40 +46,15 @@ class Kernel(abc.ABC):
     def tensors(self) -> dict[str, Parameter]:
         return {parameter.name: parameter for parameter in self.parameters if not parameter.is_scalar}
 
-    @property
-    def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return ()
-
-    @property
-    @abc.abstractmethod
-    def source(self) -> str:
-        """The PTODSL text."""
-
-    @abc.abstractmethod
     def origin(self, line: int | None) -> Span | None:
-        """The author's line behind a line of `source`. None for one that TileLang made up, such as a flag."""
+        """The author's line behind a line of the PTODSL. None for one that TileLang made up, such as a flag."""
+        return Span(self.span.path, line) if line else None
 
     def span_of(self, line: int | None) -> Span:
         return self.origin(line) or self.span
 
-    @abc.abstractmethod
-    def checked(self, given: Mapping[str, Any]) -> Values:
-        """Some of the arguments, checked, with the run-time sizes that they imply."""
 
-    @abc.abstractmethod
-    def last_launch(self, values: Values) -> tuple[Mapping[str, Any], int]:
-        """The PTODSL arguments and the grid."""
-
-    @abc.abstractmethod
-    def simulate(self, values: Values, **settings: Any) -> sim.Report:
-        """Run on one value for each parameter, by name. Outputs are written in place."""
-
-    @abc.abstractmethod
-    def assembler_complaint(self) -> str:
-        """What the real tools say against the kernel; empty if they lower it."""
-
-
-class TileLangKernel(Kernel):
+class TileLangKernel(_Loaded):
     def __init__(self, func: Any) -> None:
         self.func = func
         self.signature = Signature(func)
@@ -111,6 +84,7 @@ class TileLangKernel(Kernel):
         return self.build.source_lines.get(line or 0)
 
     def checked(self, given: Mapping[str, Any]) -> Values:
+        """Some of the arguments, checked, with the run-time sizes that they imply."""
         for name in self.signature.size_names:
             if not isinstance(size := given.get(name, 0), int) or not 0 <= size < 2**31:
                 raise UsageError(f"{name} is a size, so it must be a whole number from 0 to 2^31 - 1, not {size!r}")
@@ -131,6 +105,7 @@ class TileLangKernel(Kernel):
         return copies
 
     def last_launch(self, values: Values) -> tuple[Mapping[str, Any], int]:
+        """The PTODSL arguments and the grid."""
         values = self.checked(values)
         values |= self._laid_out(values)
         launch = self.build.launches(*(values[parameter.name] for parameter in self.parameters))[-1]
@@ -143,6 +118,7 @@ class TileLangKernel(Kernel):
             raise UsageError(f"the shape of {name} is unknown: {error}; give it a value") from None
 
     def simulate(self, values: Values, **settings: Any) -> sim.Report:
+        """Run on one value for each parameter, by name. Outputs are written in place."""
         values = self.checked(values)
         copies = self._laid_out(values)
         try:
@@ -158,9 +134,11 @@ class TileLangKernel(Kernel):
         return assembler.complaint(self.source)
 
 
-class PtodslKernel(Kernel):
+class PtodslKernel(_Loaded):
+    diagnostics: tuple[Diagnostic, ...] = ()
+
     def __init__(self, source: str, path: str, name: str, settings: Mapping[str, Any], grid: int) -> None:
-        self._source, self.name, self._grid = source, name, grid
+        self.source, self.name, self._grid = source, name, grid
         self._entry = load(source, path).entry(name)
         self._constants = {key: value for key, value in settings.items() if key in self._entry.constants}
         self.program = sim.trace(source, kernel=name, path=path, constants=self._constants)
@@ -170,13 +148,6 @@ class PtodslKernel(Kernel):
         ]
         self.scalar_names = [*(p.name for p in self.parameters if p.is_scalar), *self._entry.constants]
         self.span = Span(path, next((op.line for op in self.program.body.walk()), 1))
-
-    @property
-    def source(self) -> str:
-        return self._source
-
-    def origin(self, line: int | None) -> Span | None:
-        return Span(self.span.path, line) if line else None
 
     def checked(self, given: Mapping[str, Any]) -> Values:
         """A pointer would take any bytes, but a float64 file behind a float32 pointer is surely a slip."""
@@ -201,3 +172,6 @@ class PtodslKernel(Kernel):
             if not os.path.isfile(path := self.span.path):  # The kernel was given as text.
                 Path(path := os.path.join(folder, "kernel.py")).write_text(self.source, "utf-8")
             return assembler.complaint_about_file(path, self._entry.__name__, self._constants)
+
+
+Kernel = TileLangKernel | PtodslKernel

@@ -25,7 +25,7 @@ from tilelang.jit import JITImpl
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import VectorizeError
-from tilelang_pto.tools.errors import UsageError, one_line
+from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.kernels import Kernel, PtodslKernel, TileLangKernel
 from tilelang_pto.tools.neighbours import neighbours_of
 
@@ -137,7 +137,8 @@ def _running(path: str) -> Iterator[types.ModuleType]:
         raise
     except (Exception, SystemExit) as error:
         lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == location]
-        raise UsageError(f"{path}{f':{lines[-1]}' if lines else ''}: {one_line(error)}") from None
+        place = f"{path}:{lines[-1]}" if lines else path
+        raise UsageError(": ".join([place, type(error).__name__, *str(error).strip().splitlines()[:1]])) from None
     finally:
         sys.argv = saved[0]
         logging.disable(saved[1])

@@ -14,7 +14,7 @@ from tilelang_pto.plugin.signature import Values
 from tilelang_pto.sim import timing
 from tilelang_pto.tile.expand import path_notes
 from tilelang_pto.tools.advice import barriers, bottleneck, calls, padding
-from tilelang_pto.tools.kernels import Kernel, PtodslKernel, TileLangKernel
+from tilelang_pto.tools.kernels import Kernel, PtodslKernel
 
 _ALLOW = re.compile(r"#\s*pto:\s*allow\(([^)]*)\)")
 _BY_HAND = re.compile(r"\bv(load|store|gather|scatter)\(")
@@ -36,7 +36,6 @@ def on_code(kernel: Kernel) -> list[Diagnostic]:
     """All that can be said without running the kernel."""
     if isinstance(kernel, PtodslKernel):
         return [*calls.describe(kernel.program, kernel), *padding.remarks(kernel.program, kernel)]
-    assert isinstance(kernel, TileLangKernel)
     found = [*path_notes(kernel.func), *kernel.diagnostics]
     covered = {span for note in found if note.code in ("access", "lanes") for span in (note.span, *note.related)}
     for name in sim.kernel_names(kernel.source):

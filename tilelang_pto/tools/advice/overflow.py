@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -36,14 +35,10 @@ def _in_float32(kernel: TileLangKernel, values: Values) -> Values:
     return wide
 
 
-def _uniform(low: int, high: int, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    return rng.uniform(low, high, shape)
-
-
 def trials(kernel: TileLangKernel, draw: Callable[[inputs.Style], Values]) -> Iterator[Section]:
     """Stops at the first range that ruins a result."""
     for low, high in _RANGES:
-        values = draw(dataclasses.replace(inputs.SIGNED, floats=functools.partial(_uniform, low, high)))
+        values = draw(dataclasses.replace(inputs.SIGNED, floats=inputs.uniform(low, high)))
         title = f"large inputs, from {low} to {high}, against the same kernel in float32"
         got = copy.deepcopy(values)
         try:
