@@ -65,6 +65,19 @@ def test_a_part_of_each_row_keeps_the_rest(run_time):
     np.testing.assert_array_equal(y, np.where(np.arange(100) < 50, x, -1))
 
 
+def test_parts_that_start_in_mid_row():
+    @T.prim_func
+    def main(X: T.Tensor((5, 100), "float32"), Y: T.Tensor((5, 100), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((5, 100), "float32")
+            T.copy(X[:, :50], x[:, 50:])
+            T.copy(X[:, 50:], x[:, :50])
+            T.copy(x, Y)
+
+    x, y = run(main, (5, 100))
+    np.testing.assert_array_equal(y, np.roll(x, 50, axis=1))
+
+
 def test_a_buffer_that_is_also_used_flat():
     @T.prim_func
     def main(X: T.Tensor((5, 250), "float32"), Y: T.Tensor((5, 250), "float32")):

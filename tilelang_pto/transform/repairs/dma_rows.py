@@ -180,7 +180,8 @@ def _respaced(root: Any, dmas: list[_Dma], cut: Collection[Any]) -> Any:
         can_stage = place is not None and not pads and buffer not in cut and 8 <= buffer.dtype.bits <= 32
         can_grow = buffer in owned and buffer not in cut and _is_only_indexed(buffer, root)
         keeps_old_values = dma.loads and any(_writes(step, buffer) for step in steps[: place or 0])
-        if can_stage and (keeps_old_values or not can_grow):
+        starts_in_mid_row = not tvm.arith.Analyzer().can_prove_equal(dma.ub.starts[dma.axis], 0)  # Maybe off a block.
+        if can_stage and (keeps_old_values or starts_in_mid_row or not can_grow):
             staged[dma.stmt] = _staged(dma)
         elif can_grow:
             shapes[buffer] = _spaced(shapes.get(buffer) or _shape(buffer) or [], dma.axis, buffer.dtype)
