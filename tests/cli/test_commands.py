@@ -156,8 +156,13 @@ def main(X: T.StridedTensor((2, 64), (128, 1), "float32"), Y: T.StridedTensor((2
 
 
 def test_check_passes_on_the_simulators_notes(cli):
+    outcome = cli("check", save(PTODSL.replace(" = True", "")), "--set", "FENCED=True")
+    assert outcome.status == 0 and outcome.out.count("needs a default") == 1
+
+
+def test_check_fails_a_flag_that_is_left_set(cli):
     outcome = cli("check", save(PTODSL + '    pto.set_flag("MTE3", "V", event_id=0)\n'))
-    assert outcome.status == 0 and outcome.out.count("is still set at exit") == 1
+    assert outcome.status == 1 and "is still set" in outcome.err and outcome.out.endswith("triple: FAILED\n")
 
 
 def test_check_says_how_much_of_an_agreement_is_nan(cli):
