@@ -31,9 +31,10 @@ FAULTS = ("wrong", "crashed", "hazard", "refused")
 SLOW_SECONDS, HUNG_SECONDS = 20, 120
 """Processor time for one setting of a kernel, to compile and to simulate."""
 
-NOTES = {"WELL_CONDITIONED": False, "UPDATES": False, "STOCK": ()}
-"""What a kernel's module may say of it: that reordered sums and fused products stay within its tolerances, that its
-iterations meet in updates at an index from data, and the routes on which stock TileLang is to compile it too."""
+NOTES = {"WELL_CONDITIONED": False, "IN_ORDER": False, "STOCK": ()}
+"""What a kernel's module may say of it: that reordered sums and fused products stay within its tolerances, that the
+reference will see iterations meet, which is otherwise a fault of the generator, and the routes on which stock TileLang
+is to compile it too."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,7 +166,7 @@ def _judge(source, chosen):
         path.write_text(source)
         try:
             kernel = NOTES | runpy.run_path(str(path))
-            with observed(kernel["UPDATES"]) as freedom:
+            with observed(kernel["IN_ORDER"]) as freedom:
                 expected = _run(kernel, tilelang_pto.reference, kernel["main"])
         except Exception as error:
             return Verdict("crashed", f"before compiling: {_signature(error)}", traceback.format_exc(-4)), chosen[0]

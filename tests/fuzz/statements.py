@@ -65,6 +65,8 @@ def scratch(k):
     k.write(f'{buffer.name} = T.alloc_{kind}({buffer.shape}, "{buffer.dtype}")')
     for nest in k.nests:
         nest.claims[buffer] = (buffer, {})
+        if kind != "local":  # The reference keeps one copy of it, and runs the iterations one after another.
+            k.notes["IN_ORDER"] = True
     k.visible.append(buffer)
     with _maybe_macro(k):
         k.visible.remove(buffer)
@@ -88,7 +90,7 @@ def update(k):
     rows = k.nests[0].counters[:1] if len(k.nests[0].counters) > 1 and k.chance(40) else []
     size = k.pick((8, 2, 64, 300))
     bins = k.new_shared((*(c.extent for c in rows), size), k.any_dtype(), stem="bins")
-    bins.written, k.notes["UPDATES"] = True, True
+    bins.written, k.notes["IN_ORDER"] = True, True
     for nest in k.nests:
         nest.claims[bins] = (None, {})
     for _ in range(k.pick((1, 1, 1, 2))):
