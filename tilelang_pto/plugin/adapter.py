@@ -13,10 +13,10 @@ from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
-from ..tir import nodes
-from . import arrays
-from .compiled import Build
-from .errors import span_of
+from tilelang_pto.plugin import arrays
+from tilelang_pto.plugin.compiled import Build
+from tilelang_pto.plugin.errors import span_of
+from tilelang_pto.tir import nodes
 
 
 class SimAdapter(BaseKernelAdapter):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..diagnostics import Span, VectorizeError
-from ..interpreter import InterpreterError, reference
-from ..sim import SimError
-from ..transform.bounds import check_call
-from .signature import Signature, Values
+from tilelang_pto.diagnostics import Span, VectorizeError
+from tilelang_pto.interpreter import InterpreterError, reference
+from tilelang_pto.plugin.signature import Signature, Values
+from tilelang_pto.sim import SimError
+from tilelang_pto.transform.bounds import check_call
 
 
 class CallBounds:

@@ -9,10 +9,10 @@ from typing import Any
 
 from tilelang import ir, tvm
 
-from ..diagnostics import refusal
-from ..isa import machine
-from ..tir import nodes
-from .errors import kernel_span, span_of
+from tilelang_pto.diagnostics import refusal
+from tilelang_pto.isa import machine
+from tilelang_pto.plugin.errors import kernel_span, span_of
+from tilelang_pto.tir import nodes
 
 #: What SIMT threads keep at the top of UB, in a kernel that has any.
 _SIMT_CONTEXT_BYTES = 32 * 1024

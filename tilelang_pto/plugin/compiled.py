@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
-from .. import diagnostics, sim
-from ..diagnostics import Diagnostic, Span
-from . import capacity, extents, printer, routing
-from .call_bounds import CallBounds
-from .host import Host, Launch
-from .signature import Signature, Values
+from tilelang_pto import diagnostics, sim
+from tilelang_pto.diagnostics import Diagnostic, Span
+from tilelang_pto.plugin import capacity, extents, printer, routing
+from tilelang_pto.plugin.call_bounds import CallBounds
+from tilelang_pto.plugin.host import Host, Launch
+from tilelang_pto.plugin.signature import Signature, Values
 
 
 @dataclasses.dataclass(eq=False)

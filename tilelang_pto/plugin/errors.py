@@ -11,9 +11,9 @@ from typing import Any
 import tvm_ffi
 from tilelang import ir, tvm
 
-from ..diagnostics import Diagnostic, Span, VectorizeError
-from ..tir import in_tilelang
-from ..transform.frontend import tir
+from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
+from tilelang_pto.tir import in_tilelang
+from tilelang_pto.transform.frontend import tir
 
 _in_transit = threading.local()
 

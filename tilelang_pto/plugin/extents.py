@@ -12,12 +12,12 @@ from typing import Any
 
 from tilelang import tvm
 
-from ..sim.program import Extent
-from ..tir import nodes
-from ..transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
-from ..transform.barriers.model import Buffer
-from ..transform.frontend import tir
-from . import printer
+from tilelang_pto.plugin import printer
+from tilelang_pto.sim.program import Extent
+from tilelang_pto.tir import nodes
+from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
+from tilelang_pto.transform.barriers.model import Buffer
+from tilelang_pto.transform.frontend import tir
 
 tirx = tvm.tirx
 

@@ -21,10 +21,21 @@ from tilelang.backend.pass_pipeline import PassPipeline
 from tilelang.backend.target import register_target_execution_normalizer, register_target_normalizer
 from tilelang.language.eager.builder import Builder
 
-from .. import config
-from ..transform.barriers import keep_buffer_bounds
-from . import allocation_sites, errors, folding, interrupts, output, parameters, pipeline, printer, routing, state
-from .adapter import SimAdapter, SimKernelCache
+from tilelang_pto import config
+from tilelang_pto.plugin import (
+    allocation_sites,
+    errors,
+    folding,
+    interrupts,
+    output,
+    parameters,
+    pipeline,
+    printer,
+    routing,
+    state,
+)
+from tilelang_pto.plugin.adapter import SimAdapter, SimKernelCache
+from tilelang_pto.transform.barriers import keep_buffer_bounds
 
 # Each of these modules is hidden behind a function of the same name.
 _jit: Any = importlib.import_module("tilelang.jit")

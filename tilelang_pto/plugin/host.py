@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
-from ..sim import SimError
-from ..tir import nodes
-from . import arrays
-from .signature import Signature, Values
-from .tir import evaluate
+from tilelang_pto.plugin import arrays
+from tilelang_pto.plugin.signature import Signature, Values
+from tilelang_pto.plugin.tir import evaluate
+from tilelang_pto.sim import SimError
+from tilelang_pto.tir import nodes
 
 tirx = tvm.tirx
 

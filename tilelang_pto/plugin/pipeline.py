@@ -11,21 +11,21 @@ from tilelang.ascend.pipeline import AscendPassPipelineBody
 from tilelang.engine.lower import is_device_call
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
-from .. import config, diagnostics
-from ..codegen.wrapping import NarrowHiddenValues
-from ..transform import InsertMemBar, simt
-from ..transform.bounds import CheckBounds
-from ..transform.repairs import RepairKernel, dma, dma_rows
-from ..transform.repairs.pad_values import pad_values_in_variables
-from ..transform.repairs.random_state import check_random_state
-from ..transform.repairs.subcores import launch_subcores
-from ..transform.scalar_casts import ExpandCasts
-from . import ascendc, names, output
-from .capacity import check_ub_size, noting_flags
-from .errors import kernel_span, rewording_tilelang, without_tvm_traceback
-from .interrupts import never_swallowed
-from .scalars import WidenScalarParameters
-from .vectorize import VectorizeParallel
+from tilelang_pto import config, diagnostics
+from tilelang_pto.codegen.wrapping import NarrowHiddenValues
+from tilelang_pto.plugin import ascendc, names, output
+from tilelang_pto.plugin.capacity import check_ub_size, noting_flags
+from tilelang_pto.plugin.errors import kernel_span, rewording_tilelang, without_tvm_traceback
+from tilelang_pto.plugin.interrupts import never_swallowed
+from tilelang_pto.plugin.scalars import WidenScalarParameters
+from tilelang_pto.plugin.vectorize import VectorizeParallel
+from tilelang_pto.transform import InsertMemBar, simt
+from tilelang_pto.transform.bounds import CheckBounds
+from tilelang_pto.transform.repairs import RepairKernel, dma, dma_rows
+from tilelang_pto.transform.repairs.pad_values import pad_values_in_variables
+from tilelang_pto.transform.repairs.random_state import check_random_state
+from tilelang_pto.transform.repairs.subcores import launch_subcores
+from tilelang_pto.transform.scalar_casts import ExpandCasts
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
 

@@ -15,11 +15,11 @@ from typing import Any
 from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
-from ..diagnostics import Span, VectorizeError, refusal
-from ..tir import nodes
-from ..transform.barriers.buffers import pointer_buffer
-from ..transform.frontend.tir import call_name
-from .errors import kernel_span, rewording_tilelang, span_of
+from tilelang_pto.diagnostics import Span, VectorizeError, refusal
+from tilelang_pto.plugin.errors import kernel_span, rewording_tilelang, span_of
+from tilelang_pto.tir import nodes
+from tilelang_pto.transform.barriers.buffers import pointer_buffer
+from tilelang_pto.transform.frontend.tir import call_name
 
 tirx = tvm.tirx
 

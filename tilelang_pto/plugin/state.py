@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import tilelang_pto
-
-from .. import config
-from ..diagnostics import VectorizeError
+from tilelang_pto import config
+from tilelang_pto.diagnostics import VectorizeError
 
 _ENABLED: ContextVar[bool] = ContextVar("tilelang_pto.enabled", default=True)
 

@@ -4,10 +4,9 @@ import re
 
 import numpy as np
 
+from barriers.regions import SIZE
 from tilelang_pto import sim
 from tilelang_pto.plugin import build
-
-from .regions import SIZE
 
 
 def region_arguments(count=200):

@@ -3,7 +3,7 @@
 import importlib.util
 import random
 
-from .regions import kernel
+from barriers.regions import kernel
 
 _HEAD = """\
 import tilelang.ascend.language as T

@@ -14,14 +14,13 @@ from tilelang import tvm
 from tilelang.backend.target import determine_target
 
 import tilelang_pto
+from barriers.checks import check_barriers, placed
+from barriers.regions import REGIONS, V, first, indices, kernel, load, ones
 from tests.cases import CASES, LANES, with_lanes
 from tilelang_pto.plugin import build
 from tilelang_pto.transform import InsertMemBar
 from tilelang_pto.transform.barriers.builder import Builder, Shape
 from tilelang_pto.transform.barriers.vmi import Call
-
-from .checks import check_barriers, placed
-from .regions import REGIONS, V, first, indices, kernel, load, ones
 
 ORDERING = ("write_then_shifted_read", "read_then_overwrite", "loop_carried_through_ub", "value_bound_before_overwrite")
 

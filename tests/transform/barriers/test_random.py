@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from .checks import check_barriers, hazards, region_arguments
-from .random_regions import random_kernel
+from barriers.checks import check_barriers, hazards, region_arguments
+from barriers.random_regions import random_kernel
 
 SEEDS = range(int(os.environ.get("BARRIER_SEEDS", 6)))
 

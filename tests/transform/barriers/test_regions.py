@@ -1,7 +1,7 @@
 import pytest
 
-from .checks import check_barriers, placed, region_arguments
-from .regions import REGIONS, kernel
+from barriers.checks import check_barriers, placed, region_arguments
+from barriers.regions import REGIONS, kernel
 
 
 @pytest.mark.parametrize("name", REGIONS)

@@ -1,9 +1,8 @@
 import pytest
 import tilelang.ascend.language as T
 
+from barriers.regions import REGIONS, S, V, first, kernel, load, ones
 from tilelang_pto.plugin import build
-
-from .regions import REGIONS, S, V, first, kernel, load, ones
 
 
 def found(func, code):

@@ -3,8 +3,8 @@
 import pytest
 import tilelang.ascend.language as T
 
-from .checks import check_barriers, region_arguments
-from .regions import V, kernel
+from barriers.checks import check_barriers, region_arguments
+from barriers.regions import V, kernel
 
 
 @T.macro

@@ -10,13 +10,12 @@ from tilelang import tvm
 
 from tilelang_pto.transform.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
 from tilelang_pto.transform.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
-
-from . import simd, vmi
-from .buffers import bits, identity, pointer_buffer
-from .builder import Builder, Place, Shape
-from .lanes import Value
-from .model import LANE, Block, Buffer, Kind
-from .statements import in_ub
+from tilelang_pto.transform.barriers import simd, vmi
+from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer
+from tilelang_pto.transform.barriers.builder import Builder, Place, Shape
+from tilelang_pto.transform.barriers.lanes import Value
+from tilelang_pto.transform.barriers.model import LANE, Block, Buffer, Kind
+from tilelang_pto.transform.barriers.statements import in_ub
 
 tirx = tvm.tirx
 

@@ -9,12 +9,11 @@ from collections.abc import Generator, Iterator
 
 from tilelang_pto.transform.arith.formulas import FALSE
 from tilelang_pto.transform.arith.solver import satisfiable
-
-from .model import Access, Block, Dependence, Loop, Node, Part, members
-from .order import Order, no_order
-from .overlap import Aliases
-from .paths import barriers_on_the_way, ordered
-from .sweep import Sweep, repeat
+from tilelang_pto.transform.barriers.model import Access, Block, Dependence, Loop, Node, Part, members
+from tilelang_pto.transform.barriers.order import Order, no_order
+from tilelang_pto.transform.barriers.overlap import Aliases
+from tilelang_pto.transform.barriers.paths import barriers_on_the_way, ordered
+from tilelang_pto.transform.barriers.sweep import Sweep, repeat
 
 _NEARBY = 12
 

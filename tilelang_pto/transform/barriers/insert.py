@@ -7,13 +7,13 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import make_span
 
-from ...diagnostics import Diagnostic, report
-from . import remarks
-from .model import Access, Fence
-from .padding import Padding
-from .place import Placer
-from .reader import read_functions
-from .statements import changed, rebuilt, sites
+from tilelang_pto.diagnostics import Diagnostic, report
+from tilelang_pto.transform.barriers import remarks
+from tilelang_pto.transform.barriers.model import Access, Fence
+from tilelang_pto.transform.barriers.padding import Padding
+from tilelang_pto.transform.barriers.place import Placer
+from tilelang_pto.transform.barriers.reader import read_functions
+from tilelang_pto.transform.barriers.statements import changed, rebuilt, sites
 
 tirx = tvm.tirx
 

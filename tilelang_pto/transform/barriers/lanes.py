@@ -15,8 +15,7 @@ import numpy as np
 
 from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
 from tilelang_pto.transform.arith.terms import Term, Var
-
-from .model import LANE, REGISTER_BYTES, Access, Block, Buffer, Loop
+from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Access, Block, Buffer, Loop
 
 
 @dataclasses.dataclass(eq=False)

@@ -10,8 +10,7 @@ import dataclasses
 from typing import Generic, TypeVar
 
 from tilelang_pto.transform.arith.formulas import Formula
-
-from .model import Access, Kind, Node, Part, members
+from tilelang_pto.transform.barriers.model import Access, Kind, Node, Part, members
 
 Fact = TypeVar("Fact", int, Formula)
 

@@ -15,9 +15,8 @@ from typing import Any
 from tilelang_pto.transform.arith.formulas import FALSE, Formula, NonNegative, all_of, less, within
 from tilelang_pto.transform.arith.solver import extremes, satisfiable
 from tilelang_pto.transform.arith.terms import ZERO, Op, Term, Var
-
-from .enumeration import Side, meetings
-from .model import LANE, REGISTER_BYTES, Access, Dependence, Kind, Loop, Part
+from tilelang_pto.transform.barriers.enumeration import Side, meetings
+from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Access, Dependence, Kind, Loop, Part
 
 _FAR = 1 << 40
 # A hull costs about as much as this many exact tests of a pair.

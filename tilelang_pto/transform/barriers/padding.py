@@ -8,17 +8,16 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.diagnostics import Diagnostic, Span
 from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, any_of, exists, less, within
 from tilelang_pto.transform.arith.solver import satisfiable
 from tilelang_pto.transform.arith.terms import Term, Var
-
-from ...diagnostics import Diagnostic, Span
-from .buffers import bits, identity, pointer_buffer, scalar_buffers
-from .builder import Builder, Reduction
-from .lanes import used_lanes
-from .model import LANE, Access, Buffer
-from .overlap import decided_at_run_time, footprint
-from .statements import Site, is_vector_function
+from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
+from tilelang_pto.transform.barriers.builder import Builder, Reduction
+from tilelang_pto.transform.barriers.lanes import used_lanes
+from tilelang_pto.transform.barriers.model import LANE, Access, Buffer
+from tilelang_pto.transform.barriers.overlap import decided_at_run_time, footprint
+from tilelang_pto.transform.barriers.statements import Site, is_vector_function
 
 tirx = tvm.tirx
 

@@ -13,9 +13,8 @@ from collections.abc import Mapping
 
 from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
 from tilelang_pto.transform.arith.terms import Term, Var
-
-from .model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node, Part
-from .order import Order, no_order
+from tilelang_pto.transform.barriers.model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node, Part
+from tilelang_pto.transform.barriers.order import Order, no_order
 
 # A chain may cross the back edge of one loop this many times.
 _ROUNDS = 4

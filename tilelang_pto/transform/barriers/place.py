@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TypeVar
 
-from .hazards import Hazards
-from .model import Barrier, Block, Branch, Dependence, Fence, Kind, Loop, Node
+from tilelang_pto.transform.barriers.hazards import Hazards
+from tilelang_pto.transform.barriers.model import Barrier, Block, Branch, Dependence, Fence, Kind, Loop, Node
 
 # Moving a barrier into a branch only saves time, so each is worth just a few exact tests.
 _TESTS_TO_SINK = 6

@@ -10,18 +10,17 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
+from tilelang_pto.diagnostics import Span
 from tilelang_pto.transform.arith.formulas import TRUE, Formula, at_most, equal, within
 from tilelang_pto.transform.arith.terms import ZERO, Term, Var, apply
-
-from ...diagnostics import Span
-from ..frontend.tir import VECTORIZED, is_jump
-from .buffers import identity, scalar_buffers
-from .builder import Builder
-from .expressions import Expressions, Register, shape_of
-from .lanes import Edge, Value
-from .model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
-from .statements import Site, is_vector_function
-from .vmi import unknown_instruction
+from tilelang_pto.transform.barriers.buffers import identity, scalar_buffers
+from tilelang_pto.transform.barriers.builder import Builder
+from tilelang_pto.transform.barriers.expressions import Expressions, Register, shape_of
+from tilelang_pto.transform.barriers.lanes import Edge, Value
+from tilelang_pto.transform.barriers.model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
+from tilelang_pto.transform.barriers.statements import Site, is_vector_function
+from tilelang_pto.transform.barriers.vmi import unknown_instruction
+from tilelang_pto.transform.frontend.tir import VECTORIZED, is_jump
 
 tirx = tvm.tirx
 

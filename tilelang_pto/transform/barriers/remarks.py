@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...diagnostics import Diagnostic
-from .model import Access, Barrier, Fence, Kind, Loop
+from tilelang_pto.diagnostics import Diagnostic
+from tilelang_pto.transform.barriers.model import Access, Barrier, Fence, Kind, Loop
 
 _NOUNS = {Kind.VLD: "load", Kind.VST: "store", Kind.LD: "scalar load", Kind.ST: "scalar store"}
 

@@ -10,12 +10,11 @@ from collections.abc import Callable
 
 from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, equal, less
 from tilelang_pto.transform.arith.terms import ZERO, Term, constant
-
-from . import vmi
-from .builder import Builder, Place, Shape
-from .lanes import Edge, Value
-from .model import LANE, REGISTER_BYTES, Kind
-from .vmi import BLOCK_BYTES, Call, Result
+from tilelang_pto.transform.barriers import vmi
+from tilelang_pto.transform.barriers.builder import Builder, Place, Shape
+from tilelang_pto.transform.barriers.lanes import Edge, Value
+from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Kind
+from tilelang_pto.transform.barriers.vmi import BLOCK_BYTES, Call, Result
 
 _PREDICATE = Shape(REGISTER_BYTES, 1)
 _PREDICATE_BYTES = {"NORM": 32, "US": 16, "DS": 64, "PK": 16}

@@ -8,8 +8,8 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
-from ...tir import nodes
-from ..frontend.tir import UB_SCOPES
+from tilelang_pto.tir import nodes
+from tilelang_pto.transform.frontend.tir import UB_SCOPES
 
 tirx = tvm.tirx
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .model import Access, Branch, Carry, Loop, Node, Part
-from .order import Order, no_order
+from tilelang_pto.transform.barriers.model import Access, Branch, Carry, Loop, Node, Part
+from tilelang_pto.transform.barriers.order import Order, no_order
 
 Visitor = Callable[[Part, int], None]
 """Gets each part with the set of parts that it is sure to follow."""
