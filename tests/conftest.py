@@ -14,7 +14,7 @@ def pytest_configure(config):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("assembler"):
-        from tilelang_pto.plugin import assembler
+        from tilelang_pto.runtime import assembler
 
         if missing := assembler.missing():
             pytest.skip(missing)

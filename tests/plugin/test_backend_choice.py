@@ -9,7 +9,8 @@ from tilelang.contrib import bisheng, pto_toolchain
 import tilelang_pto
 from tests.cases import CASES
 from tests.plugin import kernels, toolchain
-from tilelang_pto.plugin import assembler, hooks
+from tilelang_pto.plugin import hooks
+from tilelang_pto.runtime import assembler
 
 
 class Assembled(Exception):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.sim.kernels import run
 from tilelang_pto import sim
-from tilelang_pto.sim.program import BARRIERS
+from tilelang_pto.mir.program import BARRIERS
 
 ELEMENTS = 384
 

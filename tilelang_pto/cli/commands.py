@@ -13,7 +13,7 @@ from typing import Any
 from tilelang_pto import config, sim
 from tilelang_pto.cli import files
 from tilelang_pto.diagnostics import VectorizeError
-from tilelang_pto.plugin.host import ArgumentError
+from tilelang_pto.runtime.host import ArgumentError
 from tilelang_pto.tools import loader
 from tilelang_pto.tools.check import check
 from tilelang_pto.tools.diff import diff

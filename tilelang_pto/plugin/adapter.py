@@ -13,9 +13,9 @@ from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
-from tilelang_pto.plugin import arrays
-from tilelang_pto.plugin.compiled import Build
-from tilelang_pto.plugin.errors import span_of
+from tilelang_pto.runtime import arrays
+from tilelang_pto.runtime.compiled import Build
+from tilelang_pto.runtime.errors import span_of
 from tilelang_pto.tir import nodes
 
 

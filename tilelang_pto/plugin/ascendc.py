@@ -14,7 +14,8 @@ from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
-from tilelang_pto.plugin import errors, output
+from tilelang_pto.plugin import output
+from tilelang_pto.runtime import errors
 from tilelang_pto.transform.frontend import tir
 
 _VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)

@@ -11,7 +11,7 @@ from tilelang import ir, tvm
 
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.isa import machine
-from tilelang_pto.plugin.errors import kernel_span, span_of
+from tilelang_pto.runtime.errors import kernel_span, span_of
 from tilelang_pto.tir import nodes
 
 #: What SIMT threads keep at the top of UB, in a kernel that has any.

@@ -22,19 +22,9 @@ from tilelang.backend.target import register_target_execution_normalizer, regist
 from tilelang.language.eager.builder import Builder
 
 from tilelang_pto import config
-from tilelang_pto.plugin import (
-    allocation_sites,
-    errors,
-    folding,
-    interrupts,
-    output,
-    parameters,
-    pipeline,
-    printer,
-    routing,
-    state,
-)
+from tilelang_pto.plugin import allocation_sites, folding, interrupts, output, parameters, pipeline, routing, state
 from tilelang_pto.plugin.adapter import SimAdapter, SimKernelCache
+from tilelang_pto.runtime import errors, printer
 from tilelang_pto.transform.barriers import keep_buffer_bounds
 
 # Each of these modules is hidden behind a function of the same name.

@@ -12,7 +12,8 @@ from typing import Any
 from tilelang import ir, tvm
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.plugin import errors, state
+from tilelang_pto.plugin import state
+from tilelang_pto.runtime import errors
 
 tirx = tvm.tirx
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import INT8, Array
+from tilelang_pto.mir.program import Program
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.lanes import Lanes
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Program
 
 
 def _check_elements(name: str, given: str, size: int, t: isa.PtrType) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tilelang_pto.sim.program import Op, Program
+from tilelang_pto.mir.program import Op, Program
 
 
 class SimError(Exception):

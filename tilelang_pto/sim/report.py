@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 
+from tilelang_pto.mir.program import Copy, Launch, Program
 from tilelang_pto.sim.errors import Hazard
-from tilelang_pto.sim.program import Copy, Launch, Program
 
 
 @dataclasses.dataclass

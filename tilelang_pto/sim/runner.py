@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilelang_pto.mir.program import Copy, Launch, Program
 from tilelang_pto.sim import arguments
 from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.engine.code import Code, code_of
@@ -18,7 +19,6 @@ from tilelang_pto.sim.engine.cores import Cores, Diverge, Limits, Reschedule, Ru
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.sync import check_exit
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Copy, Launch, Program
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.tracer import DEFAULT_PATH, trace
 from tilelang_pto.sim.tracer.loader import load

@@ -10,8 +10,8 @@ from typing import Any
 
 from tilelang_pto import config, interpreter, sim
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.plugin.assembler import missing
-from tilelang_pto.plugin.signature import Values
+from tilelang_pto.runtime.assembler import missing
+from tilelang_pto.runtime.signature import Values
 from tilelang_pto.tools import advice, loader
 from tilelang_pto.tools.advice import overflow
 from tilelang_pto.tools.compare import Output, Tolerance, changed, compare

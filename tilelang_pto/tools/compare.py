@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from tilelang import tvm
 
-from tilelang_pto.plugin.signature import Values
+from tilelang_pto.runtime.signature import Values
 from tilelang_pto.tir import nodes
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.inputs import is_float

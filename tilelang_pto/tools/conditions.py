@@ -7,8 +7,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.plugin.signature import Signature
-from tilelang_pto.plugin.tir import evaluate
+from tilelang_pto.runtime.evaluate import evaluate
+from tilelang_pto.runtime.signature import Signature
 from tilelang_pto.tir import nodes
 from tilelang_pto.transform.frontend.tir import call_name, children
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilelang_pto.isa import PtrType, ScalarType, bits, is_integer, itemsize
-from tilelang_pto.sim.program import Block, Op, Program, Value
+from tilelang_pto.mir.program import Block, Op, Program, Value
 
 #: A sum of values with integer factors. The constant term is under None, and pointers count bytes.
 Sum = dict[Value | None, int]

@@ -11,8 +11,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilelang_pto.plugin import arrays
-from tilelang_pto.plugin.signature import Values
+from tilelang_pto.runtime import arrays
+from tilelang_pto.runtime.signature import Values
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.kernels import Kernel, Parameter, TileLangKernel
 from tilelang_pto.tools.ranges import IntegerUses, Range

@@ -17,9 +17,10 @@ from tilelang import ir
 
 from tilelang_pto import isa, sim
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.plugin import Build, arrays, assembler, build
-from tilelang_pto.plugin.errors import span_of
-from tilelang_pto.plugin.signature import Signature, Values
+from tilelang_pto.plugin import Build, build
+from tilelang_pto.runtime import arrays, assembler
+from tilelang_pto.runtime.errors import span_of
+from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim.tracer.loader import load
 from tilelang_pto.tools.conditions import Conditions
 from tilelang_pto.tools.errors import UsageError

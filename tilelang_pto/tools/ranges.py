@@ -12,8 +12,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.plugin.signature import Signature, Values
-from tilelang_pto.plugin.tir import evaluate, free_names
+from tilelang_pto.runtime.evaluate import evaluate, free_names
+from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.transform.frontend.tir import REGION
 
 tirx = tvm.tirx

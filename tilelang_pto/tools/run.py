@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto import sim
-from tilelang_pto.plugin import arrays
+from tilelang_pto.runtime import arrays
 from tilelang_pto.tools import loader
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.inputs import Inputs, Shapes, given_values, require_names, require_room

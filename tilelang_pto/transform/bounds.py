@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Span
-from tilelang_pto.transform.arith.formulas import (
+from tilelang_pto.arith.formulas import (
     COMPARE,
     FALSE,
     TRUE,
@@ -25,9 +24,10 @@ from tilelang_pto.transform.arith.formulas import (
     non_negative,
     within,
 )
-from tilelang_pto.transform.arith.grid import grid, is_small
-from tilelang_pto.transform.arith.solver import first_point, satisfiable
-from tilelang_pto.transform.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Term, Var, constant, manageable
+from tilelang_pto.arith.grid import grid, is_small
+from tilelang_pto.arith.solver import first_point, satisfiable
+from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Term, Var, constant, manageable
+from tilelang_pto.diagnostics import Span
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import is_ours
 from tilelang_pto.transform.legality import out_of_bounds

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilelang_pto.arith.formulas import equal
+from tilelang_pto.arith.solver import satisfiable
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, Store, rewrite, walk
 from tilelang_pto.transform.analysis.dependence import Access, accesses, iterations_meet, varying_data
 from tilelang_pto.transform.analysis.points import Domain
 from tilelang_pto.transform.analysis.presburger import Iteration
-from tilelang_pto.transform.arith.formulas import equal
-from tilelang_pto.transform.arith.solver import satisfiable
 
 _AGAIN = Var("again", "bool")
 """Stands for the test of a `while` loop."""

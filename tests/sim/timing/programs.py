@@ -5,8 +5,8 @@ import textwrap
 from collections import Counter
 
 from tilelang_pto import sim
-from tilelang_pto.isa.physical.code import instructions
-from tilelang_pto.sim.timing.lower import lower
+from tilelang_pto.lower.code import instructions
+from tilelang_pto.lower.function import lower
 
 TEMPLATE = """\
 import tilelang.contrib.ptodsl as tl

@@ -5,7 +5,7 @@ import random
 from tests.sim.timing.programs import kernel
 from tilelang_pto import isa, sim
 from tilelang_pto.isa import Kind
-from tilelang_pto.sim.timing.allocate import CAPACITY
+from tilelang_pto.lower.allocate import CAPACITY
 from tilelang_pto.sim.timing.core import run_stream
 from tilelang_pto.sim.timing.function import Function
 

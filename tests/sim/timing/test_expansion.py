@@ -9,7 +9,7 @@ from tests.sim.test_verdicts import VERDICTS
 from tests.sim.timing.idioms import IDIOMS
 from tests.sim.timing.programs import kernel, physical_counts
 from tilelang_pto import isa
-from tilelang_pto.isa.physical import RECIPES
+from tilelang_pto.lower import RECIPES
 
 # Where the model differs from the 2026-08 assembler: (what it lacks, what it adds).
 KNOWN = {

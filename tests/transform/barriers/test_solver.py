@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilelang_pto.transform.arith.formulas import COMPARE, exists
-from tilelang_pto.transform.arith.solver import extremes, satisfiable
-from tilelang_pto.transform.arith.terms import Var, apply, constant
+from tilelang_pto.arith.formulas import COMPARE, exists
+from tilelang_pto.arith.solver import extremes, satisfiable
+from tilelang_pto.arith.terms import Var, apply, constant
 
 VARS = (Var(0, 11), Var(-5, 6), Var(2, 4))
 GRID = np.meshgrid(*(np.arange(var.low, var.high + 1) for var in VARS), indexing="ij")

@@ -9,6 +9,7 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine import compute, extents, lanes, memory
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.compute import rearranged
@@ -16,7 +17,6 @@ from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import S
 from tilelang_pto.sim.engine.ub import Footprint
-from tilelang_pto.sim.program import Op, Value
 from tilelang_pto.sim.tracer.extents import generated
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import PIPES, Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env, Task
@@ -21,7 +22,6 @@ from tilelang_pto.sim.engine.lanes import Fault, Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.order import ScopeOrder
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import HazardError, SimError
-from tilelang_pto.sim.program import PIPES, Block, Launch, Op, Program, Value
 
 #: Returns the number of the next step, or None to go on.
 Step = Callable[[Cores, Env], int | None]

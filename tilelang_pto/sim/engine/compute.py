@@ -11,12 +11,12 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa import Inactive, conversions, numerics
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Deps, Fault, Lanes, Undefined, any_lane, as_lanes, bits_of, whole_lanes
 from tilelang_pto.sim.engine.saturation import by_mode
-from tilelang_pto.sim.program import Op, Value
 
 Function = Callable[..., Any]
 #: From the instruction's function, its inputs, one cause's bits in each and a result's data, that cause's result bits.

@@ -12,13 +12,13 @@ import numpy as np
 
 from tilelang_pto.isa import machine
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Copy, Launch, Op, Program
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined
 from tilelang_pto.sim.engine.order import ScopeOrder
 from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes
 from tilelang_pto.sim.engine.ub import Footprint, UnifiedBuffer
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
-from tilelang_pto.sim.program import Copy, Launch, Op, Program
 
 #: Values by their id.
 Env = list[Any]

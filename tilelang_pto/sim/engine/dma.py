@@ -11,13 +11,13 @@ from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import DMA_ROWS
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Copy, Op
 from tilelang_pto.sim.engine import memory
 from tilelang_pto.sim.engine.code import Code, builds
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import MTE2, MTE3, V
 from tilelang_pto.sim.engine.ub import Footprint
-from tilelang_pto.sim.program import Copy, Op
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
 _SIDES = ("left", "right")

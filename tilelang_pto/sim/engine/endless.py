@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes
-from tilelang_pto.sim.program import Op, Value
 
 
 def _deciding(loop: Op) -> list[Value] | None:

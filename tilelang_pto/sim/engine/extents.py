@@ -12,11 +12,11 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Op, Value
 from tilelang_pto.sim.tracer.extents import Target, targets
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op, Program
 from tilelang_pto.sim.engine import pipes
 from tilelang_pto.sim.errors import Hazard, hazard_between
-from tilelang_pto.sim.program import Op, Program
 
 #: Each array has an address range of its own, so a pointer is an integer and says which array it came from.
 _RANGE_BITS = 48

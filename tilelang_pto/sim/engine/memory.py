@@ -9,6 +9,7 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import extents, lanes, pipes
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
 from tilelang_pto.sim.engine.gm import Access, Region
@@ -17,7 +18,6 @@ from tilelang_pto.sim.engine.order import Event
 from tilelang_pto.sim.engine.pipes import LANES, READ, WRITE, V
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.errors import Hazard, hazard_between
-from tilelang_pto.sim.program import Op
 
 #: Each race that a read meets, with the bytes of the read that it touches.
 Races = list[tuple[Hazard, Array]]

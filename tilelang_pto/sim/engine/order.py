@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import BARRIERS, Op
 from tilelang_pto.sim.engine.ub import Footprint
-from tilelang_pto.sim.program import BARRIERS, Op
 
 _BUCKET = 256
 _CLASSES = ("VLD", "VST", "LD", "ST")

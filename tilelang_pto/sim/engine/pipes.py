@@ -15,8 +15,8 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import PIPES
 from tilelang_pto.sim.engine.ub import Footprint
-from tilelang_pto.sim.program import PIPES
 
 S, MTE2, V, MTE3 = range(4)
 #: A vector load reads `LANES`: a race on those matters only if the lane is used.

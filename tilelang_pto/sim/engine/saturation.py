@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 
 from tilelang_pto import isa
+from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.program import Op
 
 #: With `_GLOBAL`, the other two bits decide and each instruction's own flag is ignored.
 _GLOBAL, _INTEGERS_WRAP, _FLOATS_OVERFLOW = 1 << 60, 1 << 59, 1 << 48

@@ -10,13 +10,13 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa import Inactive, conversions, numerics
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import access, compute, memory
 from tilelang_pto.sim.engine.code import BUILDERS, Code, Step, builds
 from tilelang_pto.sim.engine.compute import Function, by_bit, by_lane, lanewise, rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, joined
 from tilelang_pto.sim.engine.saturation import by_mode
-from tilelang_pto.sim.program import Op
 
 _WIDTHS = (8, 16, 32)
 

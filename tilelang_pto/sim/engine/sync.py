@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
+from tilelang_pto.mir.program import PIPES, Op
 from tilelang_pto.sim.engine.code import Code, Step, builds
 from tilelang_pto.sim.engine.cores import Cores, Env, Reschedule
 from tilelang_pto.sim.engine.pipes import Flag, S
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
-from tilelang_pto.sim.program import PIPES, Op
 
 
 @builds("mem_bar")

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import SIMT_SLOTS, SIMT_THREADS, WARP
-from tilelang_pto.sim.program import Op, Value
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType
 from tilelang_pto.sim.tracer.builder import PTO, builder, require
 from tilelang_pto.sim.tracer.control import region

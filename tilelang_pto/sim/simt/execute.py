@@ -15,6 +15,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.code import BUILDERS, Code, builds, direct_steps, scalar_function
@@ -23,7 +24,6 @@ from tilelang_pto.sim.engine.endless import Watch
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Block, Op, Value
 from tilelang_pto.sim.simt import memory, warps
 from tilelang_pto.sim.simt.launch import Kept, Launch, blend, parts
 from tilelang_pto.sim.simt.types import VecType, width

@@ -14,12 +14,12 @@ import numpy as np
 
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
 from tilelang_pto.sim.errors import hazard_between
-from tilelang_pto.sim.program import Op, Value
 from tilelang_pto.sim.simt import races
 from tilelang_pto.sim.simt.types import LocalArray, VecType
 

@@ -10,11 +10,11 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine import lanes, memory
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
-from tilelang_pto.sim.program import Op, Value
 from tilelang_pto.sim.simt import races
 from tilelang_pto.sim.simt.launch import EVERYONE, Launch, Scalar, blend, parts, unset
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType, width

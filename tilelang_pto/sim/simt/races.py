@@ -15,7 +15,7 @@ import numpy as np
 
 from tilelang_pto.isa.machine import SIMT_THREADS, WARP
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.program import Op
+from tilelang_pto.mir.program import Op
 
 READ, WRITE, ATOMIC = range(3)
 _CONFLICTS = {READ: (WRITE, ATOMIC), WRITE: (WRITE, ATOMIC, READ), ATOMIC: (WRITE, READ)}

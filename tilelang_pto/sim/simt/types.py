@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from tilelang_pto import isa
-from tilelang_pto.sim.program import Op
+from tilelang_pto.mir.program import Op
 
 
 @dataclasses.dataclass(frozen=True)

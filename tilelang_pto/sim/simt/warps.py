@@ -11,9 +11,9 @@ from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
-from tilelang_pto.sim.program import Op
 from tilelang_pto.sim.simt.launch import Launch, parts
 from tilelang_pto.sim.simt.types import width
 

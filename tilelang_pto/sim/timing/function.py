@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tilelang_pto.isa.costs import Cost, cost_of
-from tilelang_pto.isa.physical.code import Branch, Loop, Node, Physical, Register, walk
-from tilelang_pto.sim.program import Op
-from tilelang_pto.sim.timing.allocate import allocate
-from tilelang_pto.sim.timing.lower import lower
+from tilelang_pto.lower.allocate import allocate
+from tilelang_pto.lower.code import Branch, Loop, Node, Physical, Register, walk
+from tilelang_pto.lower.function import lower
+from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.timing.stream import Instruction, Marker, Stream
 
 

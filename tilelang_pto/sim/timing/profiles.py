@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tilelang_pto.isa.costs import Basis, Unit, dma_cycles
-from tilelang_pto.sim.program import Launch, Program
+from tilelang_pto.mir.program import Launch, Program
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.timing.core import (
     BARRIERS,

@@ -6,10 +6,10 @@ import functools
 
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import VECTOR_REGISTERS
+from tilelang_pto.lower.allocate import peak_registers
+from tilelang_pto.lower.function import lower
+from tilelang_pto.mir.program import Op, Program
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Op, Program
-from tilelang_pto.sim.timing.allocate import peak_registers
-from tilelang_pto.sim.timing.lower import lower
 
 #: For each register of a VMI value: itself, a copy in another layout, and a temporary or index vector.
 _EXPANSION = 3

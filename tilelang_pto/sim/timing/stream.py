@@ -8,7 +8,7 @@ import functools
 from collections.abc import Sequence
 
 from tilelang_pto.isa.costs import Cost, Unit, forwarding
-from tilelang_pto.sim.program import BARRIERS
+from tilelang_pto.mir.program import BARRIERS
 
 VECTOR_LOAD, VECTOR_STORE, SCALAR_LOAD, SCALAR_STORE = range(4)
 _ACCESS_OF_UNIT = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tilelang_pto.sim.program import Program
+from tilelang_pto.mir.program import Program
 from tilelang_pto.sim.tracer import simd, system, vmi  # noqa: F401
 from tilelang_pto.sim.tracer.loader import load
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tilelang_pto import isa
+from tilelang_pto.mir.program import Block, Op, Program, Value
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Block, Op, Program, Value
 
 _WIDEST = 1 << 32
 

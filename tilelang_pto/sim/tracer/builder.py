@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar
 
-from tilelang_pto.sim.program import Block, Extent, Op, Program, Value
+from tilelang_pto.mir.program import Block, Extent, Op, Program, Value
 
 #: Far above any real kernel; a `static_range` that unrolls past it is a mistake.
 MAX_OPERATIONS = 400_000

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilelang_pto import isa
-from tilelang_pto.sim.program import Block, Op, Value
+from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.sim.tracer.builder import MAX_OPERATIONS, PTO, TL, TOO_LONG, TraceError, builder, require
 from tilelang_pto.sim.tracer.values import (
     I1,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilelang_pto import isa
-from tilelang_pto.sim.program import Op, Program
+from tilelang_pto.mir.program import Op, Program
 
 
 def _doubt(op: Op, explicit: bool, initialized: bool) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tilelang_pto import isa
-from tilelang_pto.sim.program import POINTER_OPS, Extent, Op, Program, Value
+from tilelang_pto.mir.program import POINTER_OPS, Extent, Op, Program, Value
 from tilelang_pto.sim.tracer.builder import TL, builder
 from tilelang_pto.sim.tracer.values import Traced
 

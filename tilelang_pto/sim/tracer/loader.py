@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_pto import isa
+from tilelang_pto.mir.program import Program
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Program
 from tilelang_pto.sim.tracer import lowered
 from tilelang_pto.sim.tracer.alignment import prove_alignment
 from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, PTO, SCALAR, TL, Builder, TraceError, names, require

@@ -6,9 +6,9 @@ import dataclasses
 import itertools
 
 from tilelang_pto import isa
+from tilelang_pto.mir.program import Block, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.program import Block, Op, Program, Value
 
 _CONTROL = ("for", "while", "if")
 _PURE = scalars.NAMES | {"undefined"}

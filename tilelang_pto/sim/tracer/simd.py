@@ -14,7 +14,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.conversions import CONVERSIONS
 from tilelang_pto.isa.numerics import COMPARISONS
 from tilelang_pto.isa.types import FP4_PAIRS
-from tilelang_pto.sim.program import Value
+from tilelang_pto.mir.program import Value
 from tilelang_pto.sim.tracer.builder import PTO, builder, names, require
 from tilelang_pto.sim.tracer.values import (
     DType,

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
-from tilelang_pto.sim.program import BARRIERS, PIPES, Value
+from tilelang_pto.mir.program import BARRIERS, PIPES, Value
 from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, aliased, builder, names, require
 from tilelang_pto.sim.tracer.values import (
     I1,

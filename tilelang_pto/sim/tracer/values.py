@@ -13,8 +13,8 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa.numerics import COMPARISONS
 from tilelang_pto.isa.types import DTYPES
+from tilelang_pto.mir.program import POINTER_OPS, Op, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.program import POINTER_OPS, Op, Value
 from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, TraceError, builder, names, require
 
 INDEX, I1, I32, I64 = map(isa.ScalarType, ("index", "i1", "i32", "i64"))

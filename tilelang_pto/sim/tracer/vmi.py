@@ -8,7 +8,7 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa.rules import legal_lanes
-from tilelang_pto.sim.program import Value
+from tilelang_pto.mir.program import Value
 from tilelang_pto.sim.tracer.builder import PTO, aliased, builder, names, require
 from tilelang_pto.sim.tracer.values import Traced, coerce, dtype_name, integer, is_literal, is_scalar, results, unwrap
 

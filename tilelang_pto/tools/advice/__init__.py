@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.plugin.signature import Values
+from tilelang_pto.runtime.signature import Values
 from tilelang_pto.sim import timing
 from tilelang_pto.tile.expand import path_notes
 from tilelang_pto.tools.advice import barriers, bottleneck, calls, padding

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.plugin.signature import Values
+from tilelang_pto.mir.program import Block, Op, Program
+from tilelang_pto.runtime.signature import Values
 from tilelang_pto.sim.errors import Hazard
-from tilelang_pto.sim.program import Block, Op, Program
 from tilelang_pto.sim.timing import Profile
 from tilelang_pto.tools.advice.calls import placement, run_time_values
 from tilelang_pto.tools.kernels import Kernel, TileLangKernel

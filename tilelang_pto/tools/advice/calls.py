@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tilelang_pto import isa
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.sim.program import Op, Program, Value
+from tilelang_pto.mir.program import Op, Program, Value
 from tilelang_pto.tools.kernels import Kernel
 
 _LOADS = ("vmi.vload", "vmi.vgather", "load")

@@ -11,7 +11,7 @@ from tilelang import tvm
 
 from tilelang_pto import sim
 from tilelang_pto.interpreter import InterpreterError, reference
-from tilelang_pto.plugin.signature import Values
+from tilelang_pto.runtime.signature import Values
 from tilelang_pto.tools import inputs
 from tilelang_pto.tools.compare import Tolerance, changed, compare
 from tilelang_pto.tools.kernels import TileLangKernel

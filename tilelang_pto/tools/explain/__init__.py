@@ -11,8 +11,8 @@ from typing import Any
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic, Span
+from tilelang_pto.mir.program import Program
 from tilelang_pto.sim import timing
-from tilelang_pto.sim.program import Program
 from tilelang_pto.tools import advice, loader
 from tilelang_pto.tools.explain import page, timeline
 from tilelang_pto.tools.inputs import SIGNED, Inputs, Shapes, given_values, seeded

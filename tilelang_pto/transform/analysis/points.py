@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilelang_pto.arith.formulas import equal, within
+from tilelang_pto.arith.grid import grid, is_small
+from tilelang_pto.arith.solver import first_point
 from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.linear import linear
 from tilelang_pto.transform.analysis.presburger import Iteration
-from tilelang_pto.transform.arith.formulas import equal, within
-from tilelang_pto.transform.arith.grid import grid, is_small
-from tilelang_pto.transform.arith.solver import first_point
 
 Point = dict[Var, int]
 

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from tilelang_pto.arith import terms
+from tilelang_pto.arith.formulas import COMPARE, Formula, all_of, choose, non_negative
+from tilelang_pto.arith.terms import ARITHMETIC, Term
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.transform.arith import terms
-from tilelang_pto.transform.arith.formulas import COMPARE, Formula, all_of, choose, non_negative
-from tilelang_pto.transform.arith.terms import ARITHMETIC, Term
 
 
 class Iteration:

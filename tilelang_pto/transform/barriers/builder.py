@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, choose
+from tilelang_pto.arith.terms import ZERO, Term, Var, apply, manageable, wrap
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, choose
-from tilelang_pto.transform.arith.terms import ZERO, Term, Var, apply, manageable, wrap
 from tilelang_pto.transform.barriers.lanes import Edge, Use, Value, feeds_through, used_lanes
 from tilelang_pto.transform.barriers.model import (
     LANE,

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilelang_pto.transform.arith.formulas import FALSE, Formula, all_of, any_of, equal, within
-from tilelang_pto.transform.arith.solver import affine
-from tilelang_pto.transform.arith.terms import Term, Var
+from tilelang_pto.arith.formulas import FALSE, Formula, all_of, any_of, equal, within
+from tilelang_pto.arith.solver import affine
+from tilelang_pto.arith.terms import Term, Var
 
 _MOST_POINTS = 1 << 20
 _MOST_LISTED = 24

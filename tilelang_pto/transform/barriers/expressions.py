@@ -8,8 +8,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.transform.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
-from tilelang_pto.transform.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
+from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
+from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
 from tilelang_pto.transform.barriers import simd, vmi
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer
 from tilelang_pto.transform.barriers.builder import Builder, Place, Shape

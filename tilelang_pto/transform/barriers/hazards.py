@@ -7,8 +7,8 @@ import itertools
 import math
 from collections.abc import Generator, Iterator
 
-from tilelang_pto.transform.arith.formulas import FALSE
-from tilelang_pto.transform.arith.solver import satisfiable
+from tilelang_pto.arith.formulas import FALSE
+from tilelang_pto.arith.solver import satisfiable
 from tilelang_pto.transform.barriers.model import Access, Block, Dependence, Loop, Node, Part, members
 from tilelang_pto.transform.barriers.order import Order, no_order
 from tilelang_pto.transform.barriers.overlap import Aliases

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
-from tilelang_pto.transform.arith.terms import Term, Var
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
+from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Access, Block, Buffer, Loop
 
 

@@ -12,9 +12,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, within
+from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, within
-from tilelang_pto.transform.arith.terms import Term, Var
 
 REGISTER_BYTES = 256
 LANE = Var(0, REGISTER_BYTES - 1)

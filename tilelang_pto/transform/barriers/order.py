@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Generic, TypeVar
 
-from tilelang_pto.transform.arith.formulas import Formula
+from tilelang_pto.arith.formulas import Formula
 from tilelang_pto.transform.barriers.model import Access, Kind, Node, Part, members
 
 Fact = TypeVar("Fact", int, Formula)

@@ -8,10 +8,10 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, any_of, exists, less, within
+from tilelang_pto.arith.solver import satisfiable
+from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, any_of, exists, less, within
-from tilelang_pto.transform.arith.solver import satisfiable
-from tilelang_pto.transform.arith.terms import Term, Var
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder, Reduction
 from tilelang_pto.transform.barriers.lanes import used_lanes

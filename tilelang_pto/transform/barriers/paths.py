@@ -11,8 +11,8 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
-from tilelang_pto.transform.arith.terms import Term, Var
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
+from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.transform.barriers.model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node, Part
 from tilelang_pto.transform.barriers.order import Order, no_order
 

@@ -10,9 +10,9 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
+from tilelang_pto.arith.formulas import TRUE, Formula, at_most, equal, within
+from tilelang_pto.arith.terms import ZERO, Term, Var, apply
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.transform.arith.formulas import TRUE, Formula, at_most, equal, within
-from tilelang_pto.transform.arith.terms import ZERO, Term, Var, apply
 from tilelang_pto.transform.barriers.buffers import identity, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder
 from tilelang_pto.transform.barriers.expressions import Expressions, Register, shape_of

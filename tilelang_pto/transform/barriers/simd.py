@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Formula, equal, less
-from tilelang_pto.transform.arith.terms import ZERO, Term, constant
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, equal, less
+from tilelang_pto.arith.terms import ZERO, Term, constant
 from tilelang_pto.transform.barriers import vmi
 from tilelang_pto.transform.barriers.builder import Builder, Place, Shape
 from tilelang_pto.transform.barriers.lanes import Edge, Value

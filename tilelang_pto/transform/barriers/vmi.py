@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, less, non_negative
+from tilelang_pto.arith.terms import ARITHMETIC, ZERO, Term, apply, constant
 from tilelang_pto.diagnostics import VectorizeError, refusal
-from tilelang_pto.transform.arith.formulas import COMPARE, FALSE, TRUE, less, non_negative
-from tilelang_pto.transform.arith.terms import ARITHMETIC, ZERO, Term, apply, constant
 from tilelang_pto.transform.barriers.builder import Builder, Place, Shape, aligned
 from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Kind

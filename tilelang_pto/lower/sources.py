@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 
-from tilelang_pto.isa.physical.code import Builder, Register
-from tilelang_pto.isa.physical.values import (
+from tilelang_pto.isa.types import itemsize
+from tilelang_pto.lower.code import Builder, Register
+from tilelang_pto.lower.values import (
     SHORT,
     Call,
     Layout,
@@ -18,7 +19,6 @@ from tilelang_pto.isa.physical.values import (
     lane_range,
     splat,
 )
-from tilelang_pto.isa.types import itemsize
 
 
 def _constant_predicate(builder: Builder, on: list[bool], slot: int) -> Register:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilelang_pto.isa import MaskType, VType
-from tilelang_pto.isa.physical import expand
-from tilelang_pto.isa.physical.code import (
+from tilelang_pto.lower import expand
+from tilelang_pto.lower.code import (
     Branch,
     Builder,
     Loop,
@@ -19,9 +19,9 @@ from tilelang_pto.isa.physical.code import (
     move,
     remove_dead_code,
 )
-from tilelang_pto.isa.physical.values import Call, Wide, held
-from tilelang_pto.sim.program import Block, Op, Value
-from tilelang_pto.sim.timing.layouts import LayoutPlan, merges
+from tilelang_pto.lower.layouts import LayoutPlan, merges
+from tilelang_pto.lower.values import Call, Wide, held
+from tilelang_pto.mir.program import Block, Op, Value
 
 HARDWARE_LOOP_DEPTH = 4
 HARDWARE_LOOP_TRIPS = 2**15 - 1

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 from tilelang_pto.isa.machine import BLOCK_BYTES, REGISTER_BYTES
-from tilelang_pto.isa.physical.code import Register
-from tilelang_pto.isa.physical.values import SHORT, Call, Layout, Recipe, Wide, all_true, lane_range
 from tilelang_pto.isa.types import itemsize, lanes_per_register
+from tilelang_pto.lower.code import Register
+from tilelang_pto.lower.values import SHORT, Call, Layout, Recipe, Wide, all_true, lane_range
 
 
 def block_pitch(lanes: int, groups: int, width: int) -> float | None:

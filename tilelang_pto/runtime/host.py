@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
-from tilelang_pto.plugin import arrays
-from tilelang_pto.plugin.signature import Signature, Values
-from tilelang_pto.plugin.tir import evaluate
+from tilelang_pto.runtime import arrays
+from tilelang_pto.runtime.evaluate import evaluate
+from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim import SimError
 from tilelang_pto.tir import nodes
 

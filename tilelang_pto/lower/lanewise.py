@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from tilelang_pto.isa.physical.code import Register
-from tilelang_pto.isa.physical.values import Call, Layout, Recipe, Wide, all_true, splat
 from tilelang_pto.isa.types import MaskType, is_integer, itemsize
+from tilelang_pto.lower.code import Register
+from tilelang_pto.lower.values import Call, Layout, Recipe, Wide, all_true, splat
 
 _SAME_NAME = (
     "vadd vsub vmul vdiv vmax vmin vand vor vxor vnot vshl vshr vabs vneg vrelu vexp vln vsqrt vadds vmuls vmaxs vmins "

@@ -5,8 +5,8 @@ govern every operation, `vaxpy` and the leaky ReLUs are single instructions, and
 stateful path.
 """
 
-from tilelang_pto.isa.physical import across, lanewise, memory, sources
-from tilelang_pto.isa.physical.values import Call, Recipe, Wide
+from tilelang_pto.lower import across, lanewise, memory, sources
+from tilelang_pto.lower.values import Call, Recipe, Wide
 
 RECIPES: dict[str, Recipe] = {**lanewise.RECIPES, **sources.RECIPES, **across.RECIPES, **memory.RECIPES}
 

@@ -11,12 +11,12 @@ from collections import Counter
 from typing import Any
 
 from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, itemsize
-from tilelang_pto.isa.physical import lanewise
-from tilelang_pto.isa.physical.across import block_pitch
-from tilelang_pto.isa.physical.memory import expanding_pitch
-from tilelang_pto.isa.physical.values import SHORT, Layout
-from tilelang_pto.sim.program import Block, Op, Value
-from tilelang_pto.sim.timing.sets import DisjointSets
+from tilelang_pto.lower import lanewise
+from tilelang_pto.lower.across import block_pitch
+from tilelang_pto.lower.memory import expanding_pitch
+from tilelang_pto.lower.sets import DisjointSets
+from tilelang_pto.lower.values import SHORT, Layout
+from tilelang_pto.mir.program import Block, Op, Value
 
 
 class _Urgency(enum.IntEnum):

@@ -9,8 +9,8 @@ from math import ceil
 from typing import Any
 
 from tilelang_pto.isa.machine import REGISTER_BYTES
-from tilelang_pto.isa.physical.code import Builder, Register
 from tilelang_pto.isa.types import itemsize
+from tilelang_pto.lower.code import Builder, Register
 
 #: Vectors up to this many lanes hold one value for each group of a wider vector.
 SHORT = 8

@@ -7,8 +7,8 @@ import functools
 import math
 from typing import Any
 
-from tilelang_pto.transform.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
-from tilelang_pto.transform.arith.terms import Op, Term, Var
+from tilelang_pto.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
+from tilelang_pto.arith.terms import Op, Term, Var
 
 # isl counts its own steps, so the limit gives the same answer on every machine.
 _MOST_STEPS = 300_000

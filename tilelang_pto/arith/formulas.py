@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilelang_pto.transform.arith.terms import ZERO, Term, Var, apply, constant
+from tilelang_pto.arith.terms import ZERO, Term, Var, apply, constant
 
 # A quantifier over this many values is written out.
 _FEW = 8

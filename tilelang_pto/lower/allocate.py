@@ -13,8 +13,8 @@ from heapq import heappop, heappush
 
 from tilelang_pto.isa.costs import cost_of
 from tilelang_pto.isa.machine import PREDICATE_REGISTERS, VECTOR_REGISTERS
-from tilelang_pto.isa.physical.code import Branch, Loop, Node, Physical, Register, blocks_of, is_move, move, walk
-from tilelang_pto.sim.timing.sets import DisjointSets
+from tilelang_pto.lower.code import Branch, Loop, Node, Physical, Register, blocks_of, is_move, move, walk
+from tilelang_pto.lower.sets import DisjointSets
 
 CAPACITY = {"v": VECTOR_REGISTERS, "p": PREDICATE_REGISTERS - 1}
 #: The instructions that overwrite one of their operands, and which one.

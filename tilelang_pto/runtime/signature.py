@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
-from tilelang_pto.plugin import arrays
-from tilelang_pto.plugin.tir import evaluate, free_names, substituted
+from tilelang_pto.runtime import arrays
+from tilelang_pto.runtime.evaluate import evaluate, free_names, substituted
 
 tirx = tvm.tirx
 

@@ -7,10 +7,10 @@ from collections.abc import Hashable
 from math import ceil
 
 from tilelang_pto.isa.machine import BLOCK_BYTES, REGISTER_BYTES
-from tilelang_pto.isa.physical.code import Register
-from tilelang_pto.isa.physical.sources import broadcast_groups
-from tilelang_pto.isa.physical.values import SHORT, Call, Layout, Recipe, Shuffler, Wide, first_lanes, splat
 from tilelang_pto.isa.types import itemsize
+from tilelang_pto.lower.code import Register
+from tilelang_pto.lower.sources import broadcast_groups
+from tilelang_pto.lower.values import SHORT, Call, Layout, Recipe, Shuffler, Wide, first_lanes, splat
 
 
 def expanding_pitch(lanes: int, groups: int, width: int, stride: object) -> float | None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.plugin import printer
-from tilelang_pto.sim.program import Extent
+from tilelang_pto.mir.program import Extent
+from tilelang_pto.runtime import printer
 from tilelang_pto.tir import nodes
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
 from tilelang_pto.transform.barriers.model import Buffer

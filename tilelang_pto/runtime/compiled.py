@@ -12,10 +12,11 @@ from tilelang import tvm
 
 from tilelang_pto import diagnostics, sim
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.plugin import capacity, extents, printer, routing
-from tilelang_pto.plugin.call_bounds import CallBounds
-from tilelang_pto.plugin.host import Host, Launch
-from tilelang_pto.plugin.signature import Signature, Values
+from tilelang_pto.plugin import capacity, routing
+from tilelang_pto.runtime import extents, printer
+from tilelang_pto.runtime.call_bounds import CallBounds
+from tilelang_pto.runtime.host import Host, Launch
+from tilelang_pto.runtime.signature import Signature, Values
 
 
 @dataclasses.dataclass(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilelang_pto.diagnostics import Span, VectorizeError
 from tilelang_pto.interpreter import InterpreterError, reference
-from tilelang_pto.plugin.signature import Signature, Values
+from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim import SimError
 from tilelang_pto.transform.bounds import check_call
 

@@ -1,0 +1,1 @@
+"""The machine IR: structured SSA over VMI and physical instructions."""
