@@ -189,8 +189,8 @@ class Draft:
         copies = sum(bool(buffer.data) + buffer.written for buffer in self.shared)
         may_loop = copies <= 7 and not self.tensors
         cores, tiles = self.cores, self.pick((1,) * 5 + (3,)) if may_loop else 1
-        # In an uneven kernel the last core has one tile less, which may leave it none.
-        uneven = cores > 1 and may_loop and self.chance(30)
+        # In an uneven kernel the last core has one tile less, which may leave it none. Stock runs such a loop once.
+        uneven = cores > 1 and may_loop and (tiles > 1 or "STOCK" not in self.notes) and self.chance(30)
         trips = f"T.ceildiv({cores * tiles - 1} - bx, {cores})" if uneven else tiles
         slot = "bx" if trips == 1 else "t" if cores == 1 else f"t * {cores} + bx"
         lead = (cores * tiles,) if cores * tiles > 1 else ()
