@@ -18,6 +18,7 @@ from tilelang_pto.plugin.capacity import check_ub_size, noting_flags
 from tilelang_pto.plugin.interrupts import never_swallowed
 from tilelang_pto.plugin.scalars import WidenScalarParameters
 from tilelang_pto.plugin.vectorize import VectorizeParallel
+from tilelang_pto.runtime import extents
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without_tvm_traceback
 from tilelang_pto.transform import InsertMemBar, simt
 from tilelang_pto.transform.bounds import CheckBounds
@@ -94,10 +95,11 @@ def _with_legal_dma_rows(*steps: Stage) -> Stage:
             for remark in remarks:
                 diagnostics.report(remark)
             return lowered
-        lowered = _run(steps, dma_rows.space_rows(mod, buffers))
+        spaced = dma_rows.space_rows(mod, buffers)
+        lowered = _run(steps, spaced)
         for name, pitch in badly_spaced(lowered).items():
             raise dma_rows.bad_pitch(mod, name, pitch, kernel_span(mod))
-        return lowered
+        return _each_kernel(lambda kernel: extents.noting_sizes(kernel, spaced))(lowered)
 
     return apply
 

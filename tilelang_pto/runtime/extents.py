@@ -24,6 +24,7 @@ tirx = tvm.tirx
 _BASE = re.compile(r"\bpto_extent_(\d+)_\b")
 _DEFINITION = re.compile(rf"\s*{_BASE.pattern} = ")
 _BLOCK_BYTES = 32
+_SIZES = "pto.buffer_sizes"
 
 
 def _declared_sizes(func: Any) -> dict[str, set[int]]:
@@ -36,6 +37,12 @@ def _declared_sizes(func: Any) -> dict[str, set[int]]:
             if buffer.scope() in tir.UB_SCOPES or size > _BLOCK_BYTES // 2:
                 sizes[buffer.data.name].add(size)
     return sizes
+
+
+def noting_sizes(kernel: Any, mod: tvm.IRModule) -> Any:
+    """`kernel` with the sizes of the buffers in `mod`, where a repair has made some larger than the author's."""
+    sizes = {name: sorted(found) for func in mod.functions.values() for name, found in _declared_sizes(func).items()}
+    return kernel.with_attr(_SIZES, sizes)
 
 
 def _extent(buffer: Buffer, declared: set[int], hand_written: bool) -> Extent:
@@ -51,6 +58,7 @@ def _extent(buffer: Buffer, declared: set[int], hand_written: bool) -> Extent:
 def _with_bases(func: Any, sizes: dict[str, set[int]], extents: list[Extent]) -> Any:
     """`func` with a storage variable for each buffer, numbered by its place in `extents`."""
     scalars, hand_written = scalar_buffers(func), [False]
+    sizes = sizes | {str(name): set(map(int, found)) for name, found in func.attrs.get(_SIZES, {}).items()}
     bases: dict[Any, dict[Extent, Any]] = defaultdict(dict)
     views: dict[tuple[Any, Any], Any] = {}
 
