@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from tilelang_pto.config import Options
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer
@@ -45,11 +44,3 @@ class Estimate(NamedTuple):
     cycles: float
     busy: float
     registers: int = 0
-
-
-class Backend(Protocol):
-    """What the passes need from the code generator."""
-
-    def measure(self, region: Region, options: Options) -> Estimate: ...
-
-    def generate(self, region: Region, options: Options) -> Lowered: ...

@@ -8,13 +8,10 @@ from tilelang_pto.activation import require_supported_tilelang
 
 require_supported_tilelang()  # First, so that a wrong TileLang fails with this message and no other.
 
-from tilelang_pto import transform
 from tilelang_pto.plugin.hooks import install
 from tilelang_pto.plugin.state import disabled
-from tilelang_pto.plugin.vectorize import VectorizeParallel
 from tilelang_pto.runtime.compiled import Build, build, emit, simulate
 
 __all__ = ["Build", "build", "disabled", "emit", "simulate"]
 
-transform.VectorizeParallel = VectorizeParallel
 install()

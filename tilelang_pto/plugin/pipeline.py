@@ -17,10 +17,9 @@ from tilelang_pto.plugin import ascendc, names, output
 from tilelang_pto.plugin.capacity import check_ub_size, noting_flags
 from tilelang_pto.plugin.interrupts import never_swallowed
 from tilelang_pto.plugin.scalars import WidenScalarParameters
-from tilelang_pto.plugin.vectorize import VectorizeParallel
 from tilelang_pto.runtime import extents
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without_tvm_traceback
-from tilelang_pto.transform import InsertMemBar, simt
+from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.bounds import CheckBounds
 from tilelang_pto.transform.repairs import RepairKernel, dma, dma_rows
 from tilelang_pto.transform.repairs.pad_values import pad_values_in_variables

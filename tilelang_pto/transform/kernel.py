@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from tilelang_pto import config
+from tilelang_pto.codegen.backend import generate
 from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
-from tilelang_pto.ir.region import Backend, Lowered
+from tilelang_pto.ir.region import Lowered
 from tilelang_pto.tir import ALLOCATION_DEPTHS, LAYOUTS, allocation_sites, ub_layouts
 from tilelang_pto.transform.advice import advise, fragments
 from tilelang_pto.transform.allocations import fitted, fragments_in_ub, ub_bytes
@@ -98,8 +99,8 @@ class _Place(NamedTuple):
 class _Kernel:
     """One `tilelang_root` block."""
 
-    def __init__(self, root: Any, around: Surroundings, name: str, backend: Backend) -> None:
-        self._root, self._around, self._name, self._backend = root, around, name, backend
+    def __init__(self, root: Any, around: Surroundings, name: str) -> None:
+        self._root, self._around, self._name = root, around, name
         self._span = tir.span_of(root, Span())
         self._regions: dict[Any, _Place] = {}
         self._jumps = False
@@ -197,10 +198,10 @@ class _Kernel:
         try:
             with collecting() as notes:
                 region = run.start(import_region(block, around, span).but(spare_bytes=self._spare_bytes()))
-                final = optimize(region, run, options, self._backend)
+                final = optimize(region, run, options)
             advise(region, final, notes)
             run.current = "code generation"
-            return self._installed(block, self._backend.generate(final, options))
+            return self._installed(block, generate(final, options))
         except (VectorizeError, OSError):
             raise
         except RecursionError:
@@ -280,8 +281,8 @@ class _Kernel:
         )
 
 
-def vectorize_kernels(func: Any, backend: Backend) -> Any:
-    """`func` with the scalar code of each `T.SimdVF` region turned into vector code by `backend`."""
+def _vectorize_kernels(func: Any) -> Any:
+    """`func` with the scalar code of each `T.SimdVF` region turned into vector code."""
     unknown = sorted(set(config.current().disable_passes) - set(PASSES))
     if unknown:
         raise ValueError(f"disable_passes has no pass named {unknown[0]!r}; the passes are {', '.join(PASSES)}")
@@ -296,8 +297,18 @@ def vectorize_kernels(func: Any, backend: Backend) -> Any:
         elif isinstance(stmt, tirx.Bind):
             around.bindings[stmt.var] = stmt.value
         elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.KERNEL:
-            return _Kernel(stmt, around, name, backend).rewritten()
+            return _Kernel(stmt, around, name).rewritten()
         return None
 
     kinds = ["tirx.For", "tirx.AttrStmt", "tirx.Bind", "tirx.SBlock"]
     return func.with_body(tirx.stmt_functor.ir_transform(func.body, visit, None, kinds), func.span)
+
+
+def VectorizeParallel() -> Any:
+    """A TVM pass that turns the scalar code of each `T.SimdVF` region into `tl.vmi.*` calls.
+
+    Run it before TileLang's own passes. It reads `tilelang_pto.options` when it runs, and places no barriers.
+    """
+    return tirx.transform.prim_func_pass(
+        lambda func, mod, context: _vectorize_kernels(func), opt_level=0, name="pto.VectorizeParallel"
+    )

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import tilelang
 
 from tilelang_pto import config
+from tilelang_pto.codegen import backend
 from tilelang_pto.diagnostics import collecting, refusal, report
 from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.printer import show
-from tilelang_pto.ir.region import Backend, Region
+from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, For, Store, walk
 from tilelang_pto.ir.types import LANES
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
@@ -73,15 +74,15 @@ def _is_worth_tuning(block: Block) -> bool:
 
 
 class _Search:
-    def __init__(self, region: Region, run: Driver, options: config.Options, backend: Backend) -> None:
-        self._region, self._run, self._options, self._backend = region, run, options, backend
+    def __init__(self, region: Region, run: Driver, options: config.Options) -> None:
+        self._region, self._run, self._options = region, run, options
         self._passes = Passes(region, run, options)
         self._seen: set[str] = set()
 
     def _measured(self, body: Block, candidate: Candidate) -> _Form:
         """Scratch or stack that may not fit outweighs any speed."""
         with collecting():
-            cycles, busy, registers = self._backend.measure(self._region.but(body=body), self._options)
+            cycles, busy, registers = backend.measure(self._region.but(body=body), self._options)
         excess = max(0, sum(buffer.nbytes for buffer in scratch(body)) - self._region.spare_bytes)
         score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * (excess + max(0, registers - _most_registers()))
         return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN, registers)
@@ -123,19 +124,19 @@ class _Search:
         return best
 
 
-def _fitting(region: Region, run: Driver, options: config.Options, backend: Backend) -> _Form:
+def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
     """The best form; with fewer lanes if it spills, and with fewer values in registers if it overflows the stack."""
     narrow = region.but(lanes=LANES)
     if options.precise_division and divisors(region.body):  # Its chains overlap best one register at a time.
         region = narrow
-    best = _Search(region, run, options, backend).best()
+    best = _Search(region, run, options).best()
     is_wide = any(node.lanes > LANES for node in postorder(expr for stmt in walk(best.body) for expr in stmt.exprs))
     if best.registers > VECTOR_REGISTERS and is_wide:
-        best = min(best, _Search(narrow, run, options, backend).best(), key=lambda form: form.cycles)
+        best = min(best, _Search(narrow, run, options).best(), key=lambda form: form.cycles)
     for switches in _REGISTER_HUNGRY:
         if best.registers > _most_registers():
             run.switch_off(switches)
-            best = _Search(narrow, run, options, backend).best()
+            best = _Search(narrow, run, options).best()
     if best.registers > _most_registers():
         raise refusal(
             "vector-stack",
@@ -148,11 +149,11 @@ def _fitting(region: Region, run: Driver, options: config.Options, backend: Back
     return best
 
 
-def optimize(region: Region, run: Driver, options: config.Options, backend: Backend) -> Region:
+def optimize(region: Region, run: Driver, options: config.Options) -> Region:
     if options.precise_division is None:
         fast_math = _pass_config("tl.enable_fast_math")
         options = dataclasses.replace(options, precise_division=not fast_math)
-    best = _fitting(region, run, options, backend)
+    best = _fitting(region, run, options)
     for note in best.candidate.notes:
         report(note)
     return region.but(body=run("", lambda _: best.body, region.body, "chosen"))
