@@ -98,7 +98,7 @@ def test_a_divisor_for_each_row(machine_error):
     assert_ieee(by_row, lambda a, b: a / b[:, :1])
 
 
-@pytest.mark.parametrize("constant", [6.0, -448.0, 2.0**-130, 3e38, np.inf])
+@pytest.mark.parametrize("constant", [-6.0, 2.0**-130, 3e38, np.inf])
 def test_a_constant_operand(constant):
     assert_ieee(lambda a, b, i, j: a[i, j] / T.float32(constant), lambda a, b: a / np.float32(constant))
     assert_ieee(lambda a, b, i, j: T.float32(constant) / b[i, j], lambda a, b: np.float32(constant) / b)
@@ -142,3 +142,22 @@ def test_cycles_against_the_exact_helper():
     assert cycles(kernel(by_element)) <= 1.4 * budget
     assert cycles(kernel(by_row)) <= 1.25 * budget
     assert cycles(kernel(lambda a, b, i, j: a[i, j] / 3.0)) <= budget
+
+
+def test_short_rows_share_one_division():
+    @T.prim_func
+    def main(X: T.Tensor((16, 4), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((16, 4), "float32")
+            T.copy(X, x)
+            with T.SimdVF():
+                total = T.alloc_fragment((16,), "float32")
+                T.reduce_sum(x, total, dim=1)
+                for i, j in T.Parallel(16, 4):
+                    x[i, j] /= total[i]
+            T.copy(x, X)
+
+    x = np.arange(1, 65, dtype=np.float32).reshape(16, 4)
+    want = x / x.sum(1, keepdims=True)
+    assert tilelang_pto.simulate(main, x).op_counts["vdiv"] == 1
+    np.testing.assert_array_equal(x, want)

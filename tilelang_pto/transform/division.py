@@ -9,7 +9,7 @@ from collections import Counter
 
 from tilelang_pto.ir import build as b
 from tilelang_pto.ir.expr import Expr, postorder, stamp
-from tilelang_pto.ir.stmt import Block, rewrite, walk
+from tilelang_pto.ir.stmt import Block, map_nodes, rewrite, walk
 
 _SIGN = 1 << 31
 _LIFT = 2.0**64
@@ -83,7 +83,7 @@ def _by_neighbours(x: Expr, y: Expr) -> Expr:
     scale = _either(b.lt(_abs(x), 2.0**-100), 2.0**48, 1.0)
     small = b.lt(b.minimum(_abs(x), 2.0**78), _abs(y))
     up = _either(small, 1.0, 2.0**49)
-    top, bottom = b.mul(x, scale), b.mul(y, b.mul(scale, up))
+    top, bottom = b.mul(x, scale), b.mul(b.mul(y, scale), up)
     near = b.mul(b.div(top, b.mul(bottom, 2.0**-25)), 2.0**-25)
     minus_top = _float(b.xor(_bits(top), _SIGN))
     excess = _fma(near, bottom, minus_top)
@@ -111,16 +111,27 @@ def _nodes(block: Block) -> list[Expr]:
     return postorder(expr for stmt in walk(block) for expr in stmt.exprs)
 
 
-def divisors(block: Block) -> Counter[Expr]:
+def mark_divisions(block: Block) -> Block:
+    """`block` with its float divisions marked as IEEE's. The passes then weigh each at its real cost."""
+
+    def marked(node: Expr) -> Expr:
+        return stamp(b.make("div", node.args, node.dtype, "ieee"), node.span) if node.op == "div" else node
+
+    return map_nodes(block, marked)
+
+
+def has_marked_division(block: Block) -> bool:
+    return any(node.op == "div" and node.attr for node in _nodes(block))
+
+
+def _divisors(block: Block) -> Counter[Expr]:
     """How many float divisions there are by each value."""
     return Counter(node.args[1] for node in _nodes(block) if node.op == "div")
 
 
 def round_divisions(block: Block) -> Block:
     """`block` with each float division correctly rounded."""
-    uses = divisors(block)
-    if not uses:
-        return block
+    uses = _divisors(block)
     done: dict[Expr, Expr] = {}
     for node in _nodes(block):
         new = b.rebuild(node, tuple(done[arg] for arg in node.args))

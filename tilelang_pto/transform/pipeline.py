@@ -12,7 +12,7 @@ from tilelang_pto.ir.stmt import Block, Buffer, Declare, walk
 from tilelang_pto.ir.types import LANES
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import residents
-from tilelang_pto.transform.division import round_divisions
+from tilelang_pto.transform.division import has_marked_division, round_divisions
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
@@ -92,6 +92,8 @@ class Passes:
             careful = self._run("fuse", lambda block: fuse(block, whole_nests_only=True), body)
             if size(careful) != size(eager):
                 yield self.contracted(careful)
+            if has_marked_division(body):  # Alone, a nest of short rows fills its lanes, and divides far less often.
+                yield self.contracted(body)
 
     def vectorized(self, body: Block, registers: int) -> Candidate:
         run, notes = self._run, list[Diagnostic]()
@@ -128,7 +130,7 @@ class Passes:
         body = run("", lambda block: lower_updates(block, spread=run.is_on("accumulators")), body, "accumulators")
         body = self._tidy(run("hoist", hoist, self._tidy(body, limit)), limit)
         body = run("argmax", search_lanes_first, body)
-        return run("", round_divisions, body, "division") if self._options.precise_division else body
+        return run("", round_divisions, body, "division") if has_marked_division(self._region.body) else body
 
 
 def _last_copies(overlapped: Block, single: Block) -> list[Buffer]:

@@ -5,7 +5,6 @@ A form that would overflow the vector stack is never chosen.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from tilelang_pto.ir.stmt import Block, For, Store, walk
 from tilelang_pto.ir.types import LANES
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
 from tilelang_pto.transform.analysis.residency import BUDGET
-from tilelang_pto.transform.division import divisors
+from tilelang_pto.transform.division import has_marked_division, mark_divisions
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend.tir import text
 from tilelang_pto.transform.pipeline import Candidate, Passes, scratch, size
@@ -88,10 +87,9 @@ class _Search:
         return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN, registers)
 
     def _is_tunable(self, candidate: Candidate) -> bool:
-        """The passes count a division as one instruction, and a precise one is a long chain."""
+        """An IEEE division is a long chain, which needs others beside it."""
         loops = tuple(stmt for stmt in candidate.body if isinstance(stmt, For))
-        divides = bool(self._options.precise_division and divisors(loops))
-        return self._run.is_on("overlap") and (divides or _is_worth_tuning(candidate.body))
+        return self._run.is_on("overlap") and (has_marked_division(loops) or _is_worth_tuning(candidate.body))
 
     def _tuned(self, candidates: list[Candidate]) -> Iterator[_Form]:
         """Each new candidate with ever more overlap, until that is slower, too large, or has nothing left to gain."""
@@ -127,7 +125,7 @@ class _Search:
 def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
     """The best form; with fewer lanes if it spills, and with fewer values in registers if it overflows the stack."""
     narrow = region.but(lanes=LANES)
-    if options.precise_division and divisors(region.body):  # Its chains overlap best one register at a time.
+    if has_marked_division(region.body):  # Its chains overlap best one register at a time.
         region = narrow
     best = _Search(region, run, options).best()
     is_wide = any(node.lanes > LANES for node in postorder(expr for stmt in walk(best.body) for expr in stmt.exprs))
@@ -150,9 +148,8 @@ def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
 
 
 def optimize(region: Region, run: Driver, options: config.Options) -> Region:
-    if options.precise_division is None:
-        fast_math = _pass_config("tl.enable_fast_math")
-        options = dataclasses.replace(options, precise_division=not fast_math)
+    if options.precise_division or (options.precise_division is None and not _pass_config("tl.enable_fast_math")):
+        region = region.but(body=mark_divisions(region.body))
     best = _fitting(region, run, options)
     for note in best.candidate.notes:
         report(note)

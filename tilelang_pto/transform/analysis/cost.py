@@ -14,6 +14,7 @@ BRANCH = 8.0
 SCALAR_LOAD = 20.0
 _GATHER = 10.0
 _LOOP_START = 3.0
+_IEEE_DIVISION = 16.0
 _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 _OPS = {
     "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 6,
@@ -28,7 +29,7 @@ def op_cycles(node: Expr) -> float:
     if node.op in _DIVISIONS:
         divisor = node.args[1]
         return 16 if not divisor.is_const else 0.5 if divisor.attr & (divisor.attr - 1) == 0 else 3
-    return _OPS.get(node.op, 0.5)
+    return _IEEE_DIVISION if node.op == "div" and node.attr else _OPS.get(node.op, 0.5)
 
 
 def code_size(block: Block) -> float:
