@@ -111,10 +111,14 @@ class Draft:
         return self._draw(_span(action))
 
     def repeat(self, action, percent, most):
-        """Run `action` once, and then again with the given chance each time."""
+        """Run `action` once, and then again with the given chance each time, until the kernel is full.
+
+        One long kernel takes as long to compile as ten short ones, and its fault is harder to find.
+        """
         self.unit(action)
         for _ in range(most - 1):
-            if not self.unit(lambda: self.chance(percent) and (action() or True)):
+            is_full = len(self.lines) > 20 or len(self.shared) > 7
+            if is_full or not self.unit(lambda: self.chance(percent) and (action() or True)):
                 break
 
     def fresh(self, stem):

@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 
 import tilelang_pto
-from tests.cases import CASES, LANES, with_lanes
+from tests.cases import CASES, LANES, check_case, with_lanes
 from tests.cases.equality import describe, differing
 from tests.fuzz import stock
 from tilelang_pto.interpreter import memory, numerics
@@ -155,7 +155,8 @@ def judge(source, chosen=None):
 @functools.cache
 def _warm_up():
     """Load once, here, what every child would otherwise load again."""
-    tilelang_pto.emit(CASES["softmax_rows"]()["func"])
+    for run in (tilelang_pto.reference, tilelang_pto.simulate):
+        check_case(CASES["softmax_rows"](), run)
     gc.freeze()  # Else each child's collector walks, and so copies, all of it.
 
 
