@@ -182,13 +182,75 @@ def layout_offset(view: Any, layout: Any, indices: list[Any]) -> Any:
     return offset
 
 
+def opaque(value: Any) -> Any:
+    """A signed integer that TileLang's simplifier cannot look into. It costs no instruction."""
+    return tirx.reinterpret(str(value.dtype), tirx.reinterpret(f"u{value.dtype}", value))
+
+
+def extents_of(region: Any) -> list[Any]:
+    return list(region.args)[2:]
+
+
+def _is_one(extent: Any) -> bool:
+    return getattr(extent, "value", None) == 1
+
+
+def long_axes(region: Any) -> list[int]:
+    """The axes that pair up between region operands: those of an extent other than 1."""
+    return [axis for axis, extent in enumerate(extents_of(region)) if not _is_one(extent)]
+
+
+def _shapes(*regions: Any) -> list[list[Any]]:
+    return [[e for e in extents_of(r) if not _is_one(e)] if isinstance(r, tirx.Call) else [] for r in regions]
+
+
 def is_reshape(source: Any, target: Any) -> bool:
     """Whether two region operands have equally many elements in different shapes."""
-    if not all(isinstance(region, tirx.Call) for region in (source, target)):
-        return False
-    shapes = [[e for e in list(region.args)[2:] if getattr(e, "value", None) != 1] for region in (source, target)]
+    shapes = _shapes(source, target)
     if not all(shapes) or tvm.ir.structural_equal(*shapes):
         return False
     equal = tvm.arith.Analyzer().can_prove_equal
     same_shape = len(shapes[0]) == len(shapes[1]) and all(map(equal, *shapes))
     return not same_shape and bool(equal(*map(math.prod, shapes)))
+
+
+def may_reshape(source: Any, target: Any) -> bool:
+    """Whether run-time extents may give two operands of one rank equally many elements in different shapes."""
+    shapes = _shapes(source, target)
+    if len(shapes[0]) != len(shapes[1]) or len(shapes[0]) < 2 or tvm.ir.structural_equal(*shapes):
+        return False
+    holds = tvm.arith.Analyzer().can_prove
+
+    def fits(region: Any, other: list[Any]) -> list[bool]:
+        extents, sizes = extents_of(region), region.args[0].buffer.shape
+        return [holds(extents[a] <= n) or holds(sizes[a] <= n) for a, n in zip(long_axes(region), other, strict=True)]
+
+    unequal = sum(not holds(a == b) for a, b in zip(*shapes, strict=True))
+    nested = all(fits(source, shapes[1])) or all(fits(target, shapes[0]))
+    return unequal > 1 and not nested and not holds(math.prod(shapes[0]) != math.prod(shapes[1]))
+
+
+def unstretched(source: Any, target: Any) -> tuple[Any, Any]:
+    """The operands of a copy as they were written. TileLang stretches a whole buffer to a slice of another rank."""
+
+    def cut(region: Any) -> Any:
+        pairs = zip(extents_of(region), region.args[0].buffer.shape, strict=True)
+        return tirx.Call(region.dtype, region.op, [*list(region.args)[:2], *(map(_at_most, pairs))])
+
+    if len({len(shape) for shape in _shapes(source, target)} - {0}) < 2 or is_reshape(source, target):
+        return source, target
+    written = cut(source), cut(target)
+    return written if is_reshape(*written) else (source, target)
+
+
+def _at_most(pair: tuple[Any, Any]) -> Any:
+    return min(pair, key=int) if all(isinstance(extent, tirx.IntImm) for extent in pair) else pair[0]
+
+
+def transposed_axes(source: Any, target: Any) -> tuple[int, int]:
+    """The axes of `source` that change places: the last two, but for one that an index picks, as in `x[:, k, :]`."""
+    ones, last = list(map(_is_one, extents_of(source))), len(extents_of(source)) - 1
+    kept = [axis for axis, size in enumerate(source.args[0].buffer.shape) if not ones[axis] or _is_one(size)]
+    if len(kept) < 2 or ones[:-3:-1] == list(map(_is_one, extents_of(target)))[-2:]:
+        return max(last - 1, 0), last
+    return kept[-2], kept[-1]

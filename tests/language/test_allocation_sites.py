@@ -214,3 +214,17 @@ def test_the_record_does_not_change_ascendc():
     with before_the_import():
         stock = printed()
     assert printed() == stock
+
+
+def test_in_a_vector_block_in_a_loop():
+    @T.prim_func
+    def main(Y: T.Tensor((4,), "int32")):
+        with T.Kernel(1):
+            for r in T.serial(4):
+                with T.Vector(vector=1):
+                    count = T.alloc_var("int32")
+                    for _ in T.serial(2):
+                        count += 1
+                    Y[r] = count
+
+    assert tilelang.compile(main, [-1], target="ascend")().tolist() == [2] * 4

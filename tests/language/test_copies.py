@@ -171,3 +171,66 @@ def test_flags_set_by_hand_may_name_either_unit(scheduled, pipe, dtype):
 def test_in_a_task(x, y):
     with T.Task():
         T.copy(x, y)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("rows", [6, 5])
+def test_sizes_that_are_equal_only_at_run_time(rows, dtype):
+    def body(x, y, m, n):
+        T.copy(x[0:m, 0:16], y[0:n, 0:8])
+
+    values = ints((4, 16), dtype=dtype), blank((8, 8), dtype), np.int32(3), np.int32(rows)
+    x, y, *_ = results(body, *values, in_region=False)
+    expected = x[:3].reshape(6, 8) if rows == 6 else x[:3, :8]
+    np.testing.assert_array_equal(y[: len(expected)], expected)
+
+
+def test_between_a_row_and_a_whole_tile():
+    def body(x, y):
+        T.copy(x[1, 0:64], y)
+        T.copy(y, x[0, 64:128])
+
+    x, y, *_ = results(body, ints((2, 128)), blank((8, 8), "int32"))
+    np.testing.assert_array_equal([y.ravel(), x[0, 64:]], [x[1, :64]] * 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_transpose_leaves_out_an_axis_that_an_index_picks(dtype):
+    def body(x, y, z):
+        T.copy(x[:, 1, :], y, transpose=True)
+        T.transpose(x[:, :, 1], z)
+
+    x, y, z, *_ = results(body, ints((8, 8, 8), dtype=dtype), *[blank((8, 8), dtype)] * 2, in_region=False)
+    np.testing.assert_array_equal([y, z], [x[:, 1, :].T, x[:, :, 1].T])
+
+
+def test_wide_elements_that_cross_their_target():
+    def body(x, y):
+        T.copy(x[0:8, 2], x[1, 0:8])
+        T.copy(y, y, transpose=True)
+
+    old = ints((8, 8), dtype="int64")
+    x, y, *_ = results(body, old, old, in_region=False)
+    np.testing.assert_array_equal(x[1], old[:, 2])
+    np.testing.assert_array_equal(y, old.T)
+
+
+def test_threads_pair_other_shapes_and_move_the_old_values():
+    def body(x, y, z, k):
+        with T.SimtVF(threads=64):
+            T.copy(x, y)
+            T.copy(z[0:200], z[k : k + 200])
+
+    x, y, z, *_ = results(body, ints((4, 128)), blank((8, 64), "int32"), ints(256), np.int32(8), in_region=False)
+    np.testing.assert_array_equal(y, x.reshape(8, 64))
+    np.testing.assert_array_equal(z[8:208], ints(256)[:200])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "bool"])
+def test_fill_outside_a_region(dtype):
+    def body(x):
+        T.clear(x)
+        T.fill(x[1, :], 1)
+
+    x = results(body, blank((2, 32), dtype), in_region=False)[0]
+    np.testing.assert_array_equal(x, [[0] * 32, [1] * 32])

@@ -222,3 +222,17 @@ def test_a_pipelined_loop_counter_wraps_in_every_type():
     tilelang_pto.simulate(main, x, got)
     tilelang_pto.reference(main, x, expected)
     np.testing.assert_array_equal(got, expected)
+
+
+def test_scalar_code_and_threads_wrap():
+    def body(y, z):
+        for k in T.serial(8):
+            store_rows(y, k, each(WRAPPING, k, T))
+        with T.SimtVF(threads=32):
+            for i in T.Parallel(32):
+                seed = _hash(i)
+                z[i] = seed % 1000
+
+    y, z, *_ = results(body, blank((len(WRAPPING), 8), "int32"), blank(32, "int32"), in_region=False)
+    np.testing.assert_array_equal(y, wrapped(np.arange(8)))
+    np.testing.assert_array_equal(z, _hash(np.arange(32, dtype=np.int32)) % 1000)

@@ -91,3 +91,29 @@ def test_threads_and_lanes_agree_on_a_flat_layout(x, y):
     with T.SimdVF():
         for i in T.Parallel(64):
             y[i] = rotated[i]
+
+
+@pytest.mark.parametrize(
+    "shape, dtype, rows", [((20, 64), "float16", 20), ((32, 64), "float32", 32), ((16, 128), "float16", 32)]
+)
+def test_packing_that_tilelang_has_no_code_for(shape, dtype, rows):
+    def body(x, y):
+        packed = T.alloc_shared((rows, 64), "float16")
+        T.annotate_layout({packed: make_ascend_compact_nz_layout(packed)})
+        T.copy(x, packed)
+        T.copy(packed, y)
+
+    x, y, *_ = results(body, floats(shape, dtype=dtype), blank((rows, 64), "float16"), in_region=False)
+    np.testing.assert_array_equal(y, x.reshape(rows, 64))
+
+
+def test_a_layout_of_odd_size_in_a_pipelined_loop():
+    def body(x, y):
+        padded = T.alloc_shared((3, 5), "float32")
+        T.annotate_layout({padded: T.Layout((3, 5), lambda i, j: i * 9 + j)})
+        for k in T.Pipelined(4, num_stages=2):
+            T.copy(x[k, :, :], padded)
+            T.copy(padded, y[k, :, :])
+
+    x, y, *_ = results(body, floats((4, 3, 5)), blank((4, 3, 5)), in_region=False)
+    np.testing.assert_array_equal(y, x)

@@ -15,14 +15,11 @@ from tilelang_pto.ir import types
 from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Computed, Expr
 from tilelang_pto.ir.linear import linear
+from tilelang_pto.tir import opaque
 
 _RING = ("add", "sub", "mul", "neg", "shl")
 _LARGEST_STRIDE = 1 << 20
 _LOWEST, _HIGHEST = types.value_range("si32")
-
-
-def _opaque(value: Any) -> Any:
-    return tirx.reinterpret(str(value.dtype), tirx.reinterpret(f"u{value.dtype}", value))
 
 
 def _may_wrap(node: Expr) -> bool:
@@ -38,7 +35,7 @@ def _may_wrap(node: Expr) -> bool:
 
 def wrapped(node: Expr, value: Any) -> Any:
     """`value`, the TIR of `node`, for a use that depends on its sign or size."""
-    return _opaque(value) if _may_wrap(node) else value
+    return opaque(value) if _may_wrap(node) else value
 
 
 def _sheds_constant(side: Expr, other: Expr) -> bool:
@@ -61,12 +58,12 @@ def operands(node: Expr, values: list[Any]) -> list[Any]:
     """`values`, the TIR of the operands of `node`, with those hidden that TileLang must not look into."""
     if node.op in ("lt", "le"):
         sides = zip(node.args, node.args[::-1], values, strict=True)
-        return [_opaque(value) if _sheds_constant(a, b) else wrapped(a, value) for a, b, value in sides]
+        return [opaque(value) if _sheds_constant(a, b) else wrapped(a, value) for a, b, value in sides]
     if node.op not in _RING:
         return [wrapped(arg, value) for arg, value in zip(node.args, values, strict=True)]
     if not _is_too_large(node):
         return values
-    return [value if arg.is_const else _opaque(value) for arg, value in zip(node.args, values, strict=True)]
+    return [value if arg.is_const else opaque(value) for arg, value in zip(node.args, values, strict=True)]
 
 
 def parameter(value: Any) -> Any:
@@ -75,7 +72,7 @@ def parameter(value: Any) -> Any:
     def hide(node: Any) -> Any:
         grows = isinstance(node, tirx.Mul) or (isinstance(node, tirx.Call) and node.op.name == "tirx.shift_left")
         adds = isinstance(node, (tirx.Add, tirx.Sub)) and str(node.dtype) == "int32"
-        return _opaque(node) if adds or (grows and str(node.dtype) in ("int32", "int64")) else None
+        return opaque(node) if adds or (grows and str(node.dtype) in ("int32", "int64")) else None
 
     if isinstance(value, (tirx.Var, tirx.BufferLoad)):
         return value

@@ -16,7 +16,7 @@ from tilelang_pto.interpreter.lanes import Expression, Lanes, Slot, Value
 from tilelang_pto.interpreter.loops import AMONG_THREADS
 from tilelang_pto.interpreter.memory import BLOCK_BYTES, Use, View
 from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
-from tilelang_pto.tir import is_reshape
+from tilelang_pto.tir import is_reshape, transposed_axes, unstretched
 
 DMA = Slot("DMA state")
 IN_THREADS = Slot("in threads")
@@ -80,17 +80,16 @@ def _paired(lanes: Lanes, source: Region, target: Region, reshapes: bool) -> tup
     """The flat offsets that a copy moves from and to. With global memory on either side it stops at a buffer's end."""
     regions = (source, target)
     clamps = any(region.view.scope == "global" for region in regions)
-    reshapes = reshapes or (clamps and _is_reshape(source.shape(lanes), target.shape(lanes)))
+    shapes = [region.shape(lanes) for region in regions]
+    reshapes = reshapes or (_is_reshape(*shapes) if clamps else math.prod(shapes[0]) == math.prod(shapes[1]))
     if len(source.axes) == len(target.axes) and not reshapes:
         shapes = [region.clamped(lanes) if clamps else region.shape(lanes) for region in regions]
         for a, b in zip(source.axes, target.axes, strict=True):
             shapes[0][a] = shapes[1][b] = min(shapes[0][a], shapes[1][b])
         if 0 in shapes[0] + shapes[1]:
             return np.empty(0, np.int64), np.empty(0, np.int64)
-    else:
-        shapes = [region.shape(lanes) for region in regions]
-        if math.prod(shapes[0]) != math.prod(shapes[1]):
-            raise lanes.fault(f"cannot copy {shapes[0]} of {source.view.name} to {shapes[1]} of {target.view.name}")
+    elif math.prod(shapes[0]) != math.prod(shapes[1]):
+        raise lanes.fault(f"cannot copy {shapes[0]} of {source.view.name} to {shapes[1]} of {target.view.name}")
     offsets = Region.raw_offsets if clamps and not lanes[IN_THREADS] else Region.offsets
     return offsets(source, lanes, shapes[0]).ravel(), offsets(target, lanes, shapes[1]).ravel()
 
@@ -112,8 +111,9 @@ def _pad_rows(lanes: Lanes, view: View, sources: np.ndarray, targets: np.ndarray
 def _copy(expressions: Expressions, call: Any) -> Expression:
     if int(call.annotations.get("transpose", 0)):
         return _transpose(expressions, call)
-    reshapes = is_reshape(*call.args[:2])
-    source, target = Region(expressions, call.args[0]), Region(expressions, call.args[1], Use.WRITE)
+    regions = unstretched(*call.args[:2])
+    reshapes = is_reshape(*regions)
+    source, target = Region(expressions, regions[0]), Region(expressions, regions[1], Use.WRITE)
     pads = bool(int(call.annotations.get("data_select", 0)))
     from_global, to_global = (region.view.scope == "global" for region in (source, target))
     # Threads that load a fragment get zeros from beyond the tensor. A DMA leaves that part of UB alone.
@@ -139,7 +139,7 @@ def _transpose(expressions: Expressions, call: Any) -> Expression:
 
     def run(lanes: Lanes) -> None:
         sources, targets = source.offsets(lanes), target.offsets(lanes)
-        sources = sources.swapaxes(-1, -2) if sources.ndim > 1 else sources
+        sources = sources.swapaxes(*transposed_axes(*call.args[:2]))
         if sources.squeeze().ndim == targets.squeeze().ndim:
             common = tuple(map(slice, np.minimum(sources.squeeze().shape, targets.squeeze().shape)))
             sources, targets = sources.squeeze()[common], targets.squeeze()[common]

@@ -28,17 +28,19 @@ def _padded(buffer: Any, dtype: Any) -> Any:
     return tirx.decl_buffer(shape, dtype, buffer.name, buffer.data, scope=buffer.scope(), span=get_buffer_span(buffer))
 
 
-def fitted(allocations: list[Any], body: Any, pipelined: bool) -> list[Any]:
+def fitted(allocations: list[Any], body: Any, pipelined: bool, laid_out: Collection[Any]) -> list[Any]:
     """The allocations in forms that TileLang takes for the vector accesses of `body`.
 
     It cannot multi-buffer a part of a block that a whole-register access reaches past. Bytes are gathered as words,
-    which needs an allocation of whole words and of a type other than `bool`.
+    which needs an allocation of whole words and of a type other than `bool`. A layout sets its buffer's size.
     """
     awkward = {b.data for b in allocations if ub_bytes(b) % 4 or (ub_bytes(b) and str(b.dtype) == "bool")}
     gathers = [node for node in tir.nodes(body) if tir.call_name(node) == "tl.vmi.vgather"] if awkward else []
     gathered = awkward & {use.buffer.data for node in gathers for use in tir.accesses(tir.nodes(node.args[0]))}
 
     def fit(buffer: Any) -> Any:
+        if any(view.data.same_as(buffer.data) for view in laid_out):
+            return buffer
         if buffer.data in gathered:
             return _padded(buffer, "uint8" if str(buffer.dtype) == "bool" else buffer.dtype)
         return _padded(buffer, buffer.dtype) if pipelined and ub_bytes(buffer) % BLOCK_BYTES else buffer

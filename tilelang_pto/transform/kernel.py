@@ -20,6 +20,7 @@ from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.region import import_region, inputs_of, is_ours
 from tilelang_pto.transform.frontend.storage import Surroundings
 from tilelang_pto.transform.loose_operations import operations_in_regions
+from tilelang_pto.transform.overflow import with_wrapping_scalars
 from tilelang_pto.transform.pipeline import PASSES
 from tilelang_pto.transform.scalars import settled_floats, takes_float_arithmetic
 from tilelang_pto.transform.search import optimize
@@ -161,7 +162,7 @@ class _Kernel:
         for buffer in shared:
             fragments.report_shared(tir.name_of(buffer), tir.span_of(buffer, self._span))
         body, homes = fragments_in_ub(body, shared, self._span)
-        unset = [homes[b.data] for b in shared if b.scope() == "local.var" and b.data not in outside.writes]
+        unset = [homes[b.data] for b in shared if b.scope() == "local.var"]
         if unset:
             rest = tir.steps(body)
             body = tirx.SeqStmt([*(tirx.BufferStore(home, tirx.const(0, home.dtype), [0]) for home in unset), *rest])
@@ -247,9 +248,9 @@ class _Kernel:
     def rewritten(self) -> Any:
         root = with_fresh_variables(self._root, self._vector_variables)
         self._around.sites, self._around.layouts = allocation_sites(root), ub_layouts(root)
-        body = operations_in_regions(root.body, self._around.layouts, self._span)
+        body, added = operations_in_regions(root.body, self._around.layouts, self._span)
         annotations = {key: value for key, value in root.annotations.items() if key != ALLOCATION_DEPTHS}
-        self._root = tir.rebuilt_block(root, body, root.alloc_buffers, annotations)
+        self._root = tir.rebuilt_block(root, body, [*root.alloc_buffers, *added], annotations)
         self._survey(self._root, _Place())
         if not self._regions:
             return self._root
@@ -276,9 +277,8 @@ class _Kernel:
                 if kept := {owner: info for owner, info in annotations.pop(key, {}).items() if _data(owner) in left}:
                     annotations[key] = kept
         repeats = any(place.repeats for place in self._regions.values())
-        return tir.rebuilt_block(
-            self._root, body, fitted([*allocations, *self._added, *cells], body, repeats), annotations
-        )
+        allocations = fitted([*allocations, *self._added, *cells], body, repeats, self._around.layouts)
+        return tir.rebuilt_block(self._root, body, allocations, annotations)
 
 
 def _vectorize_kernels(func: Any) -> Any:
@@ -301,7 +301,8 @@ def _vectorize_kernels(func: Any) -> Any:
         return None
 
     kinds = ["tirx.For", "tirx.AttrStmt", "tirx.Bind", "tirx.SBlock"]
-    return func.with_body(tirx.stmt_functor.ir_transform(func.body, visit, None, kinds), func.span)
+    body = tirx.stmt_functor.ir_transform(func.body, visit, None, kinds)
+    return func.with_body(with_wrapping_scalars(body), func.span)
 
 
 def VectorizeParallel() -> Any:

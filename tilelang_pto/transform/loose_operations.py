@@ -1,12 +1,12 @@
 """Copies, reductions, scans and atomics on the vector core's own memory that stand outside any region.
 
 TileLang prints such a copy as scalar code but orders it as vector work, so it races; the others it cannot print.
-Each becomes a region. A copy of elements that no lane holds becomes plain scalar loops.
+Each becomes a region. A copy of elements that no lane holds becomes plain scalar loops. In `T.SimtVF`, a copy that
+TileLang would pair wrongly, or let race with itself, becomes parallel loops.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tilelang.ascend.language import ascend_set_flag, ascend_wait_flag
@@ -16,12 +16,15 @@ from tilelang.layout import make_ascend_compact_nz_layout
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.tir import is_reshape
+from tilelang_pto.tir import extents_of, is_reshape, may_reshape, unstretched
+from tilelang_pto.transform.element_copies import element_copy, overlaps
 from tilelang_pto.transform.frontend import tir
 
 _COPIES = ("copy", "ascend_copy")
 _VECTOR_WORK = (*_COPIES, "transpose", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
 _EVENTS = 8
+_NZ_CONVERSIONS = {("float32", "bfloat16"): 64, ("bfloat16", "float32"): 128}
+"""The casts in TileLang's packing for the cube, each with the number of columns that it takes at once."""
 
 
 def in_region(stmt: Any) -> Any:
@@ -56,31 +59,32 @@ def _is_nz_packing(stmt: Any, layouts: dict[Any, Any]) -> bool:
     source, target = _operands(stmt)
     if source in layouts or source.scope() not in tir.UB_SCOPES or target not in layouts or len(target.shape) < 2:
         return False
+    shapes = [[getattr(extent, "value", None) for extent in extents_of(region)] for region in stmt.value.args[:2]]
+    *leading, rows, columns = [1, *shapes[0]]
+    if rows is None or columns is None or {*leading, *shapes[1][:-2]} != {1} or shapes[1][-2:] != [rows, columns]:
+        return False
+    types = str(source.dtype), str(target.dtype)
+    unit = 256 // source.dtype.bits if types[0] == types[1] else _NZ_CONVERSIONS.get(types)
+    if unit is None or rows % 16 or columns % unit or columns != int(source.shape[-1]):
+        return False
     whole_blocks = int(target.shape[-1]) * target.dtype.bits % 256 == 0
     return whole_blocks and bool(layouts[target].is_equal(make_ascend_compact_nz_layout(target)))
 
 
-def _scalar_copy(stmt: Any) -> Any:
-    """Elements are taken in row-major order, and backwards if the target starts later in the source's buffer."""
-    span, loads = get_stmt_span(stmt), [region.args[0] for region in stmt.value.args[:2]]
-    shapes = [list(region.args)[2:] for region in stmt.value.args[:2]]
-    if not is_reshape(*stmt.value.args[:2]):
-        axes = ([axis for axis, extent in enumerate(shape) if getattr(extent, "value", None) != 1] for shape in shapes)
-        for a, b in zip(*axes, strict=False):
-            shapes[0][a] = shapes[1][b] = tirx.min(shapes[0][a], shapes[1][b])
-    count, step = math.prod(shapes[0], start=tirx.const(1)), tirx.Var("element", "int32")
-    position = step
-    if loads[0].buffer.data.same_as(loads[1].buffer.data):
-        first, second = (load.buffer.offset_of(load.indices)[0] * load.buffer.dtype.bits for load in loads)
-        position = tirx.if_then_else(first < second, count - 1 - step, step)
+def _is_unprintable_fill(stmt: Any) -> bool:
+    """TileLang fills UB by broadcasts, which it can print for three types only."""
+    if _operation(stmt) != "fill" or not isinstance(stmt.value.args[0], tirx.Call):
+        return False
+    buffer = stmt.value.args[0].args[0].buffer
+    return buffer.scope() in tir.UB_SCOPES and str(buffer.dtype) not in ("float32", "float16", "bfloat16")
 
-    def indices(side: int) -> list[Any]:
-        starts, shape = loads[side].indices, shapes[side]
-        return [start + position // math.prod(shape[axis + 1 :]) % shape[axis] for axis, start in enumerate(starts)]
 
-    value = tirx.BufferLoad(loads[0].buffer, indices(0)).astype(loads[1].buffer.dtype)
-    store = tirx.BufferStore(loads[1].buffer, value, indices(1), None, span)
-    return tirx.For(step, 0, count.astype("int32"), tirx.ForKind.SERIAL, store, span=span)
+def _threads_go_wrong(stmt: Any) -> bool:
+    if _operation(stmt) not in _COPIES or _transposes(stmt):
+        return False
+    regions = unstretched(*stmt.value.args[:2])
+    in_ub = regions[0].args[0].buffer.scope() in tir.UB_SCOPES
+    return is_reshape(*regions) or may_reshape(*regions) or (in_ub and overlaps(*regions))
 
 
 def _fenced(stmt: Any, pipe: str, body: Any) -> Any:
@@ -99,36 +103,49 @@ def _fenced(stmt: Any, pipe: str, body: Any) -> Any:
     return tirx.SeqStmt([*handshake(f"{other}_{pipe}"), stmt, *handshake(f"{pipe}_{other}")])
 
 
-def operations_in_regions(body: Any, layouts: dict[Any, Any], span: Span) -> Any:
-    """The fragments of SIMT threads, and the packing of a tile for the cube, are left to TileLang."""
+def operations_in_regions(body: Any, layouts: dict[Any, Any], span: Span) -> tuple[Any, list[Any]]:
+    """The new body, and the UB buffers that it adds.
+
+    The fragments of SIMT threads, and the packing of a tile for the cube, are left to TileLang.
+    """
     blocks = (block for block in tir.nodes(body, tirx.SBlock) if block.name_hint == tir.THREAD_REGION)
     threads = {use.buffer.data for block in blocks for use in tir.accesses(tir.nodes(block))}
     owners: list[Any] = []
+    added: list[Any] = []
 
     def is_reachable(buffer: Any) -> bool:
         fragment = buffer.scope() in tir.FRAGMENT_SCOPES and buffer.data not in threads
         return fragment or buffer.scope() in (*tir.UB_SCOPES, *tir.VARIABLE_SCOPES)
 
+    def by_elements(stmt: Any, kind: tirx.ForKind) -> Any:
+        transposes = _transposes(stmt) or _operation(stmt) == "transpose"
+        loops, buffers = element_copy(stmt, transposes, kind, tir.span_of(stmt, span))
+        added.extend(buffers)
+        return loops
+
     def rewritten(stmt: Any) -> Any:
-        if _operation(stmt) not in _VECTOR_WORK or _is_nz_packing(stmt, layouts):
+        if any(map(tir.is_region, owners)) and _threads_go_wrong(stmt):
+            return by_elements(stmt, tirx.ForKind.PARALLEL)
+        if not (_operation(stmt) in _VECTOR_WORK or _is_unprintable_fill(stmt)) or _is_nz_packing(stmt, layouts):
             return stmt
         regions = [arg for arg in stmt.value.args if tir.call_name(arg).endswith(".region")]
         buffers = [region.args[0].buffer for region in regions]
         is_ours = all(map(is_reachable, buffers)) and not any(map(tir.is_region, owners))
         in_lanes = all(8 <= buffer.dtype.bits <= 32 for buffer in buffers)
-        if _transposes(stmt) and not (is_ours and in_lanes) and not any(".l" in b.scope() for b in buffers):
+        moves = _operation(stmt) in (*_COPIES, "transpose") and min(b.dtype.bits for b in buffers) >= 8
+        if _transposes(stmt) and not (is_ours and moves) and not any(".l" in b.scope() for b in buffers):
             raise refusal(
                 "unknown-call",
                 tir.span_of(stmt, span),
                 "this copy cannot transpose",
-                cause="only the cube's copies, and those of 8- to 32-bit elements within UB outside T.SimtVF, can",
+                cause="only the cube's copies, and those of whole bytes within UB outside T.SimtVF, can",
                 fix="copy to UB as it lies, and transpose from one UB buffer to another",
             )
-        if not is_ours or not (in_lanes or (_operation(stmt) in _COPIES and min(b.dtype.bits for b in buffers) >= 8)):
+        if not is_ours or not (in_lanes or moves):
             return stmt
-        work, pipe = (in_region(stmt), "V") if in_lanes else (_scalar_copy(stmt), "S")
+        work, pipe = (in_region(stmt), "V") if in_lanes else (by_elements(stmt, tirx.ForKind.SERIAL), "S")
         by_hand = not allow_autoschedule() or any(isinstance(owner, tirx.SBlock) for owner in owners)
-        return _fenced(work, pipe, body) if by_hand and _operation(stmt) in _COPIES else work
+        return _fenced(work, pipe, body) if by_hand and (moves or _operation(stmt) == "fill") else work
 
     def enter(stmt: Any) -> Any:
         if isinstance(stmt, tirx.Evaluate):
@@ -141,4 +158,4 @@ def operations_in_regions(body: Any, layouts: dict[Any, Any], span: Span) -> Any
     def leave(_: Any) -> None:
         owners.pop()
 
-    return tirx.stmt_functor.ir_transform(body, enter, leave, ["tirx.SBlock", "tirx.Evaluate"])
+    return tirx.stmt_functor.ir_transform(body, enter, leave, ["tirx.SBlock", "tirx.Evaluate"]), added

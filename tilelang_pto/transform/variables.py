@@ -6,6 +6,7 @@ After:   for r in serial(3): total = 0; total += x[r]
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container
 from typing import Any
 
@@ -44,6 +45,18 @@ def _allocating_loop(site: AllocationSite, kernel: Any) -> Any | None:
     return loop
 
 
+def _started(owner: Any, variable: Any) -> Any:
+    """`owner` with `variable` set to 0 ahead of its first use. A `T.Vector` block in it keeps its own variables."""
+    body = tir.steps(owner.body)
+    first = next(at for at, stmt in enumerate(body) if _uses(stmt, variable.data))
+    blocks = [block for block in tir.nodes(body[first], tirx.SBlock) if variable in block.alloc_buffers]
+    if blocks:
+        new = _started(blocks[0], variable)
+        return tirx.stmt_functor.ir_transform(owner, lambda block: new if block.same_as(blocks[0]) else None, None)
+    body.insert(first, tirx.BufferStore(variable, tirx.const(0, variable.dtype), [0], None, get_buffer_span(variable)))
+    return tir.with_body(owner, body)
+
+
 def with_fresh_variables(kernel: Any, vectors: Container[Any]) -> Any:
     """`vectors` are the variables that hold vector registers, which have no first value."""
     fresh: dict[Any, list[Any]] = {}
@@ -57,11 +70,6 @@ def with_fresh_variables(kernel: Any, vectors: Container[Any]) -> Any:
         entered.append(fresh.get(loop, ()))
 
     def leave(loop: Any) -> Any:
-        variables, body = entered.pop(), tir.steps(loop.body)
-        for variable in variables:
-            first = next(at for at, stmt in enumerate(body) if _uses(stmt, variable.data))
-            zero = tirx.const(0, variable.dtype)
-            body.insert(first, tirx.BufferStore(variable, zero, [0], None, get_buffer_span(variable)))
-        return tir.with_body(loop, body) if variables else None
+        return functools.reduce(_started, entered.pop(), loop)
 
     return tirx.stmt_functor.ir_transform(kernel, enter, leave, ["tirx.For", "tirx.While"]) if fresh else kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -136,6 +136,15 @@ class Importer(Expressions):
             bounded = loop_var(name, self.nest.limits[var])
             loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))
         self.out.append(loop)
+
+    def either(self, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """Collect into a branch the statements that `then` and `otherwise` import."""
+        arms = []
+        for guard, arm in ((condition, then), (build.not_(condition), otherwise)):
+            with self._block() as body, self.nest.branch(guard):
+                arm()
+            arms.append(tuple(body))
+        self.out.append(If(self.span, condition, arms[0], arms[1], bool(condition.free & self._lane_values)))
 
     def store(self, buffer: Any, indices: list[Expr], value: Expr, reduction: str | None = None) -> None:
         ref = self.ref(buffer, indices)

@@ -11,7 +11,7 @@ from tilelang_pto.diagnostics import VectorizeError, refusal
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import AXIS, Buffer, Declare, Ref, Store, declare, read
-from tilelang_pto.tir import is_reshape
+from tilelang_pto.tir import is_reshape, may_reshape, transposed_axes, unstretched
 from tilelang_pto.transform.frontend import tir
 
 if TYPE_CHECKING:
@@ -76,12 +76,12 @@ def _shape_mismatch(into: Importer, source: Tile, target: Tile, cause: str) -> V
     return refusal("shape-mismatch", into.span, message, cause=cause, fix=fix)
 
 
-def _paired(into: Importer, source: Tile, target: Tile) -> list[Expr]:
+def _paired(into: Importer, source: Tile, target: Tile, may_cross: bool = False) -> list[Expr]:
     """The shape that both tiles cover."""
     if len(source.shape) != len(target.shape):
         raise _shape_mismatch(into, source, target, "axes are paired in order, leaving out those of extent 1")
     pairs = list(zip(source.shape, target.shape, strict=True))
-    if any(a.lo > b.hi for a, b in pairs) and any(b.lo > a.hi for a, b in pairs):
+    if any(a.lo > b.hi for a, b in pairs) and any(b.lo > a.hi for a, b in pairs) and not may_cross:
         raise _shape_mismatch(into, source, target, "neither fits in the other, and they differ in size")
     return [build.minimum(a, b) for a, b in pairs]
 
@@ -138,30 +138,40 @@ def _reader(into: Importer, source: Tile, target: Tile, elementwise: bool) -> Ca
 
 def _copy(into: Importer, args: list[Any], reduction: str | None = None) -> None:
     """Axes are paired in order. Tiles of equal size whose shapes differ are paired element by element."""
-    source, target = _tile(into, args[0]), _tile(into, args[1])
-    reshapes = is_reshape(*args[:2])
-    load = _reader(into, source, target, elementwise=not reshapes)
+    regions = unstretched(*args[:2])
+    source, target = (_tile(into, region) for region in regions)
+    sizes = [functools.reduce(build.mul, tile.shape, build.const(1)) for tile in (source, target)]
 
-    def move(point: list[Expr]) -> None:
-        points = [_unflattened(point[0], tile.shape) for tile in (source, target)] if reshapes else [point, point]
-        into.store(target.buffer, target.at(points[1]), load(source.at(points[0])), reduction)
+    def copy(reshapes: bool) -> None:
+        load = _reader(into, source, target, elementwise=not reshapes)
 
-    _each(into, [functools.reduce(build.mul, source.shape)] if reshapes else _paired(into, source, target), move)
+        def move(point: list[Expr]) -> None:
+            points = [_unflattened(point[0], tile.shape) for tile in (source, target)] if reshapes else [point, point]
+            into.store(target.buffer, target.at(points[1]), load(source.at(points[0])), reduction)
 
+        _each(into, sizes[:1] if reshapes else _paired(into, source, target, may_reshape(*regions)), move)
 
-def _swapped(values: list[Expr]) -> list[Expr]:
-    return [*values[:-2], *values[:-3:-1]]
+    if is_reshape(*regions) or not may_reshape(*regions):
+        copy(is_reshape(*regions))
+        return
+    differ = functools.reduce(build.or_, map(build.ne, source.shape, target.shape))
+    into.either(build.and_(build.eq(*sizes), differ), lambda: copy(True), lambda: copy(False))
 
 
 def _transpose(into: Importer, args: list[Any]) -> None:
     """The last two axes change places."""
     source, target = _tile(into, args[0]), _tile(into, args[1])
-    turned = Tile(source.buffer, _swapped(source.starts), _swapped(source.extents))
+    first, second = transposed_axes(*args[:2])
+
+    def swapped(values: list[Expr]) -> list[Expr]:
+        return [values[{first: second, second: first}.get(axis, axis)] for axis in range(len(values))]
+
+    turned = Tile(source.buffer, swapped(source.starts), swapped(source.extents))
     shape = _paired(into, turned, target)
     if any(a.is_const and b.is_const and a is not b for a, b in zip(turned.shape, target.shape, strict=True)):
         raise _shape_mismatch(into, source, target, "the last two axes change places")
     load = _reader(into, source, target, elementwise=False)
-    _each(into, shape, lambda point: into.store(target.buffer, target.at(point), load(_swapped(turned.at(point)))))
+    _each(into, shape, lambda point: into.store(target.buffer, target.at(point), load(swapped(turned.at(point)))))
 
 
 def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None:
