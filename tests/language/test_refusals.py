@@ -461,6 +461,6 @@ def test_parallel_loop_outside_any_region(x):
         x[i] = 0
 
 
-@refused("tilelang", ints((8, 8), dtype="int64"), blank((8, 8), "int64"), in_region=False, words=["transpose"])
+@refused("tilelang", ints((8, 8), dtype="int64"), blank((8, 8), "int64"), in_region=False, words=["cumsum"])
 def test_operation_that_tilelang_lacks(x, y):
-    T.transpose(x, y)  # refused
+    T.cumsum(x, y)  # refused
