@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tilelang_pto.codegen import integers, maths
 from tilelang_pto.ir import build, evaluate, types
 from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, While, read, steering_variables
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, While, read, scalar_unit_variables
 from tilelang_pto.ir.types import LANES
 
 _MOVES = ("select", "permute", "interleave", "deinterleave")
@@ -72,7 +72,7 @@ class _Legalizer:
         self._forms: dict[Expr, _Forms] = {}
         self._registers: dict[Buffer, Buffer] = {}
         self._expansions = {**integers.EXPANSIONS, **maths.EXPANSIONS}
-        self._scalars = steering_variables(block)
+        self._scalars = scalar_unit_variables(block)
 
     def forms(self, root: Expr) -> _Forms:
         for node in postorder([root], self._forms):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.stmt import Block, Read, steering_variables, walk
+from tilelang_pto.ir.stmt import Block, Read, scalar_unit_variables, walk
 
 _ONE_LANE = frozenset(
     {"add", "sub", "mul", "div", "min", "max", "abs", "neg", "sqrt", "rsqrt", "exp", "log", "and", "or", "xor", "not"}
@@ -17,7 +17,7 @@ class ShortVectors:
 
     def __init__(self, block: Block) -> None:
         self._in_registers = {s.var for s in walk(block) if isinstance(s, Read) and s.ref.buffer.is_register}
-        self._loaded = {s.var for s in walk(block) if isinstance(s, Read)} - steering_variables(block)
+        self._loaded = {s.var for s in walk(block) if isinstance(s, Read)} - scalar_unit_variables(block)
         self._fits: dict[Expr, bool] = {}
         self._reduced: set[Expr] = set()
 

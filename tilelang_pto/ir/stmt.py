@@ -316,7 +316,7 @@ def map_nodes(block: Block, change: Callable[[Expr], Expr]) -> Block:
     return rewrite(block, lambda stmt: [stmt.map(done.__getitem__)])
 
 
-def steering_variables(block: Block) -> set[Var]:
+def scalar_unit_variables(block: Block) -> set[Var]:
     """The variables that the scalar unit needs: for an address, a branch, a loop or a scalar register."""
     found: set[Var] = set()
     for stmt in walk(block):

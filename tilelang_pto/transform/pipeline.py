@@ -23,8 +23,8 @@ from tilelang_pto.transform.optimize.forward import REMEMBERED, forward
 from tilelang_pto.transform.optimize.fuse import fuse, split_groups
 from tilelang_pto.transform.optimize.hoist import hoist
 from tilelang_pto.transform.optimize.interchange import interchange
-from tilelang_pto.transform.optimize.overlap import overlap_iterations
 from tilelang_pto.transform.optimize.parallelize import parallelize
+from tilelang_pto.transform.optimize.partial_unroll import unroll_partially
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
@@ -120,7 +120,7 @@ class Passes:
 
     def overlapped(self, candidate: Candidate, scale: float) -> Block:
         run = self._run
-        body = run("overlap", lambda block: overlap_iterations(block, self._region.spare_bytes, scale), candidate.body)
+        body = run("overlap", lambda block: unroll_partially(block, self._region.spare_bytes, scale), candidate.body)
         last = _last_copies(body, candidate.body)
 
         def limit(buffer: Buffer) -> int:

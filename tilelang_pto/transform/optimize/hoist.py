@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Var
-from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite, steering_variables
+from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite, scalar_unit_variables
 from tilelang_pto.transform.analysis.dependence import accesses, conflict, defined, is_pinned, must_follow
 
 _MAX_REGISTERS = 12
@@ -65,4 +65,4 @@ def _early(block: Block, slow: set[Var]) -> Block:
 
 def hoist(block: Block) -> Block:
     block = rewrite(block, _out_of)
-    return _early(block, steering_variables(block))
+    return _early(block, scalar_unit_variables(block))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.linear import linear
-from tilelang_pto.ir.stmt import Block, Declare, For, Loop, Read, Stmt, Store, rewrite, steering_variables
+from tilelang_pto.ir.stmt import Block, Declare, For, Loop, Read, Stmt, Store, rewrite, scalar_unit_variables
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses, defined, is_independent, is_pinned
 from tilelang_pto.transform.optimize.unroll import unrolled
@@ -45,7 +45,7 @@ class _Body:
         declared = [stmt.buffer for stmt in loop.flat if isinstance(stmt, Declare)]
         self.held = sum(types.registers(b.dtype, b.lanes) for b in declared if b.is_register and b.lanes > 1)
         self.scratch = sum(buffer.nbytes for buffer in declared if not buffer.is_register)
-        self.scalar_loads = len(steering_variables(loop.body) & {s.var for s in memory if isinstance(s, Read)})
+        self.scalar_loads = len(scalar_unit_variables(loop.body) & {s.var for s in memory if isinstance(s, Read)})
         divisions = [n for n in nodes if not n.lanes and n.op in ("floordiv", "floormod") and n.args[1].is_const]
         steps = ((node.args[1].attr, linear(node.args[0]).terms.get(loop.var, 0)) for node in divisions)
         self.period = max((divisor // math.gcd(divisor, step) for divisor, step in steps), default=1)
@@ -66,7 +66,7 @@ def _wanted(loop: For, body: _Body, nested: bool) -> float:
     return max(wanted)
 
 
-def overlap_iterations(block: Block, spare_bytes: int, scale: float) -> Block:
+def unroll_partially(block: Block, spare_bytes: int, scale: float) -> Block:
     """`scale` multiplies the factors that the heuristics choose. Each copy of a jammed body takes its own scratch."""
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
