@@ -1,1 +1,1 @@
-"""Integer terms, formulas over them, and a solver. Nothing here knows TIR or the region IR."""
+"""Integer arithmetic: linear forms, intervals, terms, formulas, a solver and a point lister. It knows no IR."""

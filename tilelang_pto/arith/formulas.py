@@ -96,7 +96,7 @@ class Formula:
                 return functools.reduce(combine, (item.evaluate(values) for item in self.items), np.bool_(self.every))
         assert isinstance(self, Exists)
         widened = {var: np.asarray(values[var])[..., None] for var in self.variables}
-        found = self.body.evaluate({**widened, self.var: np.arange(int(self.var.low), int(self.var.high) + 1)})
+        found = self.body.evaluate({**widened, self.var: np.arange(int(self.var.lo), int(self.var.hi) + 1)})
         return np.any(found, axis=-1) == self.holds
 
     def margin(self) -> Term:
@@ -114,7 +114,7 @@ class Formula:
 class NonNegative(Formula):
     def __init__(self, term: Term) -> None:
         self.term = term
-        self._identify((term.slope, term.offset))
+        self._identify((term.slope, term.const))
         self.variables, self.size = term.variables, term.size
 
 
@@ -146,13 +146,13 @@ FALSE: Formula = Junction(False, ())
 
 
 def non_negative(term: Term) -> Formula:
-    if term.low >= 0:
+    if term.lo >= 0:
         return TRUE
-    if term.high < 0:
+    if term.hi < 0:
         return FALSE
     for op in term.operations if term.size <= 12 else ():
         if op.name in ("min", "max", "choose"):
-            factor = term.factors[op]
+            factor = term.terms[op]
             rest = term - Term({op: factor})
             first, second = (non_negative(rest + arg * factor) for arg in op.args[-2:])
             if op.name == "choose":
@@ -160,9 +160,7 @@ def non_negative(term: Term) -> Formula:
                 return test & first | ~test & second
             return first & second if (op.name == "min") == (factor > 0) else first | second
     step = term.step
-    if step > 1:
-        term = Term({atom: factor // step for atom, factor in term.factors.items()}, term.offset // step)
-    return NonNegative(term)
+    return NonNegative(term.over(step) if step > 1 else term)
 
 
 def blank(var: Var) -> Formula:
@@ -227,7 +225,7 @@ def _join(every: bool, items: Iterable[Formula]) -> Formula:
                 return decided
             if not isinstance(item, NonNegative):
                 others[item] = None
-            elif (old := bounds.get(item.term.slope)) is None or (item.term.offset < old.term.offset) == every:
+            elif (old := bounds.get(item.term.slope)) is None or (item.term.const < old.term.const) == every:
                 bounds[item.term.slope] = item
 
     def settles(item: Formula) -> bool:
@@ -235,9 +233,7 @@ def _join(every: bool, items: Iterable[Formula]) -> Formula:
         if not isinstance(item, NonNegative):
             return item in others
         old = bounds.get(item.term.slope)
-        return old is not None and (
-            old.term.offset <= item.term.offset if every else old.term.offset >= item.term.offset
-        )
+        return old is not None and (old.term.const <= item.term.const if every else old.term.const >= item.term.const)
 
     if len(bounds) > 1 and any(settles(~bound) for bound in bounds.values()):
         return decided
@@ -269,21 +265,21 @@ def exists(var: Var, body: Formula) -> Formula:
         rest = all_of(item for item in inside if item is not split)
         return outside & any_of(exists(var, rest & item) for item in split.items)
     shadow = _eliminate(var, inside)
-    if shadow is None and var.high - var.low < _FEW and sum(item.size for item in inside) <= 12:
-        values = range(int(var.low), int(var.high) + 1)
+    if shadow is None and var.hi - var.lo < _FEW and sum(item.size for item in inside) <= 12:
+        values = range(int(var.lo), int(var.hi) + 1)
         shadow = any_of(all_of(inside).substitute({var: constant(value)}) for value in values)
     return outside & (Exists(var, all_of(inside)) if shadow is None else shadow)
 
 
 def _eliminate(var: Var, bounds: list[Formula]) -> Formula | None:
     """Fourier-Motzkin, which is exact on integers if one factor of each pair of bounds is 1."""
-    lower = [] if math.isinf(var.low) else [Term({var: 1}, -int(var.low))]
-    upper = [] if math.isinf(var.high) else [Term({var: -1}, int(var.high))]
+    lower = [] if math.isinf(var.lo) else [Term({var: 1}, -int(var.lo))]
+    upper = [] if math.isinf(var.hi) else [Term({var: -1}, int(var.hi))]
     for bound in bounds:
         if not isinstance(bound, NonNegative) or any(var in op.variables for op in bound.term.operations):
             return None
-        (lower if bound.term.factors[var] > 0 else upper).append(bound.term)
-    pairs = [(a, a.factors[var], b, -b.factors[var]) for a in lower for b in upper]
+        (lower if bound.term.terms[var] > 0 else upper).append(bound.term)
+    pairs = [(a, a.terms[var], b, -b.terms[var]) for a in lower for b in upper]
     if len(pairs) > 25 or any(up > 1 and down > 1 for _, up, _, down in pairs):
         return None
     return all_of(non_negative(a * down + b * up) for a, up, b, down in pairs)

@@ -1,4 +1,4 @@
-"""Whether a formula can hold: by elimination where that is exact, and by the integer set library isl elsewhere."""
+"""Whether a formula can hold: by the integer set library isl, where its constructors have not already decided it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import math
 from typing import Any
 
-from tilelang_pto.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
+from tilelang_pto.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal
 from tilelang_pto.arith.terms import Op, Term, Var
 
 # isl counts its own steps, so the limit gives the same answer on every machine.
@@ -16,16 +16,7 @@ _MOST_STEPS = 300_000
 
 def satisfiable(formula: Formula) -> bool:
     """Exact for sums, `min`, `max`, and division by constants. In any doubt the answer is yes."""
-    rest = formula
-    while rest.variables:
-        attempts = (exists(var, rest) for var in sorted(rest.variables, key=lambda var: _steepness(rest, var)))
-        simpler = next((attempt for attempt in attempts if not _quantified(attempt)), None)
-        if simpler is None:
-            break
-        rest = simpler
-    if rest is TRUE or rest is FALSE:
-        return rest is TRUE
-    return _IntegerSets(rest).satisfiable()
+    return formula is TRUE or formula is not FALSE and _IntegerSets(formula).satisfiable()
 
 
 def extremes(term: Term, formula: Formula) -> tuple[float, float]:
@@ -45,17 +36,6 @@ def first_point(formula: Formula) -> dict[Var, int]:
 def affine(op: Op) -> bool:
     """Whether isl can express `op` itself."""
     return op.name in ("min", "max", "choose") or op.name in ("div", "mod") and (op.args[1].value or 0) > 0
-
-
-def _steepness(formula: Formula, var: Var) -> int:
-    """Variables with small factors go first: those eliminations are exact."""
-    if isinstance(formula, Junction):
-        return max(_steepness(item, var) for item in formula.items)
-    return abs(formula.term.factors.get(var, 0)) if isinstance(formula, NonNegative) else 0
-
-
-def _quantified(formula: Formula) -> bool:
-    return isinstance(formula, Exists) or isinstance(formula, Junction) and any(map(_quantified, formula.items))
 
 
 class _IntegerSets:
@@ -107,7 +87,7 @@ class _IntegerSets:
     def _collect(self, item: Formula | Term) -> None:
         match item:
             case Term():
-                for atom in item.factors:
+                for atom in item.terms:
                     if isinstance(atom, Op) and affine(atom):
                         for arg in atom.args:
                             self._collect(arg)
@@ -139,7 +119,7 @@ class _IntegerSets:
         return found if formula.holds else found.complement()
 
     def _in_range(self, points: Any, atom: Var | Op) -> Any:
-        for sign, bound in ((1, atom.low), (-1, atom.high)):
+        for sign, bound in ((1, atom.lo), (-1, atom.hi)):
             if not math.isinf(bound):
                 points = points.intersect(self._function(Term({atom: sign}, -sign * int(bound))).nonneg_set())
         return points
@@ -152,24 +132,24 @@ class _IntegerSets:
     def _function(self, term: Term) -> Any:
         isl = self._isl
         linear = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(self._space))
-        for atom, factor in term.factors.items():
+        for atom, factor in term.terms.items():
             if atom in self._dimensions:
                 linear = linear.set_coefficient_val(isl.dim_type.in_, self._dimensions[atom], self._number(factor))
-        total = isl.PwAff.from_aff(linear.set_constant_val(self._number(term.offset)))
+        total = isl.PwAff.from_aff(linear.set_constant_val(self._number(term.const)))
         for op in term.operations:
             if op not in self._dimensions:
                 if op not in self._operations:
                     self._operations[op] = self._operation(op)
-                total = total.add(self._operations[op].scale_val(self._number(term.factors[op])))
+                total = total.add(self._operations[op].scale_val(self._number(term.terms[op])))
         return total
 
     def _operation(self, op: Op) -> Any:
         first, *others = (self._function(arg) for arg in op.args)
         match op.name:
             case "div":
-                return first.scale_down_val(self._number(op.args[1].offset)).floor()
+                return first.scale_down_val(self._number(op.args[1].const)).floor()
             case "mod":
-                return first.mod_val(self._number(op.args[1].offset))
+                return first.mod_val(self._number(op.args[1].const))
             case "choose":
                 return first.nonneg_set().indicator_function().cond(*others)
         return first.min(*others) if op.name == "min" else first.max(*others)

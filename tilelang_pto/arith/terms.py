@@ -11,23 +11,27 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tilelang_pto.arith.intervals import Interval, interval
+from tilelang_pto.arith.linear import Linear
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Var:
-    """An integer in `[low, high]`. A `runtime` one is a kernel argument or data, and the others count something."""
+    """An integer in `[lo, hi]`. A `runtime` one is a kernel argument or data, and the others count something."""
 
-    low: float = -math.inf
-    high: float = math.inf
+    lo: float = -math.inf
+    hi: float = math.inf
     runtime: bool = False
     size: ClassVar[int] = 0
+    low, high = property(lambda self: self.lo), property(lambda self: self.hi)  # OLD
 
     @property
     def variables(self) -> tuple[Var, ...]:
         return (self,)
 
-    @property
+    @functools.cached_property
     def term(self) -> Term:
-        return Term({self: 1}) if self.low != self.high else constant(int(self.low))
+        return Term({self: 1}) if self.lo != self.hi else constant(int(self.lo))
 
     def copy(self) -> Var:
         return dataclasses.replace(self)
@@ -36,8 +40,9 @@ class Var:
 class Op:
     """An operation that is not linear; `apply` builds them. `choose(c, a, b)` is `a` where `c >= 0`, else `b`."""
 
-    def __init__(self, name: str, args: tuple[Term, ...], low: float, high: float) -> None:
-        self.name, self.args, self.low, self.high = name, args, low, high
+    def __init__(self, name: str, args: tuple[Term, ...]) -> None:
+        self.name, self.args = name, args
+        self.lo, self.hi = _interval(name, args)
         self.variables = tuple(dict.fromkeys(var for arg in args for var in arg.variables))
         self.size: int = 1 + sum(arg.size for arg in args)
         self._hash = hash((name, args))
@@ -49,68 +54,34 @@ class Op:
         return self is other or isinstance(other, Op) and (self.name, self.args) == (other.name, other.args)
 
 
-class Term:
-    """`offset + sum(factor * atom)`. Atoms keep their order of arrival, so that no result depends on a hash."""
+class Term(Linear[Var | Op]):
+    """A linear form over variables and the operations that are not linear. `size` counts its nodes."""
 
-    def __init__(self, factors: dict[Var | Op, int], offset: int = 0) -> None:
-        self.factors, self.offset = factors, offset
-        low: float = offset
-        high: float = offset
-        size = 1
-        for atom, factor in factors.items():
-            low += factor * (atom.low if factor > 0 else atom.high)
-            high += factor * (atom.high if factor > 0 else atom.low)
-            size += atom.size
-        self.low, self.high, self.size = low, high, size
+    def __init__(self, terms: dict[Var | Op, int], const: int = 0) -> None:
+        super().__init__(terms, const)
+        self.lo, self.hi = self.bounds()
+        self.size: int = 1 + sum([atom.size for atom in terms])
 
-    @functools.cached_property
-    def slope(self) -> frozenset[tuple[Var | Op, int]]:
-        """Equal for terms that differ by a constant."""
-        return frozenset(self.factors.items())
+    low, high = property(lambda self: self.lo), property(lambda self: self.hi)  # OLD
+    factors, offset = property(lambda self: self.terms), property(lambda self: self.const)  # OLD
 
     @functools.cached_property
     def variables(self) -> tuple[Var, ...]:
-        return tuple(dict.fromkeys(var for atom in self.factors for var in atom.variables))
+        return tuple(dict.fromkeys(var for atom in self.terms for var in atom.variables))
 
     @property
     def operations(self) -> list[Op]:
-        return [atom for atom in self.factors if isinstance(atom, Op)]
+        return [atom for atom in self.terms if isinstance(atom, Op)]
 
     @property
     def value(self) -> int | None:
-        return None if self.factors else self.offset
-
-    @property
-    def step(self) -> int:
-        """Any two values of the term differ by a multiple of this."""
-        return math.gcd(*self.factors.values())
-
-    def __hash__(self) -> int:
-        return hash((self.slope, self.offset))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Term) and self.offset == other.offset and self.factors == other.factors
-
-    def __add__(self, other: Term | int) -> Term:
-        if isinstance(other, int):
-            return Term(self.factors, self.offset + other) if other else self
-        factors = dict(self.factors)
-        for atom, factor in other.factors.items():
-            if total := factors.pop(atom, 0) + factor:
-                factors[atom] = total
-        return Term(factors, self.offset + other.offset)
-
-    def __sub__(self, other: Term | int) -> Term:
-        return self + other * -1
+        return None if self.terms else self.const
 
     def __mul__(self, other: Term | int) -> Term:
-        if isinstance(other, Term):
-            return apply("mul", self, other)
-        factors = {atom: factor * other for atom, factor in self.factors.items()} if other else {}
-        return Term(factors, self.offset * other)
+        return apply("mul", self, other) if isinstance(other, Term) else super().__mul__(other)
 
     def __floordiv__(self, other: int) -> Term:
-        return apply("div", self, constant(other)) if self.factors else constant(self.offset // other)
+        return apply("div", self, constant(other)) if self.terms else constant(self.const // other)
 
     def __mod__(self, other: int) -> Term:
         return apply("mod", self, constant(other))
@@ -118,23 +89,24 @@ class Term:
     def substitute(self, values: Mapping[Var, Term]) -> Term:
         if not any(var in values for var in self.variables):
             return self
-        total = constant(self.offset)
-        for atom, factor in self.factors.items():
+        total = constant(self.const)
+        for atom, factor in self.terms.items():
             if isinstance(atom, Op):
-                total += apply(atom.name, *(arg.substitute(values) for arg in atom.args)) * factor
+                value = apply(atom.name, *(arg.substitute(values) for arg in atom.args))
             else:
-                total += values[atom] * factor if atom in values else Term({atom: factor})
+                value = values[atom] if atom in values else Term({atom: 1})
+            total = total.plus(value, factor)
         return total
 
     def evaluate(self, values: Mapping[Var, Any]) -> Any:
         """The term at NumPy arrays of values."""
-        total: Any = self.offset
-        for atom, factor in self.factors.items():
+        total: Any = self.const
+        for atom, factor in self.terms.items():
             if isinstance(atom, Op):
                 value = _EVALUATE[atom.name](*(np.asarray(arg.evaluate(values)) for arg in atom.args))
             else:
                 value = values[atom]
-            if abs(factor) * max(-atom.low, atom.high) >= 2**60:
+            if abs(factor) * max(-atom.lo, atom.hi) >= 2**60:
                 value = np.asarray(value, dtype=object)  # Python's integers do not overflow
             total = total + factor * value
         return total
@@ -165,10 +137,20 @@ _LARGEST = 200
 
 def apply(name: str, *args: Term) -> Term:
     """One of the operations in `_EVALUATE`, simplified where the ranges of its arguments allow."""
-    if not any(arg.factors for arg in args):
-        return constant(int(_EVALUATE[name](*(np.array([arg.offset], dtype=object) for arg in args))[0]))
+    if not any(arg.terms for arg in args):
+        return constant(int(_EVALUATE[name](*(np.array([arg.const], dtype=object) for arg in args))[0]))
     simpler = _SIMPLIFY[name](*args)
-    return simpler if isinstance(simpler, Term) else Term({Op(name, args, *simpler): 1})
+    return simpler or Term({Op(name, args): 1})
+
+
+def _interval(name: str, args: tuple[Any, ...]) -> tuple[float, float]:
+    """Bounds on an operation as `_EVALUATE` defines it: a divisor of 0 counts as 1, and an exponent is clipped."""
+    a, b = args[0], args[-1]
+    if name in ("div", "mod"):
+        name, args = "floor" + name, (a, Interval(b.lo or 1, b.hi or 1))
+    elif name == "pow2":
+        name, args = "shl", (Interval(1, 1), Interval(*(int(min(max(end, 0), 64)) for end in a.bounds())))
+    return interval("select" if name == "choose" else name, args) or (-math.inf, math.inf)
 
 
 def manageable(term: Term) -> bool:
@@ -182,7 +164,7 @@ def wrap(term: Term, bits: int, signed: bool) -> Term:
 
 
 def _truncated(a: Term, b: Term) -> Term | None:
-    if b.low < 0:
+    if b.lo < 0:
         return None
     return apply("choose", a, apply("div", a, b), apply("div", a * -1, b) * -1)
 
@@ -217,55 +199,30 @@ TIR_NAMES = {
 }
 """The operation behind each class of TIR node and each intrinsic."""
 
-Range = tuple[float, float]
-_ANYTHING = (-math.inf, math.inf)
 
-
-def _floor(bound: float, divisor: int) -> float:
-    return bound if math.isinf(bound) else bound // divisor
-
-
-def _split(term: Term, divisor: int) -> tuple[Term, Term]:
-    """`quotient, rest` with `term == quotient * divisor + rest`."""
-    whole = {atom: factor // divisor for atom, factor in term.factors.items() if factor % divisor == 0}
-    rest = {atom: factor for atom, factor in term.factors.items() if factor % divisor}
-    return Term(whole, term.offset // divisor), Term(rest, term.offset % divisor)
-
-
-def _div(a: Term, b: Term) -> Term | Range:
+def _div(a: Term, b: Term) -> Term | None:
     if b.value is None or b.value <= 0:
-        return (0, a.high) if a.low >= 0 and b.low >= 0 else _ANYTHING
-    quotient, rest = _split(a, b.value)
-    low, high = _floor(rest.low, b.value), _floor(rest.high, b.value)
-    return quotient + (int(low) if low == high else Term({Op("div", (rest, b), low, high): 1}))
+        return None
+    quotient, rest = a.divide(b.value)
+    carry = Op("div", (rest, b))
+    return quotient + (int(carry.lo) if carry.lo == carry.hi else Term({carry: 1}))
 
 
-def _mod(a: Term, b: Term) -> Term | Range:
+def _mod(a: Term, b: Term) -> Term | None:
     if b.value is None or b.value <= 0:
-        return (0, max(b.high - 1, 0)) if b.low >= 0 else _ANYTHING
-    _, rest = _split(a, b.value)
-    low, high = _floor(rest.low, b.value), _floor(rest.high, b.value)
-    return rest - int(low) * b.value if low == high else Term({Op("mod", (rest, b), 0, b.value - 1): 1})
+        return None
+    _, rest = a.divide(b.value)
+    low, high = _interval("div", (rest, b))
+    return rest - int(low) * b.value if low == high else Term({Op("mod", (rest, b)): 1})
 
 
-def _mul(a: Term, b: Term) -> Term | Range:
-    if a.value is not None or b.value is not None:
-        return b * a.offset if b.factors else a * b.offset
-    corners = [x * y if x and y else 0 for x in (a.low, a.high) for y in (b.low, b.high)]
-    return min(corners), max(corners)
-
-
-def _min(a: Term, b: Term) -> Term | Range:
+def _ordered(a: Term, b: Term, first: Term, second: Term) -> Term | None:
+    """`first` if `a <= b` everywhere, and `second` if `a >= b` everywhere."""
     gap = a - b
-    return a if gap.high <= 0 else b if gap.low >= 0 else (min(a.low, b.low), min(a.high, b.high))
+    return first if gap.hi <= 0 else second if gap.lo >= 0 else None
 
 
-def _max(a: Term, b: Term) -> Term | Range:
-    gap = a - b
-    return b if gap.high <= 0 else a if gap.low >= 0 else (max(a.low, b.low), max(a.high, b.high))
-
-
-def _and(a: Term, b: Term) -> Term | Range:
+def _and(a: Term, b: Term) -> Term | None:
     if a.value is not None:
         a, b = b, a
     if b.value is not None:
@@ -275,32 +232,27 @@ def _and(a: Term, b: Term) -> Term | Range:
             return ZERO
         if above & above - 1 == 0:  # one run of ones
             return (a % above if above else a) - a % lowest
-    bounds = [x.high for x in (a, b) if x.low >= 0]
-    return (0, min(bounds)) if bounds else _ANYTHING
+    return None
 
 
-def _or(a: Term, b: Term) -> Term | Range:
+def _or(a: Term, b: Term) -> Term | None:
     """The same rules hold for `xor`."""
     for wide, narrow in ((a, b), (b, a)):
-        spacing = math.gcd(wide.step, wide.offset)
-        if narrow.value == 0 or 0 <= narrow.low and narrow.high < spacing & -spacing:
+        spacing = math.gcd(wide.step, wide.const)
+        if narrow.value == 0 or 0 <= narrow.lo and narrow.hi < spacing & -spacing:
             return a + b
-    return (0, a.high + b.high) if a.low >= 0 and b.low >= 0 else _ANYTHING
+    return None
 
 
-def _choose(test: Term, a: Term, b: Term) -> Term | Range:
-    return a if test.low >= 0 or a == b else b if test.high < 0 else (min(a.low, b.low), max(a.high, b.high))
-
-
-_SIMPLIFY: dict[str, Callable[..., Term | Range]] = {
-    "mul": _mul,
+_SIMPLIFY: dict[str, Callable[..., Term | None]] = {
+    "mul": lambda a, b: b * a.const if not a.terms else None if b.terms else a * b.const,
     "div": _div,
     "mod": _mod,
-    "min": _min,
-    "max": _max,
+    "min": lambda a, b: _ordered(a, b, a, b),
+    "max": lambda a, b: _ordered(a, b, b, a),
     "and": _and,
     "or": _or,
     "xor": _or,
-    "pow2": lambda a: (1, 1 << int(min(max(a.high, 0), 64))),
-    "choose": _choose,
+    "pow2": lambda a: None,
+    "choose": lambda test, a, b: a if test.lo >= 0 or a == b else b if test.hi < 0 else None,
 }

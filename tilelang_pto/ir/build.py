@@ -17,14 +17,17 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.ir import evaluate, types
 from tilelang_pto.ir.bounds import interval
-from tilelang_pto.ir.expr import Expr, Var, intern, postorder, stamp
-from tilelang_pto.ir.linear import Linear, linear
+from tilelang_pto.ir.expr import Expr, Var, intern, lookup, postorder, stamp
+from tilelang_pto.ir.linear import fits, linear
 
 Operand = Expr | int | float
 
@@ -32,12 +35,20 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave"})
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg", "abs", "min", "max"})
+_RING: dict[str, Any] = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
 _SCALAR_OPS = (evaluate.FOLDABLE - {"abs", "bitcast", "div"}) | {"const", "undef", "keep"}
 
 
-def const(value: Any, dtype: str = "si32") -> Expr:
+def _const(value: Any, dtype: str) -> Expr:
     value = types.represent(value, dtype)
     return intern("const", (), dtype, 0, value, (value, value))
+
+
+_integer_const = functools.lru_cache(4096)(_const)  # Not for floats: a cache takes -0.0 for 0.0.
+
+
+def const(value: Any, dtype: str = "si32") -> Expr:
+    return _integer_const(value, dtype) if isinstance(value, int) else _const(value, dtype)
 
 
 ZERO, TRUE, FALSE = const(0), const(True, "bool"), const(False, "bool")
@@ -73,12 +84,16 @@ def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
 
 def make(name: str, args: tuple[Expr, ...], dtype: str, attr: Any = None) -> Expr:
     """The node `name(*args)`, simplified."""
-    if name in evaluate.FOLDABLE and all(arg.op == "const" for arg in args):
+    if name in evaluate.FOLDABLE and args[-1].is_const and all(arg.is_const for arg in args):
+        if dtype == "si32" and name in _RING:  # Most folds are of addresses, and NumPy is slow on one number.
+            return const(_RING[name](*(arg.attr for arg in args)))
         value = evaluate.apply(name, [evaluate.evaluate(arg) for arg in args], dtype, attr).item()
         if name != "bitcast" or not math.isnan(value):  # A constant NaN does not keep its bits.
             return const(value, dtype)
     if name in _COMMUTATIVE and args[0].is_const:
         args = args[::-1]
+    if known := lookup(name, args, dtype, attr):  # It exists, so no rule simplifies it.
+        return known
     # Arithmetic in an 8-bit float saturates, so not even `-(-x)` is `x`.
     rule = None if types.is_float8(dtype) and name in _ARITHMETIC else _RULES.get(name)
     simpler = rule(name, dtype, attr, *args) if rule else None
@@ -91,6 +106,9 @@ def make(name: str, args: tuple[Expr, ...], dtype: str, attr: Any = None) -> Exp
 
 
 def _typed(operands: tuple[Operand, ...]) -> tuple[Expr, ...]:
+    first, last = operands[0], operands[-1]
+    if isinstance(first, Expr) and len(operands) == 2:
+        return first, last if isinstance(last, Expr) else const(last, first.dtype)
     dtype = next((x.dtype for x in operands if isinstance(x, Expr)), "si32")
     return tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
 
@@ -164,7 +182,7 @@ def shuffle(name: str, a: Expr, b: Expr, part: int) -> Expr:
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
     """`node` on other operands."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
+    if args == node.args:
         return node
     return stamp(make(node.op, args, node.dtype, node.attr), node.span)
 
@@ -184,11 +202,11 @@ class Substitution:
             return root
         if root not in done:
             for node in postorder([root], done):
-                done[node] = rebuild(node, tuple(done[arg] for arg in node.args))
+                done[node] = rebuild(node, tuple([done[arg] for arg in node.args]))
         return done[root]
 
 
-def from_linear(form: Linear) -> Expr:
+def from_linear(form: Linear[Expr]) -> Expr:
     """The expression of `form`, with the terms that vary least added first so that their sum can be hoisted."""
     total = ZERO
     terms = sorted(form.terms.items(), key=lambda term: max((var.order for var in term[0].free), default=-1))
@@ -200,14 +218,14 @@ def from_linear(form: Linear) -> Expr:
     return add(total, form.const)
 
 
-def address_form(index: Expr) -> Linear:
+def address_form(index: Expr) -> Linear[Expr]:
     """`linear(index)`, with each `x // c * c + x % c` put back together."""
     form = linear(index)
     for _ in range(len(form.terms) * 2):
         for atom, coefficient in form.terms.items():
             if atom.op == "floormod" and atom.args[1].is_const and atom.args[1].attr > 0:
                 whole = linear(atom.args[0]).plus(linear(floordiv(*atom.args)), -atom.args[1].attr)
-                merged = form.plus(whole.minus(linear(atom)), coefficient)
+                merged = form.plus(whole - linear(atom), coefficient)
                 if _divisions(merged) < _divisions(form) - 1:
                     form = merged
                     break
@@ -216,7 +234,7 @@ def address_form(index: Expr) -> Linear:
     return form
 
 
-def _divisions(form: Linear) -> int:
+def _divisions(form: Linear[Expr]) -> int:
     return sum(node.op in ("floordiv", "floormod") for atom in form.terms for node in postorder([atom]))
 
 
@@ -281,8 +299,8 @@ def _difference(a: Expr, b: Expr) -> tuple[Any, Any]:
     """Bounds of `a - b`."""
     if a.dtype == "si32":
         left, right = linear(a), linear(b)
-        if left.terms.keys() & right.terms.keys() and left.fits() and right.fits():
-            return left.minus(right).bounds()
+        if left.terms.keys() & right.terms.keys() and fits(left) and fits(right):
+            return (left - right).bounds()
     return a.lo - b.hi, a.hi - b.lo
 
 
@@ -325,11 +343,11 @@ def _compare(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
     margin = int(name == "le")
     if high < margin or low >= margin:
         return const(high < margin, "bool")
-    if a.dtype == "si32" and max(a.lanes, b.lanes) >= types.LANES and linear(a).fits() and linear(b).fits():
+    if a.dtype == "si32" and max(a.lanes, b.lanes) >= types.LANES and fits(linear(a)) and fits(linear(b)):
         # `lane + s < t` is a prefix mask, which takes one predicate instruction and no compare.
         lanes = max(a.lanes, b.lanes)
-        rest = linear(b).minus(linear(a)).plus(linear(lane(lanes))).shifted(margin)
-        if rest.fits() and all(atom.lanes == 0 for atom in rest.terms):
+        rest = linear(b) - linear(a) + linear(lane(lanes)) + margin
+        if fits(rest) and all(atom.lanes == 0 for atom in rest.terms):
             return first(from_linear(rest), lanes)
     return None
 
@@ -430,19 +448,17 @@ def _divide(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
         return floordiv(a.args[0], a.args[1].attr * divisor)
     form = linear(a)
     wraps_harmlessly = not quotient and divisor & (divisor - 1) == 0
-    if not (form.fits() or wraps_harmlessly):
+    if not (fits(form) or wraps_harmlessly):
         return None
-    whole, rest = form.split(lambda atom, value: value % divisor == 0)
-    whole, rest = whole.shifted(rest.const // divisor * divisor), Linear(rest.terms, rest.const % divisor)
-    if (whole.terms or whole.const) and (rest.fits() or wraps_harmlessly):
+    whole, rest = form.divide(divisor)
+    if (whole.terms or whole.const) and (fits(rest) or wraps_harmlessly):
         part = op(name, from_linear(rest), b)
-        return add(from_linear(whole.over(divisor)), part) if quotient else part
+        return add(from_linear(whole), part) if quotient else part
     for unit in sorted({math.gcd(value, divisor) for value in form.terms.values()} - {1}, reverse=True):
         # (unit * high + low) // (unit * n) is high // n when 0 <= low < unit.
-        high, low = form.split(lambda atom, value, unit=unit: value % unit == 0)  # type: ignore[misc]
-        high, low = high.shifted(low.const // unit * unit), Linear(low.terms, low.const % unit)
+        high, low = form.divide(unit)
         if low.bounds()[0] >= 0 and low.bounds()[1] < unit:
-            part = op(name, from_linear(high.over(unit)), divisor // unit)
+            part = op(name, from_linear(high), divisor // unit)
             return part if quotient else add(mul(part, unit), from_linear(low))
     return None
 

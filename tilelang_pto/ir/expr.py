@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import types
 
@@ -22,10 +23,11 @@ _NOTHING: frozenset[Var] = frozenset()
 class Expr:
     """A pure value. `lo` and `hi` bound an integer; `span` is the line that first computed it."""
 
-    __slots__ = ("__weakref__", "args", "attr", "dtype", "form", "free", "hi", "lanes", "lo", "op", "span")
+    __slots__ = ("__weakref__", "args", "attr", "dtype", "form", "free", "hi", "is_const", "lanes", "lo", "op", "span")
 
     def __init__(self, op: str, args: tuple[Expr, ...], dtype: str, lanes: int, attr: Any, lo: Any, hi: Any) -> None:
         self.op = op
+        self.is_const = op == "const"
         self.args = args
         self.dtype = dtype
         self.lanes = lanes
@@ -33,20 +35,16 @@ class Expr:
         self.lo = lo
         self.hi = hi
         self.span: Span | None = None
-        self.form: Any = None
+        self.form: Linear[Expr] | None = None
         free = _NOTHING
         for arg in args:
             if not arg.free <= free:
                 free = free | arg.free if free else arg.free
         self.free: frozenset[Var] = free
 
-    @property
-    def is_const(self) -> bool:
-        return self.op == "const"
-
     def equals(self, value: float) -> bool:
         """Whether this is the constant `value`."""
-        return self.op == "const" and self.attr == value
+        return self.is_const and self.attr == value
 
 
 class Var(Expr):
@@ -75,10 +73,19 @@ _INTERNED: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictio
 _LOCK = threading.Lock()
 
 
+def _key(op: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> Hashable:
+    # The key holds identities, so that the table keeps no operand alive; hex() tells -0.0 from 0.0 and equates NaNs.
+    return op, dtype, attr.hex() if isinstance(attr, float) else attr, *map(id, args)
+
+
+def lookup(op: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> Expr | None:
+    """The node with these fields, if it exists."""
+    return _INTERNED.get(_key(op, args, dtype, attr))
+
+
 def intern(op: str, args: tuple[Expr, ...], dtype: str, lanes: int, attr: Any, bounds: tuple[Any, Any]) -> Expr:
     """The one node with these fields."""
-    # The key holds identities, so that the table keeps no operand alive; hex() tells -0.0 from 0.0 and equates NaNs.
-    key = (op, dtype, attr.hex() if isinstance(attr, float) else attr, *map(id, args))
+    key = _key(op, args, dtype, attr)
     with _LOCK:
         node = _INTERNED.get(key)
         if node is None:
@@ -92,16 +99,15 @@ def postorder(
     """Each node under `roots` once, operands first. Nodes in `done`, or refused by `enter`, are left out whole."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[Any] = list(roots)[::-1]  # None lies on top of a node whose operands are above it.
     while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
+        node = stack.pop()
+        if node is None:
+            order.append(stack.pop())
         elif node not in seen and node not in done:
             seen.add(node)
             if enter is None or enter(node):
-                stack.append((node, True))
-                stack.extend((arg, False) for arg in reversed(node.args))
+                stack += (node, None, *node.args[::-1])
     return order
 
 

@@ -9,11 +9,10 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.isa import PtrType, ScalarType, bits, is_integer, itemsize
 from tilelang_pto.mir.program import Block, Op, Program, Value
 
-#: A sum of values with integer factors. The constant term is under None, and pointers count bytes.
-Sum = dict[Value | None, int]
 Namer = Callable[[Value], str]
 
 #: Where the pointer stands among the operands of an access; the element offset follows it.
@@ -22,11 +21,6 @@ _DERIVED_KEYWORDS = ("size", "to_dtype", "aligned", "inferred")
 _SECTIONS = {"if": ("", "else"), "while": ("", "do")}
 #: Above this many pairs of lines, pairing starts only from rare lines, since the full search would take too long.
 _MOST_PAIRS = 1_000_000
-
-
-def _plus(left: Sum, right: Sum, factor: int) -> Sum:
-    total = {term: left.get(term, 0) + factor * right.get(term, 0) for term in (*left, *right)}
-    return {term: weight for term, weight in total.items() if weight}
 
 
 def _is_wide_integer(value: Value) -> bool:
@@ -52,19 +46,20 @@ class _Listing:
     """The operations of a program, with linear integer and pointer arithmetic folded into its users."""
 
     def __init__(self, program: Program) -> None:
-        self._sums: dict[Value, Sum] = {}
+        self._sums: dict[Value, Linear[Value]] = {}  # Pointers count bytes.
         self.rows = list(self._rows(program.body, 0))
         # Parameters go by first use, because TileLang orders them by name.
-        read = (term for row in self.rows for value in (*row.op.inputs, *row.handed_on) for term in self._sum(value))
+        used = (value for row in self.rows for value in (*row.op.inputs, *row.handed_on))
+        read = (term for value in used for term in self._sum(value).terms)
         parameters = set(program.params.values())
         self._parameters = {p: f"arg{n}" for n, p in enumerate(dict.fromkeys(t for t in read if t in parameters))}
 
-    def _sum(self, value: Value) -> Sum:
+    def _sum(self, value: Value) -> Linear[Value]:
         if isinstance(value.const, int):
-            return {None: int(value.const)} if value.const else {}
-        return self._sums.get(value, {value: 1})
+            return Linear({}, int(value.const))
+        return self._sums.get(value) or Linear({value: 1})
 
-    def _folded(self, op: Op) -> Sum | None:
+    def _folded(self, op: Op) -> Linear[Value] | None:
         if op.name == "castptr":
             return self._sum(op.operands[0])
         if op.name == "addptr":
@@ -77,13 +72,13 @@ class _Listing:
         if op.name in ("cast", "bitcast"):
             return self._sum(first)
         if op.name in ("add", "sub"):
-            return _plus(self._sum(first), self._sum(last), 1 if op.name == "add" else -1)
+            return self._sum(first).plus(self._sum(last), 1 if op.name == "add" else -1)
         if last.const is not None:
-            return _plus({}, self._sum(first), last.const if op.name == "mul" else 1 << last.const)
-        return _plus({}, self._sum(last), first.const) if op.name == "mul" and first.const is not None else None
+            return self._sum(first) * (last.const if op.name == "mul" else 1 << last.const)
+        return self._sum(last) * first.const if op.name == "mul" and first.const is not None else None
 
-    def _address(self, pointer: Value, offset: Value) -> Sum:
-        return _plus(self._sum(pointer), self._sum(offset), itemsize(pointer.type.dtype))
+    def _address(self, pointer: Value, offset: Value) -> Linear[Value]:
+        return self._sum(pointer).plus(self._sum(offset), itemsize(pointer.type.dtype))
 
     def _rows(self, block: Block, depth: int) -> Iterator[_Row]:
         for op in block.ops:
@@ -99,11 +94,11 @@ class _Listing:
                 if region.results:
                     yield _Row(depth + 1, op, "yield", tuple(region.results))
 
-    def _show_sum(self, total: Sum, kind: Any, name: Namer) -> str:
-        terms = sorted((self._parameters.get(t) or name(t), n) for t, n in total.items() if t is not None)
+    def _show_sum(self, total: Linear[Value], kind: Any, name: Namer) -> str:
+        terms = sorted((self._parameters.get(t) or name(t), n) for t, n in total.terms.items())
         parts = [term if factor == 1 else f"{factor}*{term}" for term, factor in terms]
-        if None in total or not parts:
-            parts.append(str(total.get(None, 0)))
+        if total.const or not parts:
+            parts.append(str(total.const))
         text = " + ".join(parts).replace("+ -", "- ")
         return f"{kind.space}[{text}]" if isinstance(kind, PtrType) else text
 

@@ -17,7 +17,7 @@ from tilelang_pto.arith.solver import first_point
 from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var
-from tilelang_pto.ir.linear import linear
+from tilelang_pto.ir.linear import fits, linear
 from tilelang_pto.transform.analysis.presburger import Iteration
 
 Point = dict[Var, int]
@@ -108,7 +108,7 @@ class Nest:
         counters = {var for var, _ in self.loops}
         data, counted = form.split(lambda atom, _: not atom.free <= counters)
         least, most = data.bounds()
-        if data.terms and not form.fits():
+        if data.terms and not fits(form):
             return None
         index = build.from_linear(counted) if data.terms else index
         domain = self.domain(index, guard)

@@ -26,7 +26,7 @@ def meetings(a: Side, b: Side, context: Formula) -> Formula | None:
     """Where `context` holds and the two sides share a byte. None if they are affine or have too many points."""
     if not (_irregular(a.address, a.lane) or _irregular(b.address, b.lane)):
         return None
-    common = Term({atom: k for atom, k in a.address.factors.items() if b.address.factors.get(atom) == k})
+    common = Term({atom: k for atom, k in a.address.terms.items() if b.address.terms.get(atom) == k})
     sides = [side._replace(address=side.address - common) for side in (a, b)]
     shared = [var for var in sides[0].address.variables if var in sides[1].address.variables]
     try:
@@ -52,7 +52,7 @@ def _irregular(term: Term, lane: Var) -> bool:
 
 
 def _spacings(sides: list[Side]) -> list[int]:
-    return [number for side in sides for number in (side.size, side.address.step, side.address.offset)]
+    return [number for side in sides for number in (side.size, side.address.step, side.address.const)]
 
 
 def _limit(count: float) -> None:
@@ -72,15 +72,15 @@ def _keep(points: Points, context: Formula) -> Points:
 def _list(side: Side, context: Formula, shared: list[Var], unit: int) -> tuple[np.ndarray, Points]:
     """Each `unit` of bytes that a side touches, as a key that also holds the `shared` variables, and its point."""
     with_lane = [var for item in context.conjuncts if side.lane in item.variables for var in item.variables]
-    finite = [var for var in with_lane if not math.isinf(var.high - var.low) and not var.runtime]
+    finite = [var for var in with_lane if not math.isinf(var.hi - var.lo) and not var.runtime]
     piece = Var(0, side.size // unit - 1)
     variables = list(dict.fromkeys((piece, *side.address.variables, *finite)))
-    _limit(math.prod(var.high - var.low + 1 for var in variables))
-    grid = np.indices([int(var.high - var.low) + 1 for var in variables]).reshape(len(variables), -1)
-    points = _keep({var: row + int(var.low) for var, row in zip(variables, grid, strict=True)}, context)
+    _limit(math.prod(var.hi - var.lo + 1 for var in variables))
+    grid = np.indices([int(var.hi - var.lo) + 1 for var in variables]).reshape(len(variables), -1)
+    points = _keep({var: row + int(var.lo) for var, row in zip(variables, grid, strict=True)}, context)
     keys = np.asarray(side.address.evaluate(points) // unit + points[piece], dtype=np.int64)
     for var in shared:
-        keys = keys * (int(var.high - var.low) + 1) + points[var]
+        keys = keys * (int(var.hi - var.lo) + 1) + points[var]
     return keys, points
 
 
@@ -97,7 +97,7 @@ def _join(a: tuple[np.ndarray, Points], b: tuple[np.ndarray, Points]) -> Points:
 
 def _describe(points: Points) -> Formula:
     """The points themselves if they are few, and otherwise bounds on each variable and each difference."""
-    points = {var: values for var, values in points.items() if var.low < var.high}
+    points = {var: values for var, values in points.items() if var.lo < var.hi}
     if not points:
         return all_of(())
     rows = np.unique(np.stack(list(points.values()), axis=1), axis=0)

@@ -32,9 +32,9 @@ _INDEXED = ("tl.vmi.vgather", "tl.vmi.vscatter")
 def _bound_by_pointer(call: Any, pointer: Value) -> None:
     """TileLang gives a gather or a scatter a pointer that spans its buffer, which serves if there is no record."""
     if pointer.buffer is None and isinstance(call, tirx.Call) and isinstance(call.args[3], tirx.IntImm):
-        if pointer.term is not None and math.isfinite(pointer.term.high - pointer.term.low):
-            stop = int(pointer.term.high) + call.args[3].value * pointer.width
-            pointer.buffer = Buffer("UB", int(pointer.term.low), stop)
+        if pointer.term is not None and math.isfinite(pointer.term.hi - pointer.term.lo):
+            stop = int(pointer.term.hi) + call.args[3].value * pointer.width
+            pointer.buffer = Buffer("UB", int(pointer.term.lo), stop)
 
 
 @functools.cache

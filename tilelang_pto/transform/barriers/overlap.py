@@ -49,15 +49,15 @@ class Footprint:
         return self.address.size > 1 or any(item.size > 1 for item in self.active.conjuncts)
 
     def renamed(self, names: Mapping[Var, Term]) -> Footprint:
-        lane = _lane(self.lane.low, self.lane.high, True)
+        lane = _lane(self.lane.lo, self.lane.hi, True)
         names = {**names, self.lane: lane.term}
         return Footprint(lane, self.address.substitute(names), self.size, self.active.substitute(names), self.extent)
 
     def envelope(self) -> Envelope:
-        varying = Term({atom: k for atom, k in self.address.factors.items() if self.lane in atom.variables})
-        if math.isinf(varying.high - varying.low):
+        varying = Term({atom: k for atom, k in self.address.terms.items() if self.lane in atom.variables})
+        if math.isinf(varying.hi - varying.lo):
             return Var().term, self.size
-        return self.address - varying + int(varying.low), int(varying.high - varying.low) + self.size
+        return self.address - varying + int(varying.lo), int(varying.hi - varying.lo) + self.size
 
     def hull(self) -> Envelope:
         """A tight envelope, from the solver: it leaves out inactive lanes, and sees through rounding and clamping."""
@@ -69,7 +69,7 @@ class Footprint:
 def _trend(address: Term, lane: Var) -> Term:
     """A term without `lane` that `address` probably stays close to."""
     trend = ZERO
-    for atom, factor in address.factors.items():
+    for atom, factor in address.terms.items():
         if isinstance(atom, Op) and atom.name in ("min", "max", "div") and (number := atom.args[1].value) is not None:
             inner = _trend(atom.args[0], lane) * factor
             if atom.name != "div" or number > 0 and inner.step % number == 0:
@@ -85,10 +85,10 @@ def footprint(part: Part) -> Footprint | None:
     access = part.access
     low, high = part.lanes[0], part.lanes[-1]
     for bound in access.active.conjuncts:
-        if isinstance(bound, NonNegative) and bound.term.factors == {LANE: 1}:
-            low = max(low, -bound.term.offset)
-        elif isinstance(bound, NonNegative) and bound.term.factors == {LANE: -1}:
-            high = min(high, bound.term.offset)
+        if isinstance(bound, NonNegative) and bound.term.terms == {LANE: 1}:
+            low = max(low, -bound.term.const)
+        elif isinstance(bound, NonNegative) and bound.term.terms == {LANE: -1}:
+            high = min(high, bound.term.const)
     spacing = _spacing(access)
     low, high = -(-low // spacing), high // spacing
     if low > high:
@@ -96,12 +96,12 @@ def footprint(part: Part) -> Footprint | None:
     lane = _lane(low, high, False)
     address, size = access.address.substitute({LANE: lane.term * spacing}), access.size
     active = access.active.substitute({LANE: lane.term * spacing}) & access.block.guard
-    extent = max(address.low, -_FAR), min(address.high, _FAR) + size
+    extent = max(address.lo, -_FAR), min(address.hi, _FAR) + size
     if access.buffer and decided_at_run_time(address, active):
         # Run-time values are trusted to keep an access in its buffer, or at least its start.
         inside = access.address.substitute({LANE: ZERO}) if access.overhangs else address
         active &= within(inside, access.buffer.start, access.buffer.stop)
-        stop = access.buffer.stop + max((address - inside).high, 0)
+        stop = access.buffer.stop + max((address - inside).hi, 0)
         extent = max(extent[0], access.buffer.start), min(extent[1], stop)
     if active is FALSE:
         return None
@@ -125,16 +125,16 @@ def _spacing(access: Access) -> int:
 def decided_at_run_time(address: Term, active: Formula) -> bool:
     limits = [item for item in active.conjuncts if any(var in address.variables for var in item.variables)]
     variables = (*address.variables, *(var for item in limits for var in item.variables))
-    return any(var.runtime or math.isinf(var.high) for var in variables)
+    return any(var.runtime or math.isinf(var.hi) for var in variables)
 
 
 def _later_start(start: Term, carrier: Loop | None) -> Term:
     """`start` in a later iteration of `carrier`, as far as possible in terms of the distance to that iteration."""
     if carrier is None:
         return start
-    distance = Var(1, carrier.var.high - carrier.var.low)
+    distance = Var(1, carrier.var.hi - carrier.var.lo)
     start, renamed = start.substitute(carrier.later), carrier.later[carrier.var].variables[0]
-    return start + (carrier.var.term + distance.term - renamed.term) * start.factors.get(renamed, 0)
+    return start + (carrier.var.term + distance.term - renamed.term) * start.terms.get(renamed, 0)
 
 
 class _Ordered:
@@ -177,7 +177,7 @@ class Aliases:
 
         families: dict[Any, list[tuple[float, int]]] = {}
         for bit, (start, length) in self._envelopes.items():
-            families.setdefault((start.slope, length), []).append((start.offset, bit))
+            families.setdefault((start.slope, length), []).append((start.const, bit))
         self._family = {bit: family for family in map(_Ordered, families.values()) for bit in family.bits}
 
     def dependences(self, later: Part, candidates: int, carrier: Loop | None) -> Iterator[Dependence]:
@@ -195,15 +195,15 @@ class Aliases:
     def _in_reach(self, member: int, chosen: int, later: Part, carrier: Loop | None) -> Iterator[int]:
         """Those of `chosen`, which all move like `member`, that pass an interval test and a divisibility test."""
         (start, length), (later_start, later_length) = self._envelopes[member], self._envelopes[later.bit]
-        if carrier is not None and carrier.var.low == carrier.var.high:
+        if carrier is not None and carrier.var.lo == carrier.var.hi:
             return
-        gap = _later_start(later_start, carrier) - (start - start.offset)
-        chosen &= self._family[member].between(gap.low - length, gap.high + later_length)
+        gap = _later_start(later_start, carrier) - (start - start.const)
+        chosen &= self._family[member].between(gap.lo - length, gap.hi + later_length)
         step = gap.step
         while chosen:
             bit = chosen.bit_length() - 1
             chosen ^= 1 << bit
-            ahead = gap.offset - self._envelopes[bit][0].offset + later_length - 1
+            ahead = gap.const - self._envelopes[bit][0].const + later_length - 1
             if not step or ahead % step < length + later_length - 1:
                 yield bit
 

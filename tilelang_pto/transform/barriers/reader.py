@@ -46,7 +46,7 @@ def _holds_scope(site: Site) -> bool:
 
 
 def _counter(start: Term, stop: Term) -> Var:
-    return Var(start.low, max(start.low, stop.high - 1))
+    return Var(start.lo, max(start.lo, stop.hi - 1))
 
 
 class _Reader(Expressions):

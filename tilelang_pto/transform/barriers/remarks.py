@@ -26,7 +26,7 @@ def on_fence(fence: Fence) -> Iterator[Diagnostic]:
     yield Diagnostic("note", "barrier", later.span, message, cause, related=related)
 
     loop = fence.node.block.owner
-    if isinstance(loop, Loop) and loop.var.low < loop.var.high:
+    if isinstance(loop, Loop) and loop.var.lo < loop.var.hi:
         if any(var.runtime for access in (earlier, later) for var in access.address.variables):
             fix = "if the addresses never collide, read one buffer and write another, or index by the loop variable"
         elif carrier is not None:

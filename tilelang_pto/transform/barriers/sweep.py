@@ -58,7 +58,7 @@ class Sweep:
             order.loaded[carry.inside] = order.fed(carry.first) if stays else 0
         end = self._run_all(loop.body.nodes, order.copy())
         own = loop.body.bits if self._fresh else 0
-        sure = 0 if loop.breaks else -1 if (loop.stop - loop.start).low > 0 else own
+        sure = 0 if loop.breaks else -1 if (loop.stop - loop.start).lo > 0 else own
         for carry, stays in zip(loop.carries, kept, strict=True):
             last = 0 if loop.breaks else order.fed(carry.following) & (-1 if stays else ~own)
             order.loaded[carry.after] = last & (sure | order.fed(carry.first))
