@@ -11,7 +11,7 @@ import tilelang.ascend.language as T
 
 import tilelang_pto
 from tilelang_pto import isa
-from tilelang_pto.sim.engine.code import code_of
+from tilelang_pto.sim.dialects import code_of
 
 N = 8192
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}

@@ -17,8 +17,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-PIPES = ("S", "MTE2", "V", "MTE3")
-
 #: The operations whose result points into the same buffer as their first operand.
 POINTER_OPS = ("addptr", "castptr", "cast", "bitcast")
 
@@ -122,6 +120,8 @@ class Program:
     values: list[Value] = dataclasses.field(default_factory=list)
     #: Whether the assembler is asked to place the flags between pipes.
     auto_sync: bool = False
+    #: Whether it is written under `mode="explicit"`.
+    explicit: bool = False
     #: What tracing has for the report's notes.
     notes: list[str] = dataclasses.field(default_factory=list)
 

@@ -14,14 +14,13 @@ import numpy as np
 from tilelang_pto.mir.program import Copy, Launch, Program
 from tilelang_pto.sim import arguments
 from tilelang_pto.sim import timing as cycle_model
-from tilelang_pto.sim.engine.code import Code, code_of
+from tilelang_pto.sim.dialects import DEFAULT_PATH, code_of, load, trace
+from tilelang_pto.sim.engine.code import Code
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Limits, Reschedule, Run, Task
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.sync import check_exit
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.report import Report
-from tilelang_pto.sim.tracer import DEFAULT_PATH, trace
-from tilelang_pto.sim.tracer.loader import load
 
 #: Cores that run together. A larger grid runs in several batches, which bounds the memory for UB.
 _BATCH = 72

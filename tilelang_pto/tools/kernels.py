@@ -21,7 +21,7 @@ from tilelang_pto.plugin import Build, build
 from tilelang_pto.runtime import arrays, assembler
 from tilelang_pto.runtime.errors import span_of
 from tilelang_pto.runtime.signature import Signature, Values
-from tilelang_pto.sim.tracer.loader import load
+from tilelang_pto.sim.dialects import load
 from tilelang_pto.tools.conditions import Conditions
 from tilelang_pto.tools.errors import UsageError
 

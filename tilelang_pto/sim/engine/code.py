@@ -5,15 +5,15 @@ The code is flat so that a group of cores can split anywhere: its whole position
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import PIPES, Block, Launch, Op, Program, Value
+from tilelang_pto.mir.hardware import PIPE_NAMES
+from tilelang_pto.mir.program import Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env, Task
@@ -27,14 +27,14 @@ from tilelang_pto.sim.errors import HazardError, SimError
 Step = Callable[[Cores, Env], int | None]
 #: Returns the operation's one step, or adds several to the code itself.
 StepBuilder = Callable[["Code", Op], Step | None]
-B = TypeVar("B", bound=StepBuilder)
+B = TypeVar("B", bound=StepBuilder)  # TRANSITION
 
-BUILDERS: dict[str, StepBuilder] = {}
+BUILDERS: dict[str, StepBuilder] = {}  # TRANSITION
 #: Work that may queue behind a `wait_flag`. A device's queues are finite too, and a full one stops the scalar unit.
 _QUEUE_DEPTH = 4096
 
 
-def builds(*names: str) -> Callable[[B], B]:
+def builds(*names: str) -> Callable[[B], B]:  # TRANSITION
     def register(builder: B) -> B:
         BUILDERS.update(dict.fromkeys(names, builder))
         return builder
@@ -51,8 +51,8 @@ def _constant(value: Value) -> int | Lanes | None:
 class Code:
     """`ops` has the operation that each step counts as, if any. `env` is the starting environment."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, builders: Mapping[str, StepBuilder]) -> None:
+        self.program, self.builders = program, builders
         self.steps: list[Any] = []
         self.ops: list[Op | None] = []
         self.env: Env = [_constant(value) for value in program.values]
@@ -71,9 +71,9 @@ class Code:
 
     def block(self, block: Block) -> None:
         for op in block.ops:
-            if op.name not in BUILDERS:
+            if op.name not in self.builders:
                 raise SimError.at(self.program, op.line, f"{op.bare_name} is not simulated here")
-            if step := BUILDERS[op.name](self, op):
+            if step := self.builders[op.name](self, op):
                 self.add(step, op)
 
     def waiting(self, queue: list[Task]) -> Op:
@@ -95,18 +95,13 @@ class Code:
                 if len(queue) > _QUEUE_DEPTH:
                     message = (
                         f"this wait_flag would hang: {_QUEUE_DEPTH:,} operations queue behind it on pipe "
-                        f"{PIPES[pipe]}, and its flag is still not set\n  fix: set the flag before the wait"
+                        f"{PIPE_NAMES[pipe]}, and its flag is still not set\n  fix: set the flag before the wait"
                     )
                     raise HazardError.at(self.program, self.waiting(queue).line, message)
                 return end
             return None
 
         self.steps[start] = hold
-
-
-@functools.lru_cache(maxsize=16)
-def code_of(program: Program) -> Code:
-    return Code(program)
 
 
 def _mover(sources: Sequence[Value], targets: Sequence[Value], then: int | None = None) -> Step:
@@ -147,7 +142,6 @@ def _as_value(number: int | Array) -> int | Lanes:
     return number if isinstance(number, int) else Lanes(number)
 
 
-@builds("for")
 def _for(code: Code, op: Op) -> None:
     body = op.regions[0]
     index, *carried = body.args
@@ -198,7 +192,6 @@ def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
     return taken
 
 
-@builds("while")
 def _while(code: Code, op: Op) -> None:
     test, body = op.regions
     began, trips, cost = code.slot(), code.slot(), _own_steps(test) + _own_steps(body)
@@ -227,7 +220,6 @@ def _while(code: Code, op: Op) -> None:
     leave = code.add(_mover(body.args, op.results))
 
 
-@builds("if")
 def _if(code: Code, op: Op) -> None:
     on, off = op.regions
     test = op.operands[0].id
@@ -239,7 +231,6 @@ def _if(code: Code, op: Op) -> None:
     code.steps[skip] = _mover(on.results, op.results, end)
 
 
-@builds("vecscope")
 def _vecscope(code: Code, op: Op) -> None:
     def enter(cores: Cores, env: Env) -> None:
         cores.pipes.issue(V)
@@ -268,7 +259,6 @@ def _vecscope(code: Code, op: Op) -> None:
     code.queued(V, fill)
 
 
-@builds("undefined")
 def _undefined(code: Code, op: Op) -> None:
     (result,) = op.results
     t = result.type
@@ -280,7 +270,6 @@ def _undefined(code: Code, op: Op) -> None:
     code.env[result.id] = Lanes(data, {cause: ~lanes.no_bits(data)})
 
 
-@builds("get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num")
 def _query(code: Code, op: Op) -> Step:
     def query(cores: Cores, env: Env) -> None:
         ids = int(cores.ids[0]) if len(cores.ids) == 1 else Lanes(cores.ids[:, None])
@@ -290,7 +279,6 @@ def _query(code: Code, op: Op) -> Step:
     return query
 
 
-@builds("trap")
 def _trap(code: Code, op: Op) -> Step:
     def trap(cores: Cores, env: Env) -> None:
         raise cores.error(op, f"the kernel trapped on core {cores.ids[0]}: a device assertion failed")
@@ -323,7 +311,6 @@ def scalar_function(op: Op) -> Callable[[Sequence[int | Lanes]], Lanes]:
     return evaluate
 
 
-@builds(*scalars.NAMES)
 def _scalar(code: Code, op: Op) -> Step:
     ids, out = [value.id for value in op.operands], op.results[0].id
     on_ints: Any = scalars.on_ints(op.name, op.attrs, [value.type for value in op.operands], op.results[0].type)
@@ -352,3 +339,10 @@ def _scalar(code: Code, op: Op) -> Step:
             env[out] = on_ints(*operands)
 
     return general if on_ints is None else binary if len(ids) == 2 else other
+
+
+STEPS: dict[str, StepBuilder] = {
+    **{"for": _for, "while": _while, "if": _if, "vecscope": _vecscope, "undefined": _undefined, "trap": _trap},
+    **dict.fromkeys(("get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num"), _query),
+    **dict.fromkeys(scalars.NAMES, _scalar),
+}

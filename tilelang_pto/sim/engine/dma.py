@@ -11,12 +11,13 @@ from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import DMA_ROWS
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.hardware import DMA_PIPES, PIPE_NAMES
 from tilelang_pto.mir.program import Copy, Op
 from tilelang_pto.sim.engine import memory
-from tilelang_pto.sim.engine.code import Code, builds
+from tilelang_pto.sim.engine.code import Code, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Undefined, as_lanes
-from tilelang_pto.sim.engine.pipes import MTE2, MTE3, V
+from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
@@ -80,7 +81,7 @@ def _in_ub(cores: Cores, op: Op, starts: Array, length: int, *, writes: bool) ->
     return memory.ub_bytes(cores, op, starts, length, 1, writes=writes)
 
 
-def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
+def _load(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
     left = right = 0
     if "pad" in op.attrs:
         size = isa.itemsize(op.operands[1].type.dtype)
@@ -91,7 +92,7 @@ def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
             right += -(left + rows.length + right) % isa.BLOCK_BYTES
     length = left + rows.length + right
     where = _in_ub(cores, op, rows.destinations, length, writes=True)
-    region, starts = memory.gm_runs(cores, op, MTE2, rows.sources, rows.length, writes=False)
+    region, starts = memory.gm_runs(cores, op, pipe, rows.sources, rows.length, writes=False)
     data = memory.runs_of(region.data, rows.length)[starts]
     if "pad" in op.attrs:
         pad = as_lanes(env[op.attrs["pad"].id], op.attrs["pad"].type.dtype)
@@ -110,14 +111,14 @@ def _load(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
         junk = np.full(spare.shape, 0xFF, np.uint8)
         cause = Undefined(op.line, "leaves filler in the rest of a row's last 32-byte block")
         cores.ub.write(Footprint.of_bytes(spare), junk, (cause, junk))
-    memory.write(cores, op, MTE2, where, data.reshape(len(data), -1))
+    memory.write(cores, op, pipe, where, data.reshape(len(data), -1))
 
 
-def _store(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
+def _store(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
     combine = _COMBINE.get(cores.atomic.get("combine", "none"))
     where = _in_ub(cores, op, rows.sources, rows.length, writes=False)
-    region, starts = memory.gm_runs(cores, op, MTE3, rows.destinations, rows.length, writes=True, atomic=bool(combine))
-    value = memory.read(cores, op, MTE3, where)
+    region, starts = memory.gm_runs(cores, op, pipe, rows.destinations, rows.length, writes=True, atomic=bool(combine))
+    value = memory.read(cores, op, pipe, where)
     cores.use(op, value.taint, None, "global memory")
     data = value.data.reshape(*starts.shape, rows.length)
     target = memory.runs_of(region.writable(), rows.length)
@@ -131,31 +132,34 @@ def _store(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
         target[start] = combine(target[start].view(dtype), row.view(dtype)).view(np.uint8)
 
 
-def _copy(cores: Cores, op: Op, env: Env, rows: _Rows) -> None:
-    value = memory.read(cores, op, V, _in_ub(cores, op, rows.sources, rows.length, writes=False))
+def _copy(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
+    value = memory.read(cores, op, pipe, _in_ub(cores, op, rows.sources, rows.length, writes=False))
     where = _in_ub(cores, op, rows.destinations, rows.length, writes=True)
-    memory.write(cores, op, V, where, value.data, cores.use(op, value.taint, None, None))
+    memory.write(cores, op, pipe, where, value.data, cores.use(op, value.taint, None, None))
 
 
-_TRANSFERS = {"mte_gm_ub": (MTE2, _load), "mte_ub_gm": (MTE3, _store), "mte_ub_ub": (V, _copy)}
+_TRANSFERS = {"mte_gm_ub": _load, "mte_ub_gm": _store, "mte_ub_ub": _copy}
 
 
-@builds(*_TRANSFERS)
 def _transfer(code: Code, op: Op) -> None:
-    pipe, move = _TRANSFERS[op.name]
+    source, destination = (pointer.type.space for pointer in op.operands[:2])
+    pipe, move = PIPE_NAMES.index(DMA_PIPES[source, destination]), _TRANSFERS[op.name]
 
     def step(cores: Cores, env: Env) -> None:
         if rows := _rows(cores, op, env):
             cores.pipes.issue(pipe)
-            move(cores, op, env, rows)
+            move(cores, op, pipe, env, rows)
             cores.steps += rows.length * rows.sources.shape[1] // isa.REGISTER_BYTES
             if cores.run.timing and pipe != V:
                 strided = any((np.diff(starts[0]) != rows.length).any() for starts in rows[:2])
-                cores.copies[Copy(pipe == MTE2, rows.length, rows.sources.shape[1], strided)] += 1
+                cores.copies[Copy(source == "gm", rows.length, rows.sources.shape[1], strided)] += 1
 
     code.queued(pipe, lambda: code.add(step, op))
 
 
-@builds("set_atomic")
 def _set_atomic(code: Code, op: Op) -> None:
-    code.queued(MTE3, lambda: code.add(lambda cores, env: cores.atomic.update(op.attrs), op))
+    pipe = PIPE_NAMES.index(DMA_PIPES["ub", "gm"])
+    code.queued(pipe, lambda: code.add(lambda cores, env: cores.atomic.update(op.attrs), op))
+
+
+STEPS: dict[str, StepBuilder] = {**dict.fromkeys(_TRANSFERS, _transfer), "set_atomic": _set_atomic}

@@ -142,7 +142,7 @@ def _races(program: Program, window: Window) -> Iterator[Hazard]:
     for flagged in (writes, ~atomic) if atomic.any() else (writes,):
         for left, right in _neighbours(flagged[owner]):
             a, b = owner[left], owner[right]
-            ordered = (clock[b, pipe[a]] >= stamp[a]) | ((pipe[a] == pipe[b]) & pipes.in_order(pipe[a]))
+            ordered = (clock[b, pipe[a]] >= stamp[a]) | ((pipe[a] == pipe[b]) & pipes.IN_ORDER[pipe[a]])
             harmless = (atomic[a] & atomic[b]) | ~(writes[a] | writes[b]) | (ordered & (core[left] == core[right]))
             racing = np.flatnonzero((byte[left] == byte[right]) & ~harmless)
             lines = np.array([access.op.line for access in accesses])

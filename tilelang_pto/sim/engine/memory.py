@@ -63,7 +63,7 @@ def _barrier(earlier: str, later: str) -> str:
 
 def _across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, stamp: int) -> Races:
     races = []
-    for other, did, stamps in cores.pipes.access(pipe, role, where, stamp):
+    for other, did, stamps in cores.pipes.access("ub", pipe, role, where, stamp):
         cure = pipes.cure(other, pipe)
         if did == LANES:
             launches, overwrite = cores.launch_stamps, Overwrite(cores.ids, op, where, cure)

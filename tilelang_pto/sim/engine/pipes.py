@@ -13,19 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import PIPES
+from tilelang_pto.mir.hardware import PIPE_NAMES, PIPES, SPACES
 from tilelang_pto.sim.engine.ub import Footprint
 
-S, MTE2, V, MTE3 = range(4)
+#: The scalar unit, which queues all work, and the vector unit.
+S, V = map(PIPE_NAMES.index, ("S", "V"))
+IN_ORDER = np.array([PIPES[name].in_order for name in PIPE_NAMES])
 #: A vector load reads `LANES`: a race on those matters only if the lane is used.
 READ, WRITE, LANES = "read", "write", "lanes"
 OP_BITS = 24
 Clock = tuple[int, ...]
 #: Source pipe, destination pipe and event id.
 Flag = tuple[int, int, int]
-_START: Clock = (0,) * len(PIPES)
+_START: Clock = (0,) * len(PIPE_NAMES)
 
 
 class Raised(NamedTuple):
@@ -36,16 +37,11 @@ class Raised(NamedTuple):
     work: int
 
 
-def in_order(pipe: int | Array) -> bool | Array:
-    """Whether a pipe finishes one piece of work before it starts the next. DMA pipes do not."""
-    return (pipe == S) | (pipe == V)
-
-
 def cure(first: int, second: int) -> str:
     """What orders work on pipe `first` before work on pipe `second`."""
     if first == second:
-        return f'put pto.pipe_barrier("{PIPES[first]}") between them'
-    pair = f'("{PIPES[first]}", "{PIPES[second]}")'
+        return f'put pto.pipe_barrier("{PIPE_NAMES[first]}") between them'
+    pair = f'("{PIPE_NAMES[first]}", "{PIPE_NAMES[second]}")'
     return f"put the flag pair pto.set_flag{pair} and pto.wait_flag{pair} between them"
 
 
@@ -55,18 +51,18 @@ def _later(a: Clock, b: Clock) -> Clock:
 
 class Pipes:
     def __init__(self) -> None:
-        self.clocks = [_START] * len(PIPES)
+        self.clocks = [_START] * len(PIPE_NAMES)
         #: The flags that are set. Only a run that lists its hazards can have several sets of one.
         self.flags: dict[Flag, deque[Raised]] = {}
         #: For each flag, the last set that a wait has consumed, and the stamp of that wait.
         self._consumed: dict[Flag, tuple[Raised, int]] = {}
-        self._issued = [0] * len(PIPES)
-        self._work = [0] * len(PIPES)
+        self._issued = [0] * len(PIPE_NAMES)
+        self._work = [0] * len(PIPE_NAMES)
         self._time = 0
         self._buffers: dict[int, Clock] = {}
-        #: By pipe and role: the stamp of the last such access to each UB byte, and the latest of them all.
-        self._stamps: dict[tuple[int, str], Array] = {}
-        self._latest: dict[tuple[int, str], int] = {}
+        #: By space, pipe and role: the stamp of the last such access to each byte, and the latest of them all.
+        self._stamps: dict[tuple[str, int, str], Array] = {}
+        self._latest: dict[tuple[str, int, str], int] = {}
         self._top = 0
 
     def copy(self) -> Pipes:
@@ -74,7 +70,7 @@ class Pipes:
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
         twin.flags = {key: deque(raised) for key, raised in self.flags.items()}
         for key, stamps in self._stamps.items():
-            twin._stamps[key] = np.zeros(isa.UB_BYTES, np.int64)
+            twin._stamps[key] = np.zeros(stamps.size, np.int64)
             twin._stamps[key][: self._top] = stamps[: self._top]
         return twin
 
@@ -120,28 +116,33 @@ class Pipes:
 
     def drain(self, pipe: int | None) -> None:
         if pipe is None:
-            self.clocks = [tuple(self._issued)] * len(PIPES)
+            self.clocks = [tuple(self._issued)] * len(PIPE_NAMES)
         else:
             self.clocks[pipe] = self._drained(pipe)
 
-    def access(self, pipe: int, role: str, where: Footprint, stamp: int) -> list[tuple[int, str, Array]]:
-        """Record a UB access. Returns the unordered ones that it meets: pipe, role, and a stamp or 0 for each byte."""
+    def access(self, space: str, pipe: int, role: str, where: Footprint, stamp: int) -> list[tuple[int, str, Array]]:
+        """Record an access. Returns the unordered ones that it meets: pipe, role, and a stamp or 0 for each byte."""
         columns = where.columns()
-        met = list(self._unordered(pipe, role, where, columns))
-        key = (pipe, role)
+        met = list(self._unordered(space, pipe, role, where, columns))
+        key = (space, pipe, role)
         if key not in self._stamps:
-            self._stamps[key] = np.zeros(isa.UB_BYTES, np.int64)
+            self._stamps[key] = np.zeros(SPACES[space].size or 0, np.int64)
         self._stamps[key][columns] = self._latest[key] = stamp
         self._top = max(self._top, where.hi)
         return met
 
     def _unordered(
-        self, pipe: int, role: str, where: Footprint, columns: slice | Array
+        self, space: str, pipe: int, role: str, where: Footprint, columns: slice | Array
     ) -> Iterator[tuple[int, str, Array]]:
         clock = self.clocks[pipe]
-        for (other, did), latest in self._latest.items():
-            if latest > clock[other] and WRITE in (role, did) and not (other == pipe and in_order(pipe)):
-                stamps = self._stamps[other, did]
+        for (place, other, did), latest in self._latest.items():
+            if (
+                latest > clock[other]
+                and place == space
+                and WRITE in (role, did)
+                and not (other == pipe and IN_ORDER[pipe])
+            ):
+                stamps = self._stamps[space, other, did]
                 if stamps[columns].max(initial=0) > clock[other]:
                     addresses = where.addresses()
                     yield (

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
-from tilelang_pto.mir.program import PIPES, Op
-from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.mir.hardware import PIPE_NAMES
+from tilelang_pto.mir.program import Op
+from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env, Reschedule
 from tilelang_pto.sim.engine.pipes import Flag, S
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 
 
-@builds("mem_bar")
 def _mem_bar(code: Code, op: Op) -> Step:
     kind = op.attrs["kind"]
 
@@ -29,14 +29,19 @@ def _identifier(cores: Cores, op: Op, env: Env, count: int) -> int:
 
 
 def _flag(cores: Cores, op: Op, env: Env) -> Flag:
-    return PIPES.index(op.attrs["source"]), PIPES.index(op.attrs["destination"]), _identifier(cores, op, env, EVENT_IDS)
+    return (
+        PIPE_NAMES.index(op.attrs["source"]),
+        PIPE_NAMES.index(op.attrs["destination"]),
+        _identifier(cores, op, env, EVENT_IDS),
+    )
 
 
 def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
-    source, destination, event = _flag(cores, wait, env)
+    *pipes, event = _flag(cores, wait, env)
+    source, destination = (PIPE_NAMES[pipe] for pipe in pipes)
     message = (
-        f"this wait_flag would hang: its flag is never set, so pipe {PIPES[destination]} waits for ever\n"
-        f'  fix: give each wait its own pto.set_flag("{PIPES[source]}", "{PIPES[destination]}", event_id={event})'
+        f"this wait_flag would hang: its flag is never set, so pipe {destination} waits for ever\n"
+        f'  fix: give each wait its own pto.set_flag("{source}", "{destination}", event_id={event})'
     )
     return HazardError.at(cores.run.program, wait.line, message)
 
@@ -48,11 +53,11 @@ def check_not_waiting(code: Code, cores: Cores) -> None:
 
 
 def _named(flag: Flag) -> str:
-    return f"flag {PIPES[flag[0]]} to {PIPES[flag[1]]}, event {flag[2]},"
+    return f"flag {PIPE_NAMES[flag[0]]} to {PIPE_NAMES[flag[1]]}, event {flag[2]},"
 
 
 def _report(cores: Cores, flag: Flag, lines: tuple[int, int], problem: str, where: str) -> None:
-    cure = f'put pto.wait_flag("{PIPES[flag[0]]}", "{PIPES[flag[1]]}", event_id={flag[2]}) {where}'
+    cure = f'put pto.wait_flag("{PIPE_NAMES[flag[0]]}", "{PIPE_NAMES[flag[1]]}", event_id={flag[2]}) {where}'
     error = SimError.at(cores.run.program, lines[1], f"{_named(flag)} {problem}\n  fix: {cure}", lines[0])
     cores.run.report(Hazard("flag", lines, cure, str(error)))
 
@@ -63,7 +68,7 @@ def _check_clear(cores: Cores, op: Op, flag: Flag) -> None:
         problem = f"is set again while line {raised[-1].line} still has it set, which is undefined and may hang"
         _report(cores, flag, (raised[-1].line, op.line), problem, "between them, or use another event id")
     elif not cores.run.program.auto_sync and cores.pipes.may_overtake(flag):
-        source, destination = PIPES[flag[0]], PIPES[flag[1]]
+        source, destination = PIPE_NAMES[flag[0]], PIPE_NAMES[flag[1]]
         note = (
             f"line {op.line}: {_named(flag)} is set twice in a row if pipe {source} runs ahead of {destination}; "
             "give each buffer its own event id"
@@ -80,7 +85,6 @@ def check_exit(code: Code, cores: Cores) -> None:
             _report(cores, flag, (raised[-1].line,) * 2, problem, "before the kernel ends")
 
 
-@builds("set_flag")
 def _set_flag(code: Code, op: Op) -> None:
     def set_flag(cores: Cores, env: Env) -> None:
         flag = _flag(cores, op, env)
@@ -90,12 +94,11 @@ def _set_flag(code: Code, op: Op) -> None:
             cores.tasks += reversed(cores.held.pop(flag[1]))
             raise Reschedule
 
-    code.queued(PIPES.index(op.attrs["source"]), lambda: code.add(set_flag, op))
+    code.queued(PIPE_NAMES.index(op.attrs["source"]), lambda: code.add(set_flag, op))
 
 
-@builds("wait_flag")
 def _wait_flag(code: Code, op: Op) -> None:
-    pipe = PIPES.index(op.attrs["destination"])
+    pipe = PIPE_NAMES.index(op.attrs["destination"])
 
     def ready(cores: Cores, env: Env) -> bool:
         raised = bool(cores.pipes.flags.get(_flag(cores, op, env)))
@@ -107,9 +110,8 @@ def _wait_flag(code: Code, op: Op) -> None:
     code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.wait_flag(_flag(cores, op, env)), op), ready)
 
 
-@builds("get_buf", "rls_buf")
 def _buffer(code: Code, op: Op) -> Step:
-    pipe = PIPES.index(op.attrs["pipe"])
+    pipe = PIPE_NAMES.index(op.attrs["pipe"])
 
     def step(cores: Cores, env: Env) -> None:
         buffer, mode = _identifier(cores, op, env, BUFFER_IDS), cores.agreed(op, env[op.operands[1].id], "a mode")
@@ -123,7 +125,6 @@ def _buffer(code: Code, op: Op) -> Step:
     return step
 
 
-@builds("pipe_barrier")
 def _pipe_barrier(code: Code, op: Op) -> Step | None:
     def drain_all(cores: Cores, env: Env) -> None:
         check_not_waiting(code, cores)
@@ -131,6 +132,16 @@ def _pipe_barrier(code: Code, op: Op) -> Step | None:
 
     if op.attrs["pipe"] == "ALL":
         return drain_all
-    pipe = PIPES.index(op.attrs["pipe"])
+    pipe = PIPE_NAMES.index(op.attrs["pipe"])
     code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.drain(pipe), op))
     return None
+
+
+STEPS: dict[str, StepBuilder] = {
+    "mem_bar": _mem_bar,
+    "set_flag": _set_flag,
+    "wait_flag": _wait_flag,
+    "get_buf": _buffer,
+    "rls_buf": _buffer,
+    "pipe_barrier": _pipe_barrier,
+}

@@ -13,7 +13,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.machine import SIMT_SLOTS, SIMT_THREADS, WARP
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType
-from tilelang_pto.sim.tracer.builder import PTO, builder, require
+from tilelang_pto.sim.tracer.builder import builder, by_name, family, require
 from tilelang_pto.sim.tracer.control import region
 from tilelang_pto.sim.tracer.loader import with_device_control_flow
 from tilelang_pto.sim.tracer.values import (
@@ -102,7 +102,6 @@ class Body:
             require(function(*bound.args, **bound.kwargs) is None, "a @pto.simt body returns nothing")
 
 
-@PTO
 def simt_launch(body: Any, *args: Any, dims: Sequence[Any] = (1, 1, 1), **constants: Any) -> None:
     require(isinstance(body, Body), "pto.simt_launch takes a function under @pto.simt")
     body.launch(dims, args, constants)
@@ -127,7 +126,6 @@ class _Simt:
         self._region.__exit__(*error)
 
 
-@PTO
 def simt(
     *args: Any, name: str | None = None, target: str = "a5", ast_rewrite: bool = True, max_threads: int | None = None
 ) -> Any:
@@ -136,15 +134,13 @@ def simt(
     return made(args[0]) if bare else made
 
 
-@PTO
 def store_vfsimt_info(dim_z: Any, dim_y: Any, dim_x: Any) -> None:
     """Has no effect of its own: every launch that PTODSL can write sets the descriptor again."""
     require(not current_launch(), "the launch descriptor is set outside SIMT code")
 
 
-@PTO
 def alloc_buffer(shape: Any, dtype: Any) -> Traced:
-    require(builder().explicit, 'pto.alloc_buffer needs @pto.jit(mode="explicit")')
+    require(builder().program.explicit, 'pto.alloc_buffer needs @pto.jit(mode="explicit")')
     shape = shape if isinstance(shape, tuple | list) else (shape,)
     require(all(isinstance(n, int) and n > 0 for n in shape), "a buffer's shape is positive Python ints")
     name, elements = dtype_name(dtype), dtype.size if isinstance(dtype, VecType) else 1
@@ -159,24 +155,11 @@ def _triple(name: str) -> tuple[Traced, ...]:
     return tuple(emit(f"{name}_{axis}", result=I32) for axis in "xyz")
 
 
-for _name in ("get_tid", "get_block_dim", "get_grid_dim", "get_block_idx"):
-    for _axis in "xyz":
-        setattr(PTO, f"{_name}_{_axis}", functools.partial(emit, f"{_name}_{_axis}", result=I32))
-    if _name != "get_block_idx":
-        setattr(PTO, _name, functools.partial(_triple, _name))
-for _name in ("get_laneid", *(f"get_lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge"))):
-    setattr(PTO, _name, functools.partial(emit, _name, result=I32))
-PTO.syncthreads = functools.partial(emit, "syncthreads")
-
-
 def _fence(name: str) -> None:
     """A fence orders only its own thread's accesses, which already run in order here."""
     require(not builder().inside("vecscope"), f"{name} is not allowed inside a vector function")
     if current_launch():
         emit(name)
-
-
-PTO.threadfence, PTO.threadfence_block = (functools.partial(_fence, n) for n in ("threadfence", "threadfence_block"))
 
 
 def _payload(name: str, x: Any, allowed: tuple[str, ...]) -> Value:
@@ -221,16 +204,6 @@ def _atomic(name: str, address: Any, *operands: Any, l2cache: str = "nmfv", sign
     return emit(name, [address.value, *values], element, read_as=_read_as(name, t.dtype, signedness))
 
 
-for _family, _call, _kinds in (
-    ("vote", _vote, "all any uni ballot"),
-    ("shuffle", _shuffle, "idx up down bfly"),
-    ("redux", _redux, "add max min"),
-    ("atomic", _atomic, "add sub min max and or xor exch cas"),
-):
-    for _kind in _kinds.split():
-        setattr(PTO, f"{_family}_{_kind}", functools.partial(_call, f"{_family}_{_kind}"))
-
-
 def _slot(name: str, slot: Any, t: Any) -> int:
     require(str(t) in _KEEPABLE, f"{name} takes {', '.join(_KEEPABLE)}, not {t}")
     last = SIMT_SLOTS - slots_of(t.dtype)
@@ -243,12 +216,10 @@ def slots_of(dtype: str) -> int:
     return 2 if isa.bits(dtype) == 64 else 1
 
 
-@PTO
 def keep(value: Any, *, slot: int) -> None:
     emit("keep", [unwrap(value)], slot=_slot("keep", slot, value.type))
 
 
-@PTO
 def resume(dtype: Any, *, slot: int) -> Traced:
     t = dtype if isinstance(dtype, VecType) else isa.ScalarType(dtype_name(dtype))
     return emit("resume", (), t, slot=_slot("resume", slot, t))
@@ -260,13 +231,11 @@ def _widened(x: Any, signedness: str) -> Traced:
     )
 
 
-@PTO
 def mul_i32toi64(lhs: Any, rhs: Any, *, signedness: str) -> Traced:
     _payload("a widening multiply", lhs, _WORDS)
     return cast(_widened(lhs, signedness) * _widened(rhs, signedness), DType("i64"))
 
 
-@PTO
 def mulhi(lhs: Any, rhs: Any, *, signedness: str) -> Traced:
     return cast(mul_i32toi64(lhs, rhs, signedness=signedness) >> 32, lhs.type)
 
@@ -277,5 +246,21 @@ def _float_math(name: str, *operands: Any) -> Traced:
     return emit(name, [coerce(x, t) for x in operands], t)
 
 
-for _name in ("floor", "ceil", "rint", "round", "pow", "fma"):
-    setattr(PTO, _name, functools.partial(_float_math, _name))
+_TRIPLES = ("get_tid", "get_block_dim", "get_grid_dim")
+_QUERIES = (
+    *(f"{name}_{axis}" for name in (*_TRIPLES, "get_block_idx") for axis in "xyz"),
+    *(f"get_lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
+    "get_laneid",
+)
+PTO = {
+    **by_name(simt, simt_launch, store_vfsimt_info, alloc_buffer, keep, resume, mul_i32toi64, mulhi),
+    **family(_triple, *_TRIPLES),
+    **family(functools.partial(emit, result=I32), *_QUERIES),
+    **family(emit, "syncthreads"),
+    **family(_fence, "threadfence", "threadfence_block"),
+    **family(_vote, "vote_all", "vote_any", "vote_uni", "vote_ballot"),
+    **family(_shuffle, "shuffle_idx", "shuffle_up", "shuffle_down", "shuffle_bfly"),
+    **family(_redux, "redux_add", "redux_max", "redux_min"),
+    **family(_atomic, *(f"atomic_{kind}" for kind in "add sub min max and or xor exch cas".split())),
+    **family(_float_math, "floor", "ceil", "rint", "round", "pow", "fma"),
+}

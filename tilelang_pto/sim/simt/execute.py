@@ -18,7 +18,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
-from tilelang_pto.sim.engine.code import BUILDERS, Code, builds, direct_steps, scalar_function
+from tilelang_pto.sim.engine.code import Code, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.endless import Watch
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
@@ -62,7 +62,7 @@ def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
         return functools.partial(_HANDLERS[op.name], op=op)
     if op.name in scalars.NAMES and isinstance(op.results[0].type, VecType):
         return functools.partial(_each_element, op, scalar_function(op))
-    shared = BUILDERS[op.name](code, op)
+    shared = code.builders[op.name](code, op)
     if shared is None:
         return None
     if op.name == "select" and any(_only_selected(arm, uses) for arm in op.operands[1:]):
@@ -75,7 +75,7 @@ def _only_selected(arm: Value, uses: Counter[Value]) -> bool:
 
 
 def _select_of_loads(op: Op, select: Callable[[Cores, Env], object], uses: Counter[Value], launch: Launch) -> None:
-    """A load that feeds nothing but a `select` cannot race in the threads that take the other arm."""
+    """A load whose only use is a `select` cannot race in the threads that take the other arm."""
     select(launch.cores, launch.env)
     test = launch.lanes(op.operands[0]).data
     for arm, taken in zip(op.operands[1:], (test, ~test), strict=True):
@@ -263,7 +263,6 @@ _HANDLERS: dict[str, Callable[..., None]] = {
 }
 
 
-@builds("simt")
 def _simt(code: Code, op: Op) -> None:
     ops = list(op.regions[0].walk())
     uses = Counter(value for inner in ops for value in inner.inputs)
@@ -290,3 +289,6 @@ def _simt(code: Code, op: Op) -> None:
             registers.fragments.clear()
 
     code.queued(V, lambda: code.add(run, op))
+
+
+STEPS = {"simt": _simt}

@@ -12,10 +12,23 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import WARP
-from tilelang_pto.sim.simt.vectors import Vec, elements, load, store
-from tilelang_pto.sim.tracer.builder import PTO, TL, require
+from tilelang_pto.sim.simt.calls import PTO
+from tilelang_pto.sim.simt.vectors import Vec, each_element, elements, load, store
+from tilelang_pto.sim.tracer.builder import by_name, require
 from tilelang_pto.sim.tracer.control import Branch, if_then_else
-from tilelang_pto.sim.tracer.values import DType, Traced, bitcast, cast, const, dtype_name, pointer, select, unwrap
+from tilelang_pto.sim.tracer.values import (
+    DType,
+    Traced,
+    binary,
+    bitcast,
+    cast,
+    const,
+    dtype_name,
+    pointer,
+    select,
+    unary,
+    unwrap,
+)
 
 _F32, _BYTE = DType("f32"), DType("i8")
 _FP8_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
@@ -28,11 +41,11 @@ def _signedness(kind: str, dtype: str) -> dict[str, str]:
 
 
 def _redux(kind: str, x: Traced) -> Traced:
-    return getattr(PTO, f"redux_{kind}")(x, **_signedness(kind, unwrap(x).type.dtype))
+    return PTO[f"redux_{kind}"](x, **_signedness(kind, unwrap(x).type.dtype))
 
 
 def _atomic(kind: str, address: Any, value: Any, dtype: Any, *, l2cache: str = "nmfv") -> Traced:
-    return getattr(PTO, f"atomic_{kind}")(address, cast(value, dtype), **_signedness(kind, dtype_name(dtype)))
+    return PTO[f"atomic_{kind}"](address, cast(value, dtype), **_signedness(kind, dtype_name(dtype)))
 
 
 def _when(test: Traced, action: Callable[[], None]) -> None:
@@ -45,9 +58,9 @@ class _AllReduce:
 
     def __init__(self, kind: str, threads: int, scale: int, thread_offset: int, scratch: Any) -> None:
         self.kind, self.threads, self.scale, self.scratch = kind, threads, scale, scratch
-        self.combine = getattr(PTO, kind)
-        self.thread = PTO.get_tid_x() - thread_offset
-        self.lane = self.thread & (WARP - 1) if thread_offset else PTO.get_laneid()
+        self.combine = functools.partial(binary, kind)
+        self.thread = PTO["get_tid_x"]() - thread_offset
+        self.lane = self.thread & (WARP - 1) if thread_offset else PTO["get_laneid"]()
 
     def identity(self, like: Traced) -> Traced:
         dtype = like.type.dtype
@@ -60,7 +73,7 @@ class _AllReduce:
     def butterfly(self, x: Traced, span: int) -> Traced:
         while span > self.scale:
             span //= 2
-            x = self.combine(x, PTO.shuffle_bfly(x, span))
+            x = self.combine(x, PTO["shuffle_bfly"](x, span))
         return x
 
     def whole_warp(self, x: Traced, span: int = WARP) -> Traced:
@@ -84,7 +97,7 @@ class _AllReduce:
         )
         partial = self.whole_warp(x)
         _when(lane < scale, lambda: store(partial, self.scratch, self.thread // WARP * scale + lane))
-        PTO.syncthreads()
+        PTO["syncthreads"]()
         base, rank = self.thread // self.threads * (warps * scale), self.thread % self.threads
 
         def gather() -> Traced:
@@ -99,7 +112,7 @@ class _AllReduce:
 
     def through_scratch(self, x: Traced) -> Traced:
         store(x, self.scratch, self.thread)
-        PTO.syncthreads()
+        PTO["syncthreads"]()
         rank = self.thread % self.threads
 
         def fold() -> Traced:
@@ -107,15 +120,15 @@ class _AllReduce:
             return functools.reduce(self.combine, (load(self.scratch, self.thread + step) for step in members))
 
         total = if_then_else(rank < self.scale, fold, lambda: x)
-        PTO.syncthreads()
+        PTO["syncthreads"]()
         return self.share(total, self.thread - rank, rank)
 
     def share(self, total: Traced, base: Traced, rank: Traced) -> Traced:
         """Hand the totals, which the first `scale` threads of a run hold, to the rest."""
         _when(rank < self.scale, lambda: store(total, self.scratch, base + rank))
-        PTO.syncthreads()
+        PTO["syncthreads"]()
         result = load(self.scratch, base + rank % self.scale)
-        PTO.syncthreads()
+        PTO["syncthreads"]()
         return result
 
 
@@ -137,34 +150,19 @@ def _all_reduce(kind: str, x: Any, *, threads: int, scale: int = 1, thread_offse
     return reduction.two_levels(x) if regular and scale <= WARP else reduction.through_scratch(x)
 
 
-for _kind in ("add", "max", "min"):
-    setattr(TL, f"redux_{_kind}", functools.partial(_redux, _kind))
-    setattr(TL, f"atomic_{_kind}", functools.partial(_atomic, _kind))
-    setattr(TL, f"simt_allreduce_{_kind.replace('add', 'sum')}", functools.partial(_all_reduce, _kind))
-    # The split dialect has the all-reduce in `pto`.
-    setattr(PTO, f"simt_allreduce_{_kind.replace('add', 'sum')}", functools.partial(_all_reduce, _kind))
-
-TL.vector_to_list = elements
-TL.scalar_div = operator.truediv
-
-
-@TL
 def scalar_rsqrt(x: Any) -> Any:
-    return 1.0 / PTO.sqrt(x)
+    return 1.0 / unary("sqrt", x)
 
 
-@TL
 def vector_from_list(dtype: Any, items: Sequence[Any]) -> Any:
     return Vec(dtype, len(items), init=items)
 
 
-@TL
 def store_vector_to_list(destination: list[Any], offset: int, vector: Any) -> None:
     for index, item in enumerate(elements(vector), offset):
         destination[index] = item
 
 
-@TL
 def shuffle_vec(dtype: Any, vectors: Sequence[Any], indices: Sequence[int]) -> Any:
     joined = [item for vector in vectors for item in elements(vector)]
     return joined[indices[0]] if len(indices) == 1 else vector_from_list(dtype, [joined[i] for i in indices])
@@ -176,29 +174,35 @@ def _on_pairs(function: Callable[..., Any], *pairs: Any) -> Any:
     return vector_from_list(_F32, list(map(function, *map(elements, pairs))))
 
 
-TL.vectorize_unary_f32x2 = TL.vectorize_binary_f32x2 = _on_pairs
-
-
 def _through_f32(symbol: str, lhs: Any, rhs: Any, dtype: Any) -> Any:
     require(symbol in _FP8_OPERATORS, f"FP8 arithmetic has +, - and *, not {symbol}")
-    wide = _FP8_OPERATORS[symbol](PTO.cast(lhs, _F32), PTO.cast(rhs, _F32))
-    return PTO.cast(wide, dtype, rounding="r", saturation="sat")
+    wide = _FP8_OPERATORS[symbol](each_element(cast, lhs, _F32), each_element(cast, rhs, _F32))
+    return each_element(cast, wide, dtype, rounding="r", saturation="sat")
 
 
-TL.vectorize_binary_fp8 = _through_f32
-
-
-@TL
 def scalar_binary_fp8(symbol: str, lhs: Any, rhs: Any, dtype: Any) -> Traced:
     """A scalar FP8 value travels as its byte."""
     return bitcast(_through_f32(symbol, bitcast(lhs, dtype), bitcast(rhs, dtype), dtype), _BYTE)
 
 
-@TL
 def fp8_byte_load(source: Any, offset: Any, dtype: Any) -> Traced:
     return bitcast(load(source, offset), _BYTE)
 
 
-@TL
 def fp8_byte_store(byte: Any, destination: Any, offset: Any, dtype: Any) -> None:
     store(bitcast(byte, dtype), destination, offset)
+
+
+_KINDS = ("add", "max", "min")
+ALL_REDUCES = {f"simt_allreduce_{kind.replace('add', 'sum')}": functools.partial(_all_reduce, kind) for kind in _KINDS}
+TL = {
+    **ALL_REDUCES,
+    **{f"redux_{kind}": functools.partial(_redux, kind) for kind in _KINDS},
+    **{f"atomic_{kind}": functools.partial(_atomic, kind) for kind in _KINDS},
+    **by_name(scalar_rsqrt, vector_from_list, store_vector_to_list, shuffle_vec),
+    **by_name(scalar_binary_fp8, fp8_byte_load, fp8_byte_store),
+    **dict.fromkeys(("vectorize_unary_f32x2", "vectorize_binary_f32x2"), _on_pairs),
+    "vectorize_binary_fp8": _through_f32,
+    "vector_to_list": elements,
+    "scalar_div": operator.truediv,
+}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tilelang_pto.sim.tracer.builder import PTO, TL
-from tilelang_pto.sim.tracer.values import DType, Traced, cast, select
+from tilelang_pto.sim.tracer.builder import by_name
+from tilelang_pto.sim.tracer.values import DType, Traced, binary, cast, select, unary
 
 _U32, _U64, _I32, _F32 = map(DType, ("ui32", "ui64", "i32", "f32"))
 _ROUNDS = 10
@@ -19,7 +19,6 @@ def _halves(x: Traced) -> tuple[Traced, Traced]:
     return cast(x, _U32), cast(x >> 32, _U32)
 
 
-@TL
 class PhiloxRNG:
     """One thread's stream. The caller carries the number of draws so far, so the object holds no changing state."""
 
@@ -47,11 +46,14 @@ class PhiloxRNG:
         """Box-Muller makes two values from two draws: the sine now, and the cosine for the next call."""
         first, after = self.rand_uniform(draws)
         second, after = self.rand_uniform(after)
-        radius, angle = PTO.sqrt(-2.0 * PTO.log(PTO.max(first, _LEAST_UNIFORM))), math.tau * second
+        radius, angle = unary("sqrt", -2.0 * unary("log", binary("max", first, _LEAST_UNIFORM))), math.tau * second
         fresh = has_spare == 0
         return (
-            select(fresh, radius * PTO.sin(angle), spare),
+            select(fresh, radius * unary("sin", angle), spare),
             select(fresh, after, draws),
-            select(fresh, radius * PTO.cos(angle), spare),
+            select(fresh, radius * unary("cos", angle), spare),
             select(fresh, _I32(1), _I32(0)),
         )
+
+
+TL = by_name(PhiloxRNG)

@@ -13,7 +13,7 @@ from tilelang_pto import isa
 from tilelang_pto.sim.simt.calls import current_launch, emit
 from tilelang_pto.sim.simt.types import VecType, width
 from tilelang_pto.sim.tracer import system, values
-from tilelang_pto.sim.tracer.builder import PTO, SCALAR, builder, require
+from tilelang_pto.sim.tracer.builder import builder, by_name, require
 from tilelang_pto.sim.tracer.values import Traced, coerce, dtype_name, integer, pointer
 
 
@@ -28,7 +28,6 @@ def elements(x: Any) -> list[Any]:
     return list(x) if isinstance(x, tuple) else [x]
 
 
-@PTO
 def Vec(dtype: Any, size: int, *, init: Any = None) -> Any:
     require(isinstance(size, int) and size > 0, f"a vector's size is a positive Python int, not {size!r}")
     t = VecType(dtype_name(dtype), size)
@@ -45,8 +44,6 @@ def Vec(dtype: Any, size: int, *, init: Any = None) -> Any:
     return emit("Vec", scalars, t)
 
 
-@PTO
-@SCALAR
 def load(source: Any, offset: Any = 0, *, contiguous: int | None = None) -> Any:
     if contiguous in (None, 1):
         return system.load(source, offset)
@@ -56,8 +53,6 @@ def load(source: Any, offset: Any = 0, *, contiguous: int | None = None) -> Any:
     return Traced(builder().emit("load", [source.value, integer(offset)], [t]).results[0])
 
 
-@PTO
-@SCALAR
 def store(value: Any, destination: Any, offset: Any = 0, *, contiguous: int | None = None) -> None:
     size = len(value) if isinstance(value, tuple) else width(getattr(value, "type", None))
     require(contiguous in (None, size), f"contiguous={contiguous} does not match a value of {size}; use pto.Vec")
@@ -73,7 +68,7 @@ def store(value: Any, destination: Any, offset: Any = 0, *, contiguous: int | No
     builder().emit("store", [coerce(value, VecType(dtype, size)), destination.value, integer(offset)])
 
 
-def _conversion(scalar_form: Callable[..., Traced], x: Any, dtype: Any, **options: Any) -> Any:
+def each_element(scalar_form: Callable[..., Traced], x: Any, dtype: Any, **options: Any) -> Any:
     """A cast or bitcast keeps a vector's length."""
     if isinstance(x, tuple):
         return tuple(scalar_form(item, dtype, **options) for item in x)
@@ -82,27 +77,9 @@ def _conversion(scalar_form: Callable[..., Traced], x: Any, dtype: Any, **option
     return Vec(dtype, x.type.size, init=[scalar_form(item, dtype, **options) for item in elements(x)])
 
 
-PTO.cast = SCALAR.cast = functools.partial(_conversion, values.cast)
-PTO.bitcast = functools.partial(_conversion, values.bitcast)
-PTO.convert = functools.partial(_conversion, values.convert)
-
-for _dtype, _sizes in {"f32": (2,), "f16": (2,), "f8e4m3": (2, 4, 8), "f8e5m2": (2, 4, 8)}.items():
-    for _size in _sizes:
-        setattr(PTO, f"{_dtype}x{_size}", VecType(_dtype, _size))
-
-
-@PTO
 def ptr(dtype: Any, space: str = "ub") -> isa.PtrType:
     require(width(dtype) == 1, f"a pointer to {dtype} is not simulated; point to its elements and use contiguous=")
     return values.ptr(dtype, space)
-
-
-def _scalar_unit_only(call: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    require(not current_launch(), "ld_dev and st_dev are not allowed inside SIMT code; use pto.ldg and pto.stg")
-    return call(*args, **keywords)
-
-
-PTO.ld_dev, PTO.st_dev = (functools.partial(_scalar_unit_only, call) for call in (PTO.ld_dev, PTO.st_dev))
 
 
 def _global(name: str, address: Any) -> Any:
@@ -111,11 +88,19 @@ def _global(name: str, address: Any) -> Any:
     return address
 
 
-@PTO
 def ldg(source: Any, offset: Any = 0, *, l1cache: str = "cache", l2cache: str = "nmfv") -> Any:
     return load(_global("ldg", source), offset)
 
 
-@PTO
 def stg(value: Any, destination: Any, offset: Any = 0, *, l1cache: str = "cache", l2cache: str = "nmfv") -> None:
     store(value, _global("stg", destination), offset)
+
+
+_SIZES = {"f32": (2,), "f16": (2,), "f8e4m3": (2, 4, 8), "f8e5m2": (2, 4, 8)}
+PTO: dict[str, Any] = {
+    **by_name(Vec, load, store, ptr, ldg, stg),
+    **{f"{dtype}x{size}": VecType(dtype, size) for dtype, sizes in _SIZES.items() for size in sizes},
+    "cast": functools.partial(each_element, values.cast),
+    "bitcast": functools.partial(each_element, values.bitcast),
+    "gm_ptr": functools.partial(ptr, space="gm"),
+}

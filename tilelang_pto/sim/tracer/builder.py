@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ from tilelang_pto.mir.program import Block, Extent, Op, Program, Value
 MAX_OPERATIONS = 400_000
 TOO_LONG = f"the kernel unrolls to more than {MAX_OPERATIONS:,} operations; use a device loop (range)"
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])  # TRANSITION
 
 
 class TraceError(Exception):
@@ -29,10 +30,9 @@ def require(condition: object, message: str) -> None:
 class Builder:
     """Appends operations to the innermost open block. `filename` marks the frames that belong to the kernel's text."""
 
-    def __init__(self, program: Program, filename: str, *, explicit: bool) -> None:
+    def __init__(self, program: Program, filename: str) -> None:
         self.program = program
         self.filename = filename
-        self.explicit = explicit
         self.blocks = [program.body]
         #: The operation that owns each open block but the first.
         self.owners: list[Op] = []
@@ -130,12 +130,12 @@ NO_CUBE = "the cube core is not simulated: the simulator runs vector kernels onl
 
 
 class Namespace:
-    """A stand-in for one of PTODSL's modules. Used as a decorator, it takes a function in under its own name."""
+    """A stand-in for one of PTODSL's modules."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    def __call__(self, function: F) -> F:
+    def __call__(self, function: F) -> F:  # TRANSITION
         setattr(self, function.__name__, function)
         return function
 
@@ -146,7 +146,7 @@ class Namespace:
             raise UnknownNameError(f"{self.__name__}.{name} needs the cube, and {NO_CUBE}")
         raise UnknownNameError(f"{self.__name__}.{name} does not exist, or is not simulated")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:  # TRANSITION
         self.__dict__[name] = value
 
 
@@ -160,8 +160,13 @@ def names(title: str, **members: Any) -> Namespace:
     return namespace
 
 
-PTO = Namespace("pto")
-#: The split dialect's `ptodsl.scalar`.
-SCALAR = Namespace("scalar")
-#: `tilelang.contrib.ptodsl`.
-TL = Namespace("tl")
+def by_name(*functions: Any) -> dict[str, Any]:
+    return {function.__name__: function for function in functions}
+
+
+def family(call: Callable[..., Any], *spellings: str) -> dict[str, Any]:
+    """`call` under each name, which it gets as its first argument."""
+    return {name: functools.partial(call, name) for name in spellings}
+
+
+PTO = Namespace("pto")  # TRANSITION

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.mir.program import Block, Op, Value
-from tilelang_pto.sim.tracer.builder import MAX_OPERATIONS, PTO, TL, TOO_LONG, TraceError, builder, require
+from tilelang_pto.sim.tracer.builder import MAX_OPERATIONS, TOO_LONG, TraceError, builder, by_name, require
 from tilelang_pto.sim.tracer.values import (
     I1,
     I32,
@@ -157,7 +157,6 @@ class Branch:
         return Traced(self.op.results[-1])
 
 
-@TL
 def if_then_else(test: Any, on: Callable[[], Any], off: Callable[[], Any]) -> Any:
     if not isinstance(test, Traced):
         return on() if test else off()
@@ -249,10 +248,9 @@ def region(name: str, **attrs: Any) -> Iterator[Op]:
     builder().leave()
 
 
-@PTO
 @contextlib.contextmanager
 def vecscope() -> Iterator[None]:
-    require(builder().explicit, 'pto.vecscope needs @pto.jit(mode="explicit")')
+    require(builder().program.explicit, 'pto.vecscope needs @pto.jit(mode="explicit")')
     with region("vecscope"):
         yield
 
@@ -270,17 +268,21 @@ class DeviceRange:
         raise TraceError("pto.range only works as the iterable of a `for` statement under ast_rewrite")
 
 
-@PTO
 def const_expr(value: Any) -> bool:
     """As an annotation, marks a compile-time parameter; as a call, a compile-time condition."""
     return bool(value)
 
 
-@PTO
 def static_range(*bounds: Any) -> range:
     steps = range(*bounds)
     require(not steps[MAX_OPERATIONS:], TOO_LONG)
     return steps
 
 
-PTO.for_, PTO.if_, PTO.range = _ExplicitLoop, _ExplicitBranch, DeviceRange
+PTO = {
+    **by_name(vecscope, const_expr, static_range),
+    "for_": _ExplicitLoop,
+    "if_": _ExplicitBranch,
+    "range": DeviceRange,
+}
+TL = by_name(if_then_else)

@@ -22,11 +22,11 @@ def _doubt(op: Op, explicit: bool, initialized: bool) -> str | None:
     return None
 
 
-def note_doubts(program: Program, *, explicit: bool) -> None:
+def note_doubts(program: Program) -> None:
     """Add a note for each kind of doubt, with the first line that has it."""
     lines: dict[str, int] = {}
     initialized = any(op.name in ("init_core", "set_ctrl") for op in program.body.walk())
     for op in program.body.walk():
-        if doubt := _doubt(op, explicit, initialized):
+        if doubt := _doubt(op, program.explicit, initialized):
             lines.setdefault(doubt, op.line)
     program.notes += [f"line {line}: {doubt}" for doubt, line in lines.items()]

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 
 from tilelang_pto import isa
 from tilelang_pto.mir.program import POINTER_OPS, Extent, Op, Program, Value
-from tilelang_pto.sim.tracer.builder import TL, builder
+from tilelang_pto.sim.tracer.builder import builder, by_name
 from tilelang_pto.sim.tracer.values import Traced
 
 
-@TL
 def _in_buffer(ub: Traced, *extent: Any) -> Traced:
     """The address of UB, as the base of the pointers into one buffer."""
     assert ub.value.const is not None
     return Traced(builder().constant(ub.value.const, ub.type, Extent(*extent)))
+
+
+TL = by_name(_in_buffer)
 
 
 class Target(NamedTuple):

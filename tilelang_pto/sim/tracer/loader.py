@@ -1,71 +1,26 @@
-"""Runs PTODSL text against the stand-in modules, and traces one of its kernels.
-
-The stand-ins reach the text through its own `__import__`, so `sys.modules` never changes: real `ptodsl` and
-`tilelang` packages stay as they are, in every thread.
-"""
+"""Runs PTODSL text against the stand-in modules, and traces one of its kernels."""
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
-import importlib.util
 import inspect
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.mir.program import Program
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.tracer import lowered
-from tilelang_pto.sim.tracer.alignment import prove_alignment
-from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, PTO, SCALAR, TL, Builder, TraceError, names, require
+from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, Builder, TraceError, by_name, require
 from tilelang_pto.sim.tracer.control import const_expr
-from tilelang_pto.sim.tracer.doubts import note_doubts
 from tilelang_pto.sim.tracer.rewrite import RUNTIME, rewritten
-from tilelang_pto.sim.tracer.scopes import settle_scopes
 from tilelang_pto.sim.tracer.values import Traced, dtype_name
 
 _FILENAME = "<ptodsl text>"
 _SOURCE = "_ptodsl_source_"
-_PACKAGES = {
-    "ptodsl": names("ptodsl", pto=PTO, scalar=SCALAR),
-    "tilelang": names("tilelang", contrib=names("tilelang.contrib", ptodsl=TL)),
-}
-
-#: Run in order on each traced program. They may refuse it.
-FINISHERS: list[Callable[[Program], None]] = [settle_scopes, prove_alignment]
-
-
-def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-    package, *path = name.split(".")
-    if level or not (package == "ptodsl" or name.startswith("tilelang.contrib")):
-        return builtins.__import__(name, scope, local, fromlist, level)
-    module = functools.reduce(getattr, path, _PACKAGES[package])
-    return module if fromlist else _PACKAGES[package]
-
-
-@functools.cache
-def _precise_maths() -> dict[str, Any]:
-    """TileLang's own `simd_inst.py`, run against the stand-ins. Finding the file does not import TileLang."""
-    package = importlib.util.find_spec("tilelang")
-    if package is None or package.origin is None:
-        raise TraceError("TileLang's precise maths is traced from its source, and TileLang is not installed")
-    path = Path(package.origin).parent / "contrib" / "ptodsl" / "simd_inst.py"
-    scope: dict[str, Any] = {"__builtins__": {**vars(builtins), "__import__": _import}}
-    exec(compile(path.read_text("utf-8"), path, "exec", dont_inherit=True), scope)
-    return scope
-
-
-def _call_precise(name: str, *args: Any) -> Any:
-    return _precise_maths()[name](*args)
-
-
-for _name in ("vdiv_precise_f32", "vexp_1ulp_ftz_false", "vln_1ulp_ftz_false", "vsqrt_0ulp_ftz_false"):
-    setattr(TL, _name, functools.partial(_call_precise, _name))
 
 
 def with_device_control_flow(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,9 +59,9 @@ class Kernel:
         require(options.get("kernel_kind") != "cube", f"{self.name} is a cube kernel, and {NO_CUBE}")
         require(options.get("target", "a5") == "a5", 'only target="a5" is simulated')
         require(options.get("source") is None, "a kernel whose body is a PTO IR file is not simulated")
-        builder = Builder(program, _FILENAME, explicit=options.get("mode") == "explicit")
+        builder, program.explicit = Builder(program, _FILENAME), options.get("mode") == "explicit"
         insert_sync = options.get("insert_sync")
-        program.auto_sync = not builder.explicit if insert_sync is None else bool(insert_sync)
+        program.auto_sync = not program.explicit if insert_sync is None else bool(insert_sync)
         arguments = {}
         for name, parameter in self._signature.parameters.items():
             require(
@@ -130,9 +85,8 @@ class Kernel:
             require(self._body(**arguments) is None, "an entry returns nothing")
         finally:
             ACTIVE.reset(token)
-        for finish in FINISHERS:
-            finish(program)
-        note_doubts(program, explicit=builder.explicit)
+        for check in self._source.checks:
+            check(program)
         return _Compiled(program)
 
     def mlir_text(self) -> str:
@@ -156,7 +110,6 @@ _JIT_OPTIONS = frozenset(
 )
 
 
-@PTO
 def jit(function: Any = None, **options: Any) -> Any:
     for option in options:
         require(option in _JIT_OPTIONS, f"pto.jit has no option {option}")
@@ -165,21 +118,22 @@ def jit(function: Any = None, **options: Any) -> Any:
     return decorate if function is None else decorate(function)
 
 
-@PTO
 def func(function: Any = None, *, ast_rewrite: bool = True, **options: Any) -> Any:
     """A helper with device control flow. Its calls are traced in line."""
     decorate = with_device_control_flow if ast_rewrite else lambda plain: plain
     return decorate if function is None else decorate(function)
 
 
-PTO.tileop = func
-PTO.merge_jit_modules = lambda *kernels: kernels
+PTO = {**by_name(jit, func), "tileop": func, "merge_jit_modules": lambda *kernels: kernels}
 
 
 class Source:
-    """One PTODSL text, run as a module."""
+    """One PTODSL text, run as a module with these `builtins`. Each traced program goes through `checks`."""
 
-    def __init__(self, text: str, path: str) -> None:
+    def __init__(
+        self, text: str, path: str, builtins: dict[str, Any], checks: Sequence[Callable[[Program], None]]
+    ) -> None:
+        self.checks = checks
         self.text, self.path = text.removeprefix("\ufeff"), path
         self.lines = self.text.replace("\r\n", "\n").split("\n")
         self.kernels: list[Kernel] = []
@@ -188,7 +142,7 @@ class Source:
         scope = {
             "__name__": __name__,
             "__file__": path,
-            "__builtins__": {**vars(builtins), "__import__": _import},
+            "__builtins__": builtins,
             RUNTIME: lowered,
             _SOURCE: self,
         }
@@ -230,8 +184,3 @@ class Source:
                 with self._locating_errors(kernel.line):
                     self._programs[key] = kernel.compile(**constants).program
             return self._programs[key]
-
-
-@functools.lru_cache(maxsize=32)
-def load(text: str, path: str) -> Source:
-    return Source(text, path)

@@ -115,7 +115,7 @@ def _problem(op: Op, *, inferred: bool) -> str | None:
     return None
 
 
-def settle_scopes(program: Program) -> None:
+def infer_scopes(program: Program) -> None:
     """Put every vector operation in a scope, and refuse what a scope cannot hold."""
     _infer(program.body)
     for scope in program.scopes():

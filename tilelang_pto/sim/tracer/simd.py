@@ -251,7 +251,7 @@ def vbr(x: Any) -> Traced:
 @PTO
 def vdup(x: Any, mask: Any, position: str | None = None) -> Traced:
     if is_literal(x):  # it takes the predicate's width
-        x = getattr(PTO, f"{'f' if isinstance(x, float) else 'i'}{_BITS // unwrap(mask).type.lanes}")(x)
+        x = DType(f"{'f' if isinstance(x, float) else 'i'}{_BITS // unwrap(mask).type.lanes}")(x)
     require(
         position in ((None,) if is_scalar(x) else (None, "LOWEST", "HIGHEST")), f"vdup has no position {position!r}"
     )
@@ -270,7 +270,7 @@ def vcvt(x: Any, dtype: Any, mask: Any, *, rnd: Any = None, sat: Any = None, par
     source, result = _vector(x).type, _register(dtype_name(dtype))
     if {source.dtype, result.dtype} in ({"bf16", pair} for pair in FP4_PAIRS):
         # A byte of two fp4 values converts to and from a word of two bf16 values.
-        words = PTO.bf16x2
+        words = DType("bf16x2")
         if source.dtype == "bf16":
             return vcvt(PTO.vbitcast(x, words), dtype, mask, rnd=rnd, part=part)
         return PTO.vbitcast(vcvt(x, words, mask, part=part), dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -13,11 +12,13 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa.numerics import COMPARISONS
 from tilelang_pto.isa.types import DTYPES
+from tilelang_pto.mir.hardware import SIMULATED_CORES, SPACES
 from tilelang_pto.mir.program import POINTER_OPS, Op, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.tracer.builder import NO_CUBE, PTO, SCALAR, TL, TraceError, builder, names, require
+from tilelang_pto.sim.tracer.builder import NO_CUBE, TraceError, builder, by_name, family, names, require
 
 INDEX, I1, I32, I64 = map(isa.ScalarType, ("index", "i1", "i32", "i64"))
+_SPACE_NAMES = {spelling: name for name, space in SPACES.items() for spelling in space.spellings}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,7 +195,7 @@ _INTEGERS_ONLY = frozenset({"and", "or", "xor", "shl", "shr", "floordiv", "ceild
 _FLOATS_ONLY = frozenset({"minimum", "maximum", "exp", "log", "sqrt", "sin", "cos"})
 
 
-def _common_type(name: str, *operands: Any) -> isa.ScalarType:
+def common_type(name: str, *operands: Any) -> isa.ScalarType:
     for x in operands:
         if not is_scalar(x):
             raise TraceError(f"{name} works on scalars, not on {x!r}; vectors use the pto.vmi calls")
@@ -215,72 +216,49 @@ def _common_type(name: str, *operands: Any) -> isa.ScalarType:
 def binary(name: str, lhs: Any, rhs: Any) -> Traced:
     if name in ("add", "sub") and isinstance(lhs, Traced) and isinstance(lhs.type, isa.PtrType):
         return addptr(lhs, rhs if name == "add" else -rhs)
-    t = _common_type(name, lhs, rhs)
+    t = common_type(name, lhs, rhs)
     return apply(name, [coerce(lhs, t), coerce(rhs, t)], t)
 
 
 def unary(name: str, x: Any) -> Traced:
-    t = _common_type(name, x)
+    t = common_type(name, x)
     return apply(name, [coerce(x, t)], t)
 
 
-@PTO
 def cmp(lhs: Any, rhs: Any, predicate: str) -> Traced:
     require(predicate in COMPARISONS, f"the predicate is one of {', '.join(COMPARISONS)}, not {predicate!r}")
-    t = _common_type("cmp", lhs, rhs)
+    t = common_type("cmp", lhs, rhs)
     return apply("cmp", [coerce(lhs, t), coerce(rhs, t)], I1, cmp=predicate)
 
 
-@PTO
-@SCALAR
 def select(test: Any, on: Any, off: Any) -> Traced:
     if isinstance(on, Traced) and isinstance(off, Traced):
         require(on.type == off.type, f"select needs arms of one type, not {on.type} and {off.type}")
         if isinstance(on.type, isa.PtrType):
             return apply("select", [condition(test), on.value, off.value], on.type)
-    t = _common_type("select", on, off)
+    t = common_type("select", on, off)
     return apply("select", [condition(test), coerce(on, t), coerce(off, t)], t)
 
 
-@PTO
 def const(value: Any, *, dtype: Any = INDEX) -> Traced:
     require(is_literal(value), f"pto.const takes a Python number, not {value!r}")
     t = isa.ScalarType(dtype_name(dtype or INDEX))
     return Traced(coerce(int(value) if isinstance(value, bool) else value, t))
 
 
-@PTO
-@SCALAR
 def cast(x: Any, dtype: Any, *, rounding: str | None = None, saturation: str | None = None) -> Traced:
     require(rounding is None or rounding in tuple("rafczoh"), f"rounding is one of r a f c z o h, not {rounding!r}")
     require(saturation in (None, "sat", "nosat"), f"saturation is 'sat' or 'nosat', not {saturation!r}")
     t = isa.ScalarType(dtype_name(dtype))
     if isinstance(x, numbers.Integral) or (is_literal(x) and isa.is_float(t.dtype)):
         return Traced(_number(x, t))
-    value = coerce(x, _common_type("cast", x))
+    value = coerce(x, common_type("cast", x))
     options = {key: v for key, v in (("rounding", rounding), ("saturation", saturation)) if v}
     return Traced(value) if value.type == t else apply("cast", [value], t, **options)
 
 
-@PTO
-def convert(x: Any, dtype: Any, *, rounding: str, saturation: str, signedness: str | None = None) -> Traced:
-    """The split dialect's conversion, where `signedness` says how to read a signless integer."""
-
-    def read_as(name: str) -> DType:
-        return DType("u" + name if signedness == "unsigned" and name[0] == "i" else name)
-
-    source = cast(x, read_as(unwrap(x).type.dtype))
-    return cast(cast(source, read_as(dtype_name(dtype)), rounding=rounding, saturation=saturation), dtype)
-
-
-@SCALAR
-def index_cast(first: Any, value: Any = None) -> Traced:
-    return cast(first, INDEX) if value is None else cast(value, first)
-
-
-@PTO
 def bitcast(x: Any, dtype: Any) -> Traced:
-    source, t = _common_type("bitcast", x), isa.ScalarType(dtype_name(dtype))
+    source, t = common_type("bitcast", x), isa.ScalarType(dtype_name(dtype))
     require(isa.bits(source.dtype) == isa.bits(t.dtype), f"bitcast needs equal widths, not {source} and {t}")
     if isa.is_float(t.dtype):
         # Not folded: a Python float cannot hold every NaN pattern.
@@ -288,10 +266,12 @@ def bitcast(x: Any, dtype: Any) -> Traced:
     return apply("bitcast", [coerce(x, source)], t)
 
 
-@PTO
 def ptr(dtype: Any, space: str = "ub") -> isa.PtrType:
-    space = {"vec": "ub", "VEC": "ub", "UB": "ub", "GM": "gm"}.get(space, space)
-    require(space in ("ub", "gm"), f"memory space {space!r} belongs to the cube, and {NO_CUBE}")
+    space = _SPACE_NAMES.get(str(space).upper(), space)
+    require(space in SPACES, f"the memory space is one of {', '.join(SPACES)}, not {space!r}")
+    require(
+        SPACES[space].core in (None, *SIMULATED_CORES), f"memory space {space!r} belongs to the cube, and {NO_CUBE}"
+    )
     return isa.PtrType(dtype_name(dtype), space)
 
 
@@ -302,50 +282,36 @@ def pointer(x: Any, space: str | None = None) -> Value:
     return value
 
 
-@PTO
 def castptr(x: Any, t: Any) -> Traced:
     require(isinstance(t, isa.PtrType), f"castptr needs a pto.ptr type, not {t!r}")
     return apply("castptr", [integer(x) if is_scalar(x) else pointer(x, t.space)], t)
 
 
-@PTO
 def addptr(base: Any, offset: Any) -> Traced:
     return apply("addptr", [pointer(base), integer(offset)], base.type)
 
 
-@TL
 def as_logical_bool(x: Any) -> Any:
     return x != 0 if is_literal(x) else Traced(condition(x))
 
 
-@TL
 def logical_not(x: Any) -> Any:
     return x == 0
 
 
-def _split_extreme(on_integers: str, on_floats: str, lhs: Any, rhs: Any) -> Traced:
-    """Unlike `pto.max` and `pto.min`, the split dialect's propagate NaN."""
-    floats = isa.is_float(_common_type(on_integers, lhs, rhs).dtype)
-    return binary(on_floats if floats else on_integers, lhs, rhs)
-
-
-for _name in DTYPES:
-    setattr(PTO, _name, DType(_name))
-for _width in (1, 8, 16, 32, 64):
-    setattr(PTO, f"int{_width}", DType(f"i{_width}"))
-PTO.float16, PTO.float32 = PTO.f16, PTO.f32
-PTO.MemorySpace = names(
-    "pto.MemorySpace", GM="gm", UB="ub", VEC="ub", **{s.upper(): s for s in ("mat", "left", "right", "acc", "bias")}
-)
-PTO.gm_ptr = lambda dtype: PTO.ptr(dtype, "gm")
-PTO.bytewidth = lambda dtype: isa.itemsize(dtype_name(dtype))
-PTO.elements_per_vreg = lambda dtype: isa.lanes_per_register(dtype_name(dtype))
-
-for _module in (PTO, SCALAR):
-    for _name in ("add", "sub", "mul", "div", "floordiv", "ceildiv", "rem", "min", "max", "minimum", "maximum"):
-        setattr(_module, _name, functools.partial(binary, _name))
-    for _name in ("neg", "abs", "exp", "log", "sqrt", "sin", "cos"):
-        setattr(_module, _name, functools.partial(unary, _name))
-SCALAR.max, SCALAR.min = (functools.partial(_split_extreme, name, name + "imum") for name in ("max", "min"))
-PTO.absf, PTO.fmin, PTO.fmax = PTO.abs, PTO.min, PTO.max
-SCALAR.addi, SCALAR.subi, SCALAR.muli = PTO.add, PTO.sub, PTO.mul
+ARITHMETIC = {
+    **family(binary, "add", "sub", "mul", "div", "floordiv", "ceildiv", "rem", "min", "max", "minimum", "maximum"),
+    **family(unary, "neg", "abs", "exp", "log", "sqrt", "sin", "cos"),
+}
+PTO = {
+    **ARITHMETIC,
+    **by_name(cmp, select, const, castptr, addptr),
+    **{name: DType(name) for name in DTYPES},
+    **{f"int{width}": DType(f"i{width}") for width in (1, 8, 16, 32, 64)},
+    **{f"float{width}": DType(f"f{width}") for width in (16, 32)},
+    **{alias: ARITHMETIC[name] for alias, name in (("absf", "abs"), ("fmin", "min"), ("fmax", "max"))},
+    "MemorySpace": names("pto.MemorySpace", **_SPACE_NAMES),
+    "bytewidth": lambda dtype: isa.itemsize(dtype_name(dtype)),
+    "elements_per_vreg": lambda dtype: isa.lanes_per_register(dtype_name(dtype)),
+}
+TL = by_name(as_logical_bool, logical_not)

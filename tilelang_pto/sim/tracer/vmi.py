@@ -10,7 +10,17 @@ from tilelang_pto import isa
 from tilelang_pto.isa.rules import legal_lanes
 from tilelang_pto.mir.program import Value
 from tilelang_pto.sim.tracer.builder import PTO, aliased, builder, names, require
-from tilelang_pto.sim.tracer.values import Traced, coerce, dtype_name, integer, is_literal, is_scalar, results, unwrap
+from tilelang_pto.sim.tracer.values import (
+    DType,
+    Traced,
+    coerce,
+    dtype_name,
+    integer,
+    is_literal,
+    is_scalar,
+    results,
+    unwrap,
+)
 
 _COMMUTATIVE = ("vadd", "vmul", "vmax", "vmin")
 _SHIFTS = ("vshl", "vshr")
@@ -88,7 +98,7 @@ PTO.vmi = names(
     "pto.vmi",
     vreg=lambda lanes, dtype: isa.VType(legal_lanes(lanes), dtype_name(dtype)),
     mask=lambda lanes: isa.MaskType(legal_lanes(lanes)),
-    bf16x2=PTO.bf16x2,
+    bf16x2=DType("bf16x2"),
     vsstb=aliased("vsstb", _vsstb),
     **{name: functools.partial(call, name) for name in isa.INSTRUCTIONS},
 )

@@ -1,0 +1,111 @@
+"""Every dialect that the simulator knows: its calls, the checks on a traced program, and the steps that run it.
+
+The calls reach a kernel's text through its own `__import__`, so `sys.modules` never changes: real `ptodsl` and
+`tilelang` packages stay as they are, in every thread.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib.util
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilelang_pto.mir.program import Program
+from tilelang_pto.sim.engine import access, code, compute, dma, saturation, sync  # noqa: F401  # TRANSITION
+from tilelang_pto.sim.engine import simd as simd_steps  # noqa: F401  # TRANSITION
+from tilelang_pto.sim.simt import calls, execute, helpers, rng, rules, vectors
+from tilelang_pto.sim.tracer import (
+    alignment,
+    builder,
+    control,
+    doubts,
+    extents,
+    loader,
+    scopes,
+    split,
+    system,
+    values,
+)
+from tilelang_pto.sim.tracer import simd as simd_calls  # noqa: F401  # TRANSITION
+from tilelang_pto.sim.tracer import vmi as vmi_calls  # noqa: F401  # TRANSITION
+from tilelang_pto.sim.tracer.builder import TraceError, family, names
+
+DEFAULT_PATH = "<ptodsl>"
+
+
+def _merged(*tables: Mapping[str, Any]) -> dict[str, Any]:
+    counts = Counter(name for table in tables for name in table)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"two dialects define {', '.join(twice)}")
+    return {name: entry for table in tables for name, entry in table.items()}
+
+
+@functools.cache
+def _precise_maths() -> dict[str, Any]:
+    """TileLang's own `simd_inst.py`, run against the stand-ins. Finding the file does not import TileLang."""
+    package = importlib.util.find_spec("tilelang")
+    if package is None or package.origin is None:
+        raise TraceError("TileLang's precise maths is traced from its source, and TileLang is not installed")
+    path = Path(package.origin).parent / "contrib" / "ptodsl" / "simd_inst.py"
+    scope: dict[str, Any] = {"__builtins__": _BUILTINS}
+    exec(compile(path.read_text("utf-8"), path, "exec", dont_inherit=True), scope)
+    return scope
+
+
+_PRECISE = family(
+    lambda name, *args: _precise_maths()[name](*args),
+    *("vdiv_precise_f32", "vexp_1ulp_ftz_false", "vln_1ulp_ftz_false", "vsqrt_0ulp_ftz_false"),
+)
+_OLD = {k: v for k, v in vars(builder.PTO).items() if k != "__name__"}  # TRANSITION
+
+#: `ptodsl.pto`, and `tilelang.contrib.ptodsl`.
+PTO = _merged(loader.PTO, values.PTO, control.PTO, system.PTO, _OLD, calls.PTO, vectors.PTO, split.PTO)
+TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE)
+#: Run in order on each traced program. They may refuse it.
+CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, doubts.note_doubts)
+#: What builds the steps of each operation.
+STEPS = _merged(code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, code.BUILDERS)
+
+_PACKAGES = {
+    "ptodsl": names("ptodsl", pto=names("pto", **PTO), scalar=names("scalar", **split.SCALAR)),
+    "tilelang": names("tilelang", contrib=names("tilelang.contrib", ptodsl=names("tl", **TL))),
+}
+
+
+def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    package, *path = name.split(".")
+    if level or not (package == "ptodsl" or name.startswith("tilelang.contrib")):
+        return builtins.__import__(name, scope, local, fromlist, level)
+    module = functools.reduce(getattr, path, _PACKAGES[package])
+    return module if fromlist else _PACKAGES[package]
+
+
+_BUILTINS = {**vars(builtins), "__import__": _import}
+
+
+@functools.lru_cache(maxsize=32)
+def load(text: str, path: str) -> loader.Source:
+    return loader.Source(text, path, _BUILTINS, CHECKS)
+
+
+@functools.lru_cache(maxsize=16)
+def code_of(program: Program) -> code.Code:
+    return code.Code(program, STEPS)
+
+
+def trace(
+    text: str, *, kernel: str | None = None, path: str = DEFAULT_PATH, constants: Mapping[str, Any] | None = None
+) -> Program:
+    """The program of one kernel of `text`. Entries of `constants` that name no compile-time parameter are ignored."""
+    source = load(text, path)
+    entry = source.entry(kernel)
+    return source.trace(entry, {name: value for name, value in (constants or {}).items() if name in entry.constants})
+
+
+def kernel_names(text: str, *, path: str = DEFAULT_PATH) -> list[str]:
+    """The kernels that `text` defines, in order."""
+    return list(load(text, path).entries())
