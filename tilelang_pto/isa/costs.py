@@ -11,6 +11,9 @@ import enum
 import functools
 import re
 
+#: Instructions that can wait for their operands at one time.
+WAIT_QUEUE = 58
+
 
 class Unit(enum.IntEnum):
     """Where an instruction runs. The first five are the sub-units that each of the two execution units has."""

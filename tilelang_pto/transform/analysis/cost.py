@@ -8,19 +8,20 @@ from __future__ import annotations
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Store, expected_trips, walk
+from tilelang_pto.isa.planning import BRANCH, SCALAR_LOAD, cycles
 
 BARRIER = 28.0
-BRANCH = 8.0
-SCALAR_LOAD = 20.0
-_GATHER = 10.0
+_GATHER, _PLAIN = cycles("vgather"), cycles("vadd")
 _LOOP_START = 3.0
 _IEEE_DIVISION = 16.0
 _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 _OPS = {
-    "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 1, "div": 2, "exp": 2, "log": 2, "sqrt": 2, "exp2": 6,
-    "exp10": 7, "log2": 6, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14, "sin": 30,
-    "cos": 30, "pow": 30, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10, "reduce": 2,
-    "permute": 2, "interleave": 1, "deinterleave": 1,
+    "var": 0, "const": 0, "undef": 0, "bitcast": 0, "first": 2 * _PLAIN, "div": cycles("vdiv"), "exp": cycles("vexp"),
+    "log": cycles("vln"), "sqrt": cycles("vsqrt"), "reduce": cycles("vcadd") + cycles("vbrc"),
+    "permute": cycles("vselr"), "interleave": cycles("vintlv") / 2, "deinterleave": cycles("vdintlv") / 2,
+    # These expand to sequences of instructions.
+    "exp2": 6, "exp10": 7, "log2": 6, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14,
+    "sin": 30, "cos": 30, "pow": 30, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10,
 }  # fmt: skip
 
 
@@ -29,7 +30,7 @@ def op_cycles(node: Expr) -> float:
     if node.op in _DIVISIONS:
         divisor = node.args[1]
         return 16 if not divisor.is_const else 0.5 if divisor.attr & (divisor.attr - 1) == 0 else 3
-    return _IEEE_DIVISION if node.op == "div" and node.attr else _OPS.get(node.op, 0.5)
+    return _IEEE_DIVISION if node.op == "div" and node.attr else _OPS.get(node.op, _PLAIN)
 
 
 def code_size(block: Block) -> float:
@@ -53,7 +54,7 @@ def _access_cycles(ref: Ref, writes: bool) -> float:
     if ref.lanes == 1:
         return 1.5 if ref.mask is build.TRUE else 3
     if ref.aligned:
-        return size * (1 if writes else 0.5)
+        return size * cycles("vstore" if writes else "vload")
     return size * (1.5 if not writes else 4 if ref.active is build.TRUE else 6)
 
 
