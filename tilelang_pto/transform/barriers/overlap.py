@@ -12,10 +12,10 @@ import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tilelang_pto.arith.enumeration import Side, meetings
 from tilelang_pto.arith.formulas import FALSE, Formula, NonNegative, all_of, less, within
 from tilelang_pto.arith.solver import extremes, satisfiable
 from tilelang_pto.arith.terms import ZERO, Op, Term, Var
-from tilelang_pto.transform.barriers.enumeration import Side, meetings
 from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Access, Dependence, Kind, Loop, Part
 
 _FAR = 1 << 40

@@ -1,4 +1,4 @@
-"""Overlap of addresses that are not affine, such as a transposing gather, by listing them with NumPy."""
+"""Where two sets of addresses meet, if they are not affine, as those of a transposing gather are not."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tilelang_pto.arith.formulas import FALSE, Formula, all_of, any_of, equal, within
+from tilelang_pto.arith.grid import Points, is_small, keep_where, points_where
 from tilelang_pto.arith.solver import affine
 from tilelang_pto.arith.terms import Term, Var
 
-_MOST_POINTS = 1 << 20
 _MOST_LISTED = 24
 
 
 class Side(NamedTuple):
+    """`size` bytes at `address`, for each value of `lane`."""
+
     lane: Var
     address: Term
     size: int
@@ -26,22 +28,18 @@ def meetings(a: Side, b: Side, context: Formula) -> Formula | None:
     """Where `context` holds and the two sides share a byte. None if they are affine or have too many points."""
     if not (_irregular(a.address, a.lane) or _irregular(b.address, b.lane)):
         return None
-    common = Term({atom: k for atom, k in a.address.terms.items() if b.address.terms.get(atom) == k})
+    common, _ = a.address.split(lambda atom, factor: b.address.terms.get(atom) == factor)
     sides = [side._replace(address=side.address - common) for side in (a, b)]
     shared = [var for var in sides[0].address.variables if var in sides[1].address.variables]
+    unit = math.gcd(*(number for side in sides for number in (side.size, side.address.step, side.address.const)))
     try:
-        listings = [_list(side, context, shared, math.gcd(*_spacings(sides))) for side in sides]
-        points = _join(*listings)
-        points = _keep(points, context)
+        points = keep_where(context, _join(*(_list(side, context, shared, unit) for side in sides)))
     except OverflowError:
         return None
     if not len(next(iter(points.values()))):
         return FALSE
     rest = all_of(item for item in context.conjuncts if not all(var in points for var in item.variables))
     return rest & _describe({var: values for var, values in points.items() if var not in (a.lane, b.lane)})
-
-
-Points = dict[Var, np.ndarray]
 
 
 def _irregular(term: Term, lane: Var) -> bool:
@@ -51,33 +49,12 @@ def _irregular(term: Term, lane: Var) -> bool:
     )
 
 
-def _spacings(sides: list[Side]) -> list[int]:
-    return [number for side in sides for number in (side.size, side.address.step, side.address.const)]
-
-
-def _limit(count: float) -> None:
-    if count > _MOST_POINTS:
-        raise OverflowError
-
-
-def _keep(points: Points, context: Formula) -> Points:
-    """The points that pass every condition that they decide."""
-    keep = np.ones(len(next(iter(points.values()))), bool)
-    for item in context.conjuncts:
-        if all(var in points for var in item.variables):
-            keep &= item.evaluate(points)
-    return {var: values[keep] for var, values in points.items()}
-
-
 def _list(side: Side, context: Formula, shared: list[Var], unit: int) -> tuple[np.ndarray, Points]:
     """Each `unit` of bytes that a side touches, as a key that also holds the `shared` variables, and its point."""
     with_lane = [var for item in context.conjuncts if side.lane in item.variables for var in item.variables]
     finite = [var for var in with_lane if not math.isinf(var.hi - var.lo) and not var.runtime]
     piece = Var(0, side.size // unit - 1)
-    variables = list(dict.fromkeys((piece, *side.address.variables, *finite)))
-    _limit(math.prod(var.hi - var.lo + 1 for var in variables))
-    grid = np.indices([int(var.hi - var.lo) + 1 for var in variables]).reshape(len(variables), -1)
-    points = _keep({var: row + int(var.lo) for var, row in zip(variables, grid, strict=True)}, context)
+    points = points_where(context, list(dict.fromkeys((piece, *side.address.variables, *finite))))
     keys = np.asarray(side.address.evaluate(points) // unit + points[piece], dtype=np.int64)
     for var in shared:
         keys = keys * (int(var.hi - var.lo) + 1) + points[var]
@@ -89,7 +66,8 @@ def _join(a: tuple[np.ndarray, Points], b: tuple[np.ndarray, Points]) -> Points:
     order = np.argsort(b[0], kind="stable")
     firsts, stops = (np.searchsorted(b[0][order], a[0], side) for side in ("left", "right"))
     counts = stops - firsts
-    _limit(counts.sum() / 4)
+    if not is_small([counts.sum() / 4]):
+        raise OverflowError
     left = np.repeat(np.arange(len(counts)), counts)
     right = order[np.arange(len(left)) - (np.cumsum(counts) - stops)[left]]
     return {var: values[rows] for points, rows in ((a[1], left), (b[1], right)) for var, values in points.items()}
