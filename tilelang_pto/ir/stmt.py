@@ -11,13 +11,14 @@ from typing import Any, Literal
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.linear import Linear
+from tilelang_pto.ir.linear import Linear, linear
 
 AXIS = "axis "
 """Starts the name of a loop that the author did not write: one over an axis of a whole-tile operation."""
 ANYWHERE = "any index"
 """Names a variable of `Ref.reach`."""
 _UNKNOWN_TRIPS = 16
+_ONE = build.const(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ class Ref:
     index: Expr
     dtype: str
     lanes: int = 1
-    count: Expr = dataclasses.field(default_factory=lambda: build.const(1))
+    count: Expr = _ONE
     mask: Expr = build.TRUE
     offsets: Expr | None = None
     reach: Expr | None = dataclasses.field(default=None, compare=False)
@@ -114,6 +115,17 @@ class Ref:
     def form(self) -> Linear:
         return build.address_form(self.index)
 
+    @functools.cached_property
+    def byte_span(self) -> tuple[Linear, int]:
+        """The first byte that the access may touch, and the length that holds all the others."""
+        unit = types.size_of(self.dtype)
+        if self.offsets is None:
+            return self.form.times(unit), self.width * unit
+        low, high = linear(self.offsets).bounds()
+        if self.offsets.free or high - low >= self.capacity:
+            return Linear({}), self.buffer.nbytes
+        return self.form.shifted(low).times(unit), (high - low + 1) * unit
+
     @property
     def aligned(self) -> bool:
         return self.form.multiple_of(types.BLOCK_BYTES // types.size_of(self.dtype))
@@ -125,6 +137,10 @@ class Ref:
         if self.offsets is None:
             return low >= 0 and high + self.width <= self.capacity
         return low + self.offsets.lo >= 0 and high + self.offsets.hi < self.capacity
+
+
+def _same_tuple(old: Any, new: Any) -> bool:
+    return isinstance(new, tuple) and old == new
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +157,9 @@ class Stmt:
         return ()
 
     def but(self, **changes: Any) -> Any:
-        return dataclasses.replace(self, **changes)
+        """This very statement if `changes` change nothing, so that what is cached about it still serves."""
+        same = all(getattr(self, name) is new or _same_tuple(getattr(self, name), new) for name, new in changes.items())
+        return self if same else dataclasses.replace(self, **changes)
 
     def map(self, change: Callable[[Expr], Expr]) -> Any:
         """This statement with `change` applied to its own expressions."""
@@ -177,7 +195,8 @@ class Read(Stmt):
         return self.ref.exprs
 
     def map(self, change: Callable[[Expr], Expr]) -> Read:
-        return Read(self.span, self.var, self.ref.map(change))
+        ref = self.ref.map(change)
+        return self if ref is self.ref else Read(self.span, self.var, ref)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +212,8 @@ class Store(Stmt):
         return (self.value, *self.ref.exprs)
 
     def map(self, change: Callable[[Expr], Expr]) -> Store:
-        return Store(self.span, self.ref.map(change), change(self.value), self.reduction)
+        ref, value = self.ref.map(change), change(self.value)
+        return self if ref is self.ref and value is self.value else Store(self.span, ref, value, self.reduction)
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,10 +234,10 @@ class If(Stmt):
         return self.then, self.otherwise
 
     def map(self, change: Callable[[Expr], Expr]) -> If:
-        return dataclasses.replace(self, condition=change(self.condition))
+        return self.but(condition=change(self.condition))
 
     def with_blocks(self, change: Callable[[Block], Iterable[Stmt]]) -> If:
-        return dataclasses.replace(self, then=tuple(change(self.then)), otherwise=tuple(change(self.otherwise)))
+        return self.but(then=tuple(change(self.then)), otherwise=tuple(change(self.otherwise)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +249,7 @@ class Loop(Stmt):
         return (self.body,)
 
     def with_blocks(self, change: Callable[[Block], Iterable[Stmt]]) -> Any:
-        return dataclasses.replace(self, body=tuple(change(self.body)))
+        return self.but(body=tuple(change(self.body)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,7 +284,7 @@ class For(Loop):
         return int(max(0, min(self.extent.hi, self.var.hi + 1)))
 
     def map(self, change: Callable[[Expr], Expr]) -> For:
-        return dataclasses.replace(self, extent=change(self.extent))
+        return self.but(extent=change(self.extent))
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,7 +310,7 @@ class Verbatim(Stmt):
         return self.operands
 
     def map(self, change: Callable[[Expr], Expr]) -> Verbatim:
-        return dataclasses.replace(self, operands=tuple(map(change, self.operands)))
+        return self.but(operands=tuple(map(change, self.operands)))
 
 
 def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -299,6 +319,11 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
         yield stmt
         if stmt.blocks:
             yield from stmt.flat
+
+
+def size(block: Block) -> int:
+    """How many statements `block` has, at any depth."""
+    return sum(1 + len(stmt.flat) if stmt.blocks else 1 for stmt in block)
 
 
 def rewrite(block: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> Block:

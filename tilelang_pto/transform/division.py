@@ -131,6 +131,8 @@ def _divisors(block: Block) -> Counter[Expr]:
 
 def round_divisions(block: Block) -> Block:
     """`block` with each float division correctly rounded."""
+    if not has_marked_division(block):
+        return block
     uses = _divisors(block)
     done: dict[Expr, Expr] = {}
     for node in _nodes(block):

@@ -1,30 +1,35 @@
 """Chooses among the forms that the passes give a region, by the code generator's estimate of their cycles.
 
-A form that would overflow the vector stack is never chosen.
+Each structure is scored with the least unrolling first. The most promising is then unrolled further, until none is
+likely to beat the best so far. A form that would overflow the vector stack is never chosen.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import tilelang
 
 from tilelang_pto import config
 from tilelang_pto.codegen import backend
-from tilelang_pto.diagnostics import collecting, refusal, report
+from tilelang_pto.diagnostics import Diagnostic, collecting, refusal, report
 from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, For, Store, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, size, walk
 from tilelang_pto.ir.types import LANES
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
-from tilelang_pto.transform.analysis.residency import BUDGET
+from tilelang_pto.transform.advice.fragments import recomputed
+from tilelang_pto.transform.analysis.residency import BUDGET, Residents, residents
 from tilelang_pto.transform.division import has_marked_division, mark_divisions
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend.tir import text
-from tilelang_pto.transform.pipeline import Candidate, Passes, scratch, size
+from tilelang_pto.transform.optimize.fuse import fuse_eagerly, fuse_whole_nests
+from tilelang_pto.transform.pipeline import Pipeline
 
 _SCALES = (0.5, 1, 2, 4, 8)
 _LARGEST_TUNED = 200
@@ -37,11 +42,24 @@ _STACK_MARGIN = 6
 """Slots of the vector stack that are left for the assembler's own temporaries."""
 _REGISTER_HUNGRY = (("overlap", "accumulators", "hoist"), ("promote", "unroll", "fuse", "forward"))
 """The passes that hold values in registers, in the order in which they are given up."""
+_LAST_GAIN = 0.83
+"""Once registers are full or doubling has stopped paying, more unrolling leaves at least this share of the cycles."""
+_CYCLES = operator.attrgetter("cycles")
+_KEPT_ROWS = 16
+"""Registers for the scratch rows of the last unrolled iterations."""
+
+
+class _Structure(NamedTuple):
+    """A vectorized region, with its fusion and its resident buffers decided but not its unrolling."""
+
+    body: Block
+    kept: Residents
+    notes: list[Diagnostic]
 
 
 class _Form(NamedTuple):
     body: Block
-    candidate: Candidate
+    notes: list[Diagnostic]
     cycles: float
     keeps_units_busy: bool
     registers: int
@@ -72,54 +90,122 @@ def _is_worth_tuning(block: Block) -> bool:
     return carries or _has_row_reduction(block)
 
 
+def _scratch(block: Block) -> list[Buffer]:
+    return [stmt.buffer for stmt in walk(block) if isinstance(stmt, Declare) and not stmt.buffer.is_register]
+
+
+def _with_last_rows(structure: _Structure, unrolled: Block) -> Residents:
+    """Where four or more iterations each pass a row through scratch, the last few rows stay in registers instead.
+
+    They need no barrier, so the core has work while it waits for the other rows.
+    """
+    rows, kept = _scratch(unrolled), structure.kept
+    if not rows or len(rows) < 4 * len(_scratch(structure.body)):
+        return kept
+    count = min(len(rows) // 2, _KEPT_ROWS // math.ceil(rows[-1].size / LANES))
+    return kept._replace(buffers=kept.buffers.union(rows[len(rows) - count :]))
+
+
+def _bound(form: _Form, previous: float) -> float:
+    """The fewest cycles that more unrolling is likely to give, where less of it took `previous`.
+
+    Work in flight takes registers in proportion, and each doubling gains at most half as much as the one before.
+    """
+    by_registers = form.cycles * form.registers / (VECTOR_REGISTERS + 1)
+    return min(_LAST_GAIN * form.cycles, max(by_registers, 2 * form.cycles - previous))
+
+
 class _Search:
     def __init__(self, region: Region, run: Driver, options: config.Options) -> None:
         self._region, self._run, self._options = region, run, options
-        self._passes = Passes(region, run, options)
-        self._seen: set[str] = set()
+        self._pipeline = Pipeline(region, run, options)
+        self._vector_code: dict[Block, tuple[Block, list[Diagnostic]]] = {}
 
-    def _measured(self, body: Block, candidate: Candidate) -> _Form:
+    def _fusions(self, body: Block) -> Iterator[Block]:
+        """Fusing only the outer loops of two nests can cost lanes, or put a barrier in a loop."""
+        yield (eager := self._pipeline.fused(body, fuse_eagerly))
+        if size(eager) != size(body):
+            if size(careful := self._pipeline.fused(body, fuse_whole_nests)) != size(eager):
+                yield careful
+            if has_marked_division(body):  # Alone, a nest of short rows fills its lanes, and divides far less often.
+                yield body
+
+    def _allocated(self, body: Block, registers: int) -> _Structure:
+        if body not in self._vector_code:
+            notes: list[Diagnostic] = []
+            self._vector_code[body] = self._pipeline.vectorized(body, notes), notes
+        body, notes = self._vector_code[body]
+        kept = residents(body, registers)
+        return _Structure(self._pipeline.allocated(body, kept), kept, notes)
+
+    def _structure(self, body: Block, registers: int) -> _Structure:
+        """A fragment that does not stay in registers is computed again if that is cheap, and else kept in scratch."""
+        structure, pipeline = self._allocated(body, registers), self._pipeline
+        spilled = {buffer.name for buffer in _scratch(structure.body)}
+        if spilled and (again := pipeline.rematerialized(body, spilled)) is not None:
+            structure = self._allocated(pipeline.shrunk(pipeline.fused(again, fuse_whole_nests)), registers)
+            return structure._replace(notes=structure.notes + recomputed(spilled))
+        return structure
+
+    def _scored(self, body: Block, notes: list[Diagnostic]) -> _Form:
         """Scratch or stack that may not fit outweighs any speed."""
         with collecting():
             cycles, busy, registers = backend.measure(self._region.but(body=body), self._options)
-        excess = max(0, sum(buffer.nbytes for buffer in scratch(body)) - self._region.spare_bytes)
+        excess = max(0, sum(buffer.nbytes for buffer in _scratch(body)) - self._region.spare_bytes)
         score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * (excess + max(0, registers - _most_registers()))
-        return _Form(body, candidate, score, score <= busy + _FILL_AND_DRAIN, registers)
+        return _Form(body, notes, score, score <= busy + _FILL_AND_DRAIN, registers)
 
-    def _is_tunable(self, candidate: Candidate) -> bool:
+    def _is_tunable(self, body: Block) -> bool:
         """An IEEE division is a long chain, which needs others beside it."""
-        loops = tuple(stmt for stmt in candidate.body if isinstance(stmt, For))
-        return self._run.is_on("overlap") and (has_marked_division(loops) or _is_worth_tuning(candidate.body))
+        loops = tuple(stmt for stmt in body if isinstance(stmt, For))
+        return self._run.is_on("overlap") and (has_marked_division(loops) or _is_worth_tuning(body))
 
-    def _tuned(self, candidates: list[Candidate]) -> Iterator[_Form]:
-        """Each new candidate with ever more overlap, until that is slower, too large, or has nothing left to gain."""
-        for candidate in candidates:
-            text = show(candidate.body)
-            if text in self._seen:
+    def _forms(self, structure: _Structure) -> Iterator[_Form]:
+        """`structure` with ever more unrolling, until that is slower, too large, or has nothing left to gain."""
+        least, sizes, previous = math.inf, set[int](), None
+        made: dict[Hashable, Block] = {}
+        for scale in _SCALES if self._is_tunable(structure.body) else (1,):
+            unrolled = self._pipeline.unrolled(structure.body, scale, made)
+            if unrolled == previous:
                 continue
-            self._seen.add(text)
-            least, sizes = math.inf, {0}
-            for scale in _SCALES if self._is_tunable(candidate) else (1,):
-                body = self._passes.overlapped(candidate, scale)
-                if size(body) not in sizes:
-                    sizes.add(size(body))
-                    yield (form := self._measured(body, candidate))
-                    if form.cycles > 1.02 * least or size(body) > _LARGEST_TUNED or form.keeps_units_busy:
-                        break
-                    least = min(least, form.cycles)
+            previous, body = unrolled, self._pipeline.finished(unrolled, _with_last_rows(structure, unrolled))
+            if size(body) not in sizes:
+                sizes.add(size(body))
+                yield (form := self._scored(body, structure.notes))
+                if form.cycles > 1.02 * least or size(body) > _LARGEST_TUNED or form.keeps_units_busy:
+                    return
+                least = min(least, form.cycles)
+
+    def _structures(self, found: list[_Form]) -> Iterator[_Structure]:
+        """A row that fills the registers leaves none to overlap it with another, so scratch is tried for it too."""
+        full_rows = []
+        for fused in self._fusions(self._pipeline.scalar(self._region.body)):
+            body = self._pipeline.shrunk(fused)
+            yield (structure := self._structure(body, BUDGET))
+            if structure.kept.loops and _has_row_reduction(structure.body):
+                full_rows.append(body)
+        for body in full_rows:
+            if not min(found, key=_CYCLES).keeps_units_busy:
+                yield self._structure(body, 0)
 
     def best(self) -> _Form:
-        passes = self._passes
-        nests = [(body, passes.placed(body, BUDGET)) for body in passes.fused(passes.scalar())]
-        first, *others = (candidate for _, candidate in nests)
-        if not others and not self._is_tunable(first):
-            return self._measured(passes.overlapped(first, 1), first)
-        best = min(self._tuned([first, *others]), key=lambda form: form.cycles)
-        for body, candidate in nests:
-            # A row that fills the registers leaves none to overlap its reductions with another row's.
-            if candidate.unrolled and _has_row_reduction(candidate.body) and not best.keeps_units_busy:
-                best = min([best, *self._tuned([passes.placed(body, 0)])], key=lambda form: form.cycles)
-        return best
+        found: list[_Form] = []
+        queue: list[tuple[float, int, _Form, Iterator[_Form]]] = []
+
+        def advance(forms: Iterator[_Form], previous: float) -> None:
+            if form := next(forms, None):
+                found.append(form)
+                heapq.heappush(queue, (_bound(form, previous), len(found), form, forms))
+
+        seen = set()
+        for structure in self._structures(found):
+            if (listing := show(structure.body)) not in seen:
+                seen.add(listing)
+                advance(self._forms(structure), math.inf)
+        while queue and queue[0][0] < min(map(_CYCLES, found)):
+            _, _, form, forms = heapq.heappop(queue)
+            advance(forms, form.cycles)
+        return min(found, key=_CYCLES)
 
 
 def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
@@ -129,11 +215,11 @@ def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
         region = narrow
     best = _Search(region, run, options).best()
     is_wide = any(node.lanes > LANES for node in postorder(expr for stmt in walk(best.body) for expr in stmt.exprs))
-    if best.registers > VECTOR_REGISTERS and is_wide:
-        best = min(best, _Search(narrow, run, options).best(), key=lambda form: form.cycles)
-    for switches in _REGISTER_HUNGRY:
+    if best.registers > VECTOR_REGISTERS and is_wide and region.lanes > LANES:
+        best = min(best, _Search(narrow, run, options).best(), key=_CYCLES)
+    for names in _REGISTER_HUNGRY:
         if best.registers > _most_registers():
-            run.switch_off(switches)
+            run.switch_off(names)
             best = _Search(narrow, run, options).best()
     if best.registers > _most_registers():
         raise refusal(
@@ -151,6 +237,6 @@ def optimize(region: Region, run: Driver, options: config.Options) -> Region:
     if options.precise_division or (options.precise_division is None and not _pass_config("tl.enable_fast_math")):
         region = region.but(body=mark_divisions(region.body))
     best = _fitting(region, run, options)
-    for note in best.candidate.notes:
+    for note in best.notes:
         report(note)
-    return region.but(body=run("", lambda _: best.body, region.body, "chosen"))
+    return run.finish(region, best.body)

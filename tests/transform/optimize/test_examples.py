@@ -15,7 +15,7 @@ from tilelang_pto.transform.optimize.fuse import fuse
 from tilelang_pto.transform.optimize.interchange import interchange
 from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.privatize import privatize
-from tilelang_pto.transform.optimize.promote import promote
+from tilelang_pto.transform.optimize.promote import promote_elements
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
 from tilelang_pto.transform.vectorize.lower import vectorize
 
@@ -122,7 +122,7 @@ def test_promote():
     element = build.add(build.mul(K, 64), I)
     before = loop(K, load(U, Y, I), load(V, X, element), store(Y, build.add(U, V), I), kind="serial")
     assert_shows(
-        promote((before,), lambda _: True, vector=False),
+        promote_elements((before,)),
         """
         %y = y[%i]
         declare y.1: f32x0

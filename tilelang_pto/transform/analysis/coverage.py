@@ -8,7 +8,7 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.linear import Linear
 from tilelang_pto.ir.stmt import Block, Buffer, For, If, Read, Store, Verbatim, While, walk
-from tilelang_pto.transform.analysis.dependence import accesses, byte_span
+from tilelang_pto.transform.analysis.dependence import accesses
 
 
 class Coverage(NamedTuple):
@@ -60,9 +60,9 @@ def coverage(block: Block, buffer: Buffer) -> Coverage:
             known = before + written
             if isinstance(stmt, Store) and stmt.reduction is None:
                 if stmt.ref.mask is build.TRUE and stmt.ref.offsets is None and stmt.ref.count.is_const:
-                    _add(written, _Box(*byte_span(stmt.ref)))
+                    _add(written, _Box(*stmt.ref.byte_span))
             elif isinstance(stmt, (Read, Store)):
-                wanted = (_Box(*byte_span(stmt.ref)), _Box(Linear({}), buffer.nbytes))
+                wanted = (_Box(*stmt.ref.byte_span), _Box(Linear({}), buffer.nbytes))
                 exposed = exposed or not any(box.holds(part) for box in reversed(known) for part in wanted)
             elif isinstance(stmt, If):
                 then, otherwise = visit(stmt.then, known), visit(stmt.otherwise, known)

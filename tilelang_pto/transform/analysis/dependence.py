@@ -7,9 +7,8 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var
-from tilelang_pto.ir.linear import Linear, linear
 from tilelang_pto.ir.stmt import ANYWHERE, Buffer, Declare, For, Read, Ref, Stmt, Store, Verbatim, While, walk
 
 _SEARCH_BUDGET = 200
@@ -71,15 +70,12 @@ def is_pinned(block: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt, Verbatim) for stmt in walk(block))
 
 
-def byte_span(ref: Ref) -> tuple[Linear, int]:
-    """The first byte that `ref` may touch, and the length that holds all the others."""
-    size = types.size_of(ref.dtype)
-    if ref.offsets is None:
-        return ref.form.times(size), ref.width * size
-    low, high = linear(ref.offsets).bounds()
-    if ref.offsets.free or high - low >= ref.capacity:
-        return Linear({}), ref.buffer.nbytes
-    return ref.form.shifted(low).times(size), (high - low + 1) * size
+def distance(ref: Ref, origin: Ref) -> tuple[int, int]:
+    """Bounds of how many elements `ref` starts after `origin`."""
+    first, second = ref.form, origin.form
+    if first.terms == second.terms:
+        return first.const - second.const, first.const - second.const
+    return first.minus(second).bounds()
 
 
 def _solvable(terms: list[tuple[int, int, int]], low: int, high: int) -> bool:
@@ -115,8 +111,10 @@ def overlap(a: Ref, b: Ref, varying: Collection[Var] = (), across: Var | None = 
     The `varying` variables may differ between the two. With `across`, the accesses are in different iterations of
     that loop.
     """
-    (first, first_size), (second, second_size) = byte_span(a), byte_span(b)
+    (first, first_size), (second, second_size) = a.byte_span, b.byte_span
     low, high = 1 - first_size - first.const + second.const, second_size - 1 - first.const + second.const
+    if across is None and first.terms == second.terms and not (varying and first.terms):
+        return low <= 0 <= high
     terms = []
     shared: dict[Expr, int] = {}
     step = first.terms.get(across, 0) if across else 0

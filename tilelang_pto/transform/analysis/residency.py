@@ -11,6 +11,10 @@ from tilelang_pto.transform.analysis.dependence import Access, accesses, defined
 
 BUDGET = 24
 """Registers for such values. The rest of the 32 hold constants and the values being worked on."""
+REMEMBERED = 48
+"""How many values of one buffer forwarding may hold."""
+_NEARBY = 4
+"""The same, for a buffer that does not stay in registers."""
 _COMPARED = 16
 
 
@@ -54,6 +58,10 @@ class Residents(NamedTuple):
 
     buffers: set[Buffer]
     loops: set[Var]
+    nearby: int
+
+    def remembered(self, buffer: Buffer) -> int:
+        return REMEMBERED if buffer in self.buffers else self.nearby
 
 
 def residents(block: Block, room: int = BUDGET) -> Residents:
@@ -62,14 +70,14 @@ def residents(block: Block, room: int = BUDGET) -> Residents:
     for position, stmt in enumerate(block):
         for buffer in accesses(stmt):
             users.setdefault(buffer, []).append(position)
-    wishes: list[tuple[tuple[bool, bool, int, int], Buffer]] = []
+    ranked: list[tuple[tuple[bool, bool, int, int], Buffer]] = []
     for buffer, at in users.items():
         stmts = [block[position] for position in at]
         rewritten, reread = (False, False) if buffer.is_register else _comes_back(stmts, buffer)
         if (rewritten or reread) and all(use.ref.offsets is None for stmt in stmts for use in accesses(stmt)[buffer]):
-            wishes.append(((not rewritten, buffer.space != "local", _vectors(stmts, buffer), len(wishes)), buffer))
-    taken, found = [0] * len(block), Residents(set(), set())
-    for (only_read, _, size, _), buffer in sorted(wishes):
+            ranked.append(((not rewritten, buffer.space != "local", _vectors(stmts, buffer), len(ranked)), buffer))
+    taken, found = [0] * len(block), Residents(set(), set(), _NEARBY if room else 1)
+    for (only_read, _, size, _), buffer in sorted(ranked):
         live = range(users[buffer][0], users[buffer][-1] + 1)
         if max(taken[position] for position in live) + size <= max(1, room * 2 // 3 if only_read else room):
             found.buffers.add(buffer)

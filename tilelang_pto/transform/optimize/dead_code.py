@@ -8,7 +8,7 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Ref, Stmt, Store, Verbatim, While, walk
 from tilelang_pto.transform.analysis.coverage import coverage
-from tilelang_pto.transform.analysis.dependence import accesses, byte_span, defined, overlap
+from tilelang_pto.transform.analysis.dependence import accesses, defined, distance, overlap
 
 _REMEMBERED = 48
 
@@ -40,7 +40,7 @@ def _needed(block: Block) -> set[Stmt]:
 
 
 def _extent(ref: Ref) -> tuple[int, int]:
-    start, size = byte_span(ref)
+    start, size = ref.byte_span
     low, high = start.bounds()
     return low, high + size
 
@@ -51,7 +51,7 @@ def _covers(later: Ref, ref: Ref) -> bool:
     same_lanes = later.lanes == ref.lanes and later.count is ref.count and later.index is ref.index
     if same_lanes or later.offsets is not None or later.mask is not build.TRUE:
         return same_lanes
-    low, high = ref.form.minus(later.form).bounds()
+    low, high = distance(ref, later)
     return low >= 0 and high + ref.width <= min(later.count.lo, later.lanes)
 
 

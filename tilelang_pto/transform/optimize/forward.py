@@ -12,10 +12,8 @@ from typing import NamedTuple
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, While
-from tilelang_pto.transform.analysis.dependence import accesses, defined, overlap
-
-REMEMBERED = 48
-"""Values kept for each buffer, unless the caller says fewer."""
+from tilelang_pto.transform.analysis.dependence import accesses, defined, distance, overlap
+from tilelang_pto.transform.analysis.residency import REMEMBERED
 
 
 class _Fact(NamedTuple):
@@ -65,15 +63,14 @@ def _supplies(fact: _Fact, ref: Ref) -> Expr | None:
     have = fact.ref
     if have.dtype != ref.dtype or have.offsets is not ref.offsets or have.mask not in (build.TRUE, ref.mask):
         return None
-    gap = ref.form.minus(have.form) if ref.index is not have.index else None
-    low, high = gap.bounds() if gap else (0, 0)
+    low, high = distance(ref, have)
     if low == high == 0 and have.lanes == ref.lanes and (ref.count is have.count or ref.count.hi <= have.count.lo):
         return fact.value
     if fact.stored and ref.offsets is None and low >= 0 and high + ref.width <= min(have.count.lo, have.lanes):
         if fact.value.lanes <= 1:
             return fact.value
         if have.lanes == types.LANES and ref.lanes in (1, types.LANES):
-            shift = build.from_linear(gap) if gap else build.ZERO
+            shift = build.from_linear(ref.form.minus(have.form))
             return build.permute(fact.value, build.add(build.lane(ref.lanes), shift) if ref.lanes > 1 else shift)
     return None
 
@@ -156,6 +153,14 @@ class _Forwarder:
         return out
 
 
-def forward(block: Block, remembered: Callable[[Buffer], int] = lambda buffer: REMEMBERED) -> Block:
+def every_buffer(buffer: Buffer) -> int:
+    return REMEMBERED
+
+
+def registers_only(buffer: Buffer) -> int:
+    return int(buffer.is_register)
+
+
+def forward(block: Block, remembered: Callable[[Buffer], int] = every_buffer) -> Block:
     """`remembered` limits how many values of a buffer are kept, since each one that is used holds a register."""
     return tuple(_Forwarder(remembered).block(block, _Memory({}, {}), []))

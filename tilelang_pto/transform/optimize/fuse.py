@@ -77,7 +77,7 @@ def fuse(block: Block, whole_nests_only: bool = False) -> Block:
     return tuple(stmt.with_blocks(lambda inner: fuse(inner, whole_nests_only)) for stmt in out)
 
 
-def split_groups(block: Block) -> Block:
+def _split_groups(block: Block) -> Block:
     """Make `for j: ... t[j // 32]` a nest over groups when the region computes `t`, so that it can fuse with that."""
     computed = {
         use.ref.buffer
@@ -111,3 +111,11 @@ def split_groups(block: Block) -> Block:
         return [stmt.but(var=group, extent=build.const(stmt.trips // size), body=(inner,))]
 
     return rewrite(block, change)
+
+
+def fuse_eagerly(block: Block) -> Block:
+    return fuse(_split_groups(block))
+
+
+def fuse_whole_nests(block: Block) -> Block:
+    return fuse(block, whole_nests_only=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
@@ -66,15 +66,24 @@ def _wanted(loop: For, body: _Body, nested: bool) -> float:
     return max(wanted)
 
 
-def unroll_partially(block: Block, spare_bytes: int, scale: float) -> Block:
-    """`scale` multiplies the factors that the heuristics choose. Each copy of a jammed body takes its own scratch."""
+def unroll_partially(block: Block, spare_bytes: int, scale: float, made: dict[Hashable, Block]) -> Block:
+    """`scale` multiplies the factors that the heuristics choose. Each copy of a jammed body takes its own scratch.
+
+    `made` keeps the unrolled loops between calls, so that two scales with the same factors give the same block.
+    """
+
+    def by(loop: For, factor: int, jam: bool) -> Block:
+        key = loop.var, loop.extent, loop.body, factor
+        if key not in made:
+            made[key] = unrolled(loop, factor, jam and is_independent(loop)) if factor > 1 else (loop,)
+        return made[key]
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For) or is_pinned(stmt.body):
             return [stmt]
         body, nested = _Body(stmt), any(isinstance(inner, Loop) for inner in stmt.flat)
         if stmt.trips is not None and stmt.trips <= _SHORT_TRIPS and stmt.trips * body.ops <= _SHORT_OPS and not nested:
-            return unrolled(stmt, stmt.trips, jam=False)
+            return by(stmt, stmt.trips, jam=False)
         room = min(
             _BODY_OPS * max(scale, 1) / max(body.ops, 1), spare_bytes / body.scratch if body.scratch else math.inf
         )
@@ -84,6 +93,6 @@ def unroll_partially(block: Block, spare_bytes: int, scale: float) -> Block:
             body.period if body.period <= min(room, 2 * _MAX_FACTOR) else 1,
         )
         factor = min(factor, stmt.limit)
-        return unrolled(stmt, factor, jam=nested and is_independent(stmt)) if factor > 1 else [stmt]
+        return by(stmt, factor, jam=nested)
 
     return rewrite(block, change)

@@ -6,7 +6,7 @@ After:   r = y[i];  for k: r = r + x[k, i];  y[i] = r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, stamp
@@ -102,8 +102,7 @@ def _in_scope(scope: Block, buffer: Buffer, vector: bool, shared: bool) -> Block
     return scope
 
 
-def promote(block: Block, wanted: Callable[[Buffer], bool], vector: bool, shared: bool = False) -> Block:
-    """Promote single elements of the `wanted` buffers, or with `vector` whole vectors of them."""
+def _promote(block: Block, wanted: Callable[[Buffer], bool], vector: bool, shared: bool = False) -> Block:
     stmts = block
     nested = block_accesses(stmt for stmt in block if stmt.blocks)
     for buffer, uses in nested.items():
@@ -122,10 +121,18 @@ def promote(block: Block, wanted: Callable[[Buffer], bool], vector: bool, shared
 
     def inner(stmt: Stmt) -> Stmt:
         parallel = shared or (isinstance(stmt, For) and stmt.kind != "serial")
-        return stmt.with_blocks(lambda body: promote(body, wanted, vector, parallel))
+        return stmt.with_blocks(lambda body: _promote(body, wanted, vector, parallel))
 
     return tuple(map(inner, stmts))
 
 
 def _works_on(stmt: Stmt, buffer: Buffer) -> bool:
     return bool(stmt.blocks) and buffer in accesses(stmt)
+
+
+def promote_elements(block: Block) -> Block:
+    return _promote(block, lambda _: True, vector=False)
+
+
+def promote_vectors(block: Block, buffers: Container[Buffer]) -> Block:
+    return _promote(block, buffers.__contains__, vector=True)

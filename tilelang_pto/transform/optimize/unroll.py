@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable
 
 from tilelang_pto.ir import build
-from tilelang_pto.ir.expr import Expr
+from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Block, For, If, Stmt, Store, clone, loop_var, rewrite
 from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import is_independent, is_pinned
@@ -75,13 +75,13 @@ def peel_accumulating(block: Block) -> Block:
     return rewrite(block, change)
 
 
-def unroll_where(block: Block, wanted: Callable[[For], bool]) -> Block:
-    """Unroll whole each constant loop that is `wanted`, innermost first."""
+def unroll_whole(block: Block, wanted: Container[Var]) -> Block:
+    """Unroll whole each constant loop whose variable is `wanted`, innermost first."""
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
-        if not isinstance(stmt, For) or not stmt.trips or stmt.trips * code_size(stmt.body) > _MAX_SIZE:
+        if not isinstance(stmt, For) or stmt.var not in wanted or not stmt.trips or is_pinned(stmt.body):
             return [stmt]
-        return unrolled(stmt, stmt.trips) if not is_pinned(stmt.body) and wanted(stmt) else [stmt]
+        return unrolled(stmt, stmt.trips) if stmt.trips * code_size(stmt.body) <= _MAX_SIZE else [stmt]
 
     return rewrite(block, change)
 
@@ -90,17 +90,14 @@ def unroll_short(block: Block) -> Block:
     """Unroll the short serial loops outside parallel ones, so that their scalars are forwarded before vectorization."""
 
     def wanted(loop: For) -> bool:
+        if loop.kind != "serial" or not loop.trips or loop.limit > _SHORT or is_pinned(loop.body):
+            return False
         nested = any(isinstance(stmt, For) for stmt in loop.flat)
-        return loop.kind == "serial" and loop.limit <= _SHORT and not (nested and is_independent(loop))
+        return loop.trips * code_size(loop.body) <= _MAX_SIZE // 8 and not (nested and is_independent(loop))
 
     out: list[Stmt] = []
     for stmt in block:
         if not isinstance(stmt, For) or stmt.kind == "serial":
             stmt = stmt.with_blocks(unroll_short)
-        short = isinstance(stmt, For) and stmt.trips and stmt.trips * code_size(stmt.body) <= _MAX_SIZE // 8
-        out += (
-            unrolled(stmt, stmt.limit)
-            if short and isinstance(stmt, For) and wanted(stmt) and not is_pinned([stmt])
-            else [stmt]
-        )
+        out += unrolled(stmt, stmt.limit) if isinstance(stmt, For) and wanted(stmt) else [stmt]
     return tuple(out)
