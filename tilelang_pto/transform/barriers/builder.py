@@ -17,8 +17,8 @@ from tilelang_pto.transform.barriers.model import (
     Barrier,
     Block,
     Kind,
+    Node,
     Part,
-    barrier_orders,
 )
 
 
@@ -115,7 +115,7 @@ class Builder:
         return self.uses[-1]
 
     def barrier(self, name: str, explicit: bool = True) -> None:
-        Barrier(self.block, self.span, self.site, name, barrier_orders(name), explicit)
+        Barrier(Node(self.block, self.span, self.site), name, explicit=explicit)
 
     def load(
         self, kind: Kind, shape: Shape, place: Place, inputs: Sequence[Value] = (), active: Formula = TRUE

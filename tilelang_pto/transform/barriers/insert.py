@@ -9,7 +9,7 @@ from tilelang.ir import make_span
 
 from tilelang_pto.diagnostics import Diagnostic, report
 from tilelang_pto.transform.barriers import remarks
-from tilelang_pto.transform.barriers.model import Access, Fence
+from tilelang_pto.transform.barriers.model import Access, Barrier
 from tilelang_pto.transform.barriers.padding import Padding
 from tilelang_pto.transform.barriers.place import Placer
 from tilelang_pto.transform.barriers.reader import read_functions
@@ -34,9 +34,9 @@ def _insert(func: Any) -> Any:
     for function in functions:
         placer = Placer(function.builder.body)
         found: list[Diagnostic] = []
-        for fence in placer.place():
-            _write(fence)
-            found += remarks.on_fence(fence)
+        for barrier in placer.place():
+            _write(barrier)
+            found += remarks.on_inserted(barrier)
         found += map(remarks.on_idle, placer.idle_barriers())
         found += padding.remarks(function.builder) if function.hand_written else ()
         for diagnostic in found:
@@ -44,10 +44,11 @@ def _insert(func: Any) -> Any:
     return func.with_body(rebuilt(body), func.span) if changed(body) else func
 
 
-def _write(fence: Fence) -> None:
+def _write(barrier: Barrier) -> None:
     """The barrier gets the line of the access that waits for it."""
-    node, span = fence.node, fence.reason.later.access.span
-    call = tirx.call_intrin("void", tvm.ir.Op.get("tl.simd.mem_bar"), fence.name)
+    assert barrier.reason is not None
+    node, span = barrier.node, barrier.reason.later.access.span
+    call = tirx.call_intrin("void", tvm.ir.Op.get("tl.simd.mem_bar"), barrier.name)
     previous = node.block.nodes[node.index - 1] if node.index else None
     splits = isinstance(previous, Access) and previous.site is node.site
     (node.site.after_operands if splits else node.site.before).append(

@@ -89,13 +89,13 @@ class Node:
         self.index = len(self.block.nodes)
         self.block.nodes.append(self)
         self.blocks: list[Block] = []
-        self.fences: list[Fence] = []
-        """The barriers that we put before this node."""
+        self.barriers: list[Barrier] = []
+        """Those just before this node."""
 
     @property
-    def barriers(self) -> tuple[tuple[Kind, Kind], ...]:
+    def orders(self) -> tuple[tuple[Kind, Kind], ...]:
         """The pairs of earlier and later classes that are ordered on reaching this node."""
-        return tuple(fence.reason.orders for fence in self.fences) if self.fences else ()
+        return tuple(pair for barrier in self.barriers for pair in _orders(barrier.name)) if self.barriers else ()
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -121,7 +121,7 @@ class Access(Node):
     buffer: Buffer | None
     active: Formula = FALSE
     overhangs: bool = False
-    """Part of a load, select and store that rewrites what follows a tail, which may be another buffer."""
+    """It may run past its buffer's end, as the load and the store of a read-modify-write of a tail do."""
     optional: bool = False
     """In an operand that may not be evaluated, so it is no link in a chain."""
     parts: list[Part] = dataclasses.field(default_factory=list)
@@ -137,22 +137,8 @@ class Part:
     feeds: int = 0
 
 
-@dataclasses.dataclass(eq=False)
-class Barrier(Node):
-    """A barrier that the author wrote, as the pairs of earlier and later classes that it orders."""
-
-    name: str
-    orders: tuple[tuple[Kind, Kind], ...]
-    explicit: bool = True
-    """False for the one that TileLang prints on entering a nested function."""
-
-    @property
-    def barriers(self) -> tuple[tuple[Kind, Kind], ...]:
-        return super().barriers + self.orders
-
-
 class Merge(NamedTuple):
-    """A register after a branch, and its feeds at the end of each arm."""
+    """A phi node after a branch: the register's bit, and its feeds at the end of each arm."""
 
     bit: int
     feeds: tuple[int, ...]
@@ -164,7 +150,7 @@ class Branch(Node):
 
 
 class Carry(NamedTuple):
-    """A register that a loop assigns: its bit inside and after the loop, and its feeds on entry and on repeating."""
+    """A loop's phi node: the register's bit inside and after the loop, and its feeds on entry and on the back edge."""
 
     inside: int
     after: int
@@ -207,28 +193,24 @@ class Dependence(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Fence:
-    """A barrier of ours, and a dependence that needs it."""
+class Barrier:
+    """A `mem_bar(name)` just before `node`. One that this pass inserted has a `reason`."""
 
     node: Node
-    reason: Dependence
+    name: str
+    reason: Dependence | None = None
+    explicit: bool = False
+    """The author wrote it. TileLang also prints one, on entering a nested function."""
 
-    @property
-    def name(self) -> str:
-        return "_".join(kind.name for kind in self.reason.orders)
+    def __post_init__(self) -> None:
+        self.node.barriers.append(self)
 
 
-def barrier_orders(name: str) -> tuple[tuple[Kind, Kind], ...]:
-    """What `mem_bar(name)` orders. A name that the assembler would refuse orders nothing."""
-    rows = {"V": (Kind.VLD, Kind.VST), "S": (Kind.LD, Kind.ST)}
-    return tuple(
-        (earlier, later)
-        for first, earlier_row in rows.items()
-        for second, later_row in rows.items()
-        for earlier in earlier_row
-        for later in later_row
-        if (earlier.stores or later.stores) and name in (f"{earlier.name}_{later.name}", f"{first}{second}_ALL")
-    )
+@functools.cache
+def _orders(name: str) -> list[tuple[Kind, Kind]]:
+    """A name that the assembler would refuse orders nothing."""
+    pairs = [(a, b) for a in Kind for b in Kind if a.stores or b.stores]
+    return [(a, b) for a, b in pairs if name in (f"{a.name}_{b.name}", f"{'VS'[a.scalar]}{'VS'[b.scalar]}_ALL")]
 
 
 def members(bits: int) -> Iterator[int]:

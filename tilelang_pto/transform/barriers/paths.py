@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, Junction, any_of, blank, exists, within
 from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.transform.barriers.model import Access, Block, Branch, Carry, Dependence, Kind, Loop, Node, Part
-from tilelang_pto.transform.barriers.order import Order, no_order
+from tilelang_pto.transform.barriers.order import Order, Walk, no_order
 
 # A chain may cross the back edge of one loop this many times.
 _ROUNDS = 4
@@ -25,12 +25,12 @@ def ordered(dependence: Dependence) -> Formula:
     """Where the later access follows the earlier one, in the variables of `Aliases.overlap`."""
     source, target, carrier = dependence.earlier.access, dependence.later.access, dependence.carrier
     block = _meeting_block(dependence)
-    walk = _Walk({}, ())
+    walk = _Path({}, ())
     order = walk.leave(dependence.earlier, block)
     resume = source.ancestor_in(block).index + 1
     if carrier is not None:
         order = walk.finish(dependence.earlier, carrier, block.nodes[resume:], order, carrier.later[carrier.var])
-        walk, resume = _Walk(carrier.later, ()), 0
+        walk, resume = _Path(carrier.later, ()), 0
     return walk.enter(target, block, resume, order).follows(dependence.later)
 
 
@@ -39,7 +39,7 @@ def barriers_on_the_way(dependence: Dependence) -> frozenset[tuple[Node, tuple[t
     block = _meeting_block(dependence)
     first, last = (part.access.ancestor_in(block).index for part in (dependence.earlier, dependence.later))
     stretch = block.nodes if dependence.carrier else block.nodes[first : last + 1]
-    return frozenset((node, node.barriers) for outer in stretch for node in outer.walk() if node.barriers)
+    return frozenset((node, node.orders) for outer in stretch for node in outer.walk() if node.barriers)
 
 
 def _just_after(source: Part) -> Order[Formula]:
@@ -56,7 +56,7 @@ def _meeting_block(dependence: Dependence) -> Block:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Walk:
+class _Path(Walk[Formula]):
     """`names` gives the variables their meaning on this stretch of the path. The `unknown` ones have none."""
 
     names: Mapping[Var, Term]
@@ -97,30 +97,19 @@ class _Walk:
                 order = self._from_start(node, node.var.term, order)
             block, resume = target.block.lineage[len(block.lineage)], 0
 
-    def run(self, nodes: list[Node], order: Order[Formula]) -> Order[Formula]:
-        for node in nodes:
-            order.pass_barriers(node)
-            if isinstance(node, Access):
-                for part, fact in [(part, order.follows(part)) for part in node.parts]:
-                    order.record(part, FALSE if node.optional else fact)
-            elif isinstance(node, Branch):
-                order = self._branch(node, order)
-            elif isinstance(node, Loop):
-                order = self._from_start(node, node.stop, order)
-                order.loaded.update({carry.after: order.loaded[carry.inside] for carry in node.carries})
+    def visit(self, part: Part, follows: Formula) -> Formula:
+        return FALSE
+
+    def meet(self, branch: Branch, a: Formula, b: Formula) -> Formula:
+        if a == b:
+            return a
+        taken, skipped = (arm.condition.assuming(self.unknown, FALSE) for arm in branch.blocks)
+        return _bounded(a & b | a & taken.substitute(self.names) | b & skipped.substitute(self.names))
+
+    def loop(self, loop: Loop, order: Order[Formula]) -> Order[Formula]:
+        order = self._from_start(loop, loop.stop, order)
+        order.loaded.update({carry.after: order.loaded[carry.inside] for carry in loop.carries})
         return order
-
-    def _branch(self, branch: Branch, order: Order[Formula]) -> Order[Formula]:
-        first, second = (self.run(arm.nodes, order.copy()) for arm in branch.blocks)
-
-        def meet(a: Formula, b: Formula) -> Formula:
-            if a == b:
-                return a
-            taken, skipped = (arm.condition.assuming(self.unknown, FALSE) for arm in branch.blocks)
-            return _bounded(a & b | a & taken.substitute(self.names) | b & skipped.substitute(self.names))
-
-        order.loaded.update({merge.bit: meet(*map(order.fed, merge.feeds)) for merge in branch.merges})
-        return Order(FALSE, [*map(meet, first.done, second.done)], [*map(meet, first.held, second.held)], order.loaded)
 
     def _from_start(self, loop: Loop, stop: Term, order: Order[Formula]) -> Order[Formula]:
         carried = [order.fed(carry.first) for carry in loop.carries]
@@ -136,8 +125,8 @@ class _Walk:
     ) -> Order[Formula]:
         """The iterations from `start` up to `stop`. `carried` holds the facts of the loop's registers before them.
 
-        The body is run with blanks for the facts at its top. That tells what an iteration gains from which other
-        facts, and filling in the blanks a few times follows chains round the back edge.
+        The body is run with placeholders (blanks) for the facts at its top, which gives its transfer function.
+        Applying that a few times follows chains round the back edge.
         """
         initial = [*order.done, *order.held, *carried]
         fixed = len(initial) - len(carried)
@@ -182,9 +171,9 @@ class _Walk:
                 break
         return unpack([before(stop, index, gain) for index, gain in enumerate(gains)])
 
-    def _inside(self, loop: Loop, step: Var) -> _Walk:
+    def _inside(self, loop: Loop, step: Var) -> _Path:
         unknown = (*self.unknown, *(var for var in loop.body.variables if var is not loop.var))
-        return _Walk({**self.names, loop.var: step.term}, tuple(var for var in unknown if var is not loop.var))
+        return _Path({**self.names, loop.var: step.term}, tuple(var for var in unknown if var is not loop.var))
 
     def _keeps(self, loop: Loop, carry: Carry, step: Var) -> Formula:
         """Where iteration `step` computes the register's next value from its present one."""

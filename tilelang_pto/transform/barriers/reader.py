@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -102,7 +103,7 @@ class _Reader(Expressions):
 
     def _function(self, body: list[Site], known: Formula) -> Builder:
         outer = self.builder
-        inner = self.builder = Builder(known, outer.bits)
+        inner = self.builder = Builder(known, itertools.count(next(outer.bits)))  # Functions share no bit set.
         self._statements(body)
         inner.finish()
         self.builder = outer
