@@ -12,11 +12,11 @@ from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, any_of, exists, le
 from tilelang_pto.arith.solver import satisfiable
 from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.diagnostics import Diagnostic, Span
+from tilelang_pto.transform.barriers.alias import decided_at_run_time, footprint
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder, Reduction
 from tilelang_pto.transform.barriers.lanes import used_lanes
 from tilelang_pto.transform.barriers.model import LANE, Access, Buffer
-from tilelang_pto.transform.barriers.overlap import decided_at_run_time, footprint
 from tilelang_pto.transform.barriers.statements import Site, is_vector_function
 
 tirx = tvm.tirx

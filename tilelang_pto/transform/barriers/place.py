@@ -9,9 +9,9 @@ from collections.abc import Generator, Iterator
 
 from tilelang_pto.arith.formulas import FALSE
 from tilelang_pto.arith.solver import satisfiable
+from tilelang_pto.transform.barriers.alias import Aliases
 from tilelang_pto.transform.barriers.model import Access, Barrier, Block, Branch, Dependence, Loop, Node, Part, members
 from tilelang_pto.transform.barriers.order import Order, Sweep, no_order, repeat
-from tilelang_pto.transform.barriers.overlap import Aliases
 from tilelang_pto.transform.barriers.paths import barriers_on_the_way, ordered
 
 _NEARBY = 12
