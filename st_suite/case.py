@@ -92,7 +92,9 @@ class Case:
                 return f"{where}: got {got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}"
             wide_got, wide_want = got.astype(np.float64), want.astype(np.float64)
             wrong = ~np.isclose(wide_got, wide_want, rtol=self.rtol, atol=self.atol, equal_nan=True)
-            if not (self.rtol or self.atol):
+            if want.dtype.kind in "iu":
+                wrong = got != want
+            elif not (self.rtol or self.atol):
                 wrong |= (np.signbit(wide_got) != np.signbit(wide_want)) & ~np.isnan(wide_want)
             if wrong.any():
                 first = tuple(np.argwhere(wrong)[0].tolist())

@@ -94,6 +94,21 @@ def geometric_means(results: Sequence[Result]) -> list[dict[str, Any]]:
     return means
 
 
+def against_published(results: Sequence[Result]) -> list[str]:
+    """Our cycles over those published for the twins that are not weak, at the first lane count."""
+    ratios = {
+        r.name: r.vf_cycles / r.published_twin_cycles
+        for r in results
+        if r.vf_cycles and r.published_twin_cycles
+        if r.lanes == results[0].lanes and r.kernel not in published.WEAK_TWINS
+    }
+    if not ratios:
+        return []
+    worst = max(ratios, key=ratios.__getitem__)
+    mean = f"{statistics.geometric_mean(ratios.values()):.2f} over {len(ratios)} cases"
+    return [f"Geometric mean of cycles / published, fair twins: {mean}; at worst {ratios[worst]:.2f} ({worst})."]
+
+
 def describe_mean(mean: Mapping[str, Any]) -> str:
     scope = "all twins" if mean["with_weak_twins"] else "without the weak twins (SV5 to SV8, SP1)"
     lanes = f" at {mean['lanes']} lanes" if mean["lanes"] else ""
@@ -122,7 +137,7 @@ def table(results: Sequence[Result], skipped: dict[str, str]) -> str:
     for r in results:
         if r.problem:
             lines += [f"{r.label}: {r.problem}", *([f"  files kept in {r.artifacts}"] if r.artifacts else [])]
-    lines += map(describe_mean, geometric_means(results))
+    lines += [*against_published(results), *map(describe_mean, geometric_means(results))]
     passed, slower = sum(r.passed for r in results), sum(bool(r.regression) for r in results)
     totals = f"{passed} passed, {len(results) - passed} failed, {len(skipped)} skipped"
     lines.append(totals + (f", {slower} slower than the baseline" if slower else "") + ". Nothing ran on a device.")

@@ -1,4 +1,4 @@
-"""CF5's twin, of our own design since its source is not published: divide every lane, then select zero."""
+"""CF5's twin, of our own design: divide every lane, then select zero."""
 
 from ptodsl import pto
 

@@ -98,10 +98,10 @@ class _Shrink:
     def __init__(self, source, verdict, configuration, path, seconds):
         self._fault, self._configuration, self._path = (verdict.kind, verdict.signature), configuration, path
         self._known, self._shortest = {source: True}, len(source)
-        self._deadline = time.monotonic() + seconds
+        self._deadline = time.process_time() + seconds
 
     def __call__(self, source):
-        if time.monotonic() > self._deadline:
+        if time.process_time() > self._deadline:
             raise Enough
         if source not in self._known:
             self._known[source] = len(source) <= self._shortest and self._fails(source)

@@ -43,3 +43,8 @@ def test_the_geometric_mean_leaves_out_products_and_then_weak_twins():
     ]
     means = [(mean["cases"], mean["ratio"]) for mean in results.geometric_means(found)]
     assert means == [(2, pytest.approx(0.25)), (1, pytest.approx(0.5))]
+
+
+def test_the_mean_against_published_cycles_names_the_worst_fair_case():
+    found = [result("sv1_e256", 59 * 2, None), result("cf5_pnear5", 37, None), result("sv5_ub_stream", 10**6, None)]
+    assert "fair twins: 1.00 over 2 cases; at worst 2.00 (sv1_e256)." in results.table(found, {})
