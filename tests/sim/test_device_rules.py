@@ -128,7 +128,7 @@ def test_sums_of_16_bit_integers_are_32_bits_wide(dtype, wide, value):
 
 @pytest.mark.parametrize(("name", "dtype"), [("vcgadd", "si8"), ("vcadd", "ui8"), ("vcmax", "si8"), ("vcpadd", "si32")])
 def test_reductions_that_the_core_lacks(name, dtype):
-    with pytest.raises(sim.SimError, match=f"{name} does not take {dtype}"):
+    with pytest.raises(sim.SimError, match=f"{name}: it does not take {dtype}"):
         physical(f"pto.{name}(a, m)", [1] * 256, 8, dtype)
 
 

@@ -28,7 +28,7 @@ def body_for(name, dtype):
         if operand.kind is Kind.MASK:
             types.append(isa.MaskType(lanes))
             texts.append(f"v.create_mask({lanes} - core * 5, size={lanes})")
-        elif operand.kind in (Kind.SCALAR, Kind.SEED):
+        elif operand.kind in (Kind.SCALAR, Kind.COUNT, Kind.SEED):
             types.append(isa.ScalarType(dtype))
             texts.append("pto.load(x, 0)")
         else:

@@ -224,6 +224,39 @@ def split_channels(source: Array, *, channels: int) -> tuple[Array, ...]:
     return tuple(np.ascontiguousarray(source[..., c::channels]) for c in range(channels))
 
 
+def every(x: Array, ratio: int, part: int = 0) -> Array:
+    return np.ascontiguousarray(x[:, part::ratio])
+
+
+def spaced(x: Array, ratio: int, part: int = 0) -> Array:
+    """Each lane at place `part` of `ratio` lanes, among zeros."""
+    return merge_channels(*(x if k == part else np.zeros_like(x) for k in range(ratio)))
+
+
+def resampled(x: Array, lanes: int, part: int = 0) -> Array:
+    """`every` or `spaced`, whichever gives this many lanes."""
+    have = x.shape[1]
+    return every(x, have // lanes, part) if have > lanes else spaced(x, lanes // have, part)
+
+
+def placed(x: Array, lanes: int, *, upper: bool = False) -> Array:
+    """`x` at one end of this many lanes, and zeros in the rest."""
+    rest = lanes - x.shape[1]
+    return np.pad(x, ((0, 0), (rest, 0) if upper else (0, rest)))
+
+
+def squeeze(x: Array, mask: Array | None) -> Array:
+    """The active lanes, moved to the front."""
+    x, mask = np.broadcast_arrays(x, True if mask is None else mask)
+    return np.take_along_axis(np.where(mask, x, np.zeros(1, x.dtype)), np.argsort(~mask, axis=1, kind="stable"), axis=1)
+
+
+def with_position(value: Array, x: Array, mask: Array | None) -> Array:
+    """An extreme of `x`, and as raw bits the first active lane that has it."""
+    first = np.argmax(((x == value) | (x != x)) & (True if mask is None else mask), axis=1, keepdims=True)
+    return np.concatenate([value, first.astype(raw(x).dtype).view(x.dtype)], axis=1)
+
+
 def interleave(lhs: Array, rhs: Array) -> tuple[Array, ...]:
     return tuple(np.ascontiguousarray(half) for half in np.split(merge_channels(lhs, rhs), 2, axis=-1))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from tilelang_pto.isa.costs import WAIT_QUEUE, Cost, Unit, cost_of, forwarding
+from tilelang_pto.isa.vmi import INSTRUCTIONS
 
 #: Instructions that each resource takes in a cycle.
 CAPACITY = {"compute": 2, "slow": 1, "across": 1, "memory": 2, "store": 1, "gather": 1}
@@ -13,10 +14,6 @@ INSTRUCTION_WINDOW, OPERATION_WINDOW = int(0.9 * WAIT_QUEUE), int(0.7 * WAIT_QUE
 BRANCH = cost_of("branch").latency
 SCALAR_LOAD = cost_of("scalar_load").latency
 
-_PHYSICAL = {
-    "vload": "vlds", "vstore": "vsts", "vgather": "vgather2", "vbrc": "vdup", "create_mask": "plt",
-    "vunzip": "vdintlv", "vzip": "vintlv", "load": "scalar_load", "store": "scalar_store",
-}  # fmt: skip
 #: Where the scheduler was tuned with another latency than the table's.
 _TUNED_LATENCY = {
     **dict.fromkeys("vand vor vxor vnot vshl vshr vshls vshrs vabs vneg vrelu vmaxs vmins vmull vlrelu".split(), 3),
@@ -26,7 +23,8 @@ _TUNED_LATENCY = {
 
 
 def _cost(name: str) -> Cost:
-    return cost_of(_PHYSICAL.get(name, name), "f32>f16" if name == "vcvt" else "f32")
+    op = (INSTRUCTIONS[name].physical or name) if name in INSTRUCTIONS else f"scalar_{name}"
+    return cost_of(op, "f32>f16" if op == "vcvt" else "f32")
 
 
 @functools.cache

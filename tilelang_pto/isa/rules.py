@@ -1,4 +1,4 @@
-"""Typing rules that the table's entries share. Each takes a call and returns its result types."""
+"""Typing rules that the tables' entries share. Each takes a call and returns its result types."""
 
 from __future__ import annotations
 
@@ -6,25 +6,27 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tilelang_pto.isa.conversions import conversion_options
+from tilelang_pto.isa.conversions import CONVERSIONS, conversion_options
+from tilelang_pto.isa.effects import pattern_lanes
 from tilelang_pto.isa.machine import BLOCK_BYTES, LEGAL_LANES, REGISTER_BYTES
-from tilelang_pto.isa.numerics import COMPARISONS
+from tilelang_pto.isa.numerics import COMPARISONS, ROUNDINGS
 from tilelang_pto.isa.types import (
     INT8,
+    INT16,
     INTEGERS,
     LANE_DTYPES,
     IsaError,
     MaskType,
     ScalarType,
-    Type,
     VType,
     bits,
     is_float,
     is_integer,
     itemsize,
+    lanes_per_register,
 )
 
-Types = tuple[Type, ...]
+Types = tuple[Any, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -287,5 +289,102 @@ def scatter(call: Call) -> Types:
     return ()
 
 
-def never(call: Call) -> Types:
-    raise IsaError("the assembler never lowers it; use vgather")
+# The rules below are for physical instructions, whose vectors are whole registers.
+
+
+def register(dtype: str) -> VType:
+    return VType(lanes_per_register(dtype), dtype)
+
+
+def one_of(call: Call, keyword: str, *allowed: Any) -> None:
+    value = call.attrs.get(keyword)
+    require(value in allowed, f"it has no {keyword} {value!r}, only {', '.join(map(repr, filter(None, allowed)))}")
+
+
+def shift(call: Call) -> Types:
+    """The count may differ from the source in signedness."""
+    source, count, _ = call.operands
+    require(count.dtype in INTEGERS and count.lanes == source.lanes, f"a {count} cannot shift a {source}")
+    return (call.vector(source.lanes, source.dtype),)
+
+
+def predicate(call: Call) -> Types:
+    """A predicate like the operands, or with a lane for each element of `bits` bits."""
+    lanes = 8 * REGISTER_BYTES // call.attrs["bits"] if "bits" in call.attrs else call.operands[0].lanes
+    pattern = call.attrs.get("pattern", "PAT_ALL")
+    require(pattern_lanes(pattern, lanes), f"{pattern!r} is not a predicate pattern")
+    return (MaskType(lanes),)
+
+
+def filled(call: Call) -> Types:
+    """A register of the dtype that `to_dtype` or the first operand has."""
+    first = call.operands[0]
+    one_of(call, "position", None, *(("LOWEST", "HIGHEST") if isinstance(first, VType) else ()))
+    return (register(call.attrs.get("to_dtype") or first.dtype),)
+
+
+def halved(call: Call) -> Types:
+    return (register(f"ui{bits(call.common().dtype) // 2}"),)
+
+
+def doubled(call: Call) -> Types:
+    dtype = call.common().dtype
+    return (register(f"{dtype.rstrip('0123456789')}{2 * bits(dtype)}"),)
+
+
+def register_exp_difference(call: Call) -> Types:
+    require(call.common().dtype == "f32", "it is simulated on f32 only")
+    return lanewise(call)
+
+
+def register_sum(call: Call) -> Types:
+    return doubled(call) if call.operands[0].dtype in INT16 else lanewise(call)
+
+
+def register_histogram(call: Call) -> Types:
+    acc, source, _ = call.operands
+    require((acc.dtype, source.dtype) == ("ui16", "ui8"), "it counts ui8 lanes into ui16 bins")
+    return (acc,)
+
+
+PARTS = {"EVEN": 0, "ODD": 1, "P0": 0, "P1": 1, "P2": 2, "P3": 3}
+
+
+def register_convert(call: Call) -> Types:
+    source, result = call.operands[0], register(call.needs("to_dtype"))
+    for dtype in () if (source.dtype, result.dtype) in CONVERSIONS else (source.dtype, result.dtype):
+        require(is_float(dtype) or dtype in INTEGERS, f"a physical vcvt with {dtype} is not simulated")
+    one_of(call, "rnd", None, *ROUNDINGS)
+    one_of(call, "sat", None, "SAT", "NOSAT")
+    ratio = max(source.lanes, result.lanes) // min(source.lanes, result.lanes)
+    fits = ratio == 1 or PARTS.get(call.attrs.get("part", ""), ratio) < ratio
+    require(fits, f"{source.dtype} to {result.dtype} needs one of {ratio} parts")
+    return (result,)
+
+
+def loaded(call: Call) -> Types:
+    return (call.attrs.get("result_vreg_type") or register(call.operands[0].dtype),)
+
+
+def _offsets(offsets: VType, lanes: int) -> None:
+    require(is_integer(offsets.dtype), f"offsets are integers, not {offsets}")
+    require(offsets.lanes == lanes, f"it needs {lanes} offsets of {8 * REGISTER_BYTES // lanes} bits, not a {offsets}")
+
+
+def register_gather(call: Call) -> Types:
+    (result,) = loaded(call)
+    _offsets(call.operands[1], result.lanes)
+    return (result,)
+
+
+def block_gather(call: Call) -> Types:
+    _offsets(call.operands[1], lanes_per_register("ui32"))
+    return loaded(call)
+
+
+def register_scatter(call: Call) -> Types:
+    value, destination, offsets, _ = call.operands
+    require(value.lanes == offsets.lanes, f"a scatter of {value} with {offsets.lanes} offsets is not simulated")
+    _offsets(offsets, value.lanes)
+    require(bits(value.dtype) == bits(destination.dtype), f"{value} does not fit the pointer")
+    return ()

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import functools
 
+from tilelang_pto.isa import INSTRUCTIONS, PHYSICAL, Inactive, Kind
+from tilelang_pto.isa.effects import same_lanes
 from tilelang_pto.isa.types import MaskType, is_integer, itemsize
 from tilelang_pto.lower.code import Register
 from tilelang_pto.lower.values import Call, Layout, Recipe, Wide, all_true, splat
 
-_SAME_NAME = (
-    "vadd vsub vmul vdiv vmax vmin vand vor vxor vnot vshl vshr vabs vneg vrelu vexp vln vsqrt vadds vmuls vmaxs vmins "
-    "vshls vshrs vmula vaxpy vlrelu vprelu vmull vaddc vaddcs vsubc vsubcs"
-)
+#: The lane-wise calls that are the physical instruction of the same name.
+_ONE_TO_ONE = [
+    name
+    for name, entry in INSTRUCTIONS.items()
+    if name in PHYSICAL and entry.meaning and entry.lanes is same_lanes and entry.inactive is not Inactive.IDENTITY
+    if entry.operands[-1].kind is Kind.MASK
+]
 
 
 def _rows(values: list[object], lanes: int, layout: Layout) -> list[tuple[object, ...]]:
@@ -100,7 +105,7 @@ def _reinterpret(call: Call) -> list[Wide]:
 
 
 RECIPES: dict[str, Recipe] = {
-    **dict.fromkeys(_SAME_NAME.split(), _each_register),
+    **dict.fromkeys(_ONE_TO_ONE, _each_register),
     "vsel": _select,
     "vcmp": _compare,
     "vcmps": _compare,

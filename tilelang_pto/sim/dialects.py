@@ -15,23 +15,21 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_pto.mir.program import Program
-from tilelang_pto.sim.engine import access, code, compute, dma, saturation, sync  # noqa: F401  # TRANSITION
-from tilelang_pto.sim.engine import simd as simd_steps  # noqa: F401  # TRANSITION
+from tilelang_pto.sim.engine import access, code, compute, dma, saturation, sync
 from tilelang_pto.sim.simt import calls, execute, helpers, rng, rules, vectors
 from tilelang_pto.sim.tracer import (
     alignment,
-    builder,
     control,
-    doubts,
     extents,
     loader,
+    notes,
     scopes,
+    simd,
     split,
     system,
     values,
+    vmi,
 )
-from tilelang_pto.sim.tracer import simd as simd_calls  # noqa: F401  # TRANSITION
-from tilelang_pto.sim.tracer import vmi as vmi_calls  # noqa: F401  # TRANSITION
 from tilelang_pto.sim.tracer.builder import TraceError, family, names
 
 DEFAULT_PATH = "<ptodsl>"
@@ -60,15 +58,14 @@ _PRECISE = family(
     lambda name, *args: _precise_maths()[name](*args),
     *("vdiv_precise_f32", "vexp_1ulp_ftz_false", "vln_1ulp_ftz_false", "vsqrt_0ulp_ftz_false"),
 )
-_OLD = {k: v for k, v in vars(builder.PTO).items() if k != "__name__"}  # TRANSITION
 
 #: `ptodsl.pto`, and `tilelang.contrib.ptodsl`.
-PTO = _merged(loader.PTO, values.PTO, control.PTO, system.PTO, _OLD, calls.PTO, vectors.PTO, split.PTO)
+PTO = _merged(loader.PTO, values.PTO, control.PTO, system.PTO, vmi.PTO, simd.PTO, calls.PTO, vectors.PTO, split.PTO)
 TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE)
 #: Run in order on each traced program. They may refuse it.
-CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, doubts.note_doubts)
+CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, notes.add_notes)
 #: What builds the steps of each operation.
-STEPS = _merged(code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, code.BUILDERS)
+STEPS = _merged(code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, compute.STEPS, access.STEPS, saturation.STEPS)
 
 _PACKAGES = {
     "ptodsl": names("ptodsl", pto=names("pto", **PTO), scalar=names("scalar", **split.SCALAR)),

@@ -31,6 +31,8 @@ def operand(rng, kind, dtype, pool):
         return f"at(ub, {dtype})", isa.PtrType(dtype, "ub")
     if kind is Kind.INTEGER:
         return rng.choice(["0", "3", "64", "256", "n"]), isa.ScalarType("i32")
+    if kind is Kind.COUNT:
+        return "1", isa.ScalarType("i16")
     if kind is Kind.SCALAR or (kind is Kind.SEED and rng.random() < 0.3):
         return scalar
     return rng.choice([item for item in pool if kind.admits(item[1])] or [scalar])

@@ -69,5 +69,5 @@ def test_forms_of_the_later_assembler(lanes, body, listing):
     assert physical_counts(kernel(body, lanes)) == parsed(listing)
 
 
-def test_every_instruction_that_can_lower_has_a_recipe():
-    assert set(isa.INSTRUCTIONS) - set(RECIPES) == {"vgatherb"}
+def test_every_instruction_has_a_recipe():
+    assert set(isa.INSTRUCTIONS) == set(RECIPES)

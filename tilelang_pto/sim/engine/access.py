@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa import numerics
+from tilelang_pto.isa.effects import Addressing, Mode
+from tilelang_pto.isa.machine import BLOCKS
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
-from tilelang_pto.sim.engine import compute, extents, lanes, memory
-from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine import extents, lanes, memory
+from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.compute import rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import S
 from tilelang_pto.sim.engine.ub import Footprint
-from tilelang_pto.sim.tracer.extents import generated
 
 
-def addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[int | Array, Deps]]:
+def _addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[int | Array, Deps]]:
     """Finds the byte address of an access, on each core, and the loads that it comes from."""
     size = isa.itemsize(pointer.type.dtype)
 
@@ -69,7 +72,7 @@ def _rows_at(
     return memory.ub_bytes(cores, op, start + distances, size, size, writes=writes, active=active)
 
 
-def load_vector(cores: Cores, op: Op, start: int | Array, vector: isa.VType, align: int, after: Deps) -> Lanes:
+def _load_vector(cores: Cores, op: Op, start: int | Array, vector: isa.VType, align: int, after: Deps) -> Lanes:
     """A contiguous load. One of several lanes reads whole registers, which must lie in UB."""
     where = memory.ub_bytes(cores, op, start, vector.nbytes, align, writes=False)
     if vector.lanes > 1 and where.hi + -vector.nbytes % isa.REGISTER_BYTES > isa.UB_BYTES:
@@ -78,9 +81,8 @@ def load_vector(cores: Cores, op: Op, start: int | Array, vector: isa.VType, ali
     return memory.from_bytes(value, isa.lane_dtype(vector.dtype))
 
 
-@builds("vmi.vload")
 def _vload(code: Code, op: Op) -> Step:
-    address, result, mode = addresser(op, *op.operands), op.results[0].type, op.attrs.get("dist_mode")
+    address, result, mode = _addresser(op, *op.operands), op.results[0].type, op.attrs.get("dist_mode")
     size, outs = isa.itemsize(result.dtype), [value.id for value in op.results]
     count = op.attrs.get("group", 1) if mode == "brc" else result.lanes * len(outs)
     vector, align = isa.VType(count, result.dtype), isa.BLOCK_BYTES if mode == "dintlv" else size
@@ -89,7 +91,7 @@ def _vload(code: Code, op: Op) -> Step:
         start, after = address(cores, env)
         layout = _row_layout(cores, op, env, vector)
         if layout is None:
-            value = load_vector(cores, op, start, vector, align, after)
+            value = _load_vector(cores, op, start, vector, align, after)
         else:
             where = _rows_at(cores, op, start, layout, size, None, writes=False)
             value = memory.scope_read(cores, op, "VLD", where, vector.registers, after)
@@ -125,7 +127,7 @@ def _write(cores: Cores, op: Op, where: Footprint, value: Lanes, undefined: tupl
     memory.scope_write(cores, op, "VST", where, data, undefined, deps)
 
 
-def store_vector(
+def _store_vector(
     cores: Cores,
     op: Op,
     start: int | Array,
@@ -149,42 +151,40 @@ def store_vector(
     _write(cores, op, where, value, undefined)
 
 
-@builds("vmi.vstore")
 def _vstore(code: Code, op: Op) -> Step:
     source, pointer, offset, mask = op.operands
-    address, vector, second = addresser(op, pointer, offset), source.type, op.attrs.get("second")
+    address, vector, second = _addresser(op, pointer, offset), source.type, op.attrs.get("second")
     size = isa.itemsize(vector.dtype)
 
     def store(cores: Cores, env: Env) -> None:
         layout = _row_layout(cores, op, env, vector)
-        store_vector(cores, op, address(cores, env)[0], env[source.id], mask and env[mask.id], size, layout)
+        _store_vector(cores, op, address(cores, env)[0], env[source.id], mask and env[mask.id], size, layout)
 
     def store_pair(cores: Cores, env: Env) -> None:
         both = isa.VType(2 * vector.lanes, vector.dtype)
         (value,) = rearranged([env[source.id], env[second.id]], numerics.merge_channels, both)  # type: ignore[union-attr]
-        store_vector(cores, op, address(cores, env)[0], value, None, isa.BLOCK_BYTES)
+        _store_vector(cores, op, address(cores, env)[0], value, None, isa.BLOCK_BYTES)
 
     return store_pair if second else store
 
 
-def indexed(cores: Cores, op: Op, base: int | Array, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
+def _indexed(cores: Cores, op: Op, base: int | Array, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
     """The address of each lane of a gather or scatter, and which lanes are active."""
     cores.use(op, mask.taint, None, "the mask of an indexed access")
     cores.use(op, offsets.taint, mask.data, "an address")
     return base + lanes.bits_of(offsets.data).astype(np.int64) * size, mask.data
 
 
-@builds("vmi.vgather")
-def gather(code: Code, op: Op) -> Step:
+def _gather(code: Code, op: Op) -> Step:
     pointer, offsets, mask = op.operands
-    address, result = addresser(op, pointer, None), op.results[0]
+    address, result = _addresser(op, pointer, None), op.results[0]
     size, dtype = isa.itemsize(pointer.type.dtype), isa.lane_dtype(result.type.dtype)
     registers = result.type.registers
 
     def step(cores: Cores, env: Env) -> None:
         base, after = address(cores, env)
         index, governing = env[offsets.id], env[mask.id]
-        starts, active = indexed(cores, op, base, index, governing, size)
+        starts, active = _indexed(cores, op, base, index, governing, size)
         extents.check_indices(cores, op, env, base, offsets, active, writes=False)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=False, active=active)
         after = lanes.joined([Lanes(active, deps=after), index, governing], registers)
@@ -196,37 +196,16 @@ def gather(code: Code, op: Op) -> Step:
     return step
 
 
-@builds("vmi.vselr")
-def _look_up(code: Code, op: Op) -> Step:
-    """A device wraps the index. Where the vectorizer made this of a gather, such an index is outside the table."""
-    entry = isa.INSTRUCTIONS["vselr"]
-    select = compute.instruction(op, entry, entry.inactive)
-    if op not in generated(code.program):
-        return select
-    (table, index), out = op.operands, op.results[0].id
-    cause = Undefined(op.line, "looks up an index outside its table", op)
-
-    def step(cores: Cores, env: Env) -> None:
-        select(cores, env)
-        stray = lanes.bits_of(env[index.id].data) >= table.type.lanes
-        if stray.any():
-            value, stray = env[out], stray & (env[index.id].spoiled() == 0)
-            taint = lanes.with_cause(value.taint, cause, lanes.whole_lanes(stray, value.data))
-            env[out] = Lanes(value.data, taint, value.deps)
-
-    return step
-
-
 def _check_collisions(cores: Cores, op: Op, starts: Array, active: Array, value: Lanes) -> None:
     keys = np.where(active, starts, -1 - np.arange(starts.shape[1]))
     order = np.argsort(keys, axis=1)
     keys = np.take_along_axis(keys, order, axis=1)
     same = keys[:, 1:] == keys[:, :-1]
     if same.any():
-        spoiled = value.spoiled()
-        order, contents, spoiled = np.broadcast_arrays(order, lanes.bits_of(value.data) | spoiled, spoiled)
-        contents, spoiled = (np.take_along_axis(x, order, axis=1) for x in (contents, spoiled))
-        clash = same & ((contents[:, 1:] != contents[:, :-1]) | (spoiled[:, 1:] != spoiled[:, :-1]))
+        tainted = value.tainted()
+        order, contents, tainted = np.broadcast_arrays(order, lanes.bits_of(value.data) | tainted, tainted)
+        contents, tainted = (np.take_along_axis(x, order, axis=1) for x in (contents, tainted))
+        clash = same & ((contents[:, 1:] != contents[:, :-1]) | (tainted[:, 1:] != tainted[:, :-1]))
         if clash.any():
             row, k = np.argwhere(clash)[0]
             first, second = sorted(order[row, k : k + 2])
@@ -237,14 +216,13 @@ def _check_collisions(cores: Cores, op: Op, starts: Array, active: Array, value:
             )
 
 
-@builds("vmi.vscatter")
-def scatter(code: Code, op: Op) -> Step:
+def _scatter(code: Code, op: Op) -> Step:
     source, pointer, offsets, mask = op.operands
-    address, size = addresser(op, pointer, None), isa.itemsize(pointer.type.dtype)
+    address, size = _addresser(op, pointer, None), isa.itemsize(pointer.type.dtype)
 
     def step(cores: Cores, env: Env) -> None:
         value, base = env[source.id], address(cores, env)[0]
-        starts, active = indexed(cores, op, base, env[offsets.id], env[mask.id], size)
+        starts, active = _indexed(cores, op, base, env[offsets.id], env[mask.id], size)
         extents.check_indices(cores, op, env, base, offsets, active, writes=True)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=True, active=active)
         undefined = _stored_lanes(cores, op, value, env[mask.id])[1]
@@ -252,6 +230,66 @@ def scatter(code: Code, op: Op) -> Step:
         _write(cores, op, where, value, undefined)
 
     return step
+
+
+def _gather_blocks(code: Code, op: Op) -> Step:
+    """The first eight lanes hold the byte offsets of eight blocks, and govern them."""
+    (pointer, *indexes), (result,) = op.operands, op.results
+    address = _addresser(op, pointer, None)
+
+    def gather(cores: Cores, env: Env) -> None:
+        base, after = address(cores, env)
+        offsets, mask = (rearranged([env[x.id]], lambda lanes: lanes[:, :BLOCKS], None)[0] for x in indexes)
+        starts, active = _indexed(cores, op, base, offsets, mask, 1)
+        where = memory.ub_bytes(cores, op, starts, isa.BLOCK_BYTES, isa.BLOCK_BYTES, writes=False, active=active)
+        after = lanes.joined([Lanes(active, deps=after), offsets, mask], 1)
+        value = memory.scope_read(cores, op, "VLD", where, 1, after)
+        value.data = np.where(where.addresses() >= 0, value.data, np.uint8(0))
+        env[result.id] = memory.from_bytes(value, isa.lane_dtype(result.type.dtype))
+
+    return gather
+
+
+def _mode(op: Op, register: Value) -> tuple[Mode, Any, int]:
+    """The mode of a physical load or store, its function on lanes, and the bytes of a lane."""
+    access = isa.PHYSICAL[op.bare_name].access
+    assert access is not None
+    mode, size = access.mode(op.attrs.get("dist"), isa.itemsize(getattr(register.type, "dtype", "i1")))
+    assert mode is not None
+    return mode, mode.arrange, size
+
+
+def _load_by_mode(code: Code, op: Op) -> Step:
+    address, result = _addresser(op, *op.operands), op.results[0].type
+    mode, expand, size = _mode(op, op.results[0])
+    vector = isa.VType(mode.span(size) // size, f"ui{8 * size}")
+    retype = functools.partial(numerics.reinterpret, to=isa.lane_dtype(getattr(result, "dtype", "i1")))
+
+    def load(cores: Cores, env: Env) -> None:
+        start, after = address(cores, env)
+        value = _load_vector(cores, op, start, vector, min(vector.nbytes, isa.BLOCK_BYTES), after)
+        for out, register in zip(op.results, rearranged([value], expand, result), strict=True):
+            (env[out.id],) = rearranged([register], retype, result)
+
+    return load
+
+
+def _store_by_mode(code: Code, op: Op) -> Step:
+    count = next(k for k, value in enumerate(op.operands) if isinstance(value.type, isa.PtrType))
+    sources, (pointer, offset, *masks) = op.operands[:count], op.operands[count:]
+    address, (mode, pack, size) = _addresser(op, pointer, offset), _mode(op, sources[0])
+    size = isa.REGISTER_BYTES // masks[0].type.lanes if masks else size
+    one_lane = mode.span(size) == size
+
+    def arrange(*registers: Array) -> Any:
+        return pack(*(numerics.reinterpret(x, to=np.dtype(f"u{size}")) for x in registers))
+
+    def store(cores: Cores, env: Env) -> None:
+        (value,) = rearranged([env[source.id] for source in sources], arrange, None)
+        mask = env[masks[0].id] if masks and not one_lane else None
+        _store_vector(cores, op, address(cores, env)[0], value, mask, size if one_lane else isa.BLOCK_BYTES)
+
+    return store
 
 
 def _scalar_in_ub(cores: Cores, op: Op, start: int | Array, size: int, *, writes: bool) -> Footprint:
@@ -268,10 +306,9 @@ def _scalar_in_gm(cores: Cores, op: Op, start: int | Array, size: int, *, writes
     return memory.runs_of(region.writable() if writes else region.data, size), starts[:, 0]
 
 
-@builds("load")
 def _load(code: Code, op: Op) -> Step:
     pointer, offset = op.operands
-    address, dtype = addresser(op, pointer, offset), isa.scalar_dtype(pointer.type.dtype)
+    address, dtype = _addresser(op, pointer, offset), isa.scalar_dtype(pointer.type.dtype)
     integer = isa.is_integer(pointer.type.dtype)
 
     def load(cores: Cores, env: Env) -> None:
@@ -291,10 +328,9 @@ def _load(code: Code, op: Op) -> Step:
     return load
 
 
-@builds("store")
 def _store(code: Code, op: Op) -> Step:
     source, pointer, offset = op.operands
-    address, size = addresser(op, pointer, offset), isa.itemsize(pointer.type.dtype)
+    address, size = _addresser(op, pointer, offset), isa.itemsize(pointer.type.dtype)
 
     def store(cores: Cores, env: Env) -> None:
         start, value = address(cores, env)[0], as_lanes(env[source.id], pointer.type.dtype)
@@ -312,3 +348,17 @@ def _store(code: Code, op: Op) -> Step:
             memory.write(cores, op, S, where, data, undefined)
 
     return store
+
+
+#: For each way of addressing, the builders of a load and of a store.
+_BUILDERS: dict[Addressing, tuple[StepBuilder, ...]] = {
+    Addressing.ROWS: (_vload, _vstore),
+    Addressing.MODE: (_load_by_mode, _store_by_mode),
+    Addressing.INDEXED: (_gather, _scatter),
+    Addressing.INDEXED_BLOCKS: (_gather_blocks,),
+}
+STEPS: dict[str, StepBuilder] = {
+    **{name: _BUILDERS[access.addressing][access.writes] for name, entry in isa.entries() if (access := entry.access)},
+    "load": _load,
+    "store": _store,
+}

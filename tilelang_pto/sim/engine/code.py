@@ -6,7 +6,7 @@ The code is flat so that a group of cores can split anywhere: its whole position
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,19 +27,9 @@ from tilelang_pto.sim.errors import HazardError, SimError
 Step = Callable[[Cores, Env], int | None]
 #: Returns the operation's one step, or adds several to the code itself.
 StepBuilder = Callable[["Code", Op], Step | None]
-B = TypeVar("B", bound=StepBuilder)  # TRANSITION
 
-BUILDERS: dict[str, StepBuilder] = {}  # TRANSITION
 #: Work that may queue behind a `wait_flag`. A device's queues are finite too, and a full one stops the scalar unit.
 _QUEUE_DEPTH = 4096
-
-
-def builds(*names: str) -> Callable[[B], B]:  # TRANSITION
-    def register(builder: B) -> B:
-        BUILDERS.update(dict.fromkeys(names, builder))
-        return builder
-
-    return register
 
 
 def _constant(value: Value) -> int | Lanes | None:
@@ -304,7 +294,7 @@ def scalar_function(op: Op) -> Callable[[Sequence[int | Lanes]], Lanes]:
 
         taint = lanes.spread(inputs, rule)[0] if any(value.taint for value in inputs) else None
         if fault and (illegal := fault.holds(inputs[1].data)).any():
-            illegal = illegal & (inputs[1].spoiled() == 0)
+            illegal = illegal & (inputs[1].tainted() == 0)
             taint = lanes.with_cause(taint, Fault(op.line, fault.message), lanes.whole_lanes(illegal, data))
         return Lanes(data, taint, lanes.joined(inputs, 1))
 

@@ -1,4 +1,4 @@
-"""Steps for vector instructions that touch no memory: the table gives the data, and this module the taint."""
+"""Steps for vector instructions that touch no memory: each runs its entry's meaning and taint rule."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto import isa
-from tilelang_pto.isa import Inactive, conversions, numerics
+from tilelang_pto.isa import Inactive, effects, numerics
+from tilelang_pto.isa.instr import Taint
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine import lanes
-from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Deps, Fault, Lanes, Undefined, any_lane, as_lanes, bits_of, whole_lanes
 from tilelang_pto.sim.engine.saturation import by_mode
+from tilelang_pto.sim.tracer.extents import generated
 
 Function = Callable[..., Any]
 #: From the instruction's function, its inputs, one cause's bits in each and a result's data, that cause's result bits.
 Rule = Callable[[Function, Sequence[Lanes], list[Array], Array], Any]
 
 _MOST_GROUPS = 8
-#: On f16 these follow the core's saturation mode.
-_ARITHMETIC = frozenset("vadd vsub vmul vdiv vadds vmuls vmula vaxpy vexp vln vsqrt vlrelu vprelu".split())
 
 
 def by_lane(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
@@ -32,7 +32,7 @@ def by_lane(function: Function, inputs: Sequence[Lanes], planes: list[Array], re
 
 
 def by_bit(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Any:
-    """For an instruction that only moves bits: the spoiled ones move the same way."""
+    """For an instruction that only moves bits: the tainted ones move the same way."""
     return function(*(plane.view(value.data.dtype) for plane, value in zip(planes, inputs, strict=True)))
 
 
@@ -41,16 +41,16 @@ def _same_bits(function: Function, inputs: Sequence[Lanes], planes: list[Array],
 
 
 def _unless_decided(*, by: bool) -> Rule:
-    """For `and`, where a sound 0 decides the bit, and `or`, where a sound 1 does."""
+    """For `and`, where a clean 0 decides the bit, and `or`, where a clean 1 does."""
 
     def rule(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
-        left, right = ((~bits_of(x.data) if by else bits_of(x.data)) | x.spoiled() for x in inputs)
+        left, right = ((~bits_of(x.data) if by else bits_of(x.data)) | x.tainted() for x in inputs)
         return planes[0] & right | planes[1] & left
 
     return rule
 
 
-def _steered(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
+def _indexed(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
     """For shifts and `vselr`, whose second operand says where the bits of the first go."""
     moved = function(planes[0].view(inputs[0].data.dtype), inputs[1].data)
     return bits_of(moved) | whole_lanes(planes[1] != 0, result)
@@ -60,15 +60,25 @@ def _selected(function: Function, inputs: Sequence[Lanes], planes: list[Array], 
     return np.where(inputs[0].data, planes[1], planes[2]) | whole_lanes(planes[0], result)
 
 
-RULES: dict[str, Rule] = {
-    "vand": _unless_decided(by=False),
-    "vor": _unless_decided(by=True),
-    "vsel": _selected,
-    **dict.fromkeys(("vxor", "vnot"), _same_bits),
-    **dict.fromkeys(("vshl", "vshr", "vshls", "vshrs", "vselr"), _steered),
-    **dict.fromkeys(
-        ("vbrc", "vintlv", "vdintlv", "channel_split", "channel_merge", "vinterpret_cast", "vunzip", "vzip"), by_bit
-    ),
+def _through(place: Function) -> Rule:
+    """`place` maps the source's tainted lanes to the result's. A second input is a mask on the source."""
+
+    def rule(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
+        tainted = (planes[0] != 0) & inputs[1].data | planes[1] if len(inputs) > 1 else planes[0] != 0
+        return whole_lanes(place(tainted) != 0, result)
+
+    return rule
+
+
+_RULES: dict[Taint, Rule] = {
+    Taint.LANE: by_lane,
+    Taint.MOVE: by_bit,
+    Taint.BIT: _same_bits,
+    Taint.AND: _unless_decided(by=False),
+    Taint.OR: _unless_decided(by=True),
+    Taint.SELECT: _selected,
+    Taint.SHIFT: _indexed,
+    Taint.PERMUTE: _indexed,
 }
 
 
@@ -88,31 +98,31 @@ def rearranged(inputs: Sequence[Lanes], function: Function, t: Any) -> list[Lane
     return [Lanes(data, taint, deps) for data, taint in zip(results, taints, strict=True)]
 
 
-def _interleaved_deps(name: str, inputs: Sequence[Lanes], registers: int) -> list[Deps]:
+def _interleaved_deps(entry: isa.Instr, inputs: Sequence[Lanes], registers: int) -> list[Deps]:
     """Which source registers each register of the two results draws on."""
-    if name == "vintlv":
+    if entry.lanes is effects.interleaved:
         both = lanes.regroup(lanes.joined(inputs, registers), 2 * registers)
         return [both[:registers], both[registers:]]
     row = lanes.regroup(inputs[0].deps, registers) + lanes.regroup(inputs[1].deps, registers)
     return [lanes.regroup(row, registers)] * 2
 
 
-def _may_be_illegal(name: str, source: Value, steering: Value) -> bool:
-    if name == "vselr":  # The index wraps at the end of the register, which a shorter vector does not fill.
+def _may_be_illegal(entry: isa.Instr, source: Value, index: Value) -> bool:
+    if entry.taint is Taint.PERMUTE:  # The index wraps at the end of the register, which a short vector does not fill.
         return bool(source.type.nbytes < isa.REGISTER_BYTES)
-    return steering.const is None or not 0 <= steering.const < isa.bits(source.type.dtype)
+    return index.const is None or not 0 <= index.const < isa.bits(source.type.dtype)
 
 
-def _illegal(op: Op, inputs: Sequence[Lanes]) -> tuple[lanes.Cause, Array]:
+def _illegal(op: Op, entry: isa.Instr, inputs: Sequence[Lanes]) -> tuple[lanes.Cause, Array]:
     """The lanes whose shift count or `vselr` index is out of range."""
-    source, steering = inputs
-    if op.bare_name == "vselr":
+    source, index = inputs
+    if entry.taint is Taint.PERMUTE:
         cause: lanes.Cause = Undefined(op.line, "selects a lane that the vector does not have")
         limit = source.data.shape[1]
     else:
         limit = 8 * source.data.itemsize
         cause = Fault(op.line, f"a shift count of {op.bare_name} is outside 0 to {limit - 1} in an active lane")
-    return cause, whole_lanes((bits_of(steering.data) >= limit) & (steering.spoiled() == 0), source.data)
+    return cause, whole_lanes((bits_of(index.data) >= limit) & (index.tainted() == 0), source.data)
 
 
 def _masked(op: Op, value: Lanes, mask: Lanes, inactive: Inactive) -> Lanes:
@@ -146,15 +156,15 @@ def _fetcher(value: Value) -> Callable[[Env], Lanes]:
     return fetch
 
 
-def lanewise(
-    op: Op, function: Function, sources: Sequence[Value], mask: Value | None, inactive: Inactive, rule: Rule
-) -> Step:
-    """The step for an instruction whose results are `function` of `sources`, under a governing mask."""
+def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
+    """The step for an instruction whose results are `function` of its operands, under a governing mask."""
+    masks_result = entry.inactive in (Inactive.ZERO, Inactive.UNDEFINED)
+    *sources, mask = op.operands if masks_result else (*filter(None, op.operands), None)
     fetchers, outs = [_fetcher(value) for value in sources], [value.id for value in op.results]
-    width, name = op.results[0].type.lanes, op.bare_name
+    width, interleaves = op.results[0].type.lanes, entry.lanes in (effects.interleaved, effects.deinterleaved)
     registers = _registers(op.results[0].type) or max(_registers(value.type) for value in sources)
     registers = 0 if width <= _MOST_GROUPS else registers  # A short vector stays in as many as it came in.
-    checked = rule is _steered and _may_be_illegal(name, *sources)
+    checked = rule is _indexed and _may_be_illegal(entry, *sources)
     simple = len(outs) == 1 and not checked
 
     def step(cores: Cores, env: Env) -> None:
@@ -168,8 +178,8 @@ def lanewise(
             env[outs[0]] = Lanes(outcome, None, lanes.joined(inputs, registers))
             return
         results = _as_tuple(outcome)
-        if name in ("vintlv", "vdintlv"):
-            deps = _interleaved_deps(name, inputs, registers)
+        if interleaves:
+            deps = _interleaved_deps(entry, inputs, registers)
         else:
             deps = [lanes.joined([*inputs, governing] if governing else inputs, registers)] * len(outs)
         for k, (out, data) in enumerate(zip(outs, results, strict=True)):
@@ -177,10 +187,10 @@ def lanewise(
             if tainted:
                 (taint,) = lanes.spread(inputs, lambda p, k=k, data=data: _pick(rule(function, inputs, p, data), k))  # type: ignore[misc]
             if checked:
-                taint = lanes.with_cause(taint, *_illegal(op, inputs))
+                taint = lanes.with_cause(taint, *_illegal(op, entry, inputs))
             env[out] = Lanes(data, taint, deps[k])
             if governing is not None and governing.prefix != width:
-                env[out] = _masked(op, env[out], governing, inactive)
+                env[out] = _masked(op, env[out], governing, entry.inactive)
 
     return step
 
@@ -189,9 +199,9 @@ def _pick(outcome: Any, k: int) -> Any:
     return outcome[k] if isinstance(outcome, tuple) else outcome
 
 
-def reducing(op: Op, function: Function, sources: Sequence[Value], mask: Value, groups: Function | None) -> Step:
-    """The step for a reduction of the last of `sources`. `groups` maps its spoiled lanes to the result's."""
-    (result,) = op.results
+def _reducing(op: Op, function: Function, groups: Function | None) -> Step:
+    """The step for a reduction of the last vector operand. `groups` maps its tainted lanes to the result's."""
+    (*sources, mask), (result,) = op.operands, op.results
     # Groups of whole registers are reduced apart, each into a register of its own.
     apart = result.type.lanes if groups and result.type.lanes <= _registers(sources[-1].type) else 1
 
@@ -203,28 +213,27 @@ def reducing(op: Op, function: Function, sources: Sequence[Value], mask: Value, 
         taint = carried[0].taint if carried else None
         for used in (cores.use(op, governing.taint, None, None), cores.use(op, source.taint, active, None)):
             if used:
-                spoiled = used[1] != 0
-                spoiled = groups(spoiled) if groups else spoiled.any(axis=1, keepdims=True)
-                taint = lanes.with_cause(taint, used[0], whole_lanes(spoiled, data))
+                tainted = used[1] != 0
+                tainted = groups(tainted) if groups else tainted.any(axis=1, keepdims=True)
+                taint = lanes.with_cause(taint, used[0], whole_lanes(tainted, data))
         env[result.id] = Lanes(data, taint, lanes.joined([*inputs, governing], apart))
 
     return step
 
 
 @functools.cache
-def first_lanes(count: int, size: int) -> Lanes:
+def _first_lanes(count: int, size: int) -> Lanes:
     return Lanes(numerics.first_lanes(np.full((1, 1), count), size=size, group=None), prefix=count)
 
 
-@builds("vmi.create_mask")
-def create_mask(code: Code, op: Op) -> Step:
+def _create_mask(op: Op) -> Step:
     operand, result, group = op.operands[0], op.results[0], op.attrs.get("group")
     size = result.type.lanes
 
     def step(cores: Cores, env: Env) -> None:
         count = env[operand.id]
         if type(count) is int and group is None:
-            env[result.id] = first_lanes(min(max(count, 0), size), size)
+            env[result.id] = _first_lanes(min(max(count, 0), size), size)
             return
         count = as_lanes(count, operand.type.dtype)
         data = numerics.first_lanes(count.data, size=size, group=group)
@@ -234,45 +243,50 @@ def create_mask(code: Code, op: Op) -> Step:
     return step
 
 
-def _conversion(op: Op, forced: bool | None) -> Step:
-    source, target = op.operands[0].type.dtype, op.results[0].type.dtype
-    rounding, own = conversions.conversion_options(source, target, op.attrs.get("rounding"), op.attrs.get("saturate"))
-    saturate = own if forced is None else forced
-    function = functools.partial(
-        conversions.convert, source=source, target=target, rounding=rounding, saturate=saturate
-    )
-    moves_bits = isa.is_integer(source) and isa.is_integer(target) and not saturate
-    return lanewise(
-        op, function, [x for x in op.operands if x], None, Inactive.UNMASKED, by_bit if moves_bits else by_lane
-    )
+def _constant_mask(op: Op, data: Array) -> Step:
+    count, out = int(data.sum()), op.results[0].id
+    mask = Lanes(data, prefix=count if data[0, :count].all() else None)
+    return lambda cores, env: env.__setitem__(out, mask)
 
 
-def _saturating(function: Function) -> Function:
-    return lambda *operands: conversions.to_float(function(*operands), np.dtype(np.float16), "R", saturate=True)
-
-
-def instruction(op: Op, entry: isa.Instr, inactive: Inactive) -> Step:
-    """The step for an operation that means what `entry` means."""
+def _step(op: Op, entry: isa.Instr, forced: bool | None) -> Step:
     assert entry.meaning is not None
-    function = entry.meaning([x and x.type for x in op.operands], [x.type for x in op.results], op.attrs)
-    rule = RULES.get(entry.name, by_lane)
-    if entry.name == "vcvt":
-        return by_mode(op, functools.partial(_conversion, op))
-    if inactive is Inactive.UNMASKED:
-        return lanewise(op, function, [x for x in op.operands if x], None, inactive, rule)
-    *sources, mask = op.operands
-    if entry.name in _ARITHMETIC and op.results[0].type.dtype == "f16":
-        return by_mode(
-            op, lambda on: lanewise(op, _saturating(function) if on else function, sources, mask, inactive, rule)
-        )
-    if inactive is not Inactive.IDENTITY:
-        return lanewise(op, function, sources, mask, inactive, rule)
-    count = op.results[0].type.lanes
-    groups = (lambda spoiled: spoiled.reshape(len(spoiled), count, -1).any(axis=2)) if len(sources) == 1 else None
-    return reducing(op, function, sources, mask, groups)
+    attrs = op.attrs if forced is None else {**op.attrs, "forced": forced}
+    call = [x and x.type for x in op.operands], [x.type for x in op.results], attrs
+    function, taint = entry.meaning(*call), entry.taint if isinstance(entry.taint, Taint) else entry.taint(*call)
+    if not op.operands:
+        return _constant_mask(op, function())
+    if entry.inactive is Inactive.IDENTITY:
+        return _reducing(op, function, None if isinstance(taint, Taint) else taint)
+    return _lanewise(op, entry, function, _RULES[taint] if isinstance(taint, Taint) else _through(taint))
 
 
-@builds(*(f"vmi.{name}" for name, entry in isa.INSTRUCTIONS.items() if entry.meaning and name != "create_mask"))
-def _vmi(code: Code, op: Op) -> Step:
-    entry = isa.INSTRUCTIONS[op.bare_name]
-    return instruction(op, entry, entry.inactive)
+def _stray_lanes_undefined(op: Op, select: Step) -> Step:
+    """A device wraps a permutation's index. Where the vectorizer made it of a gather, that is outside the table."""
+    (table, index), out = op.operands, op.results[0].id
+    cause = Undefined(op.line, "looks up an index outside its table", op)
+
+    def step(cores: Cores, env: Env) -> None:
+        select(cores, env)
+        stray = bits_of(env[index.id].data) >= table.type.lanes
+        if stray.any():
+            value, stray = env[out], stray & (env[index.id].tainted() == 0)
+            env[out] = Lanes(
+                value.data, lanes.with_cause(value.taint, cause, whole_lanes(stray, value.data)), value.deps
+            )
+
+    return step
+
+
+def _instruction(code: Code, op: Op) -> Step:
+    entry = isa.entry_of(op.name)
+    assert entry is not None
+    if entry.fold == "first":  # Tail masks are so common that constant ones are cached.
+        return _create_mask(op)
+    if getattr(op.results[0].type, "dtype", None) in entry.saturates:
+        return by_mode(op, functools.partial(_step, op, entry))
+    step = _step(op, entry, None)
+    return _stray_lanes_undefined(op, step) if op.name == "vmi.vselr" and op in generated(code.program) else step
+
+
+STEPS: dict[str, StepBuilder] = {name: _instruction for name, entry in isa.entries() if entry.meaning}

@@ -1,6 +1,6 @@
 """Run-time values: their data, which of their bits cannot be trusted, and which loads they come from.
 
-An integer or pointer that is sound, depends on no load and is the same on every core is a plain Python int.
+An integer or pointer that is clean, depends on no load and is the same on every core is a plain Python int.
 Everything else is `Lanes`, with one row for each core, or a single row when the cores agree.
 """
 
@@ -38,7 +38,7 @@ class Fault:
 
 
 Cause = Undefined | Fault | Hazard
-#: For each cause, the bits that it spoils: unsigned integers as wide as the data, or booleans for a mask.
+#: For each cause, the bits that it taints: unsigned integers as wide as the data, or booleans for a mask.
 Taint = dict[Cause, Array]
 #: For each physical register of a value, the accesses that come before it, as a set of bits. Empty if none do.
 Deps = tuple[int, ...]
@@ -59,8 +59,8 @@ class Lanes:
         taint = self.taint and {cause: of_rows(bits, rows) for cause, bits in self.taint.items()}
         return Lanes(of_rows(self.data, rows), pruned(taint), self.deps, self.prefix)
 
-    def spoiled(self) -> Array:
-        """The bits that any cause spoils."""
+    def tainted(self) -> Array:
+        """The bits that any cause taints."""
         return functools.reduce(operator.or_, (self.taint or {}).values(), no_bits(self.data))
 
 
@@ -104,7 +104,7 @@ def with_cause(taint: Taint | None, cause: Cause, bits: Array) -> Taint | None:
 
 
 def spread(inputs: Sequence[Lanes], rule: Callable[[list[Array]], Any], results: int = 1) -> list[Taint | None]:
-    """The taint of each result. `rule` maps the bits that one cause spoils in each input to those in the results."""
+    """The taint of each result. `rule` maps the bits that one cause taints in each input to those in the results."""
     taints: list[Taint] = [{} for _ in range(results)]
     for cause in dict.fromkeys(cause for value in inputs for cause in value.taint or ()):
         planes = [value.taint[cause] if cause in (value.taint or ()) else no_bits(value.data) for value in inputs]  # type: ignore[index]

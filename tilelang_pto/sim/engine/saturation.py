@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tilelang_pto import isa
 from tilelang_pto.mir.program import Op
-from tilelang_pto.sim.engine.code import Code, Step, builds
+from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env
 
 #: With `_GLOBAL`, the other two bits decide and each instruction's own flag is ignored.
@@ -29,12 +29,10 @@ def by_mode(op: Op, build: Callable[[bool | None], Step]) -> Step:
     return step
 
 
-@builds("get_ctrl")
 def _get_ctrl(code: Code, op: Op) -> Step:
     return lambda cores, env: env.__setitem__(op.results[0].id, cores.control)
 
 
-@builds("set_ctrl")
 def _set_ctrl(code: Code, op: Op) -> Step:
     def step(cores: Cores, env: Env) -> None:
         control = cores.agreed(op, env[op.operands[0].id], "the CTRL register")
@@ -45,10 +43,12 @@ def _set_ctrl(code: Code, op: Op) -> Step:
     return step
 
 
-@builds("init_core")
 def _init_core(code: Code, op: Op) -> Step:
     def step(cores: Cores, env: Env) -> None:
         cores.atomic.clear()
         cores.control = cores.control & _FLOATS_OVERFLOW | _PRESET
 
     return step
+
+
+STEPS: dict[str, StepBuilder] = {"get_ctrl": _get_ctrl, "set_ctrl": _set_ctrl, "init_core": _init_core}

@@ -222,9 +222,9 @@ def atomic(launch: Launch, op: Op) -> None:
         before[entries] = state[cells]
         state[cells] = combine(state[cells], *(operand[entries] for operand in operands))
 
-    def spoiled(planes: list[Array]) -> Array:
+    def tainted(planes: list[Array]) -> Array:
         return lanes.whole_lanes(placed((np.bincount(cell, running(lanes.any_lane(planes))) > 0)[cell]), inputs[0].data)
 
-    (taint,) = lanes.spread(inputs, spoiled)
+    (taint,) = lanes.spread(inputs, tainted)
     access.write([Lanes(placed(state[cell]).view(access.dtype), taint)], races.ATOMIC)
     launch.env[op.results[0].id] = Lanes(placed(before).view(access.dtype), taint)

@@ -45,7 +45,7 @@ def _by_warp(x: Array, threads: int) -> Array:
 
 
 def _across_warp(launch: Launch, x: Lanes, reduce: Callable[[Array, Array], Array]) -> Lanes:
-    """Give each thread `reduce` of its warp's running lanes. One spoiled lane spoils that."""
+    """Give each thread `reduce` of its warp's running lanes. One tainted lane taints that."""
 
     def each(function: Callable[[Array, Array], Array], array: Array) -> Array:
         both = np.broadcast_arrays(_by_warp(array, launch.threads), _by_warp(launch.mask, launch.threads))

@@ -7,15 +7,13 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from tilelang_pto.mir.program import Block, Extent, Op, Program, Value
 
 #: Far above any real kernel; a `static_range` that unrolls past it is a mistake.
 MAX_OPERATIONS = 400_000
 TOO_LONG = f"the kernel unrolls to more than {MAX_OPERATIONS:,} operations; use a device loop (range)"
-
-F = TypeVar("F", bound=Callable[..., Any])  # TRANSITION
 
 
 class TraceError(Exception):
@@ -135,19 +133,12 @@ class Namespace:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    def __call__(self, function: F) -> F:  # TRANSITION
-        setattr(self, function.__name__, function)
-        return function
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         if any(word in name for word in _CUBE_WORDS):
             raise UnknownNameError(f"{self.__name__}.{name} needs the cube, and {NO_CUBE}")
         raise UnknownNameError(f"{self.__name__}.{name} does not exist, or is not simulated")
-
-    def __setattr__(self, name: str, value: Any) -> None:  # TRANSITION
-        self.__dict__[name] = value
 
 
 class UnknownNameError(TraceError, AttributeError):
@@ -167,6 +158,3 @@ def by_name(*functions: Any) -> dict[str, Any]:
 def family(call: Callable[..., Any], *spellings: str) -> dict[str, Any]:
     """`call` under each name, which it gets as its first argument."""
     return {name: functools.partial(call, name) for name in spellings}
-
-
-PTO = Namespace("pto")  # TRANSITION

@@ -13,7 +13,7 @@ from tilelang_pto.sim.errors import SimError
 _CONTROL = ("for", "while", "if")
 _PURE = scalars.NAMES | {"undefined"}
 _MOVES = ("select", "bitcast", "cast")
-_READS_MEMORY = ("vload", "vgather", "vlds", "vldsx2", "vgather2", "vgatherb", "plds")
+_READS_MEMORY = {name for name, entry in isa.entries() if entry.access and not entry.access.writes}
 
 
 def _is_register(value: Value) -> bool:
@@ -79,7 +79,7 @@ def _localize(program: Program, scope: Op) -> None:
         if value not in copies:
             source = value.op
             written = "inferred" not in scope.attrs and source.name != "undefined"
-            if written or source.regions or source.bare_name in _READS_MEMORY:
+            if written or source.regions or source.name in _READS_MEMORY:
                 message = (
                     f"the register made on line {source.line} belongs to another vector function; "
                     "make it again in this one, or pass it through UB"

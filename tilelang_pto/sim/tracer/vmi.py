@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa.rules import legal_lanes
 from tilelang_pto.mir.program import Value
-from tilelang_pto.sim.tracer.builder import PTO, aliased, builder, names, require
+from tilelang_pto.sim.tracer.builder import aliased, builder, family, names, require
 from tilelang_pto.sim.tracer.values import (
     DType,
     Traced,
@@ -26,24 +25,22 @@ _COMMUTATIVE = ("vadd", "vmul", "vmax", "vmin")
 _SHIFTS = ("vshl", "vshr")
 
 
-def _bind(entry: isa.Instr, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def bind(entry: isa.Instr, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Arguments by parameter name."""
-    order = [operand.name for operand in entry.operands]
-    position = 1 if entry.name == "vcvt" else len(order)
-    order[position:position] = entry.keywords[: entry.positional]
+    order = entry.parameters
     require(len(args) <= len(order), f"{entry.name} takes at most {len(order)} positional arguments")
     bound = dict(zip(order, args, strict=False))
     require(bound.keys().isdisjoint(kwargs), f"{entry.name} got an argument both by position and by keyword")
     return bound | {key: value for key, value in kwargs.items() if key not in ("loc", "ip")}
 
 
-def _operand(entry: isa.Instr, kind: isa.Kind, x: Any, before: list[Value | None]) -> Value | None:
+def operand_value(entry: isa.Instr, kind: isa.Kind, x: Any, before: list[Value | None]) -> Value | None:
     if x is None:
         return None
     if kind is isa.Kind.INTEGER:
         return integer(x)
-    if kind is isa.Kind.SCALAR and before and before[0] and isinstance(before[0].type, isa.VType):
-        return coerce(x, isa.ScalarType("i16" if entry.name[:-1] in _SHIFTS else before[0].type.dtype))
+    if kind in (isa.Kind.SCALAR, isa.Kind.COUNT) and before and before[0] and isinstance(before[0].type, isa.VType):
+        return coerce(x, isa.ScalarType("i16" if kind is isa.Kind.COUNT else before[0].type.dtype))
     require(not is_literal(x), f"{entry.name} cannot take the bare literal {x!r}; write a typed one, as pto.f32(0.0)")
     return unwrap(x)
 
@@ -70,7 +67,7 @@ def _keywords(entry: isa.Instr, attrs: dict[str, Any]) -> dict[str, Any]:
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     entry = isa.INSTRUCTIONS[name]
-    bound = _bind(entry, args, kwargs)
+    bound = bind(entry, args, kwargs)
     if name in _COMMUTATIVE and is_scalar(bound.get("lhs")):
         bound["lhs"], bound["rhs"] = bound.get("rhs"), bound["lhs"]
     if name in _COMMUTATIVE + _SHIFTS and is_scalar(bound.get("rhs")):
@@ -80,7 +77,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
         bound["second"] = unwrap(second)
     operands: list[Value | None] = []
     for operand in entry.operands:
-        operands.append(_operand(entry, operand.kind, bound.pop(operand.name, None), operands))
+        operands.append(operand_value(entry, operand.kind, bound.pop(operand.name, None), operands))
     attrs = _keywords(entry, bound)
     typed = {key: value.type if isinstance(value, Value) else value for key, value in attrs.items()}
     types = isa.result_types(name, [value.type if value else None for value in operands], typed)
@@ -94,11 +91,11 @@ def _vsstb(value: Traced, destination: Traced, offset: Any, block_stride: Any, m
     call("vstore", value, destination, offset, mask, block_stride=block_stride)
 
 
-PTO.vmi = names(
-    "pto.vmi",
-    vreg=lambda lanes, dtype: isa.VType(legal_lanes(lanes), dtype_name(dtype)),
-    mask=lambda lanes: isa.MaskType(legal_lanes(lanes)),
-    bf16x2=DType("bf16x2"),
-    vsstb=aliased("vsstb", _vsstb),
-    **{name: functools.partial(call, name) for name in isa.INSTRUCTIONS},
-)
+_CALLS = {
+    **family(call, *isa.INSTRUCTIONS),
+    "vreg": lambda lanes, dtype: isa.VType(legal_lanes(lanes), dtype_name(dtype)),
+    "mask": lambda lanes: isa.MaskType(legal_lanes(lanes)),
+    "bf16x2": DType("bf16x2"),
+    "vsstb": aliased("vsstb", _vsstb),
+}
+PTO = {"vmi": names("pto.vmi", **_CALLS)}

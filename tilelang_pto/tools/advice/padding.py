@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tilelang_pto import isa
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.isa.table import Inactive
+from tilelang_pto.isa import Inactive
 from tilelang_pto.mir.program import Block, Op, Program, Value
 from tilelang_pto.tools.kernels import Kernel
 from tilelang_pto.transform.barriers.padding import padding_remark, zeros_may_win

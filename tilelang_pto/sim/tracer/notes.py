@@ -6,7 +6,7 @@ from tilelang_pto import isa
 from tilelang_pto.mir.program import Op, Program
 
 
-def _doubt(op: Op, explicit: bool, initialized: bool) -> str | None:
+def _caveat(op: Op, explicit: bool, initialized: bool) -> str | None:
     if not initialized and op.name == "vmi.vcvt" and op.attrs.get("saturate") == "NOSAT":
         return "a core may start in a mode that saturates this NOSAT conversion; call pto.init_core() first"
     if op.name.startswith("mte_") and not explicit:
@@ -22,11 +22,11 @@ def _doubt(op: Op, explicit: bool, initialized: bool) -> str | None:
     return None
 
 
-def note_doubts(program: Program) -> None:
-    """Add a note for each kind of doubt, with the first line that has it."""
+def add_notes(program: Program) -> None:
+    """Add a note for each kind of caveat, with the first line that has it."""
     lines: dict[str, int] = {}
     initialized = any(op.name in ("init_core", "set_ctrl") for op in program.body.walk())
     for op in program.body.walk():
-        if doubt := _doubt(op, program.explicit, initialized):
-            lines.setdefault(doubt, op.line)
-    program.notes += [f"line {line}: {doubt}" for doubt, line in lines.items()]
+        if caveat := _caveat(op, program.explicit, initialized):
+            lines.setdefault(caveat, op.line)
+    program.notes += [f"line {line}: {caveat}" for caveat, line in lines.items()]
