@@ -16,6 +16,7 @@ from tilelang_pto.codegen.registers import carry_registers
 from tilelang_pto.codegen.scalarize import scalarize
 from tilelang_pto.codegen.schedule import broadcast_scalars, schedule
 from tilelang_pto.codegen.select import select
+from tilelang_pto.diagnostics import Diagnostic, collecting, report
 from tilelang_pto.ir.region import Estimate, Lowered, Region
 from tilelang_pto.ir.stmt import Block
 
@@ -51,11 +52,24 @@ def _machine_code(region: Region, options: config.Options) -> _MachineCode:
     return code
 
 
-def measure(region: Region, options: config.Options) -> Estimate:
-    function, held, registers = _machine_code(region, options)
+class Compiled(NamedTuple):
+    """A region's machine code, and the remarks to make if it is the form that gets emitted."""
+
+    region: Region
+    function: Function
+    estimate: Estimate
+    remarks: list[Diagnostic]
+
+
+def compile_region(region: Region, options: config.Options) -> Compiled:
+    with collecting() as remarks:
+        function, held, registers = _machine_code(region, options)
     cycles, busy, _ = estimate(function.code)
-    return Estimate(cycles * (1 + _SPILL_SHARE * max(0, held - 32)), busy, registers)
+    cycles *= 1 + _SPILL_SHARE * max(0, held - 32)
+    return Compiled(region, function, Estimate(cycles, busy, registers), remarks)
 
 
-def generate(region: Region, options: config.Options) -> Lowered:
-    return emit(region, _machine_code(region, options).function)
+def generate(compiled: Compiled) -> Lowered:
+    for remark in compiled.remarks:
+        report(remark)
+    return emit(compiled.region, compiled.function)

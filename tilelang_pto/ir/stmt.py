@@ -120,11 +120,11 @@ class Ref:
         """The first byte that the access may touch, and the length that holds all the others."""
         unit = types.size_of(self.dtype)
         if self.offsets is None:
-            return self.form.times(unit), self.width * unit
+            return self.form * unit, self.width * unit
         low, high = linear(self.offsets).bounds()
         if self.offsets.free or high - low >= self.capacity:
             return Linear({}), self.buffer.nbytes
-        return self.form.shifted(low).times(unit), (high - low + 1) * unit
+        return (self.form + low) * unit, (high - low + 1) * unit
 
     @property
     def aligned(self) -> bool:

@@ -30,12 +30,11 @@ class Driver:
         self._dump((), region.body, 0.0)
         return region
 
-    def finish(self, region: Region, body: Block) -> Region:
-        """`region` with the chosen `body`, which is always verified."""
+    def finish(self, original: Block, chosen: Block) -> None:
+        """The form that is chosen is always verified."""
         self.current = "chosen"
-        self._dump(region.body, body, 0.0)
-        verify(body, self._parameters)
-        return region.but(body=body)
+        self._dump(original, chosen, 0.0)
+        verify(chosen, self._parameters)
 
     def switch_off(self, names: tuple[str, ...]) -> None:
         self._off += names

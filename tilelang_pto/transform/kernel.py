@@ -200,9 +200,9 @@ class _Kernel:
             with collecting() as notes:
                 region = run.start(import_region(block, around, span).but(spare_bytes=self._spare_bytes()))
                 final = optimize(region, run, options)
-            advise(region, final, notes)
+            advise(region, final.region, notes)
             run.current = "code generation"
-            return self._installed(block, generate(final, options))
+            return self._installed(block, generate(final))
         except (VectorizeError, OSError):
             raise
         except RecursionError:

@@ -49,9 +49,7 @@ class Pipeline:
         body = clean(run("order", order_likely_races, body))
         body = run("counted", count_loops, body)  # Forwarding has exposed the counters of `while` loops.
         body = clean(run("unroll", unroll_short, body))
-        body = clean(
-            run("promote", promote_elements, body)
-        )  # Only a register is seen to hold a reduction.
+        body = clean(run("promote", promote_elements, body))  # Only a register is seen to hold a reduction.
         body = run("parallelize", parallelize, body, self._options.reassociate)
         return run("interchange", interchange, body)  # Before fusion, which then joins the clearing and the storing.
 

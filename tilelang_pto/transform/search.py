@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import tilelang
 
 from tilelang_pto import config
-from tilelang_pto.codegen import backend
-from tilelang_pto.diagnostics import Diagnostic, collecting, refusal, report
+from tilelang_pto.codegen.backend import Compiled, compile_region
+from tilelang_pto.diagnostics import Diagnostic, refusal, report
 from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Region
@@ -58,7 +58,7 @@ class _Structure(NamedTuple):
 
 
 class _Form(NamedTuple):
-    body: Block
+    compiled: Compiled
     notes: list[Diagnostic]
     cycles: float
     keeps_units_busy: bool
@@ -81,6 +81,10 @@ def _most_registers() -> int:
 def _has_row_reduction(block: Block) -> bool:
     exprs = (expr for loop in block if isinstance(loop, For) for stmt in loop.flat for expr in stmt.exprs)
     return any(node.op == "reduce" for node in postorder(exprs))
+
+
+def _is_wide(block: Block) -> bool:
+    return any(node.lanes > LANES for node in postorder(expr for stmt in walk(block) for expr in stmt.exprs))
 
 
 def _is_worth_tuning(block: Block) -> bool:
@@ -149,11 +153,11 @@ class _Search:
 
     def _scored(self, body: Block, notes: list[Diagnostic]) -> _Form:
         """Scratch or stack that may not fit outweighs any speed."""
-        with collecting():
-            cycles, busy, registers = backend.measure(self._region.but(body=body), self._options)
+        compiled = compile_region(self._region.but(body=body), self._options)
+        cycles, busy, registers = compiled.estimate
         excess = max(0, sum(buffer.nbytes for buffer in _scratch(body)) - self._region.spare_bytes)
         score = cycles * (1 + _CODE_PENALTY * size(body)) + 1e6 * (excess + max(0, registers - _most_registers()))
-        return _Form(body, notes, score, score <= busy + _FILL_AND_DRAIN, registers)
+        return _Form(compiled, notes, score, score <= busy + _FILL_AND_DRAIN, registers)
 
     def _is_tunable(self, body: Block) -> bool:
         """An IEEE division is a long chain, which needs others beside it."""
@@ -193,7 +197,8 @@ class _Search:
         queue: list[tuple[float, int, _Form, Iterator[_Form]]] = []
 
         def advance(forms: Iterator[_Form], previous: float) -> None:
-            if form := next(forms, None):
+            # Two structures with the very same score differ only in their spelling.
+            if (form := next(forms, None)) and (previous < math.inf or form.cycles not in map(_CYCLES, found)):
                 found.append(form)
                 heapq.heappush(queue, (_bound(form, previous), len(found), form, forms))
 
@@ -214,8 +219,7 @@ def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
     if has_marked_division(region.body):  # Its chains overlap best one register at a time.
         region = narrow
     best = _Search(region, run, options).best()
-    is_wide = any(node.lanes > LANES for node in postorder(expr for stmt in walk(best.body) for expr in stmt.exprs))
-    if best.registers > VECTOR_REGISTERS and is_wide and region.lanes > LANES:
+    if best.registers > VECTOR_REGISTERS and region.lanes > LANES and _is_wide(best.compiled.region.body):
         best = min(best, _Search(narrow, run, options).best(), key=_CYCLES)
     for names in _REGISTER_HUNGRY:
         if best.registers > _most_registers():
@@ -233,10 +237,11 @@ def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
     return best
 
 
-def optimize(region: Region, run: Driver, options: config.Options) -> Region:
+def optimize(region: Region, run: Driver, options: config.Options) -> Compiled:
     if options.precise_division or (options.precise_division is None and not _pass_config("tl.enable_fast_math")):
         region = region.but(body=mark_divisions(region.body))
     best = _fitting(region, run, options)
     for note in best.notes:
         report(note)
-    return run.finish(region, best.body)
+    run.finish(region.body, best.compiled.region.body)
+    return best.compiled

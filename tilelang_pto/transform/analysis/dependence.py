@@ -73,9 +73,7 @@ def is_pinned(block: Iterable[Stmt]) -> bool:
 def distance(ref: Ref, origin: Ref) -> tuple[int, int]:
     """Bounds of how many elements `ref` starts after `origin`."""
     first, second = ref.form, origin.form
-    if first.terms == second.terms:
-        return first.const - second.const, first.const - second.const
-    return first.minus(second).bounds()
+    return (first.const - second.const,) * 2 if first.terms == second.terms else (first - second).bounds()
 
 
 def _solvable(terms: list[tuple[int, int, int]], low: int, high: int) -> bool:

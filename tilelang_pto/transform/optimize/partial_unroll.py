@@ -9,6 +9,7 @@ from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.linear import linear
 from tilelang_pto.ir.stmt import Block, Declare, For, Loop, Read, Stmt, Store, rewrite, scalar_unit_variables
+from tilelang_pto.isa import planning
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses, defined, is_independent, is_pinned
 from tilelang_pto.transform.optimize.unroll import unrolled
@@ -17,8 +18,6 @@ _SHORT_TRIPS = 4
 _SHORT_OPS = 96
 _BODY_OPS = 200
 """Unrolling stops at about this many operations in a loop body."""
-_WINDOW = 40
-"""About how many operations the core looks ahead."""
 _MAX_FACTOR = 8
 _CARRIED_REGISTERS = 16
 
@@ -60,9 +59,10 @@ def _wanted(loop: For, body: _Body, nested: bool) -> float:
     if body.accumulators:
         wanted.append(min(4 / body.cycles, _CARRIED_REGISTERS / body.accumulators))
     if loop.trips is None:
-        wanted.append(2 * cost.BRANCH / body.cycles)
-    if body.latency * body.ops / body.cycles > 4 * _WINDOW and body.ops > _WINDOW / 4 and not body.carries:
-        wanted.append(min(body.latency / body.cycles, 2 * _WINDOW / body.ops))
+        wanted.append(2 * planning.BRANCH / body.cycles)
+    window = planning.OPERATION_WINDOW
+    if body.latency * body.ops / body.cycles > 4 * window and body.ops > window / 4 and not body.carries:
+        wanted.append(min(body.latency / body.cycles, 2 * window / body.ops))
     return max(wanted)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Store, Verbatim, While, expected_trips
+from tilelang_pto.isa import planning
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses
 
 _CHEAP_ROW = 16.0
 """Cycles of both arms, per vector, up to which a condition that changes from row to row is a mask."""
-_CHEAP_REGION = cost.BARRIER + cost.SCALAR_LOAD + 2 * cost.BRANCH
+_CHEAP_REGION = cost.BARRIER + planning.SCALAR_LOAD + 2 * planning.BRANCH
 """What it costs to get a uniform vector value to the scalar unit and branch on it."""
 
 
