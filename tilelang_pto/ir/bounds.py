@@ -7,7 +7,7 @@ from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
 
 
-def exact_interval(op: str, args: tuple[Expr, ...]) -> intervals.Bounds | None:
+def exact_interval(op: str, args: tuple[Expr, ...]) -> tuple[int, int] | None:
     """Bounds of the result before it wraps, where the operands give any."""
     if not args or types.is_float(args[-1].dtype):
         return None

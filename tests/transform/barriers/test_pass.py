@@ -164,10 +164,10 @@ def stencil(rows, statements):
     return main
 
 
-def python_calls(func):
+def python_calls(func, barriers=1):
     """The pass's work, in a unit that does not depend on the machine."""
     mod, profile = without_barriers(func), cProfile.Profile()
-    assert count(profile.runcall(InsertMemBar(), mod)) == 1
+    assert count(profile.runcall(InsertMemBar(), mod)) == barriers
     return pstats.Stats(profile).total_calls
 
 
@@ -177,6 +177,32 @@ def test_work_does_not_grow_with_the_extent():
 
 def test_work_is_linear_in_the_statements():
     assert python_calls(stencil(8, 200)) <= 11 * python_calls(stencil(8, 20))
+
+
+def many_regions(regions):
+    @T.macro
+    def shift(x):
+        with T.SimdVF():
+            V.vstore(ones(), x[0])
+            V.vstore(load(x[8]), x[128])
+
+    def body(x):
+        for _ in range(regions):
+            shift(x)
+
+    @T.prim_func
+    def main(X: T.Tensor((192,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((192,), "float32")
+            T.copy(X, x)
+            body(x)
+            T.copy(x, X)
+
+    return main
+
+
+def test_work_is_linear_in_the_regions():
+    assert python_calls(many_regions(12), 12) <= 4.4 * python_calls(many_regions(3), 3)
 
 
 def ragged_rows(chunks, pitch):

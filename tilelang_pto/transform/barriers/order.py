@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from tilelang_pto.arith.formulas import Formula
@@ -69,13 +70,16 @@ class Walk(abc.ABC, Generic[Fact]):
                 for part, fact in [(part, order.follows(part)) for part in node.parts]:
                     order.record(part, self.visit(part, fact) | (order.nothing if node.optional else fact))
             elif isinstance(node, Branch):
-                a, b = (self.run(arm.nodes, order.copy()) for arm in node.blocks)
-                meet = functools.partial(self.meet, node)
-                order.loaded.update({merge.bit: meet(*map(order.fed, merge.feeds)) for merge in node.merges})
-                order = Order(order.nothing, [*map(meet, a.done, b.done)], [*map(meet, a.held, b.held)], order.loaded)
+                order = self._branch(node, order)
             elif isinstance(node, Loop):
                 order = self.loop(node, order)
         return order
+
+    def _branch(self, branch: Branch, order: Order[Fact]) -> Order[Fact]:
+        a, b = (self.run(arm.nodes, order.copy()) for arm in branch.blocks)
+        meet: Callable[..., Fact] = functools.partial(self.meet, branch)
+        order.loaded.update({merge.bit: meet(*map(order.fed, merge.feeds)) for merge in branch.merges})
+        return Order(order.nothing, [*map(meet, a.done, b.done)], [*map(meet, a.held, b.held)], order.loaded)
 
     @abc.abstractmethod
     def visit(self, part: Part, follows: Fact) -> Fact:
