@@ -6,8 +6,8 @@ import functools
 
 from tilelang_pto.isa.machine import BLOCK_BYTES, REGISTER_BYTES
 from tilelang_pto.isa.types import itemsize, lanes_per_register
-from tilelang_pto.lower.code import Register
 from tilelang_pto.lower.values import SHORT, Call, Layout, Recipe, Wide, all_true, lane_range
+from tilelang_pto.mir.program import Value
 
 
 def block_pitch(lanes: int, groups: int, width: int) -> float | None:
@@ -20,8 +20,8 @@ def _reduce(call: Call) -> list[Wide]:
     builder, (source, mask), groups = call.builder, call.args, call.types[0].lanes
     dtype, width, size, kind = source.dtype, itemsize(source.dtype), source.lanes // groups, call.name[2:]
 
-    def fold(op: str, registers: list[Register], masks: list[Register]) -> Register:
-        def combine(a: Register, b: Register) -> Register:
+    def fold(op: str, registers: list[Value], masks: list[Value]) -> Value:
+        def combine(a: Value, b: Value) -> Value:
             return builder.one(f"v{kind}", dtype, a, b, all_true(builder, width))
 
         if len(set(masks)) == 1:  # under equal masks the registers combine first, and one reduction does for all
@@ -97,7 +97,7 @@ def _histogram(call: Call) -> list[Wide]:
     results = []
     for first, total in zip(range(0, totals.lanes, lanes_per_register("ui16")), totals.parts(bins), strict=True):
         for pair in zip(source.parts(data), mask.parts(data), strict=True):
-            total = call.builder.one(op, "ui16", total, *pair, first)
+            total = call.builder.one(op, "ui16", total, *pair, first_bin=first)
         results.append(total)
     return [call.result(results, bins)]
 

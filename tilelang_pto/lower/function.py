@@ -1,4 +1,8 @@
-"""Turns one vector function of a traced program into physical code on virtual registers."""
+"""Turns one vector function of a traced program into physical code on virtual registers.
+
+The result is in conventional SSA form: copies surround every phi, so all its values can share one register. Each loop
+and branch has a `kind`: "hardware" for a counter, "software" for jumps, or "inline" if it needs neither.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +10,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tilelang_pto.isa import MaskType, VType
+from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, lanes_per_register
 from tilelang_pto.lower import expand
-from tilelang_pto.lower.code import (
-    Branch,
-    Builder,
-    Loop,
-    Node,
-    Register,
-    blocks_of,
-    instructions,
-    move,
-    remove_dead_code,
-)
-from tilelang_pto.lower.layouts import LayoutPlan, merges
+from tilelang_pto.lower.layouts import LayoutPlan
+from tilelang_pto.lower.physical import PhysicalBuilder, file_of, has_effect, instructions, mnemonic
 from tilelang_pto.lower.values import Call, Wide, held
+from tilelang_pto.mir.builder import remove_dead_code
 from tilelang_pto.mir.program import Block, Op, Value
 
 HARDWARE_LOOP_DEPTH = 4
@@ -30,22 +25,18 @@ _RETYPING = ("cast", "bitcast", "castptr")
 _LINEAR = ("add", "sub", "neg", "addptr")
 _SCALING = ("mul", "shl")
 _DIVIDING = ("div", "floordiv", "ceildiv", "rem")
-_SCALAR_ACCESSES = {"load": ("scalar_load", "s"), "store": ("scalar_store", "")}
-
-
-def _file(value: Value) -> str:
-    return "v" if isinstance(value.type, VType) else "p" if isinstance(value.type, MaskType) else "s"
+_ACCESSES = ("load", "store")
 
 
 class _Lowering:
-    """Values become constants, registers or `Wide`s. A scalar from outside is a register that nothing writes."""
+    """Values become numbers, registers or `Wide`s. One from outside is a register with no operation."""
 
     def __init__(self, scope: Op) -> None:
         self.plan = LayoutPlan(scope.regions[0])
-        self.builder = Builder()
+        self.builder = PhysicalBuilder()
         self.values: dict[Value, Any] = {}
-        self.varying: set[Register] = set()  # scalars that change within a launch
-        self.irregular: set[Register] = set()  # those of them that are not linear in the loop counters
+        self.varying: set[Value] = set()  # scalars that change within a launch
+        self.irregular: set[Value] = set()  # those of them that are not linear in the loop counters
 
     def get(self, value: Any) -> Any:
         if not isinstance(value, Value):
@@ -53,14 +44,22 @@ class _Lowering:
         if value.const is not None:
             return value.const
         if value not in self.values:
-            self.values[value] = self.bind(value, self.fresh(value, depth=0))
+            self.values[value] = self.bind(value, [Value(value.id, t) for t in self.register_types(value)])
         return self.values[value]
 
-    def fresh(self, value: Value, depth: int) -> list[Register]:
-        count = self.plan.of(value).registers(value.type.lanes) if isinstance(value.type, VType | MaskType) else 1
-        return [Register(_file(value), depth) for _ in range(count)]
+    def register_types(self, value: Value) -> list[Any]:
+        t = value.type
+        if not isinstance(t, VType | MaskType):
+            return [t]
+        layout = self.plan.of(value)
+        one = (
+            VType(lanes_per_register(t.dtype), t.dtype)
+            if isinstance(t, VType)
+            else MaskType(REGISTER_BYTES // layout.slot)
+        )
+        return [one] * layout.registers(t.lanes)
 
-    def bind(self, value: Value, registers: list[Register]) -> Any:
+    def bind(self, value: Value, registers: list[Value]) -> Any:
         if isinstance(value.type, VType | MaskType):
             dtype = getattr(value.type, "dtype", None)
             return held(self.builder, registers, value.type.lanes, dtype, self.plan.of(value))
@@ -78,8 +77,8 @@ class _Lowering:
             elif op.name == "if":
                 results = self.branch(op)
             elif op.name == "mem_bar":
-                results = self.builder.emit("mem_bar", "", gives="", mode=op.attrs["kind"])
-            elif op.name == "undefined":
+                results = self.builder.add("mem_bar", (), {"instruction": "mem_bar", "mode": op.attrs["kind"]}, ())
+            elif op.name in ("undefined", "trap"):
                 continue
             else:
                 results = self.scalar(op)
@@ -96,119 +95,123 @@ class _Lowering:
 
     def physical(self, op: Op) -> Sequence[Any]:
         """A call on physical registers is the one instruction that it names."""
+
+        def register(x: Any) -> Any:
+            value = self.get(x)
+            return value.parts(value.layout)[0] if isinstance(value, Wide) and value.layout else value
+
         name = re.sub(r"_b(8|16|32)$", "", op.bare_name)
-        inputs = [self.get(value) for value in (*op.operands, *op.attrs.values())]
-        inputs = [
-            value.parts(value.layout)[0] if isinstance(value, Wide) and value.layout else value for value in inputs
-        ]
+        inputs, attrs = list(map(register, op.operands)), {key: register(x) for key, x in op.attrs.items()}
         vectors = [value.type.dtype for value in (*op.inputs, *op.results) if isinstance(value.type, VType)]
-        dtype = f"{vectors[0]}>{vectors[-1]}" if name == "vcvt" else vectors[0] if vectors else op.bare_name
-        mode = str(op.attrs.get("dist", ""))
-        if name == "vdup" and not isinstance(op.operands[0].type, VType):
-            mode = "scalar"
+        width = op.bare_name[len(name) + 1 :]
+        attrs["dtype"] = f"{vectors[0]}>{vectors[-1]}" if name == "vcvt" else vectors[0] if vectors else width
+        splats = name == "vdup" and not isinstance(op.operands[0].type, VType)
+        attrs["mode"] = "scalar" if splats else str(op.attrs.get("dist", ""))
         if name in ("vbitcast", "pbitcast"):
             registers = inputs[:1]
         else:
-            registers = self.builder.emit(name, dtype, *inputs, gives="".join(map(_file, op.results)), mode=mode)
+            registers = self.builder.add("simd." + name, inputs, attrs, [result.type for result in op.results])
         return [self.bind(value, [register]) for value, register in zip(op.results, registers, strict=True)]
 
     def scalar(self, op: Op) -> Sequence[Any]:
         """Arithmetic on launch arguments, or linear in the loop counters, is free: the address registers do it."""
-        inputs = self.get(op.operands)
-        if op.name in _SCALAR_ACCESSES:
-            name, gives = _SCALAR_ACCESSES[op.name]
-            results = self.builder.emit(name, "", *inputs, gives=gives)
-            self.varying.update(results)
-            self.irregular.update(results)
-            return results
-        varying = [value for value in inputs if isinstance(value, Register) and value in self.varying]
+        inputs, types = self.get(op.operands), [result.type for result in op.results]
+        varying = [value for value in inputs if isinstance(value, Value) and value in self.varying]
         regular = self.irregular.isdisjoint(varying)
         linear = op.name in _LINEAR or (op.name in _SCALING and varying in ([inputs[0]], [inputs[-1]]))
-        identity = (*inputs, op.name, str(op.attrs), *(result.type for result in op.results))
-        if not varying or op.name in _RETYPING or (regular and linear):
-            result = self.builder.address(op.name, *identity)
+        if op.name in _ACCESSES:
+            instruction = "scalar_" + op.name
+        elif not varying or op.name in _RETYPING or (regular and linear):
+            instruction = ""
+        elif op.name in ("mul", *_DIVIDING) and not (isinstance(inputs[-1], int) and inputs[-1].bit_count() == 1):
+            # Dividing by a constant is a multiplication.
+            instruction = "scalar_multiply" if op.name == "mul" or isinstance(inputs[-1], int) else "scalar_divide"
         else:
-            by_shift = isinstance(inputs[-1], int) and inputs[-1].bit_count() == 1
-            name = "scalar"
-            if op.name in ("mul", *_DIVIDING) and not by_shift:  # dividing by a constant is a multiplication
-                name = "scalar_multiply" if op.name == "mul" or isinstance(inputs[-1], int) else "scalar_divide"
-            result, regular = self.builder.one(name, "", *identity, gives="s"), False
-        if varying:
-            self.varying.add(result)
-        if not regular:
-            self.irregular.add(result)
-        return [result] * len(op.results)
+            instruction = "scalar"
+        results = self.builder.add(
+            op.name, inputs, {**op.attrs, "instruction": instruction, "types": tuple(types)}, types
+        )
+        self.varying.update(results if varying or instruction else ())
+        self.irregular.update(results if instruction or not regular else ())
+        return results
 
-    def variables(self, op: Op) -> list[list[Register]]:
-        """The registers through which a loop or a branch passes its results."""
-        registers = [self.fresh(result, self.builder.register("s").depth) for result in op.results]
-        for result, (first, *_) in zip(op.results, registers, strict=True):
-            if _file(result) == "s":
-                self.varying.add(first)
-                self.irregular.add(first)
-        return registers
+    def copies_in(self, op: Op, values: Sequence[Value]) -> list[Value]:
+        """The inputs that `values` give to the phis of `op`. All are read before any is written.
 
-    def assign(self, op: Op, variables: list[list[Register]], values: Sequence[Value]) -> None:
-        """Copy all values at once, by way of temporaries, since one may be another's old contents."""
-        copies: list[tuple[Register, Register]] = []
-        for result, targets, value in zip(op.results, variables, values, strict=True):
-            if value.op is None or value.op.name != "undefined":
+        An undefined one has no type.
+        """
+        sources: list[Value] = []
+        for result, value in zip(op.results, values, strict=True):
+            if value.op is not None and value.op.name == "undefined":
+                sources += [self.builder.value(None) for _ in self.register_types(result)]
+            else:
                 source = self.get(value)
-                sources = source.parts(self.plan.of(result)) if isinstance(source, Wide) else [source]
-                copies += [pair for pair in zip(targets, sources, strict=True) if isinstance(pair[1], Register)]
-        between = [self.builder.register(target.file) for target, _ in copies]
-        self.builder.nodes.extend(
-            move(step, source, op.line) for step, (_, source) in zip(between, copies, strict=True)
-        )
-        self.builder.nodes.extend(
-            move(target, step, op.line) for step, (target, _) in zip(between, copies, strict=True)
-        )
+                sources += (
+                    source.parts(self.plan.of(result)) if isinstance(source, Wide) else [self.builder.operand(source)]
+                )
+        self.builder.line = op.line
+        for _ in range(2):
+            sources = [x if x.const is not None or x.type is None else self.builder.copy(x) for x in sources]
+        return sources
 
-    def read(self, op: Op, variables: list[list[Register]]) -> list[Any]:
-        """What the variables hold now, in registers that nothing writes again."""
-        values = []
-        for result, sources, copies in zip(op.results, variables, self.variables(op), strict=True):
-            self.builder.nodes.extend(move(*pair, op.line) for pair in zip(copies, sources, strict=True))
+    def copies_out(self, op: Op, lowered: Op) -> tuple[list[Value], list[Any]]:
+        """New outputs of the phis of `lowered`, and what stands for each result of `op`, in copies of them."""
+        self.builder.line = op.line
+        outputs, values = [], []
+        for result in op.results:
+            registers = [self.builder.value(t, lowered) for t in self.register_types(result)]
+            copies = list(map(self.builder.copy, registers))
+            if file_of(result) == "s":
+                self.varying.update(copies)
+                self.irregular.update(copies)
+            outputs += registers
             values.append(self.bind(result, copies))
+        return outputs, values
+
+    def scalars(self, values: Sequence[Value]) -> list[Value]:
+        return list(map(self.builder.operand, self.get(values)))
+
+    def close(self, op: Op, lowered: Op) -> Sequence[Any]:
+        self.builder.current.ops.append(lowered)
+        outputs, values = self.copies_out(op, lowered)
+        lowered.results = tuple(outputs)
         return values
 
-    def scalars(self, values: Sequence[Value]) -> list[Register]:
-        return [value for value in self.get(values) if isinstance(value, Register)]
-
     def loop(self, op: Op) -> Sequence[Any]:
-        carried = merges(op)
-        variables, body, test = self.variables(op), op.regions[-1], None
-        self.assign(op, variables, [variable[2] for variable in carried])
-        with self.builder.block(is_loop=True) as nodes:
-            self.values.update(zip((variable[1] for variable in carried), self.read(op, variables), strict=True))
+        """The body of a `while` may use the values of its test."""
+        phis, body = op.variables, Block()
+        lowered = Op(op.name, tuple(self.copies_in(op, [phi[2] for phi in phis])), {"kind": _loop_kind(op)}, op.line)
+        with self.builder.block(body, is_loop=True):
+            body.args, values = self.copies_out(op, lowered)
+            self.values.update(zip((phi[1] for phi in phis), values, strict=True))
             if op.name == "for":
-                self.values[body.args[0]] = counter = self.builder.register("s")
+                index = op.regions[0].args[0]
+                self.values[index] = counter = self.builder.value(index.type, lowered)
                 self.varying.add(counter)
-                deciding = self.scalars(op.operands[:3])
+                body.args.insert(0, counter)
+                lowered.operands, lowered.regions = (*self.scalars(op.conditions), *lowered.operands), (body,)
             else:
                 self.block(op.regions[0])
-                deciding = self.scalars(op.regions[0].results)
-                test, nodes[:] = list(nodes), []
-            self.block(body)
-            self.assign(op, variables, body.results)
-        self.builder.nodes.append(Loop(_loop_kind(op), nodes, test, deciding, op.line))
-        return self.read(op, variables)
+                lowered.regions, body.ops = (Block(body.args, body.ops, self.scalars(op.conditions)), body), []
+            self.block(op.regions[-1])
+            body.results = self.copies_in(op, op.regions[-1].results)
+        return self.close(op, lowered)
 
     def branch(self, op: Op) -> Sequence[Any]:
-        variables, arms = self.variables(op), []
-        for region in op.regions:
-            with self.builder.block(is_loop=False) as nodes:
+        """It does not jump when its condition is constant or its arms only choose scalars."""
+        arms = Block(), Block()
+        for arm, region in zip(arms, op.regions, strict=True):
+            with self.builder.block(arm, is_loop=False):
                 self.block(region)
-                self.assign(op, variables, region.results)
-            arms.append(nodes)
-        condition = self.scalars(op.operands)
-        jumps = bool(condition) and any(
-            not node.op.startswith("scalar") or node.op in ("scalar_load", "scalar_store")
-            for arm in arms
-            for node in instructions(arm)
+                arm.results = self.copies_in(op, region.results)
+        (condition,) = self.scalars(op.conditions)
+        work = (inner for arm in arms for inner in instructions(arm))
+        jumps = condition.const is None and any(
+            x.name in _ACCESSES or not mnemonic(x).startswith("scalar") for x in work
         )
-        self.builder.nodes.append(Branch(jumps, (arms[0], arms[1]), condition, op.line))
-        return self.read(op, variables)
+        return self.close(
+            op, Op("if", (condition,), {"kind": "software" if jumps else "inline"}, op.line, regions=arms)
+        )
 
 
 def _loop_kind(op: Op) -> str:
@@ -222,25 +225,24 @@ def _loop_kind(op: Op) -> str:
     return "hardware" if start == 0 and step == 1 and stop <= HARDWARE_LOOP_TRIPS else "software"
 
 
-def _demote_loops(nodes: list[Node]) -> float:
+def _demote_loops(block: Block) -> float:
     """Make software loops of those that hold a jump or nest too deep. Returns the levels used: all, by a jump."""
     levels = 0.0
-    for node in nodes:
-        if isinstance(node, Loop | Branch):
-            inside = max(map(_demote_loops, blocks_of(node)))
-            if isinstance(node, Loop) and node.kind == "hardware":
-                inside += 1
-                node.kind = "hardware" if inside <= HARDWARE_LOOP_DEPTH else "software"
-            jumps = node.jumps if isinstance(node, Branch) else node.kind == "software"
-            levels = max(levels, float("inf") if jumps else inside)
+    for op in (op for op in block.ops if op.regions):
+        inside = max(map(_demote_loops, op.regions))
+        if op.attrs["kind"] == "hardware":
+            inside += 1
+            op.attrs["kind"] = "hardware" if inside <= HARDWARE_LOOP_DEPTH else "software"
+        levels = max(levels, float("inf") if op.attrs["kind"] == "software" else inside)
     return levels
 
 
-def lower(scope: Op) -> list[Node]:
+def lower(scope: Op) -> Block:
     """The physical code of the vector function `scope`, as the assembler leaves it."""
     lowering = _Lowering(scope)
     lowering.block(scope.regions[0])
-    nodes = lowering.builder.nodes
-    remove_dead_code(nodes)
-    _demote_loops(nodes)
-    return nodes
+    body = lowering.builder.body
+    for op in remove_dead_code(body, has_effect):
+        op.attrs["kind"] = "inline"
+    _demote_loops(body)
+    return body

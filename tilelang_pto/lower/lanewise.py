@@ -7,8 +7,9 @@ import functools
 from tilelang_pto.isa import INSTRUCTIONS, PHYSICAL, Inactive, Kind
 from tilelang_pto.isa.effects import same_lanes
 from tilelang_pto.isa.types import MaskType, is_integer, itemsize
-from tilelang_pto.lower.code import Register
+from tilelang_pto.lower.physical import mode_of
 from tilelang_pto.lower.values import Call, Layout, Recipe, Wide, all_true, splat
+from tilelang_pto.mir.program import Value
 
 #: The lane-wise calls that are the physical instruction of the same name.
 _ONE_TO_ONE = [
@@ -55,14 +56,14 @@ def _compare(call: Call) -> list[Wide]:
     everywhere = all_true(builder, layout.slot)
     relation = call.attrs["cmp"].removeprefix("o")
     rows = _rows([left, right], left.lanes, layout)
-    results = [builder.one("vcmp", left.dtype, *row, everywhere, relation, gives="p") for row in rows]
+    results = [builder.one("vcmp", left.dtype, *row, everywhere, cmp=relation, gives="p") for row in rows]
     if not seed.full:
         results = [builder.one("pand", "", *pair, gives="p") for pair in zip(results, seed.parts(layout), strict=True)]
     return [call.result(results)]
 
 
-def _made_by(register: Register, *modes: str) -> bool:
-    return register.origin is not None and register.origin.mode.startswith(modes)
+def _made_by(register: Value, *modes: str) -> bool:
+    return mode_of(register.op).startswith(modes)
 
 
 def _convert(call: Call) -> list[Wide]:
@@ -72,18 +73,18 @@ def _convert(call: Call) -> list[Wide]:
     lanes, old, new = values[0].lanes, call.layout.of(source), call.layout.of(target)
     rows = list(zip(*(value.parts(old) for value in values), call.governing(mask, lanes, old), strict=True))
     dtype = f"{source}>{target}" if call.name == "vcvt" else source
-    options = (call.attrs.get("rounding"), call.attrs.get("saturate"))
+    options = {key: call.attrs.get(key) for key in ("rounding", "saturate")}
     same_registers = is_integer(source) and is_integer(target) and old.ways == new.ways
 
-    def piece(index: int, part: int) -> Register:
+    def piece(index: int, part: int) -> Value:
         register = rows[index][0]
-        if same_registers and itemsize(target) < itemsize(source) and options[1] == "NOSAT":
+        if same_registers and itemsize(target) < itemsize(source) and options["saturate"] == "NOSAT":
             return register  # the low bytes are already where a lane stride wants them
         if same_registers and itemsize(target) > itemsize(source) and source[0] != "s" and _made_by(register, "UNPK"):
             return register  # unpacking has filled the gaps with zeros
         if new.ways > old.ways and all(_made_by(operand, "BRC", "E2B") for operand in rows[index][:-1]):
             part = 0  # neighbouring lanes are equal
-        return builder.one(call.name, dtype, *rows[index], part, options)
+        return builder.one(call.name, dtype, *rows[index], part=part, **options)
 
     results = []
     for start in range(0, len(rows), old.ways):

@@ -1,7 +1,7 @@
 """Chooses a register layout for every VMI call of a vector function, by the assembler's order of preference.
 
 Lane-wise calls, conversions and loop-carried values tie their vectors to one pitch. Calls that care about the pitch
-state a wish, and the most urgent wish among the tied calls wins. A call whose wish loses pays for a shuffle.
+state a preference, and the one of highest priority among the tied calls wins. The others pay for a shuffle.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tilelang_pto.lower.values import SHORT, Layout
 from tilelang_pto.mir.program import Block, Op, Value
 
 
-class _Urgency(enum.IntEnum):
+class _Priority(enum.IntEnum):
     GROUP_REDUCTION = enum.auto()
     BROADCAST_LOAD = enum.auto()
     ONE_REGISTER_CONVERSION = enum.auto()
@@ -29,15 +29,6 @@ class _Urgency(enum.IntEnum):
     FIXED_RESULT = enum.auto()
     STORE = enum.auto()
     OTHER = enum.auto()
-
-
-def merges(op: Op) -> list[tuple[Value, ...]]:
-    """The values that a loop or a branch passes through one variable, for each variable."""
-    if op.name == "if":
-        return list(zip(op.results, *(region.results for region in op.regions), strict=True))
-    count, body = len(op.results), op.regions[-1]
-    carried, initial = body.args[len(body.args) - count :], op.operands[len(op.operands) - count :]
-    return list(zip(op.results, carried, initial, body.results, strict=True))
 
 
 def _is_rebuilt(value: Value) -> bool:
@@ -56,7 +47,7 @@ class LayoutPlan:
         self._uses = Counter(value for op in self._ops for value in op.inputs)
         self._uses.update(value for op in self._ops for region in op.regions for value in region.results)
         self._tied: DisjointSets[Any] = DisjointSets()
-        self._wishes: list[tuple[_Urgency, Any, float]] = []
+        self._preferences: list[tuple[_Priority, Any, float]] = []
         self._spread: list[Value] = []
         self._mask_widths: dict[Value, int] = {}
         for _ in range(2):  # the second round carries widths round back edges
@@ -64,12 +55,12 @@ class LayoutPlan:
                 self._note_mask_widths(op)
         for op in self._ops:
             if op.name in ("for", "while", "if"):
-                for variable in merges(op):
+                for variable in op.variables:
                     self._tie(variable[0], variable[1:])
             elif op.name.startswith("vmi."):
                 self._relate(op)
         self._pitches: dict[Any, float] = {}
-        for _, item, pitch in sorted(self._wishes, key=lambda wish: wish[0]):
+        for _, item, pitch in sorted(self._preferences, key=lambda preference: preference[0]):
             self._pitches.setdefault(self._tied.find(item), pitch)
         self._spread_roots = {self._tied.find(value) for value in self._spread}
 
@@ -99,7 +90,7 @@ class LayoutPlan:
     def _note_mask_widths(self, op: Op) -> None:
         widths = self._mask_widths
         if op.regions:
-            for variable in merges(op):
+            for variable in op.variables:
                 for known in [widths[value] for value in variable if value in widths][:1]:
                     widths.update({value: known for value in variable if value.op is op})
             return
@@ -115,14 +106,14 @@ class LayoutPlan:
                 if isinstance(value.type, VType) or self._mask_widths.get(value) in (None, self._width(item)):
                     self._tied.join(item, value)
 
-    def _wish(self, urgency: _Urgency, item: Op | Value, pitch: float | None) -> None:
+    def _prefer(self, priority: _Priority, item: Op | Value, pitch: float | None) -> None:
         if pitch is not None:
-            self._wishes.append((urgency, item, pitch))
+            self._preferences.append((priority, item, pitch))
 
-    def _wish_contiguous(self, values: Any, ways: int = 1, urgency: _Urgency = _Urgency.OTHER) -> None:
+    def _prefer_contiguous(self, values: Any, ways: int = 1, priority: _Priority = _Priority.OTHER) -> None:
         for value in values:
             if isinstance(value.type, VType):
-                self._wish(urgency, value, itemsize(value.type.dtype) / ways)
+                self._prefer(priority, value, itemsize(value.type.dtype) / ways)
 
     def _relate(self, op: Op) -> None:
         name, width = op.bare_name, self._width(op)
@@ -137,10 +128,10 @@ class LayoutPlan:
             self._tie(op, op.inputs)
             groups = vectors[-1].lanes
             pitch = block_pitch(lanes, groups, width)
-            self._wish(_Urgency.GROUP_REDUCTION, op, pitch)
+            self._prefer(_Priority.GROUP_REDUCTION, op, pitch)
             if pitch is None:
                 one_register = lanes // groups * width <= REGISTER_BYTES and lanes * width >= REGISTER_BYTES
-                self._wish(_Urgency.GROUP_REDUCTION if one_register else _Urgency.WHOLE_REDUCTION, op, width)
+                self._prefer(_Priority.GROUP_REDUCTION if one_register else _Priority.WHOLE_REDUCTION, op, width)
                 self._spread += op.results if groups > 1 else ()
         elif name in ("vload", "vbrc"):
             self._tie(op, op.results)
@@ -148,16 +139,16 @@ class LayoutPlan:
         elif name == "vstore" and "second" not in op.attrs:
             self._tie(op, op.inputs)
             if lanes > SHORT and "block_stride" not in op.attrs and "group" not in op.attrs:
-                self._wish(_Urgency.STORE, op, min(4, max(width, REGISTER_BYTES // lanes)))
+                self._prefer(_Priority.STORE, op, min(4, max(width, REGISTER_BYTES // lanes)))
         elif name in ("vintlv", "vdintlv"):
             if lanes * width <= REGISTER_BYTES:
                 self._tie(op, (*op.operands[:2], *op.results))
             else:
-                self._wish_contiguous(op.inputs, 2 if name == "vdintlv" else 1)
-                self._wish_contiguous(op.results, 1 if name == "vdintlv" else 2)
+                self._prefer_contiguous(op.inputs, 2 if name == "vdintlv" else 1)
+                self._prefer_contiguous(op.results, 1 if name == "vdintlv" else 2)
         else:
-            self._wish_contiguous(op.inputs)
-            self._wish_contiguous(op.results, urgency=_Urgency.FIXED_RESULT)
+            self._prefer_contiguous(op.inputs)
+            self._prefer_contiguous(op.results, priority=_Priority.FIXED_RESULT)
 
     def _relate_conversion(self, op: Op, lanes: int, source: int, target: int) -> None:
         wide, values = max(source, target), (*op.inputs, *op.results)
@@ -168,9 +159,9 @@ class LayoutPlan:
         if source == target:
             return
         if lanes * wide <= REGISTER_BYTES:
-            self._wish(_Urgency.ONE_REGISTER_CONVERSION, op, wide)
+            self._prefer(_Priority.ONE_REGISTER_CONVERSION, op, wide)
         else:
-            self._wish(_Urgency.NARROWING if target < source else _Urgency.WIDENING, op, source)
+            self._prefer(_Priority.NARROWING if target < source else _Priority.WIDENING, op, source)
 
     def _relate_load(self, op: Op, lanes: int, width: int) -> None:
         load = self.fused_load(op)
@@ -180,6 +171,6 @@ class LayoutPlan:
             if groups > 1:
                 whole_registers = lanes // groups * width >= REGISTER_BYTES
                 pitch = width if whole_registers else expanding_pitch(lanes, groups, width, stride)
-                self._wish(_Urgency.BROADCAST_LOAD, op, pitch)
+                self._prefer(_Priority.BROADCAST_LOAD, op, pitch)
         elif op.bare_name == "vload" and lanes == groups > 1 and stride != 1:
             self._spread += op.results

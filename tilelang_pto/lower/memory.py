@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Iterable
 from math import ceil
+from typing import Any
 
 from tilelang_pto.isa.machine import BLOCK_BYTES, REGISTER_BYTES
 from tilelang_pto.isa.types import itemsize
-from tilelang_pto.lower.code import Register
 from tilelang_pto.lower.sources import broadcast_groups
 from tilelang_pto.lower.values import SHORT, Call, Layout, Recipe, Shuffler, Wide, first_lanes, splat
+from tilelang_pto.mir.program import Value
 
 
 def expanding_pitch(lanes: int, groups: int, width: int, stride: object) -> float | None:
@@ -27,7 +28,7 @@ class _Access:
     call: Call
     lanes: int
     dtype: str
-    address: tuple[Hashable, ...]
+    address: tuple[Any, ...]
 
     @property
     def plain(self) -> Layout:
@@ -59,12 +60,23 @@ class _Access:
     def whole_pairs(self, layout: Layout) -> bool:
         return layout.ways > 1 and self.lanes % layout.span == 0 and not self.strided
 
-    def emit(self, op: str, piece: Hashable, *inputs: Hashable, gives: str = "", mode: str = "") -> list[Register]:
-        strides = (self.stride if self.strided else None, self.call.attrs.get("block_stride"))
-        return self.call.builder.emit(op, self.dtype, *inputs, *self.address, *strides, piece, gives=gives, mode=mode)
+    def emit(self, op: str, lane: int, *inputs: Value, gives: str = "", mode: str = "") -> list[Value]:
+        """The piece that starts at `lane`: `row` strides and `displacement` elements, or `block` block strides, on."""
+        place: dict[str, Any] = {"displacement": lane}
+        if self.strided:
+            row, displacement = divmod(lane, self.lanes // self.groups)
+            place = {"displacement": displacement, "row": row, "stride": self.stride}
+        elif "block_stride" in self.call.attrs:
+            block, displacement = divmod(lane, BLOCK_BYTES // self.plain.width)
+            place = {"displacement": displacement, "block": block, "block_stride": self.call.attrs["block_stride"]}
+        return self.call.builder.emit(op, self.dtype, *self.address, *inputs, gives=gives, mode=mode, **place)
 
-    def read(self, op: str, count: int, gives: str = "v", mode: str = "") -> list[Register]:
-        return [register for index in range(count) for register in self.emit(op, index, gives=gives, mode=mode)]
+    def starts(self, layout: Layout) -> list[int]:
+        """The first lane of each register."""
+        return [held.start for held in layout.lanes_by_register(self.lanes)]
+
+    def read(self, op: str, starts: Iterable[int], gives: str = "v", mode: str = "") -> list[Value]:
+        return [register for lane in starts for register in self.emit(op, lane, gives=gives, mode=mode)]
 
 
 def _load(call: Call) -> list[Wide]:
@@ -73,27 +85,27 @@ def _load(call: Call) -> list[Wide]:
     if call.attrs.get("dist_mode") == "brc":
         return [_load_broadcast(access)]
     if call.attrs.get("dist_mode") == "dintlv":
-        both = access.read("vldsx2", plain.registers(lanes), "vv")
+        both = access.read("vldsx2", [2 * lane for lane in access.starts(plain)], "vv")
         return [call.result(both[way::2], plain, way) for way in range(2)]
     if lanes <= SHORT and lanes == call.attrs.get("group", lanes):
         return [_load_slots(access)]
     if access.in_blocks:
         layout = layout if layout.slot == layout.width else plain
-        return [call.result(access.read("vsldb", layout.registers(lanes)), layout)]
+        return [call.result(access.read("vsldb", access.starts(layout)), layout)]
     if not call.attrs["aligned"]:
-        return [call.result(_load_unaligned(access, plain.registers(lanes)), plain)]
+        return [call.result(_load_unaligned(access), plain)]
     if access.whole_pairs(layout):
-        pairs = access.read("vldsx2", plain.registers(lanes) // 2, "vv")
+        pairs = access.read("vldsx2", access.starts(plain)[::2], "vv")
         return [call.result(pairs, Layout(plain.width, plain.width / 2))]
     if layout.pitch > layout.width:
-        return [call.result(access.read("vlds", layout.registers(lanes), mode=f"UNPK{layout.slot}"))]
-    return [call.result(access.read("vlds", plain.registers(lanes)), plain)]
+        return [call.result(access.read("vlds", access.starts(layout), mode=f"UNPK{layout.slot}"))]
+    return [call.result(access.read("vlds", access.starts(plain)), plain)]
 
 
-def _load_unaligned(access: _Access, count: int) -> list[Register]:
+def _load_unaligned(access: _Access) -> list[Value]:
     (state,), registers = access.emit("vldas", 0, gives="u"), []
-    for index in range(count):
-        register, state = access.emit("vldus", index, state, gives="vu")
+    for lane in access.starts(access.plain):
+        register, state = access.emit("vldus", lane, state, gives="vu")
         registers.append(register)
     return registers
 
@@ -101,13 +113,13 @@ def _load_unaligned(access: _Access, count: int) -> list[Register]:
 def _load_slots(access: _Access) -> Wide:
     call, lanes = access.call, access.lanes
     if lanes == 1 or (call.layout.spread and not access.strided):
-        registers, layout = access.read("vlds", lanes, mode="BRC"), access.spread
+        registers, layout = access.read("vlds", range(lanes), mode="BRC"), access.spread
     elif access.strided:
-        registers, layout = access.read("vsldb", lanes), access.spread
+        registers, layout = access.read("vsldb", range(lanes)), access.spread
     elif call.attrs["aligned"]:
-        registers, layout = access.emit("vsldb", lanes, gives="v"), access.plain
+        registers, layout = access.read("vsldb", [0], mode=f"VL{lanes}"), access.plain
     else:
-        registers, layout = _load_unaligned(access, 1), access.plain
+        registers, layout = _load_unaligned(access), access.plain
     return call.result(registers, layout, lanes=lanes)
 
 
@@ -115,15 +127,15 @@ def _load_broadcast(access: _Access) -> Wide:
     call, lanes, groups, width = access.call, access.lanes, access.groups, access.plain.width
     size = lanes // groups
     if groups == 1:
-        return call.result(access.read("vlds", 1, mode="BRC") * call.layout.registers(lanes))
+        return call.result(access.read("vlds", [0], mode="BRC") * call.layout.registers(lanes))
     if size * width >= REGISTER_BYTES:
         layout = call.layout if size % call.layout.span == 0 else access.plain
-        loaded = access.read("vlds", groups, mode="BRC")
+        loaded = access.read("vlds", range(0, lanes, size), mode="BRC")
         return call.result([loaded[held[0] // size] for held in layout.lanes_by_register(lanes)], layout)
     pitch = expanding_pitch(lanes, groups, width, access.stride)
     if pitch is not None and call.attrs["aligned"]:
         layout = Layout(width, pitch)
-        return call.result(access.read("vlds", 1, mode="E2B") * layout.ways, layout)
+        return call.result(access.read("vlds", [0], mode="E2B") * layout.ways, layout)
     slots = _load_slots(dataclasses.replace(access, lanes=groups))
     return call.result(broadcast_groups(call.builder, slots, lanes, call.layout))
 
@@ -133,8 +145,10 @@ def _store(call: Call) -> list[Wide]:
     access = _Access(call, value.lanes, value.dtype, tuple(address))
     lanes, layout, plain = value.lanes, call.layout, access.plain
     if "second" in call.attrs:
-        for index, pair in enumerate(zip(value.parts(plain), call.attrs["second"].parts(plain), strict=True)):
-            access.emit("vstsx2", index, *pair)
+        for lane, *pair in zip(
+            access.starts(plain), value.parts(plain), call.attrs["second"].parts(plain), strict=True
+        ):
+            access.emit("vstsx2", 2 * lane, *pair)
     elif lanes <= SHORT and (mask is None or mask.full):
         _store_slots(access, value)
     elif mask is None and not call.attrs["aligned"] and not access.in_blocks:
@@ -142,7 +156,7 @@ def _store(call: Call) -> list[Wide]:
     elif mask is None and layout.ways == 2 and access.whole_pairs(layout) and not access.in_blocks:
         registers = value.parts(layout)
         for index in range(0, len(registers), 2):
-            access.emit("vstsx2", index, *registers[index : index + 2])
+            access.emit("vstsx2", index * plain.span, *registers[index : index + 2])
     else:
         packing = layout.pitch > layout.width and not access.in_blocks and lanes > SHORT
         stored = layout if packing else plain
@@ -150,16 +164,18 @@ def _store(call: Call) -> list[Wide]:
             masks = [first_lanes(call.builder, len(held), stored.slot) for held in stored.lanes_by_register(lanes)]
         else:  # the mask is made for the value's layout, and follows the value through its shuffles
             masks = Shuffler(call.builder, lanes, "p").change(mask.parts(layout), layout, stored)
-        for index, pair in enumerate(zip(value.parts(stored), masks, strict=True)):
-            access.emit("vsstb" if access.in_blocks else "vsts", index, *pair, mode="PK" if packing else "")
+        for lane, *pair in zip(access.starts(stored), value.parts(stored), masks, strict=True):
+            access.emit(
+                "vsstb" if access.in_blocks else "vsts", lane, *pair, mode=f"PK_{stored.slot}" if packing else ""
+            )
     return []
 
 
-def _store_unaligned(access: _Access, registers: list[Register]) -> None:
-    state: list[Register] = []
+def _store_unaligned(access: _Access, registers: list[Value]) -> None:
+    state: list[Value] = []
     for index, register in enumerate(registers):
-        state = access.emit("vstus", index, register, *state, gives="u")
-    access.emit("vstas", 0, *state)
+        state = access.emit("vstus", index * access.plain.span, register, *state, gives="u")
+    access.emit("vstas", access.lanes, *state)
 
 
 def _store_slots(access: _Access, value: Wide) -> None:

@@ -6,7 +6,7 @@ import functools
 import itertools
 
 from tilelang_pto.isa.types import itemsize
-from tilelang_pto.lower.code import Builder, Register
+from tilelang_pto.lower.physical import PhysicalBuilder
 from tilelang_pto.lower.values import (
     SHORT,
     Call,
@@ -19,9 +19,10 @@ from tilelang_pto.lower.values import (
     lane_range,
     splat,
 )
+from tilelang_pto.mir.program import Value
 
 
-def _constant_predicate(builder: Builder, on: list[bool], slot: int) -> Register:
+def _constant_predicate(builder: PhysicalBuilder, on: list[bool], slot: int) -> Value:
     runs, start = [], 0
     for is_on, run in itertools.groupby(on):
         stop = start + len(list(run))
@@ -36,21 +37,24 @@ def _constant_predicate(builder: Builder, on: list[bool], slot: int) -> Register
 def _create_mask(call: Call) -> list[Wide]:
     builder, (count,), lanes = call.builder, call.args, call.types[0].lanes
     period = lanes // call.attrs.get("group", 1)
-    constant = not isinstance(count, Register)
+    constant = not isinstance(count, Value)
 
-    def predicate(held: range, slot: int) -> Register:
+    def predicate(held: range, slot: int) -> Value:
         if constant:
             return _constant_predicate(builder, [lane % period < count for lane in held], slot)
-        clamped = builder.one("scalar", "", count, period, gives="s", mode="clamp")
+        clamped = builder.add("clamp", (count, 0, period), {"instruction": "scalar"}, [count.type])[0]
         dtype = f"i{8 * slot}"
         if held[0] // period == held[-1] // period:
-            return builder.one("plt", f"b{8 * slot}", clamped, held[0] % period, held.step, gives="p")
-        number = builder.one("vci", dtype, held[0], held.step)
-        group_start = builder.one("vshls", dtype, builder.one("vshrs", dtype, number, period), period)
-        below = builder.one("vcmps", dtype, builder.one("vsub", dtype, number, group_start), clamped, gives="p")
+            return builder.one("plt", f"b{8 * slot}", clamped, start=held[0] % period, step=held.step, gives="p")
+        number = builder.one("vci", dtype, held[0], step=held.step)
+        shift = period.bit_length() - 1
+        group_start = builder.one("vshls", dtype, builder.one("vshrs", dtype, number, shift), shift)
+        below = builder.one(
+            "vcmps", dtype, builder.one("vsub", dtype, number, group_start), clamped, cmp="lt", gives="p"
+        )
         return builder.one("pand", "", below, first_lanes(builder, len(held), slot), gives="p")
 
-    def parts(layout: Layout) -> list[Register]:
+    def parts(layout: Layout) -> list[Value]:
         return [predicate(held, layout.slot) for held in layout.lanes_by_register(lanes)]
 
     return [Wide(lanes, None, parts, full=constant and count >= period)]
@@ -61,7 +65,7 @@ def _broadcast(call: Call) -> list[Wide]:
     if isinstance(value, Wide) and value.lanes > 1:
         return [call.result(broadcast_groups(builder, value, lanes, call.layout))]
 
-    def parts(layout: Layout) -> list[Register]:
+    def parts(layout: Layout) -> list[Value]:
         if isinstance(value, Wide):
             register = _first_lane(builder, value.parts(Layout.contiguous(layout.width))[0], dtype)
         else:
@@ -71,11 +75,11 @@ def _broadcast(call: Call) -> list[Wide]:
     return [Wide(lanes, dtype, parts)]
 
 
-def _first_lane(builder: Builder, register: Register, dtype: str) -> Register:
+def _first_lane(builder: PhysicalBuilder, register: Value, dtype: str) -> Value:
     return builder.one("vdup", dtype, register, all_true(builder, itemsize(dtype)))
 
 
-def broadcast_groups(builder: Builder, value: Wide, lanes: int, layout: Layout) -> list[Register]:
+def broadcast_groups(builder: PhysicalBuilder, value: Wide, lanes: int, layout: Layout) -> list[Value]:
     """Repeat each lane of the short vector `value` over its group of a vector of `lanes`."""
     assert value.dtype is not None
     dtype, size, slot = value.dtype, lanes // value.lanes, layout.slot
@@ -100,7 +104,9 @@ def broadcast_groups(builder: Builder, value: Wide, lanes: int, layout: Layout) 
         if held[-1] // size == first:
             index = splat(builder, index_type, first)
         else:
-            index = builder.one("vshrs", index_type, builder.one("vci", index_type, 0), size // held.step)
+            index = builder.one(
+                "vshrs", index_type, builder.one("vci", index_type, 0), (size // held.step).bit_length() - 1
+            )
             index = builder.one("vadds", index_type, index, first) if first else index
         results.append(builder.one("vselr", dtype, source, index))
     return results
@@ -110,16 +116,16 @@ def _lane_numbers(call: Call) -> list[Wide]:
     builder, (base,), lanes, dtype = call.builder, call.args, call.types[0].lanes, call.types[0].dtype
     period, order = lanes // call.attrs.get("group", 1), call.attrs.get("order")
 
-    def numbers(held: range) -> Register:
+    def numbers(held: range) -> Value:
         if held[0] // period != held[-1] // period:
             within = builder.one("vand", dtype, builder.one("vci", dtype, 0), splat(builder, dtype, period - 1))
-            return builder.one("vadds", dtype, within, base, order)
+            return builder.one("vadds", dtype, within, base, order=order)
         if held.step == 1:
-            return builder.one("vci", dtype, base, held[0] % period, order)
+            return builder.one("vci", dtype, base, start=held[0] % period, order=order)
         stepped = builder.one("vmuls", dtype, builder.one("vci", dtype, 0), held.step)
-        return builder.one("vadds", dtype, stepped, base, held[0], order)
+        return builder.one("vadds", dtype, stepped, base, start=held[0], order=order)
 
-    def parts(layout: Layout) -> list[Register]:
+    def parts(layout: Layout) -> list[Value]:
         direct = layout.slot == layout.width and period == lanes and lanes > SHORT
         built = layout if direct else Layout.contiguous(layout.width)
         registers = [numbers(held) for held in built.lanes_by_register(lanes)]

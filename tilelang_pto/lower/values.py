@@ -9,11 +9,13 @@ from math import ceil
 from typing import Any
 
 from tilelang_pto.isa.machine import REGISTER_BYTES
-from tilelang_pto.isa.types import itemsize
-from tilelang_pto.lower.code import Builder, Register
+from tilelang_pto.isa.types import is_float, itemsize
+from tilelang_pto.lower.physical import PhysicalBuilder, mode_of
+from tilelang_pto.mir.program import Value
 
 #: Vectors up to this many lanes hold one value for each group of a wider vector.
 SHORT = 8
+_HALVES = ("LOWER", "HIGHER")
 _PATTERN_LENGTHS = (0, 1, 2, 3, 4, 8, 16, 32, 64, 128)
 
 
@@ -74,7 +76,7 @@ class Wide:
 
     lanes: int
     dtype: str | None
-    parts: Callable[[Layout], list[Register]]
+    parts: Callable[[Layout], list[Value]]
     layout: Layout | None = None
     full: bool = False  # a constant mask with every lane on
 
@@ -83,19 +85,19 @@ class Wide:
 class Call:
     """One VMI call. Scalar arguments are registers or constants. `layout` is the one chosen for its vectors."""
 
-    builder: Builder
+    builder: PhysicalBuilder
     name: str
     args: Sequence[Any]
     attrs: Mapping[str, Any]
     types: Sequence[Any]
     layout: Layout
 
-    def result(self, registers: list[Register], layout: Layout | None = None, index: int = 0, lanes: int = 0) -> Wide:
+    def result(self, registers: list[Value], layout: Layout | None = None, index: int = 0, lanes: int = 0) -> Wide:
         """Result `index` of the call, held in `registers`; or with `lanes`, a step on the way to it."""
         kind = self.types[index]
         return held(self.builder, registers, lanes or kind.lanes, getattr(kind, "dtype", None), layout or self.layout)
 
-    def governing(self, mask: Wide | None, lanes: int, layout: Layout) -> list[Register]:
+    def governing(self, mask: Wide | None, lanes: int, layout: Layout) -> list[Value]:
         """A predicate for each register. An operation without a mask takes an all-true one."""
         if mask is None or mask.full:
             return [all_true(self.builder, layout.slot)] * layout.registers(lanes)
@@ -105,14 +107,14 @@ class Call:
 Recipe = Callable[[Call], list[Wide]]
 
 
-def first_lanes(builder: Builder, count: int, slot: int) -> Register:
+def first_lanes(builder: PhysicalBuilder, count: int, slot: int) -> Value:
     """A constant predicate with the first `count` lanes of `slot` bytes on."""
     if count * slot >= REGISTER_BYTES:
         return all_true(builder, slot)
     return builder.one("pset" if count in _PATTERN_LENGTHS else "plt", f"b{8 * slot}", count, gives="p")
 
 
-def lane_range(builder: Builder, start: int, stop: int, slot: int) -> Register:
+def lane_range(builder: PhysicalBuilder, start: int, stop: int, slot: int) -> Value:
     """A constant predicate with the lanes from `start` up to `stop` on."""
     below = first_lanes(builder, stop, slot)
     if start == 0:
@@ -122,15 +124,16 @@ def lane_range(builder: Builder, start: int, stop: int, slot: int) -> Register:
     )
 
 
-def all_true(builder: Builder, slot: int) -> Register:
+def all_true(builder: PhysicalBuilder, slot: int) -> Value:
     return builder.one("pset", f"b{8 * slot}", gives="p", mode="ALL")
 
 
-def splat(builder: Builder, dtype: str, scalar: Any) -> Register:
+def splat(builder: PhysicalBuilder, dtype: str, scalar: Any) -> Value:
+    scalar = float(scalar) if is_float(dtype) and isinstance(scalar, int) else scalar
     return builder.one("vdup", dtype, scalar, all_true(builder, itemsize(dtype)), mode="scalar")
 
 
-def held(builder: Builder, registers: list[Register], lanes: int, dtype: str | None, layout: Layout) -> Wide:
+def held(builder: PhysicalBuilder, registers: list[Value], lanes: int, dtype: str | None, layout: Layout) -> Wide:
     """A value that sits in `registers`, and is shuffled for a user that needs another layout."""
     shuffler = Shuffler(builder, lanes, "p" if dtype is None else "v")
     return Wide(lanes, dtype, lambda wanted: shuffler.change(registers, layout, wanted), layout)
@@ -140,11 +143,11 @@ def held(builder: Builder, registers: list[Register], lanes: int, dtype: str | N
 class Shuffler:
     """Changes the layout of a vector (`file` is "v") or of a mask ("p"), one factor of two at a time."""
 
-    builder: Builder
+    builder: PhysicalBuilder
     lanes: int
     file: str
 
-    def change(self, registers: list[Register], old: Layout, new: Layout) -> list[Register]:
+    def change(self, registers: list[Value], old: Layout, new: Layout) -> list[Value]:
         if self.lanes == 1 or (old.spread and new.spread):
             return registers
         if old.spread:
@@ -162,19 +165,19 @@ class Shuffler:
             registers, ways = self._deinterleave(registers, slot, ways), ways * 2
         return registers
 
-    def _pair(self, op: str, slot: int, first: Register, second: Register) -> list[Register]:
-        if first is second and first.origin is not None and first.origin.mode == "ALL":
+    def _pair(self, op: str, slot: int, first: Value, second: Value) -> list[Value]:
+        if first is second and mode_of(first.op) == "ALL":
             return [first, first]
         return self.builder.emit(self.file + op, f"b{8 * slot}", first, second, gives=self.file * 2)
 
-    def _interleave(self, registers: list[Register], slot: int, ways: int) -> list[Register]:
+    def _interleave(self, registers: list[Value], slot: int, ways: int) -> list[Value]:
         half, merged = ways // 2, []
         for start in range(0, len(registers), ways):
             pairs = [self._pair("intlv", slot, *registers[start + way : start + ways : half]) for way in range(half)]
             merged += [low for low, _ in pairs] + [high for _, high in pairs]
         return merged[: Layout(slot, slot / half).registers(self.lanes)]
 
-    def _deinterleave(self, registers: list[Register], slot: int, ways: int) -> list[Register]:
+    def _deinterleave(self, registers: list[Value], slot: int, ways: int) -> list[Value]:
         dealt = []
         for start in range(0, len(registers), 2 * ways):
             first = registers[start : start + ways]
@@ -183,20 +186,24 @@ class Shuffler:
             dealt += [even for even, _ in pairs] + [odd for _, odd in pairs]
         return dealt
 
-    def _pack(self, registers: list[Register], slot: int) -> list[Register]:
+    def _pack(self, registers: list[Value], slot: int) -> list[Value]:
         one, file, dtype = self.builder.one, self.file, f"b{8 * slot}"
-        halves = [one(f"{file}pack", dtype, part, index % 2, gives=file) for index, part in enumerate(registers)]
+        halves = [
+            one(f"{file}pack", dtype, half, gives=file, part=_HALVES[index % 2]) for index, half in enumerate(registers)
+        ]
         pairs = [halves[start : start + 2] for start in range(0, len(halves), 2)]
         return [one(f"{file}or", dtype, *pair, gives=file) if len(pair) == 2 else pair[0] for pair in pairs]
 
-    def _unpack(self, registers: list[Register], slot: int) -> list[Register]:
+    def _unpack(self, registers: list[Value], slot: int) -> list[Value]:
         op = "vzunpack" if self.file == "v" else "punpack"
         return [
-            self.builder.one(op, f"b{8 * slot}", registers[index // 2], index % 2, gives=self.file, mode="UNPK")
+            self.builder.one(
+                op, f"b{8 * slot}", registers[index // 2], gives=self.file, mode="UNPK", part=_HALVES[index % 2]
+            )
             for index in range(Layout.contiguous(2 * slot).registers(self.lanes))
         ]
 
-    def _collect(self, registers: list[Register], width: int) -> Register:
+    def _collect(self, registers: list[Value], width: int) -> Value:
         """Gather the first lane of each register into one register."""
         one, dtype = self.builder.one, f"b{8 * width}"
         if self.file == "p":
@@ -206,9 +213,9 @@ class Shuffler:
             packed = one("vsel", dtype, other, packed, lane_range(self.builder, lane, lane + 1, width))
         return packed
 
-    def _extract(self, register: Register, lane: int) -> Register:
+    def _extract(self, register: Value, lane: int) -> Value:
         if lane == 0:
             return register
         if self.file == "p":
-            return self.builder.one("pdintlv", "", register, lane, gives="p")
+            return self.builder.one("pdintlv", "", register, lane=lane, gives="p")
         return self.builder.one("vselr", "b32", register, splat(self.builder, "i32", lane))

@@ -1,4 +1,6 @@
-"""A traced kernel: structured SSA, with the source line of every operation.
+"""The machine IR: structured SSA, with the source line of every operation.
+
+The tracer and the selector produce it, and `lower` turns its `vmi` operations into `simd` ones.
 
 | Operation | Operands | Regions | Results |
 |---|---|---|---|
@@ -8,14 +10,17 @@
 | `vecscope` | | body | |
 | `undefined` | | | a placeholder that nothing has assigned yet |
 | `vmi.NAME` | as in the instruction table, None for an absent mask | | |
+| `simd.NAME` | those of one physical instruction | | |
 | any other | the value arguments of `pto.NAME`; operators go by that name too (`add`, `cmp`) | | |
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+
+from tilelang_pto.diagnostics import Span
 
 #: The operations whose result points into the same buffer as their first operand.
 POINTER_OPS = ("addptr", "castptr", "cast", "bitcast")
@@ -92,6 +97,8 @@ class Op:
     regions: tuple[Block, ...] = ()
     #: The name that the text calls it by, if that is another one: `vadd` with a scalar is `vmi.vadds`.
     alias: str | None = None
+    #: Its place in the TileLang source, if the selector made it.
+    span: Span | None = None
 
     @property
     def bare_name(self) -> str:
@@ -101,6 +108,33 @@ class Op:
     def inputs(self) -> list[Value]:
         """Every value that the operation itself reads."""
         return [value for value in (*self.operands, *self.attrs.values()) if isinstance(value, Value)]
+
+    @property
+    def conditions(self) -> list[Value]:
+        """The values that decide which way a loop or branch goes."""
+        if self.name == "while":
+            return self.regions[0].results
+        return list(self.operands[: 3 if self.name == "for" else 1])
+
+    @property
+    def variables(self) -> list[tuple[Value, ...]]:
+        """The values that each phi of a loop or branch joins.
+
+        For a loop they are the result, the argument, the first value and the next; for a branch, the result and one
+        value from each arm.
+        """
+        if self.name == "if":
+            return list(zip(self.results, *(region.results for region in self.regions), strict=True))
+        count, body = len(self.results), self.regions[-1]
+        carried, initial = body.args[len(body.args) - count :], self.operands[len(self.operands) - count :]
+        return list(zip(self.results, carried, initial, body.results, strict=True))
+
+    def replace_inputs(self, change: Callable[[Value], Value]) -> None:
+        """Apply `change` to every value that the operation reads, or that its regions give."""
+        self.operands = tuple(change(x) if x else x for x in self.operands)
+        self.attrs = {key: change(x) if isinstance(x, Value) else x for key, x in self.attrs.items()}
+        for region in self.regions:
+            region.results = list(map(change, region.results))
 
     def __repr__(self) -> str:
         arguments = [*map(repr, self.operands), *(f"{key}={value!r}" for key, value in self.attrs.items())]

@@ -5,8 +5,8 @@ import textwrap
 from collections import Counter
 
 from tilelang_pto import sim
-from tilelang_pto.lower.code import instructions
 from tilelang_pto.lower.function import lower
+from tilelang_pto.lower.physical import instructions, mnemonic
 
 TEMPLATE = """\
 import tilelang.contrib.ptodsl as tl
@@ -54,5 +54,5 @@ def kernel(body, lanes=64):
 
 def physical_counts(text):
     """Vector instructions in the code, before register allocation. Constant masks and copies are left out."""
-    ops = (node.op for scope in sim.trace(text).scopes() for node in instructions(lower(scope)))
+    ops = (mnemonic(op) for scope in sim.trace(text).scopes() for op in instructions(lower(scope)))
     return Counter(op for op in ops if op not in ("pset", "vmov", "pmov") and not op.startswith("scalar"))

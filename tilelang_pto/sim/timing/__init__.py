@@ -1,6 +1,6 @@
 """The cycle model: how long the vector functions of a PTODSL program take on the A5 vector core.
 
-A function goes through `layouts`, `lower`, `allocate` and `function` to become a stream of physical instructions,
+A function goes through `tilelang_pto.lower` and `function` to become a stream of physical instructions,
 which `core` times. Only `case_cycles` is public; the simulator and the tools use the other names.
 """
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 
 from tilelang_pto import isa
@@ -94,10 +95,7 @@ def _localize(program: Program, scope: Op) -> None:
         return copies[value]
 
     for op in ops:
-        op.operands = tuple(local(x, op) for x in op.operands)
-        op.attrs = {key: local(x, op) for key, x in op.attrs.items()}
-        for region in op.regions:
-            region.results = [local(x, op) for x in region.results]
+        op.replace_inputs(functools.partial(local, user=op))
     body.ops[:0] = prologue
 
 
