@@ -155,7 +155,7 @@ class _Legalizer:
                 return _from_own(build.cast(value, var.dtype))
             return _from_loose(value, var.dtype, exact=True)
         if ref.offsets is None:
-            # A broadcast load is far cheaper than a scalar one, so only what steers the program is loaded as a scalar.
+            # A broadcast load is far cheaper than a scalar one, so it serves unless the scalar unit needs the value.
             new = Var(var.name, var.dtype, 0 if var in self._scalars else ref.lanes, (var.lo, var.hi))
             out.append(Read(stmt.span, new, ref))
             return _from_own(new)

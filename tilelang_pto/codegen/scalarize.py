@@ -1,6 +1,6 @@
 """Takes to the scalar unit what only it can do.
 
-No instruction moves a lane to a scalar, so a uniform vector value that steers an address, a branch or a loop goes
+No instruction moves a lane to a scalar, so a uniform vector value that decides an address, a branch or a loop goes
 through a word of UB. A scatter of bytes has no instruction either, and becomes a scalar loop.
 """
 

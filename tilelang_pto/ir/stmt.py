@@ -126,6 +126,13 @@ class Ref:
             return Linear({}), self.buffer.nbytes
         return (self.form + low) * unit, (high - low + 1) * unit
 
+    @functools.cached_property
+    def byte_range(self) -> tuple[int, int]:
+        """The start and the end of the bytes that it may touch, for all values of its variables."""
+        start, length = self.byte_span
+        low, high = start.bounds()
+        return low, high + length
+
     @property
     def aligned(self) -> bool:
         return self.form.multiple_of(types.BLOCK_BYTES // types.size_of(self.dtype))

@@ -88,6 +88,6 @@ def coverage(block: Block, buffer: Buffer) -> Coverage:
 def same_stores_each_run(block: Block, buffer: Buffer) -> bool:
     """Whether constants alone decide which elements of `buffer` the block writes."""
     counters = {stmt.var for stmt in walk(block) if isinstance(stmt, For)}
-    steering = [stmt for stmt in walk(block) if any(use.writes for use in accesses(stmt).get(buffer, ()))]
-    exprs = [expr for stmt in steering for expr in (stmt.ref.exprs if isinstance(stmt, Store) else stmt.exprs)]
-    return not any(isinstance(stmt, While) for stmt in steering) and all(expr.free <= counters for expr in exprs)
+    writers = [stmt for stmt in walk(block) if any(use.writes for use in accesses(stmt).get(buffer, ()))]
+    exprs = [expr for stmt in writers for expr in (stmt.ref.exprs if isinstance(stmt, Store) else stmt.exprs)]
+    return not any(isinstance(stmt, While) for stmt in writers) and all(expr.free <= counters for expr in exprs)

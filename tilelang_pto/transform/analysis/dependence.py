@@ -109,6 +109,8 @@ def overlap(a: Ref, b: Ref, varying: Collection[Var] = (), across: Var | None = 
     The `varying` variables may differ between the two. With `across`, the accesses are in different iterations of
     that loop.
     """
+    if a.byte_range[1] <= b.byte_range[0] or b.byte_range[1] <= a.byte_range[0]:
+        return False
     (first, first_size), (second, second_size) = a.byte_span, b.byte_span
     low, high = 1 - first_size - first.const + second.const, second_size - 1 - first.const + second.const
     if across is None and first.terms == second.terms and not (varying and first.terms):

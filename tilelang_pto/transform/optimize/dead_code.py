@@ -39,12 +39,6 @@ def _needed(block: Block) -> set[Stmt]:
     return needed
 
 
-def _extent(ref: Ref) -> tuple[int, int]:
-    start, size = ref.byte_span
-    low, high = start.bounds()
-    return low, high + size
-
-
 def _covers(later: Ref, ref: Ref) -> bool:
     if later.dtype != ref.dtype or later.offsets is not ref.offsets or later.mask not in (build.TRUE, ref.mask):
         return False
@@ -55,7 +49,7 @@ def _covers(later: Ref, ref: Ref) -> bool:
     return low >= 0 and high + ref.width <= min(later.count.lo, later.lanes)
 
 
-class _Future:
+class _Liveness:
     """Going backwards: the bytes of each buffer that may still be read, and the stores that come before any read."""
 
     def __init__(self, reads: dict[Buffer, list[tuple[int, int]]], stores: dict[Buffer, list[Ref]]) -> None:
@@ -68,25 +62,25 @@ class _Future:
         varying = defined([stmt]) if stmt.blocks else ()
         for buffer, uses in accesses(stmt).items():
             for ref in (use.ref for use in uses if not use.writes or use.reduction):
-                spans = [*self.wanted(buffer), _extent(ref)]
+                spans = [*self.wanted(buffer), ref.byte_range]
                 if len(spans) > _REMEMBERED:
                     spans = [(min(low for low, _ in spans), max(high for _, high in spans))]
                 self.reads[buffer] = spans
                 self.stores[buffer] = [old for old in self.stores.get(buffer, []) if not overlap(old, ref, varying)]
 
     def sees(self, store: Store) -> bool:
-        low, high = _extent(store.ref)
+        low, high = store.ref.byte_range
         if not any(low < end and start < high for start, end in self.wanted(store.ref.buffer)):
             return False
         return not any(_covers(later, store.ref) for later in self.stores.get(store.ref.buffer, []))
 
-    def within(self, stmt: Stmt) -> _Future:
+    def within(self, stmt: Stmt) -> _Liveness:
         used = accesses(stmt)
         stores = {} if isinstance(stmt, Loop) else {buffer: self.stores.get(buffer, []) for buffer in used}
-        return _Future({buffer: self.wanted(buffer) for buffer in used}, stores)
+        return _Liveness({buffer: self.wanted(buffer) for buffer in used}, stores)
 
 
-def _sweep(block: Block, future: _Future, needed: set[Stmt], used: set[Var | Buffer]) -> Block:
+def _sweep(block: Block, live: _Liveness, needed: set[Stmt], used: set[Var | Buffer]) -> Block:
     kept: list[Stmt] = []
     for stmt in reversed(block):
         if isinstance(stmt, Declare):
@@ -95,26 +89,26 @@ def _sweep(block: Block, future: _Future, needed: set[Stmt], used: set[Var | Buf
         if stmt not in needed or (isinstance(stmt, Read) and stmt.var not in used):
             continue
         if isinstance(stmt, Store):
-            if not future.sees(stmt):
+            if not live.sees(stmt):
                 continue
             if stmt.reduction is None:
-                future.stores[stmt.ref.buffer] = [*future.stores.get(stmt.ref.buffer, []), stmt.ref][-_REMEMBERED:]
+                live.stores[stmt.ref.buffer] = [*live.stores.get(stmt.ref.buffer, []), stmt.ref][-_REMEMBERED:]
         elif stmt.blocks:
             if isinstance(stmt, Loop):
-                future.note_reads(stmt)
+                live.note_reads(stmt)
             whole = stmt
-            stmt = stmt.with_blocks(lambda inner, whole=whole: _sweep(inner, future.within(whole), needed, used))  # type: ignore[misc]
+            stmt = stmt.with_blocks(lambda inner, whole=whole: _sweep(inner, live.within(whole), needed, used))  # type: ignore[misc]
             if not any(stmt.blocks):
                 continue
-        future.note_reads(stmt)
+        live.note_reads(stmt)
         if isinstance(stmt, (For, If)):
             for buffer, uses in accesses(stmt).items():
                 if all(use.writes for use in uses) and coverage((stmt,), buffer) == (False, True):
-                    future.reads[buffer] = []
+                    live.reads[buffer] = []
         used.update(*(expr.free for expr in stmt.exprs), () if isinstance(stmt, (For, If)) else accesses(stmt))
         kept.append(stmt)
     return tuple(reversed(kept))
 
 
 def remove_dead_code(block: Block) -> Block:
-    return _sweep(block, _Future({}, {}), _needed(block), set())
+    return _sweep(block, _Liveness({}, {}), _needed(block), set())

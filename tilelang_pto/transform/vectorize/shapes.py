@@ -99,8 +99,8 @@ class Shapes:
                 for arm in stmt.blocks:
                     self._visit(arm, max(control, own, int(stmt in self.masked)), in_vector_loop)
             elif isinstance(stmt, Loop):
-                steering = self.of(stmt.flag) if isinstance(stmt, While) else own
+                condition = self.of(stmt.flag) if isinstance(stmt, While) else own
                 vectorizable = isinstance(stmt, For) and stmt.kind != "serial"
                 self._visit(
-                    stmt.body, max(control, steering) if steering > 1 else control, in_vector_loop or vectorizable
+                    stmt.body, max(control, condition) if condition > 1 else control, in_vector_loop or vectorizable
                 )
