@@ -12,8 +12,10 @@ from contextvars import ContextVar
 from typing import Any
 
 import tilelang
+import z3
 from tilelang import tvm
 from tilelang.ascend import target as ascend
+from tilelang.ascend.transform import z3_scheduler
 from tilelang.autotuner import tuner
 from tilelang.backend import module as backends
 from tilelang.backend.execution_backend import ExecutionBackendSpec
@@ -22,7 +24,17 @@ from tilelang.backend.target import register_target_execution_normalizer, regist
 from tilelang.language.eager.builder import Builder
 
 from tilelang_pto import config
-from tilelang_pto.plugin import allocation_sites, folding, interrupts, output, parameters, pipeline, routing, state
+from tilelang_pto.plugin import (
+    allocation_sites,
+    folding,
+    interrupts,
+    output,
+    parameters,
+    pipeline,
+    routing,
+    scheduling,
+    state,
+)
 from tilelang_pto.plugin.adapter import SimAdapter, SimKernelCache
 from tilelang_pto.runtime import errors, printer
 from tilelang_pto.transform.barriers import keep_buffer_bounds
@@ -55,6 +67,12 @@ def install() -> None:
     _wrap(_lower, "lower_to_host_device_ir", _lower_noting_whose)
     _wrap(_lower, "PreLowerSemanticCheck", _check_unless_ours)
     _wrap(tilelang.ascend.transform, "MergeUBAllocations", _merge_keeping_bounds)
+
+    _wrap(tilelang.ascend.transform, "AutoSchedule", scheduling.with_fewer_questions)
+    _wrap(tilelang.ascend.transform, "InsertSync", scheduling.with_fewer_questions)
+    _wrap(z3_scheduler, "z3_schedule_python", scheduling.schedule_sequence)
+    _wrap(z3_scheduler, "z3_schedule_loop_python", scheduling.schedule_loop)
+    _wrap(z3.Solver, "check", scheduling.check_period)
 
     _wrap(tilelang.cache, "_resolve_cache_dispatch", _choose_execution_backend)
     _wrap(_jit.JITKernel, "_create_adapter_from_artifact", _create_adapter)

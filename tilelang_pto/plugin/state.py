@@ -23,13 +23,19 @@ def enabled() -> bool:
 
 
 @contextlib.contextmanager
-def disabled() -> Iterator[None]:
-    """Compile with stock TileLang inside the `with` block. Other threads are not affected."""
-    token = _ENABLED.set(False)
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _ENABLED.reset(token)
+        variable.reset(token)
+
+
+@contextlib.contextmanager
+def disabled() -> Iterator[None]:
+    """Compile with stock TileLang inside the `with` block. Other threads are not affected."""
+    with setting(_ENABLED, False):
+        yield
 
 
 @functools.cache
