@@ -1,4 +1,4 @@
-"""Whether a formula can hold: by the integer set library isl, where its constructors have not already decided it."""
+"""Whether a formula can hold: by eliminating the variables of a simple one, and else by the integer set library isl."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ import functools
 import math
 from typing import Any
 
-from tilelang_pto.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal
+from tilelang_pto.arith.formulas import FALSE, TRUE, Exists, Formula, Junction, NonNegative, equal, exists
 from tilelang_pto.arith.terms import Op, Term, Var
 
 # isl counts its own steps, so the limit gives the same answer on every machine.
 _MOST_STEPS = 300_000
+_SIMPLE = 6
 
 
 def satisfiable(formula: Formula) -> bool:
     """Exact for sums, `min`, `max`, and division by constants. In any doubt the answer is yes."""
-    return formula is TRUE or formula is not FALSE and _IntegerSets(formula).satisfiable()
+    closed = formula
+    if formula.size <= _SIMPLE:  # This spares most kernels the import of isl.
+        for var in formula.variables:
+            closed = exists(var, closed)
+    return closed is TRUE or closed is not FALSE and _IntegerSets(formula).satisfiable()
 
 
 def extremes(term: Term, formula: Formula) -> tuple[float, float]:
