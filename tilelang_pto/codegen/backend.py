@@ -11,11 +11,10 @@ from tilelang_pto.codegen.contract import contract
 from tilelang_pto.codegen.emit import emit
 from tilelang_pto.codegen.estimate import estimate
 from tilelang_pto.codegen.legalize import legalize
-from tilelang_pto.codegen.machine import Function
 from tilelang_pto.codegen.registers import carry_registers
 from tilelang_pto.codegen.scalarize import scalarize
 from tilelang_pto.codegen.schedule import broadcast_scalars, schedule
-from tilelang_pto.codegen.select import select
+from tilelang_pto.codegen.select import Function, select
 from tilelang_pto.diagnostics import Diagnostic, collecting, report
 from tilelang_pto.ir.region import Estimate, Lowered, Region
 from tilelang_pto.ir.stmt import Block
@@ -34,9 +33,9 @@ class _MachineCode(NamedTuple):
     registers: int
 
 
-def _scheduled(body: Block, region: Region, options: config.Options) -> _MachineCode:
-    function = select(body, region.span)
-    function.code, held = schedule(function.code, interleave="schedule" not in options.disable_passes)
+def _scheduled(body: Block, options: config.Options) -> _MachineCode:
+    function = select(body)
+    held = schedule(function.code, interleave="schedule" not in options.disable_passes)
     return _MachineCode(function, held, held + broadcast_scalars(function.code))
 
 
@@ -45,9 +44,9 @@ def _machine_code(region: Region, options: config.Options) -> _MachineCode:
     if "contract" not in options.disable_passes:  # Before the expansions, whose roundings are deliberate.
         body = contract(body, options.contract)
     body = carry_registers(legalize(body))
-    code = _scheduled(body, region, options)
+    code = _scheduled(body, options)
     if code.registers > _POOLING_PAYS and region.spare_bytes >= POOL_BYTES:
-        pooled = _scheduled(pool_constants(body, region.span), region, options)
+        pooled = _scheduled(pool_constants(body, region.span), options)
         return min(code, pooled, key=lambda form: form.registers)
     return code
 

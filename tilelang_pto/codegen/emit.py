@@ -11,13 +11,14 @@ from tvm import tirx
 
 from tilelang_pto import isa
 from tilelang_pto.codegen import wrapping
-from tilelang_pto.codegen.machine import Code, Control, Function, Instr
-from tilelang_pto.codegen.select import held_lanes
+from tilelang_pto.codegen.instructions import CONTROL, WRITES, vector_sources
+from tilelang_pto.codegen.select import Function, held_lanes
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
+from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.tir import EXPLICIT_UNROLL, sequence
 
 _READ, _WRITE = 1, 2
@@ -61,29 +62,28 @@ def _tvm_type(kind: isa.VType | isa.MaskType) -> str:
     return element if kind.lanes == 1 else f"{element}x{kind.lanes}"
 
 
-def _static_accesses(code: Code, counters: frozenset[Expr] = frozenset()) -> Iterator[tuple[Instr, Ref]]:
+def _static_accesses(code: Block, counters: frozenset[Expr] = frozenset()) -> Iterator[tuple[Op, Ref]]:
     """The contiguous accesses whose address is a sum of the counters of constant loops."""
-    for item in code:
-        if isinstance(item, Control):
-            fixed = [item.stmt.var] if isinstance(item.stmt, For) and item.stmt.trips else []
-            for block in item.blocks:
-                yield from _static_accesses(block, counters.union(fixed))
-        elif item.name in ("vload", "vstore") and item.ref and item.ref.form.terms.keys() <= counters:
-            yield item, item.ref
+    for op in code.ops:
+        fixed = [op.attrs["stmt"].var] if op.name == "for" and op.attrs["stmt"].trips else []
+        for region in op.regions:
+            yield from _static_accesses(region, counters.union(fixed))
+        if op.name in ("vmi.vload", "vmi.vstore") and op.attrs["ref"].form.terms.keys() <= counters:
+            yield op, op.attrs["ref"]
 
 
-def _hulls(code: Code) -> dict[Instr, tuple[int, int]]:
+def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
     """For each such access, one range of elements that holds all the loads, or all the stores, of its buffer.
 
     TileLang's scheduler gives each pair of distinct ranges to a solver, so sharing one keeps it quick.
     """
-    groups: dict[tuple[Buffer, str, bool], dict[Instr, tuple[int, int]]] = {}
-    for instr, ref in _static_accesses(code):
+    groups: dict[tuple[Buffer, str, bool], dict[Op, tuple[int, int]]] = {}
+    for op, ref in _static_accesses(code):
         low, high = ref.form.bounds()
-        whole_registers = 1 if instr.writes or ref.lanes == 1 else 4 * types.LANES // types.size_of(ref.dtype)
+        whole_registers = 1 if op.name in WRITES or ref.lanes == 1 else 4 * types.LANES // types.size_of(ref.dtype)
         if low >= 0:
-            group = groups.setdefault((ref.buffer, ref.dtype, instr.writes), {})
-            group[instr] = low, high + max(ref.lanes, whole_registers)
+            group = groups.setdefault((ref.buffer, ref.dtype, op.name in WRITES), {})
+            group[op] = low, high + max(ref.lanes, whole_registers)
     hulls = {}
     for group in groups.values():
         lows, highs = zip(*group.values(), strict=True)
@@ -95,10 +95,10 @@ class _Emitter:
     def __init__(self, region: Region, function: Function) -> None:
         self._region = region
         self._scalars: dict[Expr, Any] = {var: wrapping.parameter(x) for var, x in region.parameters.items()}
-        self._vectors: dict[Instr, Any] = {}
+        self._vectors: dict[Value, Any] = {}
         self._views: dict[tuple[Buffer, str, bool], Any] = {}
         self._foreseen: set[Expr] = set(region.parameters)
-        self._tree_sizes: dict[Instr | Expr, int] = {}
+        self._tree_sizes: dict[Op, int] = {}
         self._hulls = _hulls(function.code)
         self._spans: dict[Span, Any] = {}
         self.allocations: dict[Buffer, Any] = {}
@@ -109,7 +109,8 @@ class _Emitter:
         dtype = _tvm_type(isa.VType(held_lanes(register), register.dtype)) if register.lanes else "int32"
         return tirx.decl_buffer((1,), dtype, register.name, scope="local.var")
 
-    def _span(self, span: Span) -> Any:
+    def _span(self, span: Span | None) -> Any:
+        assert span is not None
         if span not in self._spans:
             self._spans[span] = tvm.ir.Span(tvm.ir.SourceName(span.path), span.line, span.line, 0, 0)
         return self._spans[span]
@@ -184,27 +185,27 @@ class _Emitter:
         start = self.scalar(ref.index)
         return start if ref.index.is_const else tirx.Max(tirx.Min(start, _int(ref.capacity - 1)), _int(0))
 
-    def _address(self, instr: Instr) -> list[Any]:
+    def _address(self, op: Op) -> list[Any]:
         """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
-        ref = instr.ref
-        assert ref is not None
-        keeps_old = instr.writes and ref.buffer.space != "local" and ref.buffer not in self._region.overwritten
+        ref, writes = op.attrs["ref"], op.name in WRITES
+        keeps_old = writes and ref.buffer.space != "local" and ref.buffer not in self._region.overwritten
         start, extent, offset = self.scalar(ref.index) if ref.offsets is None else self._base(ref), ref.lanes, _int(0)
-        if instr in self._hulls:
-            low, high = self._hulls[instr]
+        if op in self._hulls:
+            low, high = self._hulls[op]
             start, extent, offset = _int(low), high - low, self.scalar(build.sub(ref.index, low))
         element = self._element(ref, start)
-        if not keeps_old and instr not in self._hulls:
+        if not keeps_old and op not in self._hulls:
             return [element, offset]
-        mode = _READ | _WRITE if keeps_old else _WRITE if instr.writes else _READ
+        mode = _READ | _WRITE if keeps_old else _WRITE if writes else _READ
         return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(extent), _int(mode)]), offset]
 
-    def _call(self, instr: Instr, operands: list[Any]) -> Any:
-        attrs = dict(instr.attrs)
-        if instr.name == "part":
+    def _call(self, op: Op, operands: list[Any]) -> Any:
+        attrs = dict(op.attrs)
+        if op.name == "vmi.pair_get":
             return tirx.Call(str(operands[0].dtype), _op("tl.vmi.pair_get"), [operands[0], _int(attrs["index"])])
-        if instr.ref is not None:
-            operands[int(instr.writes) : int(instr.writes)] = self._address(instr)
+        if attrs.pop("ref", None):
+            at = int(op.name in WRITES)
+            operands[at:at] = self._address(op)
         if "cmp" in attrs:
             operands.append(tirx.StringImm(attrs.pop("cmp")))
         if "to_dtype" in attrs:
@@ -213,45 +214,49 @@ class _Emitter:
             key: tirx.StringImm(value) if isinstance(value, str) else tirx.const(value) for key, value in attrs.items()
         }
         return tirx.Call(
-            _tvm_type(instr.type) if instr.type else "void", _op(f"tl.vmi.{instr.name}"), operands, annotations
+            _tvm_type(op.results[0].type) if op.results else "void", _op(f"tl.{op.name}"), operands, annotations
         )
 
-    def _instr(self, instr: Instr) -> Any:
-        operands = [self._vectors[x] if isinstance(x, Instr) else self.scalar(x) for x in instr.operands]
-        ref, span = instr.ref, self._span(instr.span)
-        if ref is not None and instr.name in ("get", "set", "load", "store"):
+    def _instr(self, op: Op) -> Any:
+        ref, span, values = op.attrs.get("ref"), self._span(op.span), list(op.operands)
+        if ref is not None:  # The address is written from the `Ref`.
+            at = int(op.name in WRITES)
+            del values[at : at + 1 + (ref.offsets is None)]
+        operands = [self.scalar(x.op.attrs["expr"]) if x.op.name == "expr" else self._vectors[x] for x in values]
+        if ref is not None and op.name in ("get", "set", "load", "store"):
             buffer = self.registers[ref.buffer] if ref.buffer.is_register else self._view(ref)
-            if instr.writes:
+            if op.name in WRITES:
                 return tirx.BufferStore(buffer, operands[0], [self.scalar(ref.index)], None, span)
             value = tirx.BufferLoad(buffer, [self.scalar(ref.index)])
         else:
-            value = self._call(instr, operands)
-        if instr.writes:
+            value = self._call(op, operands)
+        if op.name in WRITES:
             return tirx.Evaluate(value, span)
-        name = f"{ref.buffer.name}_v" if ref else "mask" if isinstance(instr.type, isa.MaskType) else "v"
-        self._vectors[instr] = var = tirx.Var(name, value.dtype)
-        if instr.defines:
-            self._scalars[instr.defines] = var
+        (result,) = op.results
+        name = f"{ref.buffer.name}_v" if ref else "mask" if isinstance(result.type, isa.MaskType) else "v"
+        self._vectors[result] = var = tirx.Var(name, value.dtype)
+        if "var" in op.attrs:
+            self._scalars[op.attrs["var"]] = var
         return tirx.Bind(var, value, span)
 
-    def _statement(self, instr: Instr) -> Any:
-        """`instr` as a binding, or at the end of a long chain as a store to a variable of its own.
+    def _statement(self, op: Op) -> Any:
+        """`op` as a binding, or at the end of a long chain as a store to a variable of its own.
 
         TileLang's analyses expand each bound name into its definition, in time exponential in the chain's length.
         They stop at a variable.
         """
-        stmt, kind = self._instr(instr), instr.type
-        size = self._tree_sizes[instr] = 1 + sum(self._tree_sizes.get(operand, 0) for operand in instr.operands)
-        pair = instr.name in ("vmull", "vintlv", "vdintlv")
+        stmt, kind = self._instr(op), op.results[0].type if op.results else None
+        size = self._tree_sizes[op] = 1 + sum(self._tree_sizes[source] for source in vector_sources(op))
+        pair = op.bare_name in ("vmull", "vintlv", "vdintlv")
         if size <= _LARGEST_TREE or not isinstance(kind, isa.VType) or kind.lanes < types.LANES or pair:
             return stmt
         register = Buffer("t", kind.dtype, lanes=kind.lanes)
         self.registers[register] = cell = self._register(register)
-        self._vectors[instr], self._tree_sizes[instr] = tirx.BufferLoad(cell, [_int(0)]), 1
-        return tirx.BufferStore(cell, stmt.value, [_int(0)], None, self._span(instr.span))
+        self._vectors[op.results[0]], self._tree_sizes[op] = tirx.BufferLoad(cell, [_int(0)]), 1
+        return tirx.BufferStore(cell, stmt.value, [_int(0)], None, self._span(op.span))
 
-    def _control(self, item: Control) -> Any:
-        stmt, span = item.stmt, self._span(item.stmt.span)
+    def _control(self, op: Op) -> Any:
+        stmt, span = op.attrs["stmt"], self._span(op.span)
         if isinstance(stmt, Verbatim):
             node, placeholders = stmt.payload
             values = [
@@ -270,20 +275,20 @@ class _Emitter:
                 self._foreseen.add(stmt.var)
             kind = tirx.ForKind.UNROLLED if stmt.expanded else tirx.ForKind.SERIAL
             notes = {EXPLICIT_UNROLL: True} if stmt.expanded else None
-            loop = tirx.For(var, _int(0), extent, kind, self.code(item.blocks[0]), annotations=notes, span=span)
+            loop = tirx.For(var, _int(0), extent, kind, self.code(op.regions[-1]), annotations=notes, span=span)
             # TileLang simplifies an extent on the assumption that it is positive, so an empty loop might run.
             plain = stmt.extent.lo > 0 or (not stmt.extent.args and stmt.extent.hi > 1 and stmt.extent.lo < 0)
             return loop if plain else tirx.IfThenElse(tirx.LT(_int(0), extent), loop, None, span)
         if isinstance(stmt, While):
-            return tirx.While(tirx.NE(self.registers[stmt.flag][0], _int(0)), self.code(item.blocks[0]), span)
+            return tirx.While(tirx.NE(self.registers[stmt.flag][0], _int(0)), self.code(op.regions[-1]), span)
         assert isinstance(stmt, If)
-        then, otherwise = item.blocks
+        then, otherwise = op.regions
         return tirx.IfThenElse(
-            self.scalar(stmt.condition), self.code(then), self.code(otherwise) if otherwise else None, span
+            self.scalar(stmt.condition), self.code(then), self.code(otherwise) if otherwise.ops else None, span
         )
 
-    def code(self, code: Code) -> Any:
-        return sequence([self._statement(item) if isinstance(item, Instr) else self._control(item) for item in code])
+    def code(self, code: Block) -> Any:
+        return sequence([self._control(op) if op.name in CONTROL else self._statement(op) for op in code.ops])
 
 
 def emit(region: Region, function: Function) -> Lowered:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 
-from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupancy
+from tilelang_pto.codegen.instructions import CONTROL, WRITES, cost, scalar_sources, vector_sources
 from tilelang_pto.ir import types
-from tilelang_pto.ir.expr import Expr, Var
+from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.region import Estimate
 from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Ref, expected_trips
+from tilelang_pto.isa.planning import BRANCH, CAPACITY, INSTRUCTION_WINDOW
+from tilelang_pto.mir.program import Block, Op
 
-_WINDOW = 52
-_CAPACITY = {"compute": 2, "slow": 1, "across": 1, "memory": 2, "store": 1, "gather": 1}
 _FETCH = 1 / 1.7
 """Cycles for an instruction that has not run before."""
-_BRANCH = 8
 _BARRIER = 20
 _REMEMBERED = 128
 _LOOP_START = 4
@@ -25,11 +24,14 @@ _BUDGET = 10_000
 
 
 class _Core:
-    def __init__(self) -> None:
+    def __init__(self, code: Block) -> None:
+        self._facts = {
+            op: (scalar_sources(op), vector_sources(op), *cost(op)) for op in code.walk() if op.name not in CONTROL
+        }
         self.skipped = self.now = self.end = 0.0
-        self._ready: dict[Instr | Buffer | Var, float] = {}
-        self._started: deque[float] = deque([0.0] * _WINDOW, _WINDOW)
-        self._busy: Counter[tuple[str, int]] = Counter()
+        self._ready: dict[Op | Buffer, float] = {}
+        self._started: deque[float] = deque([0.0] * INSTRUCTION_WINDOW, INSTRUCTION_WINDOW)
+        self._busy = {unit: defaultdict[int, int](int) for unit in CAPACITY}
         self._count = 0
         self._counters: dict[Expr, int] = {}
         self._pending: dict[bool, deque[tuple[Buffer, int, int]]] = {
@@ -47,49 +49,53 @@ class _Core:
             others = self._pending[earlier]
             in_place = not earlier and span in others
             if not in_place and any(
-                buffer is span[0] and low < span[2] and span[1] < high for buffer, low, high in others
+                low < span[2] and span[1] < high for buffer, low, high in others if buffer is span[0]
             ):
                 self._fence[writes] = max(self._fence[writes], self._finished[earlier], self.now) + _BARRIER
                 others.clear()
         self._pending[writes].append(span)
         return self._fence[writes]
 
-    def _issue(self, instr: Instr) -> None:
-        for scalar in instr.scalars:
-            self.now = max([self.now, *(self._ready.get(var, 0) for var in scalar.free)])
-        start = max((self._ready.get(x, 0) for x in instr.operands if isinstance(x, Instr)), default=0)
-        if instr.name == "get" and instr.ref:
-            start = self._ready.get(instr.ref.buffer, 0)
-        in_ub = instr.ref is not None and not instr.ref.buffer.is_register
-        if in_ub and instr.ref:
-            start = max(start, self._ordered(instr.ref, instr.writes))
-        units = occupancy(instr)
+    def _wait_for(self, reads: list[Op]) -> None:
+        for read in reads:
+            self.now = max(self.now, self._ready.get(read, 0))
+
+    def _issue(self, op: Op) -> None:
+        (scalars, vectors, latency, units), ready = self._facts[op], self._ready
+        self._wait_for(scalars)
+        ref, writes = op.attrs.get("ref"), op.name in WRITES
+        start = (
+            ready.get(op.attrs["ref"].buffer, 0) if op.name == "get" else max([0, *[ready.get(x, 0) for x in vectors]])
+        )
+        in_ub = ref is not None and op.name not in ("get", "set")
+        if in_ub and ref:
+            start = max(start, self._ordered(ref, writes))
         if units:
             self._count += 1
-            self.now = max(self.now + (0.2 if instr in self._ready else _FETCH), self._started[0])
-            start = cycle = int(max(start, self.now))
+            self.now = max(self.now + (0.2 if op in ready else _FETCH), self._started[0])
+            start = int(max(start, self.now))
             for unit, cycles in units:
-                cycle = start
+                cycle, busy, capacity = start, self._busy[unit], CAPACITY[unit]
                 for _ in range(cycles):
-                    while self._busy[unit, cycle] >= _CAPACITY[unit]:
+                    while busy[cycle] >= capacity:
                         cycle += 1
-                    self._busy[unit, cycle] += 1
+                    busy[cycle] += 1
                 start = max(start, cycle - cycles + 1)
             self._started.append(max(start, self._started[-1]))
-        elif instr.name == "load":
+        elif op.name == "load":
             start = self.now = self.now + 4
-        done = self._ready[instr] = start + latency(instr)
-        if instr.defines or (instr.name == "set" and instr.ref):
-            self._ready[instr.defines or instr.ref.buffer] = done  # type: ignore[union-attr]
+        done = ready[op] = start + latency
+        if op.name == "set":
+            ready[op.attrs["ref"].buffer] = done
         if in_ub:
-            self._finished[instr.writes] = max(self._finished[instr.writes], start)
+            self._finished[writes] = max(self._finished[writes], start)
         self.end = max(self.end, done)
 
-    def _loop(self, loop: Loop, body: Code) -> None:
+    def _loop(self, loop: Loop, body: Block) -> None:
         """Run a few iterations, and take the rest to go at the pace of the later ones."""
         fixed = isinstance(loop, For) and loop.trips is not None
         trips = expected_trips(loop)
-        overhead = 0 if fixed and not any(isinstance(inner, If) for inner in loop.flat) else _BRANCH
+        overhead = 0 if fixed and not any(isinstance(inner, If) for inner in loop.flat) else BRANCH
         self.now += _LOOP_START
         marks, count = [self.end + self.skipped], self._count
         for trip in range(min(trips, _SAMPLED_TRIPS)):
@@ -105,31 +111,32 @@ class _Core:
             since = (sampled + 1) // 2 if sampled > 1 else 0
             self.skipped += (trips - sampled) * (marks[-1] - marks[since]) / (sampled - since)
 
-    def run(self, code: Code) -> None:
-        for item in code:
-            if not isinstance(item, Control):
-                self._issue(item)
-            elif isinstance(item.stmt, Loop):
-                self._loop(item.stmt, item.blocks[0])
-            elif item.blocks:
-                self.now = max([self.now, *(self._ready.get(var, 0) for var in item.stmt.exprs[0].free)]) + _BRANCH
-                self.run(max(item.blocks, key=len))
+    def run(self, code: Block) -> None:
+        for op in code.ops:
+            if op.name not in CONTROL:
+                self._issue(op)
+            elif op.name == "if":
+                self._wait_for(scalar_sources(op))
+                self.now += BRANCH
+                self.run(max(op.regions, key=lambda arm: len(arm.ops)))
+            elif op.regions:
+                self._loop(op.attrs["stmt"], op.regions[-1])
+
+    def demand(self, code: Block) -> Counter[str]:
+        """The cycles for which each unit is needed."""
+        total = Counter[str]()
+        for op in code.ops:
+            for region in op.regions:
+                total.update(
+                    {unit: cycles * expected_trips(op.attrs["stmt"]) for unit, cycles in self.demand(region).items()}
+                )
+            for unit, cycles in self._facts[op][-1] if op in self._facts else ():
+                total[unit] += cycles
+        return total
 
 
-def _demand(code: Code) -> Counter[str]:
-    """The cycles for which each unit is needed."""
-    total = Counter[str]()
-    for item in code:
-        if isinstance(item, Control):
-            for block in item.blocks:
-                total.update({unit: cycles * expected_trips(item.stmt) for unit, cycles in _demand(block).items()})
-        else:
-            total.update(dict(occupancy(item)))
-    return total
-
-
-def estimate(code: Code) -> Estimate:
-    core = _Core()
+def estimate(code: Block) -> Estimate:
+    core = _Core(code)
     core.run(code)
-    busy = max((cycles / _CAPACITY[unit] for unit, cycles in _demand(code).items()), default=0)
+    busy = max((cycles / CAPACITY[unit] for unit, cycles in core.demand(code).items()), default=0)
     return Estimate(max(core.end, core.now) + core.skipped, busy)

@@ -6,14 +6,17 @@ far as the registers allow.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
 
 from tilelang_pto import isa
-from tilelang_pto.codegen.machine import Code, Control, Instr, latency, occupancy
+from tilelang_pto.arith.linear import Linear
+from tilelang_pto.codegen.instructions import CONTROL, WRITES, cost, scalar_sources, vector_sources
 from tilelang_pto.ir import types
-from tilelang_pto.ir.expr import Expr, Var
+from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import Buffer, Ref
+from tilelang_pto.mir.builder import remove_dead_code
+from tilelang_pto.mir.program import Block, Op, Value
 
 _WINDOW = 160
 _VECTOR_REGISTERS = 27
@@ -22,66 +25,57 @@ _PREDICATE_REGISTERS = 6
 _PACE = {"compute": 0.5, "slow": 0.5, "across": 0.5, "memory": 0.25, "store": 0.25, "gather": 0.1}
 
 
-def _instrs(code: Code) -> Iterator[Instr]:
-    for item in code:
-        if isinstance(item, Instr):
-            yield item
-        else:
-            for block in item.blocks:
-                yield from _instrs(block)
+def _inputs(op: Op) -> list[Op]:
+    return sorted(scalar_sources(op), key=lambda read: read.attrs["var"].order) + vector_sources(op)
 
 
-def _inputs(instr: Instr, makers: dict[Var, Instr]) -> list[Instr]:
-    loaded = sorted(
-        {var for scalar in instr.scalars for var in scalar.free if var in makers}, key=lambda var: var.order
-    )
-    return [*(makers[var] for var in loaded), *(x for x in instr.operands if isinstance(x, Instr))]
+def _memory_order(line: list[Op]) -> dict[Op, list[Op]]:
+    """For each access, the earlier ones that it may alias, and so must stay behind."""
+    before: dict[Op, list[Op]] = {}
+    recent: dict[Buffer, list[Op]] = {}
+    fences: dict[Buffer, Op] = {}
+    spans: dict[Op, tuple[Linear[Expr], int]] = {}  # The first byte and the length of each contiguous access.
+    written = {op.attrs["ref"].buffer for op in line if op.name in WRITES}
 
+    def may_alias(a: Op, b: Op) -> bool:
+        if a not in spans or b not in spans:
+            return True
+        (first, length), (second, reach) = spans[a], spans[b]
+        low, high = (first.const - second.const,) * 2 if first.terms == second.terms else (first - second).bounds()
+        return bool(low < reach and high + length > 0)
 
-def _apart(a: Ref, b: Ref) -> bool:
-    if a.buffer.is_register or a.offsets is not None or b.offsets is not None:
-        return False
-    size_a, size_b = types.size_of(a.dtype), types.size_of(b.dtype)
-    low, high = a.form.times(size_a).minus(b.form.times(size_b)).bounds()
-    return low >= b.width * size_b or high + a.width * size_a <= 0
-
-
-def _memory_order(line: list[Instr]) -> dict[Instr, list[Instr]]:
-    """For each access, the earlier ones that it must stay behind."""
-    before: dict[Instr, list[Instr]] = {}
-    recent: dict[Buffer, list[Instr]] = {}
-    fences: dict[Buffer, Instr] = {}
-    written = {instr.ref.buffer for instr in line if instr.ref and instr.writes}
-    for instr in line:
-        if instr.ref is None or instr.ref.buffer not in written:
+    for op in line:
+        ref: Ref | None = op.attrs.get("ref")
+        if ref is None or ref.buffer not in written:
             continue
-        buffer = instr.ref.buffer
+        buffer, writes = ref.buffer, op.name in WRITES
+        if ref.offsets is None and not buffer.is_register:
+            size = types.size_of(ref.dtype)
+            spans[op] = ref.form * size, ref.width * size
         others = recent.setdefault(buffer, [])
         fence = len(others) >= 64  # Keeps the work linear: this access follows all, and all follow it.
-        before[instr] = [
-            o for o in others if fence or ((o.writes or instr.writes) and not (o.ref and _apart(o.ref, instr.ref)))
-        ]
-        before[instr] += [fences[buffer]] if buffer in fences else []
+        before[op] = [o for o in others if fence or ((writes or o.name in WRITES) and may_alias(o, op))]
+        before[op] += [fences[buffer]] if buffer in fences else []
         if fence:
-            fences[buffer], recent[buffer] = instr, []
+            fences[buffer], recent[buffer] = op, []
         else:
-            others.append(instr)
+            others.append(op)
     return before
 
 
-def _share_barriers(
-    line: list[Instr], needs: dict[Instr, list[Instr]], memory: dict[Instr, list[Instr]]
-) -> list[Instr]:
+def _share_barriers(line: list[Op], needs: dict[Op, list[Op]], memory: dict[Op, list[Op]]) -> list[Op]:
     """Hold back the loads that follow a store until all such stores are done, so that one barrier serves them all."""
-    rounds: dict[Instr, int] = {}
-    loads: dict[int, list[Instr]] = {}
-    stores: dict[int, dict[Instr, None]] = {}
-    for instr in line:
-        sources = [other for other in memory.get(instr, ()) if other.name == "vstore"] if instr.name == "vload" else []
-        rounds[instr] = max((rounds[need] + (need in sources) for need in needs[instr]), default=0)
+    rounds: dict[Op, int] = {}
+    loads: dict[int, list[Op]] = {}
+    stores: dict[int, dict[Op, None]] = {}
+    for op in line:
+        sources = (
+            [other for other in memory.get(op, ()) if other.name == "vmi.vstore"] if op.name == "vmi.vload" else []
+        )
+        rounds[op] = max([rounds[need] + (need in sources) for need in needs[op]], default=0)
         if sources:
-            loads.setdefault(rounds[instr], []).append(instr)
-            stores.setdefault(rounds[instr], {}).update(dict.fromkeys(sources))
+            loads.setdefault(rounds[op], []).append(op)
+            stores.setdefault(rounds[op], {}).update(dict.fromkeys(sources))
     for number, (first, *others) in loads.items():
         needs[first] = list(dict.fromkeys([*needs[first], *stores[number]]))
         for load in others:
@@ -89,177 +83,159 @@ def _share_barriers(
     return sorted(line, key=rounds.__getitem__)
 
 
-def _depth_first(line: list[Instr], needs: dict[Instr, list[Instr]]) -> list[Instr]:
+def _depth_first(line: list[Op], needs: dict[Op, list[Op]]) -> list[Op]:
     """Each instruction right before its first user, which holds the fewest registers."""
-    height: dict[Instr, int] = {}
-    for instr in line:
-        height[instr] = 1 + max((height[need] for need in needs[instr]), default=0)
-    used = {need for instr in line for need in needs[instr]}
-    order: dict[Instr, None] = {}
-    stack = [(instr, False) for instr in reversed(line) if instr.writes or instr not in used]
+    height: dict[Op, int] = {}
+    for op in line:
+        height[op] = 1 + max(map(height.__getitem__, needs[op]), default=0)
+    used = {need for op in line for need in needs[op]}
+    order: dict[Op, None] = {}
+    stack = [(op, False) for op in reversed(line) if op.name in WRITES or op not in used]
     while stack:
-        instr, expanded = stack.pop()
+        op, expanded = stack.pop()
         if expanded:
-            order[instr] = None
-        elif instr not in order:
-            stack += [(instr, True), *((need, False) for need in sorted(needs[instr], key=height.__getitem__))]
+            order[op] = None
+        elif op not in order:
+            stack += [(op, True), *[(need, False) for need in sorted(needs[op], key=height.__getitem__)]]
     return list(order)
 
 
-def _held(instr: Instr) -> tuple[int, int]:
-    """The vector and predicate registers that a result takes."""
-    if isinstance(instr.type, isa.MaskType):
-        return 0, max(1, instr.type.lanes // types.LANES)
-    return (instr.type.registers if instr.type else 0), 0
+def _held(value: Value) -> tuple[int, int]:
+    """The vector and predicate registers that `value` takes."""
+    kind = value.type
+    if type(kind) is isa.VType:
+        return kind.registers, 0
+    return 0, max(1, kind.lanes // types.LANES) if type(kind) is isa.MaskType else 0
 
 
-def _growth(instr: Instr, uses: Counter[Instr]) -> list[int]:
-    """The change in registers held. A carried register stays taken from its `set` to its `get`."""
-    dying = [x for x in set(instr.operands) if isinstance(x, Instr) and uses[x] == instr.operands.count(x)]
-    result = instr.operands[0] if instr.name == "set" else None if instr.name == "get" else instr
-    return [
-        (_held(result)[kind] if isinstance(result, Instr) else 0) - sum(_held(x)[kind] for x in dying)
-        for kind in (0, 1)
-    ]
+class _Pressure:
+    """The registers in use. `uses` counts the remaining reads of each value of the block."""
+
+    def __init__(self, uses: dict[Value, int], vectors: int, predicates: int) -> None:
+        self.uses, self.vectors, self.predicates = uses, vectors, predicates
+
+    def growth(self, op: Op) -> tuple[int, int]:
+        """The change that `op` makes. A carried register stays taken from its `set` to its `get`."""
+        made = op.operands if op.name == "set" else () if op.name == "get" else op.results
+        vectors, predicates = _held(made[0]) if made else (0, 0)
+        for value in set(op.operands):
+            if value in self.uses and self.uses[value] == op.operands.count(value):
+                freed = _held(value)
+                vectors, predicates = vectors - freed[0], predicates - freed[1]
+        return vectors, predicates
+
+    def fits(self, op: Op) -> bool:
+        vectors, predicates = self.growth(op)
+        return (vectors <= 0 or self.vectors + vectors <= _VECTOR_REGISTERS) and (
+            predicates <= 0 or self.predicates + predicates < _PREDICATE_REGISTERS
+        )
+
+    def issue(self, op: Op) -> None:
+        vectors, predicates = self.growth(op)
+        self.vectors, self.predicates = self.vectors + vectors, self.predicates + predicates
+        for value in op.operands:
+            if value in self.uses:
+                self.uses[value] -= 1
+
+    def run_nested(self, control: Op) -> None:
+        """Free the values that `control` is the last to read."""
+        for value in (x for region in control.regions for op in region.walk() for x in op.operands if x in self.uses):
+            self.uses[value] -= 1
+            if not self.uses[value]:
+                vectors, predicates = _held(value)
+                self.vectors, self.predicates = self.vectors - vectors, self.predicates - predicates
 
 
-def _interleaved(
-    order: list[Instr], needs: dict[Instr, list[Instr]], uses: Counter[Instr], held: list[int]
-) -> list[Instr]:
+def _interleaved(order: list[Op], needs: dict[Op, list[Op]], pressure: _Pressure) -> list[Op]:
     """List scheduling: the ready instruction with the longest chain behind it, unless registers run short."""
-    chain = dict.fromkeys(order, 0)
-    users: dict[Instr, list[Instr]] = {instr: [] for instr in order}
-    for instr in reversed(order):
-        chain[instr] += latency(instr)
-        for need in needs[instr]:
-            chain[need] = max(chain[need], chain[instr])
-            users[need].append(instr)
-    position = {instr: at for at, instr in enumerate(order)}
-    waiting = {instr: len(needs[instr]) for instr in order}
-    ready_at = dict.fromkeys(order, 0.0)
-    ready: set[Instr] = set()
-    done: dict[Instr, None] = {}
-    now, head, opened = 0.0, 0, 0
+    count, position, costs = len(order), {op: at for at, op in enumerate(order)}, list(map(cost, order))
+    chain, ready_at, waiting = [0] * count, [0.0] * count, [len(needs[op]) for op in order]
+    users: list[list[int]] = [[] for _ in order]
+    for at in reversed(range(count)):
+        chain[at] += costs[at][0]
+        for need in map(position.__getitem__, needs[order[at]]):
+            chain[need] = max(chain[need], chain[at])
+            users[need].append(at)
     # Among many chains the oldest goes first, which staggers them, so that they do not all wait at the same time.
-    one_chain = max(chain.values(), default=0) > len(order)
+    if max(chain, default=0) <= count:
+        chain = [0] * count
+    ready: set[int] = set()
+    done: dict[int, Op] = {}
+    now, head, opened = 0.0, 0, 0
 
-    def fits(instr: Instr) -> bool:
-        vectors, predicates = _growth(instr, uses)
-        return (vectors <= 0 or held[0] + vectors <= _VECTOR_REGISTERS) and (
-            predicates <= 0 or held[1] + predicates < _PREDICATE_REGISTERS
-        )
-
-    while len(done) < len(order):
-        while order[head] in done:
+    while len(done) < count:
+        while head in done:
             head += 1
-        ready.update(instr for instr in order[opened : head + _WINDOW] if not waiting[instr])
+        ready.update([at for at in range(opened, min(head + _WINDOW, count)) if not waiting[at]])
         opened = max(opened, head + _WINDOW)
-        ranked = sorted(
-            ready, key=lambda instr: (max(ready_at[instr], now), -chain[instr] * one_chain, position[instr])
-        )
-        chosen = next(filter(fits, ranked), order[head])
-        for kind, change in enumerate(_growth(chosen, uses)):
-            held[kind] += change
-        uses.subtract(x for x in chosen.operands if isinstance(x, Instr))
-        start = max(now, ready_at[chosen])
-        now = start + max((_PACE[unit] * cycles for unit, cycles in occupancy(chosen)), default=0)
+        ranked = sorted([(ready_at[at] if ready_at[at] > now else now, -chain[at], at) for at in ready])
+        chosen = next((at for _, _, at in ranked if pressure.fits(order[at])), head)
+        done[chosen] = op = order[chosen]
+        pressure.issue(op)
+        (latency, units), start = costs[chosen], max(now, ready_at[chosen])
+        now = start + max([_PACE[unit] * cycles for unit, cycles in units], default=0)
         ready.remove(chosen)
-        done[chosen] = None
         for user in users[chosen]:
             waiting[user] -= 1
-            ready_at[user] = max(ready_at[user], start + latency(chosen))
-            if not waiting[user] and position[user] < opened:
+            ready_at[user] = max(ready_at[user], start + latency)
+            if not waiting[user] and user < opened:
                 ready.add(user)
-    return list(done)
+    return list(done.values())
 
 
-def _merge_loads(order: list[Instr], uses: Counter[Instr]) -> list[Instr]:
+def _merge_loads(order: list[Op], uses: dict[Value, int]) -> list[Op]:
     """Merge equal loads with no store between them. The assembler would, so the count of registers must."""
-    seen: dict[Ref, Instr] = {}
-    first: dict[Instr | Expr, Instr] = {}
-    here = Counter(x for instr in order for x in instr.operands if isinstance(x, Instr))
-    for instr in order:
-        instr.operands = tuple(first.get(x, x) for x in instr.operands)
-        if instr.writes and instr.name != "set":
+    seen: dict[Ref, Op] = {}
+    first: dict[Value, Value] = {}
+    here = Counter(x for op in order for x in op.operands)
+    for op in order:
+        if first:
+            op.operands = tuple([first.get(x, x) for x in op.operands])
+        if op.name in WRITES and op.name != "set":
             seen.clear()
-        elif (
-            instr.name == "vload"
-            and instr.ref
-            and seen.setdefault(instr.ref, instr) is not instr
-            and here[instr] == uses[instr]
-        ):
-            first[instr] = seen[instr.ref]
-            uses[first[instr]] += uses.pop(instr)
-    return [instr for instr in order if instr not in first]
+        elif op.name == "vmi.vload" and (earlier := seen.setdefault(op.attrs["ref"], op)) is not op:
+            if here[value := op.results[0]] == uses[value]:
+                first[value] = earlier.results[0]
+                uses[first[value]] += uses.pop(value)
+    return [op for op in order if first.keys().isdisjoint(op.results)]
 
 
-class _Scheduler:
-    def __init__(self, code: Code, interleave: bool) -> None:
-        self._interleave = interleave
-        self.peak = 0
-        self._makers = {instr.defines: instr for instr in _instrs(code) if instr.defines}
-        self._live: set[Instr] = set()
-        self._mark(code)
-
-    def _mark(self, code: Code) -> None:
-        for item in reversed(code):
-            if isinstance(item, Control):
-                self._live.update(self._makers[v] for expr in item.stmt.exprs for v in expr.free if v in self._makers)
-                for block in item.blocks:
-                    self._mark(block)
-            elif item.writes or item in self._live:
-                self._live.update([item, *_inputs(item, self._makers)])
-
-    def _line(self, line: list[Instr], uses: Counter[Instr], held: list[int]) -> list[Instr]:
-        memory, here = _memory_order(line), set(line)
-        needs = {
-            i: list(dict.fromkeys(x for x in (*memory.get(i, ()), *_inputs(i, self._makers)) if x in here))
-            for i in line
-        }
-        order = _depth_first(_share_barriers(line, needs, memory), needs)
-        order = _interleaved(order, needs, Counter(uses), list(held)) if self._interleave else order
-        order = _merge_loads(order, uses)
-        for instr in order:
-            held[:] = map(sum, zip(held, _growth(instr, uses), strict=True))
-            uses.subtract(x for x in instr.operands if isinstance(x, Instr))
-            self.peak = max(self.peak, held[0])
-        return order
-
-    def block(self, code: Code, outside: list[int]) -> Code:
-        """`outside` counts the registers that the enclosing blocks hold meanwhile."""
-        kept = [item for item in code if isinstance(item, Control) or item in self._live]
-        own = set(kept)
-        uses = Counter(
-            x for i in _instrs(kept) if i in self._live for x in i.operands if isinstance(x, Instr) and x in own
-        )
-        out: Code = []
-        line: list[Instr] = []
-        held = list(outside)
-        for item in (*kept, None):
-            if isinstance(item, Instr):
-                line.append(item)
-                continue
-            out += self._line(line, uses, held)
-            line = []
-            if item is not None:
-                out.append(Control(item.stmt, [self.block(block, held) for block in item.blocks]))
-                for operand in (x for i in _instrs([item]) if i in self._live for x in i.operands if x in own):
-                    assert isinstance(operand, Instr)
-                    uses[operand] -= 1
-                    held = [
-                        count - size * (not uses[operand]) for count, size in zip(held, _held(operand), strict=True)
-                    ]
-        return out
+def _ordered(line: list[Op], pressure: _Pressure, interleave: bool) -> list[Op]:
+    memory, here = _memory_order(line), set(line)
+    needs = {op: list(dict.fromkeys([x for x in (*memory.get(op, ()), *_inputs(op)) if x in here])) for op in line}
+    order = _depth_first(_share_barriers(line, needs, memory), needs)
+    if interleave:
+        order = _interleaved(order, needs, _Pressure(dict(pressure.uses), pressure.vectors, pressure.predicates))
+    return _merge_loads(order, pressure.uses)
 
 
-def broadcast_scalars(code: Code) -> int:
+def _schedule(block: Block, outside: _Pressure, interleave: bool) -> int:
+    """Returns the most vector registers in use. `outside` has those that the enclosing blocks hold meanwhile."""
+    own = {value for op in block.ops for value in op.results}
+    uses = Counter([x for op in block.walk() for x in op.operands if x in own])
+    pressure, peak = _Pressure(uses, outside.vectors, outside.predicates), 0
+    ops, block.ops = block.ops, []
+    for is_control, run in itertools.groupby(ops, lambda op: op.name in CONTROL):
+        line = list(run)
+        for op in line if is_control else _ordered(line, pressure, interleave):
+            block.ops.append(op)
+            if is_control:
+                peak = max([peak, *(_schedule(region, pressure, interleave) for region in op.regions)])
+                pressure.run_nested(op)
+            else:
+                pressure.issue(op)
+                peak = max(peak, pressure.vectors)
+    return peak
+
+
+def broadcast_scalars(code: Block) -> int:
     """The registers that the assembler adds for scalar operands which no physical instruction takes."""
-    nested = _instrs([item for item in code if isinstance(item, Control)])
-    scalars = {x for instr in nested if instr.name in ("vcmps", "vaxpy") for x in instr.scalars}
-    return len(scalars - {instr.operands[0] for instr in _instrs(code) if instr.name == "vbrc"})
+    nested = Block(ops=[op for op in code.ops if op.regions]).walk()
+    scalars = {x for op in nested if op.name in ("vmi.vcmps", "vmi.vaxpy") for x in op.operands if x.op.name == "expr"}
+    return len(scalars.difference(op.operands[0] for op in code.walk() if op.name == "vmi.vbrc")) if scalars else 0
 
 
-def schedule(code: Code, interleave: bool) -> tuple[Code, int]:
-    """The code in its new order, and the most vector registers that it holds at once."""
-    scheduler = _Scheduler(code, interleave)
-    return scheduler.block(code, [0, 0]), scheduler.peak
+def schedule(code: Block, interleave: bool) -> int:
+    """Reorder `code` in place. Returns the most vector registers that it holds at once."""
+    remove_dead_code(code, lambda op: op.name in WRITES or op.name in CONTROL)
+    return _schedule(code, _Pressure({}, 0, 0), interleave)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from tilelang_pto import isa
-from tilelang_pto.codegen.machine import Code, Control, Function, Instr
+from tilelang_pto.codegen.instructions import definition
 from tilelang_pto.codegen.short import ShortVectors
-from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build, types
-from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Loop, Read, Ref, Store
+from tilelang_pto.ir.expr import Expr, postorder
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Ref, Stmt, Store
 from tilelang_pto.ir.types import LANES
+from tilelang_pto.mir import program
+from tilelang_pto.mir.builder import Builder
+from tilelang_pto.mir.program import Op, Value
 
 _PLAIN = {
     "add": "vadd", "sub": "vsub", "mul": "vmul", "div": "vdiv", "min": "vmin", "max": "vmax", "and": "vand",
@@ -23,9 +26,11 @@ _WITH_SCALAR = ("add", "mul", "min", "max", "shl", "shr")
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge"}
 
 
-class _Level(NamedTuple):
-    code: Code
-    is_loop: bool
+class Function(NamedTuple):
+    """The code of a region, and the variables that it carries round loops and out of branches."""
+
+    code: program.Block
+    registers: list[Buffer]
 
 
 def held_lanes(register: Buffer) -> int:
@@ -44,91 +49,87 @@ def _cast_operand(node: Expr) -> Expr:
     return build.and_(value, (1 << types.bits_of(node.dtype)) - 1) if narrows else value
 
 
+@functools.lru_cache(maxsize=4096)
+def _result_types(name: str, kinds: tuple[Any, ...], *attrs: tuple[str, Any]) -> tuple[Any, ...]:
+    """From the instruction table, which refuses what the assembler would. A pair is one value."""
+    return kinds if name == "pair_get" else tuple(isa.result_types(name, kinds, dict(attrs)))[:1]
+
+
 class _Selector:
-    def __init__(self, block: Block, span: Span) -> None:
+    def __init__(self, block: Block) -> None:
         self.registers: list[Buffer] = []
+        self.builder = Builder(speculate=True)
         self._short = ShortVectors(block)
-        self._span = span
-        self._levels: list[_Level] = []
-        self._homes: dict[Instr | Var, tuple[int, Code]] = {}
-        self._made: dict[Hashable, Instr] = {}
-        self._values: dict[tuple[Expr, int], Instr] = {}
-        self._reads: dict[Expr, Instr] = {}
+        self._defined: dict[Expr, Value] = {}  # loop counters and scalar reads
+        self._scalars: dict[Hashable, Value] = {}
+        self._values: dict[tuple[Expr, int], Value] = {}
+        self._reads: dict[Expr, Value] = {}
 
-    def _visible(self, instr: Instr | None) -> bool:
-        if instr is None:
-            return False
-        depth, code = self._homes[instr]
-        return depth < len(self._levels) and self._levels[depth].code is code
+    def _scalar(self, node: Expr, points_to: str | None = None) -> Value:
+        """An expression of the scalar unit, or the pointer to the element that it numbers."""
+        leaves = tuple([self._defined[var] for var in node.free if var in self._defined])
+        key = node, points_to, leaves
+        if key not in self._scalars:
+            kind = isa.PtrType(points_to, "ub") if points_to else isa.ScalarType(node.dtype)
+            op = self.builder.create("expr", leaves, {"expr": node}, [kind], self.builder.depth_of(leaves))
+            self._scalars[key] = op.results[0]
+        return self._scalars[key]
 
-    def _place(self, instr: Instr, depth: int = -1) -> Instr:
-        depth %= len(self._levels)
-        self._levels[depth].code.append(instr)
-        self._homes[instr.defines or instr] = self._homes[instr] = depth, self._levels[depth].code
-        return instr
+    def _call(self, name: str, *args: Value | Expr, **attrs: Any) -> Value:
+        operands = tuple([x if isinstance(x, Value) else self._scalar(x) for x in args])
+        op = self.builder.pure(
+            "vmi." + name,
+            operands,
+            attrs,
+            lambda: _result_types(name, tuple([x.type for x in operands]), *attrs.items()),
+        )
+        return op.results[0]
 
-    def _type(
-        self, name: str, operands: tuple[Instr | Expr, ...], attrs: dict[str, Any], ref: Ref | None = None
-    ) -> Any:
-        """The result type of a call, from the instruction table, which refuses what the assembler would."""
-        kinds: list[Any] = [x.type if isinstance(x, Instr) else isa.ScalarType(x.dtype) for x in operands]
-        if ref is not None:
-            at = int(name in ("vstore", "vscatter"))
-            kinds[at:at] = [isa.PtrType(ref.dtype, "ub"), isa.ScalarType("si32")][: 1 + (ref.offsets is None)]
-        return next(iter(isa.result_types(name, kinds, attrs)), None)
+    def _address(self, ref: Ref) -> tuple[Value, ...]:
+        if ref.buffer.is_register:
+            return ()
+        return (self._scalar(ref.index, ref.dtype), self._scalar(build.ZERO))[: 1 + (ref.offsets is None)]
 
-    def _call(self, name: str, *operands: Instr | Expr, **attrs: Any) -> Instr:
-        """A pure instruction, shared with an equal one, outside every loop that none of its operands is made in."""
-        key = (name, operands, *attrs.items())
-        if not self._visible(self._made.get(key)):
-            sources = [var for x in operands for var in ([x] if isinstance(x, Instr) else x.free) if var in self._homes]
-            needed = max((self._homes[source][0] for source in sources), default=0)
-            loops = [depth for depth, level in enumerate(self._levels) if level.is_loop and depth > needed]
-            kind = (
-                operands[0].type
-                if name == "part" and isinstance(operands[0], Instr)
-                else self._type(name, operands, attrs)
-            )
-            self._made[key] = self._place(Instr(name, operands, kind, self._span, attrs), loops[0] - 1 if loops else -1)
-        return self._made[key]
+    def _access(self, name: str, ref: Ref, *args: Value, **attrs: Any) -> Op:
+        at = int(name in ("vstore", "vscatter"))
+        operands = (*args[:at], *self._address(ref), *args[at:])
+        kinds = _result_types(name, tuple([x.type for x in operands]), *attrs.items())
+        return self.builder.append("vmi." + name, operands, {**attrs, "ref": ref}, kinds)
 
-    def _access(self, name: str, ref: Ref, *operands: Instr, **attrs: Any) -> Instr:
-        return self._place(Instr(name, operands, self._type(name, operands, attrs, ref), self._span, attrs, ref))
-
-    def _all(self, lanes: int) -> Instr:
+    def _all(self, lanes: int) -> Value:
         return self._call("create_mask", build.const(lanes), size=lanes)
 
-    def _as(self, value: Instr, dtype: str) -> Instr:
-        if value.name == "vinterpret_cast" and isinstance(value.operands[0], Instr):
-            value = (
-                value.operands[0]
-                if getattr(value.operands[0].type, "lanes", 0) == getattr(value.type, "lanes", 0)
-                else value
-            )
+    def _as(self, value: Value, dtype: str) -> Value:
+        op = definition(value)
+        if op.name == "vmi.vinterpret_cast" and op.operands[0].type.lanes == value.type.lanes:
+            value = op.operands[0]
         same = isinstance(value.type, isa.VType) and value.type.dtype == dtype
         return value if same else self._call("vinterpret_cast", value, to_dtype=dtype)
 
-    def vector(self, root: Expr, lanes: int) -> Instr:
+    def vector(self, root: Expr, lanes: int) -> Value:
         """`root` in a vector or mask of `lanes` lanes."""
+        builder, visible = self.builder, self.builder.is_visible
+        if visible(self._values.get((root, lanes))):
+            return self._values[root, lanes]
 
         def lane_wise(node: Expr) -> bool:
-            return not self._visible(self._values.get((node, lanes))) and self._source_lanes(node, lanes) == lanes
+            return not visible(self._values.get((node, lanes))) and self._source_lanes(node, lanes) == lanes
 
-        outer = self._span
+        outer = builder.span
         inner = postorder(
             [root], enter=lambda node: lane_wise(node) and node.lanes > 0 and node.op not in build.CROSS_LANE
         )
         for node in (*inner, root):
-            if not self._visible(self._values.get((node, lanes))):
-                self._span = node.span or outer
+            if not visible(self._values.get((node, lanes))):
+                builder.span = node.span or outer
                 self._values[node, lanes] = self._compute(node, lanes)
-        self._span = outer
+        builder.span = outer
         return self._values[root, lanes]
 
     def _source_lanes(self, node: Expr, lanes: int) -> int:
         """The lanes in which `node` is computed before it is broadcast to `lanes`."""
         if node in self._reads:
-            return int(getattr(self._reads[node].type, "lanes", lanes))
+            return self._reads[node].type.lanes
         if node.op == "reduce":
             return node.lanes
         if node.op in build.CROSS_LANE:
@@ -139,17 +140,19 @@ class _Selector:
             return 1 if self._short.fits(node) and self._short.follows_reduction(node) else lanes
         return node.lanes if self._short.fits_groups(node) else lanes
 
-    def _broadcast(self, node: Expr, source: int, lanes: int) -> Instr:
+    def _broadcast(self, node: Expr, source: int, lanes: int) -> Value:
         value = self._reads[node] if node in self._reads else self.vector(node, source)
         if source >= LANES:  # Every lane holds the value already, but there are not enough of them or too many.
             top = self._call("vcmax", self._as(value, "si32"), self._call("create_mask", build.const(1), size=source))
             return self._as(self._call("vbrc", top, size=lanes), node.dtype)
-        fused = value.name == "vload" and source == 1 and lanes >= LANES and not types.is_narrow(node.dtype)
+        fused = (
+            definition(value).name == "vmi.vload" and source == 1 and lanes >= LANES and not types.is_narrow(node.dtype)
+        )
         if node.dtype.startswith("f8"):  # The assembler broadcasts neither an 8-bit float nor a constant of one.
             return self._as(self._call("vbrc", self._as(value, "ui8"), size=lanes), node.dtype)
         return self._call("vbrc", value, size=lanes, **({"group": source} if source > 1 or fused else {}))
 
-    def _compute(self, node: Expr, lanes: int) -> Instr:
+    def _compute(self, node: Expr, lanes: int) -> Value:
         source, op = self._source_lanes(node, lanes), node.op
         if source != lanes or (lanes == 1 and node in self._reads):
             return self._broadcast(node, source, lanes)
@@ -179,7 +182,7 @@ class _Selector:
             return self._convert(node, self.vector(_cast_operand(node), lanes))
         return self._arithmetic(node, lanes)
 
-    def _arithmetic(self, node: Expr, lanes: int) -> Instr:
+    def _arithmetic(self, node: Expr, lanes: int) -> Value:
         op, args = node.op, node.args
         if op == "neg" and types.is_float(node.dtype):  # A multiplication gives -0.0 and NaN for certain.
             op, args = "mul", (args[0], build.const(-1, node.dtype))
@@ -207,10 +210,10 @@ class _Selector:
         if op == "expdif":
             return self._call("vexpdif", *[*operands, self._all(lanes)][:3])
         if op == "mulhi":
-            return self._call("part", self._call("vmull", *operands, self._all(lanes)), index=1)
+            return self._call("pair_get", self._call("vmull", *operands, self._all(lanes)), index=1)
         return self._call("vsel" if op == "select" else _PLAIN[op], *operands)
 
-    def _compare(self, node: Expr, lanes: int) -> Instr:
+    def _compare(self, node: Expr, lanes: int) -> Value:
         (a, b), cmp = node.args, node.op
         if cmp == "ne" and types.is_float(a.dtype):  # What `ne` gives on NaN is not documented.
             return self._call("vnot", self.vector(build.eq(a, b), lanes))
@@ -220,7 +223,7 @@ class _Selector:
             return self._call("vcmps", self.vector(a, lanes), b, self._all(lanes), cmp=cmp)
         return self._call("vcmp", self.vector(a, lanes), self.vector(b, lanes), self._all(lanes), cmp=cmp)
 
-    def _convert(self, node: Expr, value: Instr) -> Instr:
+    def _convert(self, node: Expr, value: Value) -> Value:
         source, target = node.args[0].dtype, node.dtype
         if node.op == "bitcast" or (
             types.is_int(source) and types.is_int(target) and types.size_of(source) == types.size_of(target)
@@ -237,11 +240,11 @@ class _Selector:
             return self._as(low, target)
         if types.is_float(target):
             return self._call("vcvt", value, to_dtype=target)
-        if types.size_of(source) == 1 and getattr(value.type, "lanes", 0) > LANES:
+        if types.size_of(source) == 1 and value.type.lanes > LANES:
             value = self._call("vcvt", value, to_dtype=source[:2] + "16")
         return self._as(self._call("vcvt", value, to_dtype=source[:2] + target[2:]), target)
 
-    def _across(self, node: Expr) -> Instr:
+    def _across(self, node: Expr) -> Value:
         if node.op == "reduce":
             reduction, lanes, groups = node.attr
             attrs: dict[str, Any] = {"group": groups} if groups > 1 else {}
@@ -252,9 +255,9 @@ class _Selector:
         if node.op == "permute":
             return self._call("vselr", *operands)
         pair = self._call("vintlv" if node.op == "interleave" else "vdintlv", *operands, self._all(LANES))
-        return self._call("part", pair, index=node.attr[0])
+        return self._call("pair_get", pair, index=node.attr[0])
 
-    def _indexed(self, ref: Ref) -> tuple[Ref, Instr]:
+    def _indexed(self, ref: Ref) -> tuple[Ref, Value]:
         """The base and the unsigned offsets of a gather or scatter. A base that moves in a loop stays a scalar."""
         assert ref.offsets is not None
         if ref.index.lanes or ref.index.lo < 0 or ref.offsets.lo < 0 or ref.index.hi >= ref.capacity:
@@ -266,24 +269,26 @@ class _Selector:
     def _read(self, stmt: Read) -> None:
         var, ref = stmt.var, stmt.ref
         if var.lanes == 0:
-            self._place(Instr("get" if ref.buffer.is_register else "load", (), None, stmt.span, ref=ref, defines=var))
+            name, kind = "get" if ref.buffer.is_register else "load", isa.ScalarType(ref.dtype)
+            (self._defined[var],) = self.builder.append(
+                name, self._address(ref), {"ref": ref, "var": var}, [kind]
+            ).results
         elif ref.buffer.is_register:
-            self._reads[var] = self._place(
-                Instr("get", (), isa.VType(held_lanes(ref.buffer), ref.dtype), stmt.span, ref=ref)
-            )
+            held = isa.VType(held_lanes(ref.buffer), ref.dtype)
+            (self._reads[var],) = self.builder.append("get", (), {"ref": ref}, [held]).results
         elif ref.offsets is None:
-            self._reads[var] = self._access("vload", ref, size=ref.lanes)
+            (self._reads[var],) = self._access("vload", ref, size=ref.lanes).results
         else:
             ref, offsets = self._indexed(ref)
             if ref.dtype == "ui16":
                 offsets = self._call("vcvt", offsets, to_dtype="ui16", saturate="NOSAT")
-            self._reads[var] = self._access("vgather", ref, offsets, self.vector(ref.active, ref.lanes))
+            (self._reads[var],) = self._access("vgather", ref, offsets, self.vector(ref.active, ref.lanes)).results
 
     def _store(self, stmt: Store) -> None:
         ref, value = stmt.ref, stmt.value
         if ref.buffer.is_register:
-            operand = self.vector(value, held_lanes(ref.buffer)) if ref.buffer.lanes else value
-            self._place(Instr("set", (operand,), None, stmt.span, ref=ref))
+            operand = self.vector(value, held_lanes(ref.buffer)) if ref.buffer.lanes else self._scalar(value)
+            self.builder.append("set", (operand,), {"ref": ref}, ())
         elif ref.offsets is not None:
             data, (ref, offsets) = self.vector(value, ref.lanes), self._indexed(ref)
             if ref.dtype == "ui16":  # Each word becomes two lanes, of which the even one is active.
@@ -292,10 +297,8 @@ class _Selector:
                 self._access("vscatter", ref, self._as(data, "ui16"), self._as(offsets, "ui16"), mask)
             else:
                 self._access("vscatter", ref, data, offsets, self.vector(ref.active, ref.lanes))
-        elif (
-            ref.lanes == 1 and value.op == "var" and value.lanes == 0 and value in self._homes and value.dtype == "ui8"
-        ):
-            self._place(Instr("store", (value,), None, stmt.span, ref=ref))
+        elif ref.lanes == 1 and value in self._defined and value.dtype == "ui8":
+            self.builder.append("store", (self._scalar(value), *self._address(ref)), {"ref": ref}, ())
         else:
             loaded = ref.lanes == 1 and value in self._reads and self._source_lanes(value, 1) == 1
             data = self._reads[value] if loaded else self.vector(value, ref.lanes)
@@ -303,26 +306,41 @@ class _Selector:
                 "vstore", ref, data, *([] if ref.active is build.TRUE else [self.vector(ref.active, ref.lanes)])
             )
 
-    def block(self, block: Block, owner: Loop | None = None) -> Code:
-        code: Code = []
-        self._levels.append(_Level(code, owner is not None))
-        if isinstance(owner, For):
-            self._homes[owner.var] = len(self._levels) - 1, code
+    def _control(self, stmt: Stmt) -> None:
+        name = (
+            "for"
+            if isinstance(stmt, For)
+            else "while"
+            if isinstance(stmt, Loop)
+            else "if"
+            if isinstance(stmt, If)
+            else "verbatim"
+        )
+        exprs = (build.ZERO, stmt.extent, build.const(1)) if isinstance(stmt, For) else stmt.exprs
+        op = self.builder.create(name, tuple(map(self._scalar, exprs)), {"stmt": stmt}, ())
+        for block in ((), *stmt.blocks) if name == "while" else stmt.blocks:
+            op.regions += (program.Block(),)
+            with self.builder.block(op.regions[-1], is_loop=isinstance(stmt, Loop)):
+                if isinstance(stmt, For):
+                    self._defined[stmt.var] = self.builder.value(isa.ScalarType(stmt.var.dtype), op)
+                    op.regions[-1].args.append(self._defined[stmt.var])
+                self.block(block)
+        self.builder.current.ops.append(op)
+
+    def block(self, block: Block) -> None:
         for stmt in block:
-            self._span = stmt.span
+            self.builder.span = stmt.span
             if isinstance(stmt, Read):
                 self._read(stmt)
             elif isinstance(stmt, Store):
                 self._store(stmt)
             elif not isinstance(stmt, Declare):
-                blocks = [self.block(inner, stmt if isinstance(stmt, Loop) else None) for inner in stmt.blocks]
-                code.append(Control(stmt, blocks))
+                self._control(stmt)
             elif stmt.buffer.is_register:
                 self.registers.append(stmt.buffer)
-        self._levels.pop()
-        return code
 
 
-def select(block: Block, span: Span) -> Function:
-    selector = _Selector(block, span)
-    return Function(selector.block(block), selector.registers)
+def select(block: Block) -> Function:
+    selector = _Selector(block)
+    selector.block(block)
+    return Function(selector.builder.body, selector.registers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from tilelang_pto.isa import INSTRUCTIONS, PHYSICAL, Inactive, Kind
 from tilelang_pto.isa.effects import same_lanes
@@ -73,7 +74,7 @@ def _convert(call: Call) -> list[Wide]:
     lanes, old, new = values[0].lanes, call.layout.of(source), call.layout.of(target)
     rows = list(zip(*(value.parts(old) for value in values), call.governing(mask, lanes, old), strict=True))
     dtype = f"{source}>{target}" if call.name == "vcvt" else source
-    options = {key: call.attrs.get(key) for key in ("rounding", "saturate")}
+    options: dict[str, Any] = {key: call.attrs.get(key) for key in ("rounding", "saturate")}
     same_registers = is_integer(source) and is_integer(target) and old.ways == new.ways
 
     def piece(index: int, part: int) -> Value:

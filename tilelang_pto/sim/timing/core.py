@@ -11,7 +11,7 @@ from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from tilelang_pto.isa.costs import Unit
+from tilelang_pto.isa.costs import WAIT_QUEUE, Unit
 from tilelang_pto.sim.timing.stream import VECTOR_LOAD, VECTOR_STORE, Instruction, Marker, Stream, barrier_sides
 
 FIRST_DISPATCH = 19
@@ -19,7 +19,6 @@ DRAIN = 12
 DISPATCH_WIDTH = 5
 DISPATCH_TO_ACCESS = 2
 DISPATCH_TO_COMPUTE = 3
-WAIT_QUEUE = 58
 UNIT_QUEUE = 26
 IN_FLIGHT = 7
 UB_PORTS = 2

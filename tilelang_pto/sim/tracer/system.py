@@ -103,8 +103,8 @@ def mte_ub_ub(source: Any, destination: Any, len_burst: Any, *, nburst: Any) -> 
 
 def _set_atomic(name: str) -> None:
     setting = name.removeprefix("set_atomic_")
-    kind = "dtype" if setting in _ATOMIC_DTYPES else "combine"
-    builder().emit("set_atomic", **{kind: _ATOMIC_DTYPES.get(setting, setting)}).alias = name
+    dtype = _ATOMIC_DTYPES.get(setting)
+    builder().emit("set_atomic", dtype=dtype, combine=None if dtype else setting).alias = name
 
 
 def _pipe(pipe: Any, *also: str) -> str:

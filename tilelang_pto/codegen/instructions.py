@@ -1,0 +1,54 @@
+"""What the selector's machine IR has besides VMI calls, and what each of its operations costs.
+
+| Operation | Meaning |
+|---|---|
+| `expr` | the scalar expression `attrs["expr"]`, of the loads and counters that are its operands; it is in no block |
+| `get`, `set` | a read or write of a variable that loops carry and branches merge |
+| `vmi.pair_get` | one half of the result of an instruction that gives two |
+| `for`, `while`, `if`, `verbatim` | the statement `attrs["stmt"]`; a `while` tests a variable |
+
+An access has its `Ref` in `attrs["ref"]`, and a scalar read has the variable that it defines in `attrs["var"]`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang_pto import isa
+from tilelang_pto.isa import planning
+from tilelang_pto.mir.program import Op, Value
+
+WRITES = frozenset(("vmi.vstore", "vmi.vscatter", "store", "set"))
+CONTROL = frozenset(("for", "while", "if", "verbatim"))
+_FREE = frozenset(("vmi.vinterpret_cast", "vmi.pair_get", "get", "set"))
+
+
+def definition(value: Value) -> Op:
+    assert value.op is not None
+    return value.op
+
+
+def vector_sources(op: Op) -> list[Op]:
+    """The operations whose vectors and masks `op` reads."""
+    return [x.op for x in op.operands if x.op.name != "expr"]
+
+
+def scalar_sources(op: Op) -> list[Op]:
+    """The scalar reads that the expressions of `op` depend on."""
+    return [leaf.op for x in op.operands if x.op.name == "expr" for leaf in x.op.operands if leaf.op.name != "for"]
+
+
+def cost(op: Op) -> tuple[int, tuple[tuple[str, int], ...]]:
+    """Cycles from the start of `op` to the start of a user, and the units that it needs, each with its cycles."""
+    fused = op.name == "vmi.vbrc" and "group" in op.attrs and op.operands[0].op.name == "vmi.vload"
+    if fused or op.name in _FREE:
+        return 0, ()
+    name = op.bare_name
+    if name in ("load", "store"):
+        return planning.latency(name), ()
+    kinds: list[Any] = [value.type for value in (*op.results, *op.operands)]
+    size = max([kind.registers for kind in kinds if type(kind) is isa.VType], default=1)
+    if name in ("vload", "vstore") and op.attrs["ref"].lanes > 1 and not op.attrs["ref"].aligned:
+        size *= 3
+    units = planning.occupancy(name)
+    return planning.latency(name), units if size == 1 else tuple((unit, cycles * size) for unit, cycles in units)
