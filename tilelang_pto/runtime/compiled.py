@@ -39,7 +39,7 @@ class Build:
         return printer.source_lines(self.device_mod, self.source, self.func)
 
     @functools.cached_property
-    def _marked_source(self) -> str:
+    def marked_source(self) -> str:
         return extents.marked_source(self.func, self.device_mod, self.source)
 
     @functools.cached_property
@@ -76,7 +76,7 @@ class Build:
             settings = {**settings, "limits": settings.get("limits", sim.Limits()).built_with(flags)}
         try:
             path = f"<PTODSL of {self.signature.name}>"
-            settings = {"kernel": launch.entry, "path": path, "marked": self._marked_source, **settings}
+            settings = {"kernel": launch.entry, "path": path, "marked": self.marked_source, **settings}
             return sim.run_source(self.source, launch.args, launch.grid, **settings)
         except sim.SimError as error:
             lines = [line for line in error.lines if line in self.source_lines]

@@ -1,7 +1,6 @@
 """The pass as a whole: on vectorized kernels, in other pipelines, and as its input grows."""
 
 import cProfile
-import importlib
 import pstats
 from unittest import mock
 
@@ -20,7 +19,7 @@ from tests.cases import CASES, LANES, with_lanes
 from tilelang_pto.plugin import build
 from tilelang_pto.transform import InsertMemBar
 from tilelang_pto.transform.barriers.builder import Builder, Shape
-from tilelang_pto.transform.barriers.vmi import Call
+from tilelang_pto.transform.barriers.instructions import read
 
 ORDERING = ("write_then_shifted_read", "read_then_overwrite", "loop_carried_through_ub", "value_bound_before_overwrite")
 
@@ -247,6 +246,5 @@ def test_the_solver_is_not_asked_about_every_pair():
 
 @pytest.mark.parametrize("family", ["vmi", "simd"])
 def test_an_unknown_instruction_is_refused(family):
-    reader = importlib.import_module(f"tilelang_pto.transform.barriers.{family}")
     with pytest.raises(tilelang_pto.VectorizeError, match=f"barriers for T.{family}.vnovel cannot be placed"):
-        reader.read(Builder(), Call("vnovel", Shape(64), [], [], {}, False))
+        read(Builder(), f"tl.{family}.vnovel", Shape(64), False, [], {})

@@ -1,7 +1,7 @@
 import pytest
 import tilelang.ascend.language as T
 
-from barriers.regions import REGIONS, S, V, first, kernel, load, ones
+from barriers.regions import REGIONS, S, V, kernel, load, ones
 from tilelang_pto.plugin import build
 
 
@@ -52,45 +52,3 @@ def test_idle_barriers_are_those_that_can_all_be_deleted():
 @pytest.mark.parametrize("name", ["own_barrier_is_enough", "guarded_barrier_lies_between", "accumulator_in_ub"])
 def test_a_barrier_that_works_is_not_idle(name):
     assert not found(named(name), "idle-barrier")
-
-
-def row_maxima(allocated, lanes_of, *, rows=1):
-    """Reduces rows of 100 floats in two registers each. `lanes_of` gives the value and the mask of a chunk."""
-
-    @T.prim_func
-    def main(X: T.Tensor((rows, 100), "float32"), Y: T.Tensor((rows, 2), "float32")):
-        with T.Kernel(1):
-            x = T.alloc_shared((rows, allocated), "float32")
-            y = T.alloc_shared((rows, 2), "float32")
-            T.copy(X, x[:, 0:100])
-            with T.SimdVF():
-                for r in T.serial(rows):
-                    for i in T.serial(2):
-                        V.vstore(V.vcmax(*lanes_of(load(x[r, 64 * i]), first(100 - 64 * i))), y[r, i])
-            T.copy(y, Y)
-
-    return main
-
-
-@pytest.mark.parametrize(("allocated", "rows"), [(100, 1), (128, 1), (128, 3)])
-def test_padding_in_a_reduction(allocated, rows):
-    (remark,) = found(row_maxima(allocated, lambda v, tail: (V.vabs(v), first(64)), rows=rows), "padding-in-reduction")
-    assert "vcmax" in remark.span.text and "past the data in x" in remark.cause
-
-
-def test_zeros_of_a_masked_instruction_in_a_maximum():
-    (remark,) = found(row_maxima(128, lambda v, tail: (V.vneg(v, tail), first(64))), "padding-in-reduction")
-    assert "zeros" in remark.cause
-
-
-@pytest.mark.parametrize(
-    "lanes_of",
-    [
-        lambda v, tail: (v, tail),
-        lambda v, tail: (V.vsel(tail, v, V.vbrc(-T.infinity("float32"), size=64)), first(64)),
-        lambda v, tail: (V.vabs(v, tail), first(64)),
-    ],
-    ids=["masked", "selected", "zeros_cannot_win"],
-)
-def test_no_remark_once_the_padding_is_dropped(lanes_of):
-    assert not found(row_maxima(128, lanes_of, rows=3), "padding-in-reduction")

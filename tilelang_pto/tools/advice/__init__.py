@@ -39,7 +39,9 @@ def on_code(kernel: Kernel) -> list[Diagnostic]:
     found = [*path_notes(kernel.func), *kernel.diagnostics]
     covered = {span for note in found if note.code in ("access", "lanes") for span in (note.span, *note.related)}
     for name in sim.kernel_names(kernel.source):
-        described = calls.describe(sim.trace(kernel.source, kernel=name), kernel)
+        program = sim.trace(kernel.build.marked_source, kernel=name)
+        found += padding.remarks(program, kernel)
+        described = calls.describe(program, kernel)
         found += (note for note in described if note.span not in covered and _BY_HAND.search(note.span.text))
     return found
 

@@ -16,7 +16,8 @@ from tilelang_pto.arith.enumeration import Side, meetings
 from tilelang_pto.arith.formulas import FALSE, Formula, NonNegative, all_of, less, within
 from tilelang_pto.arith.solver import extremes, satisfiable
 from tilelang_pto.arith.terms import ZERO, Op, Term, Var
-from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Access, Dependence, Kind, Loop, Part
+from tilelang_pto.isa import REGISTER_BYTES
+from tilelang_pto.transform.barriers.model import LANE, Access, Dependence, Kind, Loop, Part
 
 _FAR = 1 << 40
 # A hull costs about as much as this many exact tests of a pair.

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, choose
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula
 from tilelang_pto.arith.terms import ZERO, Term, Var, apply, manageable, wrap
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.isa.effects import covering
 from tilelang_pto.transform.barriers.lanes import Edge, Use, Value, feeds_through, used_lanes
 from tilelang_pto.transform.barriers.model import (
     LANE,
-    REGISTER_BYTES,
     Access,
     Barrier,
     Block,
@@ -39,12 +39,6 @@ class Shape(NamedTuple):
         return term if self.signed else apply("choose", term, term, term + (1 << 8 * self.width))
 
 
-class Reduction(NamedTuple):
-    name: str
-    span: Span
-    use: Use
-
-
 class Builder:
     """`block`, `span` and `site` say where the next instruction goes and where it came from."""
 
@@ -57,7 +51,6 @@ class Builder:
         self.bits = bits or itertools.count()
         self.values: list[Value] = []
         self.uses: list[Use] = []
-        self.reductions: list[Reduction] = []
 
     def finish(self) -> None:
         """Narrow each vector load to the lanes that are used."""
@@ -95,24 +88,8 @@ class Builder:
         """Any lane of the result may read any lane of each operand."""
         return self.value(shape, (Edge(operand, first=ZERO, run=operand.lanes) for operand in operands))
 
-    def select(self, shape: Shape, mask: Value, chosen: Value, other: Value) -> Value:
-        term = None
-        if mask.may == mask.must and chosen.term is not None and other.term is not None:
-            term = shape.fit(choose(mask.must, chosen.term, other.term))
-        edges = aligned(mask, shape.lanes), Edge(chosen, mask.may), Edge(other, ~mask.must)
-        return self.value(shape, edges, term=term, selects=(chosen, other))
-
-    def reduce(self, name: str, shape: Shape, source: Value, mask: Value, groups: int) -> Value:
-        """The hardware reads every active lane, so these count as used whatever becomes of the result."""
-        self.use(mask)
-        self.reductions.append(Reduction(name, self.span, self.use(source, mask.may)))
-        size = source.lanes // groups
-        edges = (Edge(operand, FALSE, LANE.term * size, size) for operand in (source, mask))
-        return self.value(shape, edges, spread=groups > 1 and size * source.width >= REGISTER_BYTES)
-
-    def use(self, value: Value, lanes: Formula = TRUE) -> Use:
+    def use(self, value: Value, lanes: Formula = TRUE) -> None:
         self.uses.append(Use(value, lanes, self.block))
-        return self.uses[-1]
 
     def barrier(self, name: str, explicit: bool = True) -> None:
         Barrier(Node(self.block, self.span, self.site), name, explicit=explicit)
@@ -163,10 +140,6 @@ class Place(NamedTuple):
 
 def aligned(source: Value, lanes: int, when: Formula = TRUE) -> Edge:
     """An edge between values that cover the same ground, perhaps in different numbers of lanes."""
-    if source.lanes == lanes:
-        return Edge(source, when)
-    if source.lanes == 1:
-        return Edge(source, when, ZERO)
-    if source.lanes > lanes:
-        return Edge(source, when, LANE.term * (source.lanes // lanes), source.lanes // lanes)
-    return Edge(source, when, LANE.term // (lanes // source.lanes))
+    return (
+        Edge(source, when) if source.lanes == lanes else Edge(source, when, *covering(LANE.term, lanes, source.lanes))
+    )

@@ -10,10 +10,10 @@ from tilelang import tvm
 
 from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
 from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
-from tilelang_pto.transform.barriers import simd, vmi
+from tilelang_pto.transform.barriers import instructions
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer
 from tilelang_pto.transform.barriers.builder import Builder, Place, Shape
-from tilelang_pto.transform.barriers.lanes import Value
+from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Block, Buffer, Kind
 from tilelang_pto.transform.barriers.statements import in_ub
 
@@ -26,6 +26,7 @@ Register = tuple[int, int]
 _LOGIC = {name: name.lower() for name in ("And", "Or", "Not")} | {
     f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")
 }
+_INSTRUCTIONS = ("tl.vmi.", "tl.simd.")
 _INDEXED = ("tl.vmi.vgather", "tl.vmi.vscatter")
 
 
@@ -131,13 +132,14 @@ class Expressions:
         terms: list[Any] = [operand.term for operand in operands]
         known = all(term is not None for term in terms)
         if name == "tirx.reinterpret" and shape.lanes > 1:
-            return vmi.convert(builder, vmi.Call(name, shape, operands, [], {}, False))
+            return instructions.read(builder, "tl.vmi.vinterpret_cast", shape, False, operands, {})
         if name == "Ramp" and known:
             return builder.lanewise(shape, operands, term=terms[0] + terms[1] * LANE.term)
         if shape.lanes > 1:
             return self.unknown(dtype, operands)
         if dtype == "bool" and name in _LOGIC:
-            return self.settle(vmi.logic(builder, _LOGIC[name], operands), dtype)
+            when, facts = instructions.logic(_LOGIC[name], operands)
+            return self.settle(builder.value(shape, map(Edge, operands, when), **facts), dtype)
         value = builder.lanewise(shape, operands)
         if name.lower() in COMPARE and known:
             value.may = value.must = COMPARE[name.lower()](*terms)
@@ -170,26 +172,24 @@ class Expressions:
             return self._if_then_else(call, dtype)
         if name == "tirx.address_of" and in_ub(args[0].buffer.scope()):
             return self._element(args[0].buffer, self.read(args[0].indices[0])).pointer
-        family, _, short = name.rpartition(".")
-        if short == "pair_get":
+        if name.endswith(".pair_get"):
             pair = self.read(args[0])
-            return pair[args[1].value] if isinstance(pair, tuple) else self.unknown(dtype, [pair])
+            value = pair[args[1].value] if isinstance(pair, tuple) else pair
+            typed = value is not pair and value.is_mask == dtype.startswith("bool")  # A carry has its sum's type.
+            return value if typed else self.unknown(dtype, [value])
         target = self.written_register(call)
-        words = [arg.value for arg in args if isinstance(arg, tirx.StringImm)]
-        values = [self.read(arg) for arg in args[bool(target) :] if not isinstance(arg, tirx.StringImm)]
+        values = [self._argument(arg) for arg in args[bool(target) :]]
         if name in _INDEXED:
             _bound_by_pointer(*next(pair for pair in zip(args, values, strict=True) if pair[1].in_ub))
         if target:
-            return self._update(name, target, values, words)
-        if family not in ("tl.vmi", "tl.simd"):
-            return self._foreign(name, dtype, values)
-        annotations = call.annotations if short in vmi.WITH_KEYWORDS else None
-        keywords = {str(key): self._keyword(value) for key, value in (annotations or {}).items()}
-        instruction = vmi.Call(short, shape_of(dtype), values, words, keywords, dtype.startswith("bool"))
-        result = (vmi if family == "tl.vmi" else simd).read(self.builder, instruction)
+            return self._update(name, target, values)
+        if not name.startswith(_INSTRUCTIONS):
+            return self._foreign(name, dtype, [value for value in values if isinstance(value, Value)])
+        keywords = {str(key): self._argument(value) for key, value in (call.annotations or {}).items()}
+        result = instructions.read(self.builder, name, shape_of(dtype), dtype.startswith("bool"), values, keywords)
         return self.settle(result, dtype) if isinstance(result, Value) else result
 
-    def _keyword(self, value: Any) -> Any:
+    def _argument(self, value: Any) -> Any:
         if isinstance(value, tirx.StringImm):
             return value.value
         return self.read(value) if isinstance(value, tirx.PrimExpr) else value
@@ -275,19 +275,14 @@ class Expressions:
             return self.arrays[identity(first.args[1])], first.args[2]
         return None
 
-    def _update(self, call: str, target: tuple[Any, Any], values: list[Value], words: list[str]) -> None:
+    def _update(self, call: str, target: tuple[Any, Any], args: list[Any]) -> None:
         buffer, index = target[0], self.read(target[1])
         shape = shape_of(str(buffer.dtype))
         old = self._register(buffer.data, index, str(buffer.dtype))
-        family, _, name = call.rpartition(".")
-        if name in vmi.LANEWISE:  # its lanes move as a multiply-add's do
-            new = simd.read(self.builder, vmi.Call("vmula", shape, [old, *values], [], {}, False))
+        if call.startswith(_INSTRUCTIONS):
+            new = instructions.read(self.builder, call, shape, False, args, {}, old)
         else:
-            if family != "tl.simd":
-                self._foreign(call, "void", values)
-            elif any(value.in_ub for value in values) or not simd.knows(name):
-                result = simd.read(self.builder, vmi.Call(name, shape, values, words, {}, False))
-                values = [result] if isinstance(result, Value) else list(result or ())
+            values = [value for value in args if isinstance(value, Value)]
+            self._foreign(call, "void", values)
             new = self.builder.mixing(shape, [old, *values])
-        assert isinstance(new, Value)
         self._assign(buffer, index, new)

@@ -10,7 +10,6 @@ from tilelang.ir import make_span
 from tilelang_pto.diagnostics import Diagnostic, report
 from tilelang_pto.transform.barriers import remarks
 from tilelang_pto.transform.barriers.model import Access, Barrier
-from tilelang_pto.transform.barriers.padding import Padding
 from tilelang_pto.transform.barriers.place import Placer
 from tilelang_pto.transform.barriers.reader import read_functions
 from tilelang_pto.transform.barriers.statements import changed, rebuilt, sites
@@ -29,16 +28,13 @@ def InsertMemBar() -> Any:
 
 def _insert(func: Any) -> Any:
     body = sites(func.body)
-    functions = read_functions(func, body)
-    padding = Padding(func, body, [function.builder for function in functions])
-    for function in functions:
-        placer = Placer(function.builder.body)
+    for function in read_functions(func, body):
+        placer = Placer(function.body)
         found: list[Diagnostic] = []
         for barrier in placer.place():
             _write(barrier)
             found += remarks.on_inserted(barrier)
         found += map(remarks.on_idle, placer.idle_barriers())
-        found += padding.remarks(function.builder) if function.hand_written else ()
         for diagnostic in found:
             report(diagnostic)
     return func.with_body(rebuilt(body), func.span) if changed(body) else func

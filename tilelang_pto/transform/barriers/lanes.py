@@ -15,7 +15,8 @@ import numpy as np
 
 from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
 from tilelang_pto.arith.terms import Term, Var
-from tilelang_pto.transform.barriers.model import LANE, REGISTER_BYTES, Access, Block, Buffer, Loop
+from tilelang_pto.isa import REGISTER_BYTES
+from tilelang_pto.transform.barriers.model import LANE, Access, Block, Buffer, Loop
 
 
 @dataclasses.dataclass(eq=False)
@@ -41,8 +42,6 @@ class Value:
     in_ub: bool = False
     buffer: Buffer | None = None
     """Where a pointer points."""
-    zeroed: tuple[str, Formula] | None = None
-    """The masked instruction that made the value, and the lanes that it left at zero."""
     selects: tuple[Value, ...] = ()
     """The two sides of a select."""
     spread: bool = False
@@ -109,7 +108,7 @@ def used_lanes(values: list[Value], uses: Iterable[Use]) -> dict[Value, Formula]
             return
         before = used.get(value, FALSE)
         if before is not TRUE:
-            after = _tidy(before | _seen_from(value.block, lanes, block), value.lanes)
+            after = _simplified(before | _seen_from(value.block, lanes, block), value.lanes)
             if after != before:
                 used[value] = after
                 waiting.add(value)
@@ -166,7 +165,7 @@ def _seen_from(outer: Block, lanes: Formula, inner: Block) -> Formula:
     return lanes
 
 
-def _tidy(lanes: Formula, count: int) -> Formula:
+def _simplified(lanes: Formula, count: int) -> Formula:
     """Keep formulas small: list the lanes where they are constant, and give up on what has grown too large."""
     if lanes.size > 400:
         lanes = all_of(item for item in lanes.conjuncts if item.size <= 40)

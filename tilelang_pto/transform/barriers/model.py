@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, within
 from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.isa import REGISTER_BYTES
 
-REGISTER_BYTES = 256
 LANE = Var(0, REGISTER_BYTES - 1)
 """The lane that a vector's term, a mask's formula or an access's address speaks of."""
 

@@ -17,11 +17,11 @@ from tilelang_pto.diagnostics import Span
 from tilelang_pto.transform.barriers.buffers import identity, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder
 from tilelang_pto.transform.barriers.expressions import Expressions, Register, shape_of
+from tilelang_pto.transform.barriers.instructions import unknown_instruction
 from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
 from tilelang_pto.transform.barriers.statements import Site, is_vector_function
-from tilelang_pto.transform.barriers.vmi import unknown_instruction
-from tilelang_pto.transform.frontend.tir import VECTORIZED, is_jump
+from tilelang_pto.transform.frontend.tir import is_jump
 
 tirx = tvm.tirx
 
@@ -29,17 +29,9 @@ tirx = tvm.tirx
 _SPREAD_LANES = (2, 4)
 
 
-@dataclasses.dataclass
-class Function:
-    """One vector function."""
-
-    builder: Builder
-    hand_written: bool
-
-
-def read_functions(func: Any, body: list[Site]) -> list[Function]:
+def read_functions(func: Any, body: list[Site]) -> list[Builder]:
     """`body` holds the sites of `func`."""
-    return list(_Reader(func).outside(body, TRUE, True)) if any(map(_holds_scope, body)) else []
+    return list(_Reader(func).outside(body, TRUE)) if any(map(_holds_scope, body)) else []
 
 
 def _holds_scope(site: Site) -> bool:
@@ -54,7 +46,7 @@ class _Reader(Expressions):
     def __init__(self, func: Any) -> None:
         super().__init__(scalar_buffers(func))
 
-    def outside(self, body: list[Site], known: Formula, hand_written: bool) -> Iterator[Function]:
+    def outside(self, body: list[Site], known: Formula) -> Iterator[Builder]:
         """Around a function only the values of scalars matter, and the conditions that are `known` to hold."""
         for site in body:
             stmt = site.stmt
@@ -68,12 +60,11 @@ class _Reader(Expressions):
             elif isinstance(stmt, tirx.IfThenElse):
                 condition = self.truth(stmt.condition)
                 for arm, holds in zip(site.bodies, (condition, ~condition), strict=True):
-                    yield from self.outside(arm, known & holds, hand_written)
+                    yield from self.outside(arm, known & holds)
             elif is_vector_function(stmt):
-                yield Function(self._function(site.bodies[0], known), hand_written)
+                yield self._function(site.bodies[0], known)
             else:
-                ours = isinstance(stmt, tirx.SBlock) and VECTORIZED in stmt.annotations
-                yield from self.outside(site.bodies[0], known & self._enter(stmt), hand_written and not ours)
+                yield from self.outside(site.bodies[0], known & self._enter(stmt))
 
     def _enter(self, stmt: Any) -> Formula:
         """Declare what a statement outside any function declares, and return what holds inside it."""
