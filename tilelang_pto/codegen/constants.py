@@ -9,8 +9,8 @@ import functools
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build, types
-from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, Loop, Read, Ref, Stmt, Store, read
+from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, Loop, Read, Ref, Stmt, Store
 
 POOL_BYTES = 1024
 _NEED_A_VECTOR = frozenset({"select", "fma", "sub", "div", "and", "or", "xor", "mulhi"}) | build.COMPARISONS
@@ -26,7 +26,11 @@ class _Pool:
             return value
         if value not in self.slots and len(self.slots) < self.buffer.size:
             self.slots[value] = Ref(self.buffer, build.const(len(self.slots)), value.dtype)
-        return read(span, self.slots[value], out) if value in self.slots else value
+        if value not in self.slots:
+            return value
+        var = Var(self.buffer.name, value.dtype, 1)  # One lane: a broadcast load is far cheaper than a scalar one.
+        out.append(Read(span, var, self.slots[value]))
+        return var
 
     def block(self, block: Block, in_loop: bool, varying: set[Expr], done: dict[Expr, Expr]) -> Block:
         """`varying` has the values that loops read. Work on anything else is hoisted, and needs its constants once."""
