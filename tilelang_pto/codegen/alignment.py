@@ -5,6 +5,7 @@ A stored value is rotated to its place in the aligned vector below the address, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from tilelang_pto.codegen.short import ShortVectors
@@ -12,6 +13,12 @@ from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Read, Ref, Stmt, Store, rewrite
 from tilelang_pto.ir.types import LANES
+
+
+def _block_start(ref: Ref, unit: int) -> Expr:
+    """The index rounded down to a multiple of `unit`. A valid address has not wrapped, so common factors cancel."""
+    common = math.gcd(ref.form.step, unit)
+    return build.mul(build.floordiv(build.from_linear(ref.form.over(common)), unit // common), unit)
 
 
 def _aligned_base(ref: Ref, offsets: Expr) -> Ref:
@@ -34,7 +41,9 @@ def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
     if whole or (ref.lanes > 1 and ref.aligned and not may_precede):
         return [stmt]
     unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
-    start = build.mul(build.floordiv(build.maximum(ref.index, 0) if may_precede else ref.index, unit), unit)
+    start = (
+        build.mul(build.floordiv(build.maximum(ref.index, 0), unit), unit) if may_precede else _block_start(ref, unit)
+    )
     shift = build.sub(ref.index, start) if may_precede else build.canonical(build.floormod(ref.index, unit))
     end = build.add(shift, build.clamp(ref.count, 0, ref.lanes))
     source = build.and_(build.sub(lane, shift), LANES - 1)
