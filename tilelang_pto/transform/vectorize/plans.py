@@ -8,11 +8,13 @@ from typing import NamedTuple
 from tilelang_pto.ir import build, types
 from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Read, Store, clone, loop_var
+from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import accesses
 from tilelang_pto.transform.optimize.interchange import sole_loop
 
 GROUPS = 8
 """Groups that one grouped reduction or broadcast handles."""
+_LONG_BODY = 32
 _USE_TABLE = ("sin", "cos")
 """Their expansions look up a register, which works at 64 lanes only."""
 
@@ -80,6 +82,12 @@ def _groups_fit(loop: For) -> bool:
     return not divides and len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
 
 
+def _groups_only_spill(flat: For) -> bool:
+    """Over contiguous data, groups are merely a wider vector, for which a long body lacks the registers."""
+    refs = (use.ref for uses in accesses(flat).values() for use in uses)
+    return all(ref.form.terms == {flat.var: 1} for ref in refs) and code_size(flat.body) > _LONG_BODY
+
+
 def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
     """The plans whose lanes start at `loop`, those to prefer at equal cost first."""
     row = 1
@@ -94,9 +102,9 @@ def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
             yield Plan(loop, types.LANES, types.LANES // row * row)
         if loop.kind != "parallel":
             return
-        if any_width and _groups_fit(loop):
-            yield Plan(loop, GROUPS, GROUPS)
         flat = _flattened(loop)
+        if any_width and _groups_fit(loop) and not (flat and _groups_only_spill(flat[0])):
+            yield Plan(loop, GROUPS, GROUPS)
         if flat is None:
             return
         loop, row = flat
