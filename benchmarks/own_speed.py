@@ -1,6 +1,6 @@
 """How fast the compiler and the simulator themselves are, as ratios within one run.
 
-Usage, from the repository's root: python -m benchmarks.own_speed [stock | scaling | simulation]
+Usage, from the repository's root: python -m benchmarks.own_speed [stock | slowest | scaling | simulation]
 
 Times are processor time, the least of several tries, so that a busy machine moves them little.
 """
@@ -103,6 +103,21 @@ def stock() -> None:
     print(f"{len(ratios)} kernels: geometric mean {mean:.2f}, worst {max(ratios.values()):.2f}")
 
 
+def slowest() -> None:
+    """The suite's slowest kernels, which stock TileLang refuses, in units of its time on a small element-wise one."""
+    from st_suite.registry import all_cases
+
+    with tilelang_pto.disabled():
+        unit = seconds(partial(tilelang_pto.emit, elementwise(1024, 8)), 10)
+    total = 0.0
+    for name, case in all_cases().items():
+        if case.kernel in ("softmax", "topk"):
+            with tilelang_pto.options(precise_division=False):
+                total += (ours := seconds(partial(tilelang_pto.emit, case.simd()), 2))
+            print(f"{name:16} {ours:5.2f} s, {ours / unit:5.1f} units")
+    print(f"{'in all':16} {total:5.2f} s, {total / unit:5.1f} units of {unit * 1e3:.0f} ms")
+
+
 def scaling() -> None:
     """Ten times the extent should cost no more, and ten times the statements about ten times."""
     for what, pair in {
@@ -130,7 +145,7 @@ def simulation() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (stock, scaling, simulation)}
+    parts = {part.__name__: part for part in (stock, slowest, scaling, simulation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="run only this part")
     chosen = parser.parse_args().part

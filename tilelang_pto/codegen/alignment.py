@@ -41,10 +41,11 @@ def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
     if whole or (ref.lanes > 1 and ref.aligned and not may_precede):
         return [stmt]
     unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
-    start = (
-        build.mul(build.floordiv(build.maximum(ref.index, 0), unit), unit) if may_precede else _block_start(ref, unit)
-    )
-    shift = build.sub(ref.index, start) if may_precede else build.canonical(build.floormod(ref.index, unit))
+    if may_precede:
+        start = build.mul(build.floordiv(build.maximum(ref.index, 0), unit), unit)
+        shift = build.sub(ref.index, start)
+    else:
+        start, shift = _block_start(ref, unit), build.canonical(build.floormod(ref.index, unit))
     end = build.add(shift, build.clamp(ref.count, 0, ref.lanes))
     source = build.and_(build.sub(lane, shift), LANES - 1)
     value, mask = stamp(build.permute(stmt.value, source), stmt.span), build.permute(ref.mask, source)

@@ -201,6 +201,17 @@ def test_only_the_tail_of_a_run_time_extent_is_masked():
     assert full["vcmps"] == full["vand"] == full["vsel"] == 0
 
 
+def test_a_long_body_over_short_contiguous_rows_keeps_to_one_register():
+    def body(x, e, y):
+        for i, j in T.Parallel(32, 32):
+            power = T.cast(T.ceil(T.log2(T.abs(x[i, j]) + 1.5)), "int32")
+            e[i, j] = T.cast(power + 127, "uint8")
+            y[i, j] = T.exp2(T.cast(-power, "float32"))
+
+    report = run(body, floats((32, 32)), blank((32, 32), "uint8"), blank((32, 32)))
+    assert report.op_counts["vln"] == 32 * 32 // 64
+
+
 def doubled(x):
     for i in T.Parallel(64):
         x[i] = x[i] * 2

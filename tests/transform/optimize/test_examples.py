@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Var
@@ -12,6 +14,7 @@ from tilelang_pto.transform.optimize.argmax import search_lanes_first
 from tilelang_pto.transform.optimize.dead_code import remove_dead_code
 from tilelang_pto.transform.optimize.forward import forward
 from tilelang_pto.transform.optimize.fuse import fuse
+from tilelang_pto.transform.optimize.hoist import hoist
 from tilelang_pto.transform.optimize.interchange import interchange
 from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.privatize import privatize
@@ -38,7 +41,7 @@ def loop(var, *body, kind="parallel"):
     return For(HERE, body, var, build.const(var.hi + 1), kind)
 
 
-def tidied(block):
+def cleaned(block):
     return remove_dead_code(forward(block))
 
 
@@ -56,6 +59,12 @@ def test_forward():
         y[%i] = ((%v * 2.0) + %v)
         """,
     )
+
+
+@pytest.mark.parametrize("apply", [forward, remove_dead_code, fuse, hoist, privatize, promote_elements])
+def test_a_pass_with_nothing_to_do_returns_the_same_statements(apply):
+    block = (loop(I, load(V, X, I), If(HERE, build.lt(V, 0.0), (store(Y, V, I),))),)
+    assert apply(block)[0] is block[0]
 
 
 def test_fuse():
@@ -142,7 +151,7 @@ def test_rematerialize():
     writer = loop(I, load(half, narrow, I), store(wide, build.cast(half, "f32"), I))
     reader = loop(J, load(V, wide, J), store(Y, build.mul(V, W), J))
     assert_shows(
-        tidied(rematerialize((Declare(HERE, wide), writer, reader), {"wide"})),
+        cleaned(rematerialize((Declare(HERE, wide), writer, reader), {"wide"})),
         """
         for %j in parallel(64):
           %h = x[%j]
@@ -157,7 +166,7 @@ def test_accumulators():
     start = store(total, build.identity("add", "f32"))
     before = (Declare(HERE, total), start, updates, load(result, total), store(Y, result))
     assert_shows(
-        tidied(lower_updates(before, spread=True)),
+        cleaned(lower_updates(before, spread=True)),
         """
         declare total: f32x64
         declare total.1: f32x64
@@ -189,7 +198,7 @@ def test_vectorize():
     i = loop_var("i", 100)
     before = loop(i, load(V, X, i), If(HERE, build.lt(0, V), (store(Y, V, i),)))
     assert_shows(
-        tidied(vectorize((before,), 64, [])),
+        cleaned(vectorize((before,), 64, [])),
         """
         %x = x[0, 64 of 64]
         y[0, 64 of 64, if (0.0 < %x)] = %x
