@@ -6,9 +6,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Var
+from tilelang_pto.isa import types
 
 
 def truncdiv(a, b):
@@ -31,7 +32,7 @@ NUMBERS = (0, 1, -1, 2, 3, 4, 7, 8, 12, 63, 64, -64, 255, 2**16, 2**30, 2**31 - 
 
 
 def wrapped(number, dtype):
-    bits = types.bits_of(dtype)
+    bits = types.bits(dtype)
     number %= 1 << bits
     return number - (1 << bits) if types.is_signed(dtype) and number >> (bits - 1) else number
 
@@ -51,7 +52,7 @@ def programs(draw):
     for name in "xyz":
         low, high = sorted((constant()[1], constant()[1]))
         number, var = draw(st.sampled_from([low, high]) | st.integers(low, high)), Var(name, dtype, 0, (low, high))
-        known[var] = types.NUMPY[dtype](number)
+        known[var] = types.lane_dtype(dtype).type(number)
         pool.append((var, number))
     for _ in range(draw(st.integers(1, 10))):
         name = pick([*ARITHMETIC, *DIVISIONS, *SHIFTS, *UNARY, *TESTS, *DTYPES[2:4], "add", "affine", "affine"])

@@ -9,10 +9,12 @@ import math
 from collections.abc import Iterable
 
 from tilelang_pto.codegen.short import ShortVectors
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Read, Ref, Stmt, Store, rewrite
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.machine import BLOCK_BYTES
+from tilelang_pto.isa.types import LANES
 
 
 def _block_start(ref: Ref, unit: int) -> Expr:
@@ -23,7 +25,7 @@ def _block_start(ref: Ref, unit: int) -> Expr:
 
 def _aligned_base(ref: Ref, offsets: Expr) -> Ref:
     """The base of a gather or scatter, rounded down to a block, with the remainder in the offsets."""
-    unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+    unit = BLOCK_BYTES // types.itemsize(ref.dtype)
     if ref.aligned or ref.index.lanes:
         return ref
     base, rest = build.mul(build.floordiv(ref.index, unit), unit), build.floormod(ref.index, unit)
@@ -40,7 +42,7 @@ def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
     whole = ref.active is build.TRUE and (ref.lanes > 1 or short.can_store(stmt.value))
     if whole or (ref.lanes > 1 and ref.aligned and not may_precede):
         return [stmt]
-    unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+    unit = BLOCK_BYTES // types.itemsize(ref.dtype)
     if may_precede:
         start = build.mul(build.floordiv(build.maximum(ref.index, 0), unit), unit)
         shift = build.sub(ref.index, start)

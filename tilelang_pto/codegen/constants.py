@@ -8,9 +8,10 @@ from __future__ import annotations
 import functools
 
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, Loop, Read, Ref, Stmt, Store
+from tilelang_pto.isa import types
 
 POOL_BYTES = 1024
 _NEED_A_VECTOR = frozenset({"select", "fma", "sub", "div", "and", "or", "xor", "mulhi"}) | build.COMPARISONS

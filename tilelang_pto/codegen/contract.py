@@ -8,7 +8,7 @@ from collections import Counter
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder, stamp
 from tilelang_pto.ir.stmt import Block, Stmt, Store, rewrite, walk
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa.types import LANES
 
 
 def contract(block: Block, fuse_multiply_add: bool) -> Block:

@@ -14,10 +14,11 @@ from tilelang_pto.codegen import wrapping
 from tilelang_pto.codegen.instructions import CONTROL, WRITES, vector_sources
 from tilelang_pto.codegen.select import Function, held_lanes
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
+from tilelang_pto.isa import types
 from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.tir import EXPLICIT_UNROLL, sequence
 
@@ -80,7 +81,7 @@ def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
     groups: dict[tuple[Buffer, str, bool], dict[Op, tuple[int, int]]] = {}
     for op, ref in _static_accesses(code):
         low, high = ref.form.bounds()
-        whole_registers = 1 if op.name in WRITES or ref.lanes == 1 else 4 * types.LANES // types.size_of(ref.dtype)
+        whole_registers = 1 if op.name in WRITES or ref.lanes == 1 else 4 * types.LANES // types.itemsize(ref.dtype)
         if low >= 0:
             group = groups.setdefault((ref.buffer, ref.dtype, op.name in WRITES), {})
             group[op] = low, high + max(ref.lanes, whole_registers)
@@ -155,7 +156,7 @@ class _Emitter:
         key = buffer, dtype, as_row
         if key not in self._views:
             same = len(owner.shape) == 1 and str(owner.dtype) == dtype and int(owner.shape[0]) == ref.capacity
-            shape = (1,) * as_row + (-(-buffer.nbytes // types.size_of(ref.dtype)),)
+            shape = (1,) * as_row + (-(-buffer.nbytes // types.itemsize(ref.dtype)),)
             self._views[key] = (
                 owner
                 if same and not as_row

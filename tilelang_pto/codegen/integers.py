@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilelang_pto.ir import build as b
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
+from tilelang_pto.isa import types
 
 
 def _by_constant(x: Expr, divisor: int, most: int) -> Expr:

@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilelang_pto.codegen import integers, maths
-from tilelang_pto.ir import build, evaluate, types
+from tilelang_pto.ir import build, evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, While, read, scalar_unit_variables
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.types import LANES
 
 _MOVES = ("select", "permute", "interleave", "deinterleave")
 _LOW_BITS_SUFFICE = ("add", "sub", "mul", "neg", "and", "or", "xor", "not")
@@ -39,11 +40,11 @@ def _from_own(own: Expr) -> _Forms:
 
 def _from_loose(loose: Expr, dtype: str, exact: bool = False) -> _Forms:
     own, (low, high) = build.cast(loose, dtype, saturate=False), types.value_range(dtype)
-    if exact or not types.is_narrow(dtype) or (types.is_int(dtype) and low <= loose.lo and loose.hi <= high):
+    if exact or not types.is_narrow(dtype) or (types.is_integer(dtype) and low <= loose.lo and loose.hi <= high):
         return _Forms(own, loose, loose)
     if types.is_float(dtype):
         return _Forms(own, build.cast(own, "f32"), loose)
-    spare = 32 - types.bits_of(dtype)
+    spare = 32 - types.bits(dtype)
     return _Forms(own, build.shr(build.shl(loose, spare), spare) if low else build.and_(loose, high), loose)
 
 
@@ -92,7 +93,7 @@ class _Legalizer:
             return new
         if new.op == node.op and (new.args == args or new.args == args[::-1]):
             return self._expansions[new.op](*new.args)
-        return self.expr(new) if types.is_int(dtype) else new  # Simplifying a division can leave other divisions.
+        return self.expr(new) if types.is_integer(dtype) else new  # Simplifying a division can leave other divisions.
 
     def _legal(self, node: Expr, args: list[_Forms]) -> _Forms:
         dtype, wide = node.dtype, types.widened(node.dtype)
@@ -100,24 +101,24 @@ class _Legalizer:
             return _from_own(node)
         source = node.args[-1].dtype
         if node.op == "cast":
-            both_int = types.is_int(source) and types.is_int(dtype)
-            value = args[0].loose if both_int and types.bits_of(dtype) <= types.bits_of(source) else args[0].wide
-            if types.is_float(source) and types.is_int(dtype) and types.is_narrow(dtype):
+            both_int = types.is_integer(source) and types.is_integer(dtype)
+            value = args[0].loose if both_int and types.bits(dtype) <= types.bits(source) else args[0].wide
+            if types.is_float(source) and types.is_integer(dtype) and types.is_narrow(dtype):
                 value = build.cast(value, "si32")
             return (_saturated if build.saturates(node) else _from_loose)(_converted(value, wide), dtype)
         if node.op == "bitcast":
             return _from_own(build.bitcast(args[0].own, dtype))
         if node.op in ("popcount", "clz") and types.is_narrow(source):
-            bits = build.and_(args[0].wide, (1 << types.bits_of(source)) - 1)
+            bits = build.and_(args[0].wide, (1 << types.bits(source)) - 1)
             count = self._expansions[node.op](bits)
-            return _from_loose(build.sub(count, 32 - types.bits_of(source)) if node.op == "clz" else count, dtype)
+            return _from_loose(build.sub(count, 32 - types.bits(source)) if node.op == "clz" else count, dtype)
         if not types.is_narrow(dtype):
             return _from_own(self._wide(node, tuple(arg.wide for arg in args), dtype))
-        if node.lanes * types.size_of(dtype) >= 4 * LANES and types.is_native(node.op, dtype):
+        if node.lanes * types.itemsize(dtype) >= 4 * LANES and types.is_native(node.op, dtype):
             return _from_own(build.op(node.op, *(arg.own for arg in args)))
         if node.op in _MOVES:
             return self._moved(node, args)
-        low_bits = types.is_int(dtype) and node.op in _LOW_BITS_SUFFICE
+        low_bits = types.is_integer(dtype) and node.op in _LOW_BITS_SUFFICE
         value = self._wide(node, tuple(arg.loose if low_bits else arg.wide for arg in args), wide)
         if types.is_float8(dtype) and node.op not in ("reduce", "keep", *evaluate.EXACT):
             return _saturated(value, dtype)
@@ -142,7 +143,7 @@ class _Legalizer:
 
     def _register(self, old: Buffer) -> Ref:
         if old not in self._registers:
-            fills = old.dtype != "bool" and old.lanes * types.size_of(old.dtype) >= 4 * LANES
+            fills = old.dtype != "bool" and old.lanes * types.itemsize(old.dtype) >= 4 * LANES
             dtype = old.dtype if fills else "si32" if old.dtype == "bool" else types.widened(old.dtype)
             self._registers[old] = old.but(dtype=dtype)
         return Ref.of(self._registers[old])
@@ -159,14 +160,14 @@ class _Legalizer:
             new = Var(var.name, var.dtype, 0 if var in self._scalars else ref.lanes, (var.lo, var.hi))
             out.append(Read(stmt.span, new, ref))
             return _from_own(new)
-        size = types.size_of(ref.dtype)
+        size = types.itemsize(ref.dtype)
         if size == 4 or (size == 2 and ref.capacity <= _HALF_RANGE):
             value = read(stmt.span, ref.but(dtype="ui16") if size == 2 else ref, out)
             return _from_own(build.bitcast(value, ref.dtype))
         byte = build.mul(build.add(ref.offsets, ref.index), size)
         word = read(stmt.span, ref.but(index=build.ZERO, dtype="ui32", offsets=build.shr(byte, 2)), out)
         bits = build.and_(build.shr(word, build.cast(build.shl(build.and_(byte, 3), 3), "ui32")), (1 << 8 * size) - 1)
-        if types.is_int(ref.dtype):
+        if types.is_integer(ref.dtype):
             return _from_loose(build.cast(bits, types.widened(ref.dtype)), ref.dtype)
         return _from_own(build.bitcast(build.cast(bits, types.unsigned(ref.dtype)), ref.dtype))._replace(raw=bits)
 
@@ -176,9 +177,9 @@ class _Legalizer:
             ref = self._register(ref.buffer)
             kept = value.own if value.own.dtype == ref.dtype else build.cast(value.wide, ref.dtype)
             out.append(Store(stmt.span, ref, kept))
-        elif ref.offsets is not None and types.size_of(ref.dtype) == 2:
+        elif ref.offsets is not None and types.itemsize(ref.dtype) == 2:
             # Selection spreads these 64 words over the 128 lanes that a 16-bit scatter needs.
-            words = value.loose if types.is_int(ref.dtype) else value.raw
+            words = value.loose if types.is_integer(ref.dtype) else value.raw
             words = build.cast(words or build.bitcast(value.own, "ui16"), "ui32")
             element = build.add(ref.offsets, ref.index)
             for start in range(0, ref.capacity, _HALF_RANGE):

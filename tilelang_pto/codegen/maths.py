@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 
 from tilelang_pto.ir import build as b
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
+from tilelang_pto.isa import types
 
 _TANH = (0.0164587327, -0.052684129, 0.133209416, -0.333329575)  # (tanh(x) / x - 1) / x**2 in x**2, |x| < 0.55
 _ERF = (7.88911989e-05, -0.000802084171, 0.00518953543, -0.0268544447, 0.112836002, -0.376126271, 0.128379166)

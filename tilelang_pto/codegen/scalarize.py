@@ -7,7 +7,7 @@ through a word of UB. A scatter of bytes has no instruction either, and becomes 
 from __future__ import annotations
 
 from tilelang_pto.diagnostics import Diagnostic, Span, report
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
 from tilelang_pto.ir.stmt import (
     Block,
@@ -25,7 +25,8 @@ from tilelang_pto.ir.stmt import (
     loop_var,
     read,
 )
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.types import LANES
 
 _SCALAR_ARITHMETIC = ("add", "sub", "mul", "neg", "min", "max", "floordiv", "floormod")
 
@@ -104,7 +105,7 @@ def scalarize(block: Block, known: dict[Expr, Expr] | None = None) -> Block:
             declare(span, again, out, _scalar(span, read(span, flag, out), out, {}))
             body.append(Store(span, Ref.of(again), _scalar(span, read(span, flag, body), body, {})))
             out.append(While(span, tuple(body), again))
-        elif isinstance(stmt, Store) and stmt.ref.offsets is not None and types.size_of(stmt.ref.dtype) == 1:
+        elif isinstance(stmt, Store) and stmt.ref.offsets is not None and types.itemsize(stmt.ref.dtype) == 1:
             _byte_scatter(stmt, out)
         else:
             out.append(stmt.with_blocks(lambda inner: scalarize(inner, done)))

@@ -12,9 +12,9 @@ from collections import Counter
 from tilelang_pto import isa
 from tilelang_pto.arith.linear import Linear
 from tilelang_pto.codegen.instructions import CONTROL, WRITES, cost, scalar_sources, vector_sources
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import Buffer, Ref
+from tilelang_pto.isa import types
 from tilelang_pto.mir.builder import remove_dead_code
 from tilelang_pto.mir.program import Block, Op, Value
 
@@ -50,7 +50,7 @@ def _memory_order(line: list[Op]) -> dict[Op, list[Op]]:
             continue
         buffer, writes = ref.buffer, op.name in WRITES
         if ref.offsets is None and not buffer.is_register:
-            size = types.size_of(ref.dtype)
+            size = types.itemsize(ref.dtype)
             spans[op] = ref.form * size, ref.width * size
         others = recent.setdefault(buffer, [])
         fence = len(others) >= 64  # Keeps the work linear: this access follows all, and all follow it.

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from tilelang_pto import isa
 from tilelang_pto.codegen.instructions import definition
 from tilelang_pto.codegen.short import ShortVectors
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Ref, Stmt, Store
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.mir import program
 from tilelang_pto.mir.builder import Builder
 from tilelang_pto.mir.program import Op, Value
@@ -42,11 +43,11 @@ def _cast_operand(node: Expr) -> Expr:
     """An integer loses its high bits before it is narrowed, since a core in global saturation ignores `NOSAT`."""
     value = node.args[0]
     narrows = (
-        types.is_int(value.dtype)
-        and types.is_int(node.dtype)
-        and types.size_of(node.dtype) < types.size_of(value.dtype)
+        types.is_integer(value.dtype)
+        and types.is_integer(node.dtype)
+        and types.itemsize(node.dtype) < types.itemsize(value.dtype)
     )
-    return build.and_(value, (1 << types.bits_of(node.dtype)) - 1) if narrows else value
+    return build.and_(value, (1 << types.bits(node.dtype)) - 1) if narrows else value
 
 
 @functools.lru_cache(maxsize=4096)
@@ -226,12 +227,12 @@ class _Selector:
     def _convert(self, node: Expr, value: Value) -> Value:
         source, target = node.args[0].dtype, node.dtype
         if node.op == "bitcast" or (
-            types.is_int(source) and types.is_int(target) and types.size_of(source) == types.size_of(target)
+            types.is_integer(source) and types.is_integer(target) and types.itemsize(source) == types.itemsize(target)
         ):
             return self._as(value, target)
-        if types.is_float(source) and types.is_int(target):
+        if types.is_float(source) and types.is_integer(target):
             return self._call("vcvt", value, to_dtype=target, rounding="Z", saturate="SAT")
-        if types.size_of(target) < types.size_of(source):
+        if types.itemsize(target) < types.itemsize(source):
             if types.is_float(source):
                 return self._call("vcvt", value, to_dtype=target, saturate="SAT" if build.saturates(node) else "NOSAT")
             low = self._call(
@@ -240,7 +241,7 @@ class _Selector:
             return self._as(low, target)
         if types.is_float(target):
             return self._call("vcvt", value, to_dtype=target)
-        if types.size_of(source) == 1 and value.type.lanes > LANES:
+        if types.itemsize(source) == 1 and value.type.lanes > LANES:
             value = self._call("vcvt", value, to_dtype=source[:2] + "16")
         return self._as(self._call("vcvt", value, to_dtype=source[:2] + target[2:]), target)
 

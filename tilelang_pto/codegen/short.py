@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.stmt import Block, Read, scalar_unit_variables, walk
+from tilelang_pto.isa import types
 
 _ONE_LANE = frozenset(
     {"add", "sub", "mul", "div", "min", "max", "abs", "neg", "sqrt", "rsqrt", "exp", "log", "and", "or", "xor", "not"}

@@ -11,10 +11,10 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang_pto.ir import types
 from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Computed, Expr
 from tilelang_pto.ir.linear import linear
+from tilelang_pto.isa import types
 from tilelang_pto.tir import opaque
 
 _RING = ("add", "sub", "mul", "neg", "shl")

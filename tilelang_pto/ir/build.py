@@ -24,10 +24,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilelang_pto.arith.linear import Linear
-from tilelang_pto.ir import evaluate, types
+from tilelang_pto.ir import evaluate
 from tilelang_pto.ir.bounds import interval
 from tilelang_pto.ir.expr import Expr, Var, intern, lookup, postorder, stamp
 from tilelang_pto.ir.linear import fits, linear
+from tilelang_pto.isa import types
 
 Operand = Expr | int | float
 
@@ -144,7 +145,7 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
 
 def cast(value: Expr, dtype: str, saturate: bool = True) -> Expr:
     """`saturate` matters only for an 8-bit float. Turn it off to take back a value that was merely widened."""
-    if dtype == "bf16" and types.is_int(value.dtype) and max(-value.lo, value.hi) > 2**24:
+    if dtype == "bf16" and types.is_integer(value.dtype) and max(-value.lo, value.hi) > 2**24:
         # The way is through f32, which must not round first: the low byte is folded into the bit above it.
         odd = and_(or_(value, add(and_(value, 255), 255)), -256)
         value = select(or_(lt(2**24, value), lt(value, max(value.lo, -(2**24)))), odd, value)
@@ -263,7 +264,7 @@ def _sub(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
         return add(a, op("neg", b))
     if b.op == "neg":
         return add(a, b.args[0])
-    return const(0, dtype) if a is b and types.is_int(dtype) else None
+    return const(0, dtype) if a is b and types.is_integer(dtype) else None
 
 
 def _mul(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
@@ -273,7 +274,7 @@ def _mul(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
         return op("neg", a)
     if b.is_const and a.op == "neg":
         return mul(a.args[0], op("neg", b))
-    if types.is_int(dtype) and b.is_const and a.op == "mul" and a.args[1].is_const:
+    if types.is_integer(dtype) and b.is_const and a.op == "mul" and a.args[1].is_const:
         return mul(a.args[0], mul(a.args[1], b))
     return None
 
@@ -287,7 +288,7 @@ def _unary(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
     if name == "abs":
         if a.op in ("neg", "abs"):
             return op("abs", a.args[0])
-        return a if types.is_int(dtype) and a.lo >= 0 else None
+        return a if types.is_integer(dtype) and a.lo >= 0 else None
     if a.op == name:
         return a.args[0]
     if name == "not" and a.op in COMPARISONS and (a.op in ("eq", "ne") or not types.is_float(a.args[0].dtype)):
@@ -413,8 +414,10 @@ def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
         return select(a, const(1, dtype), 0)
     if a.op == "cast":
         source = a.args[0].dtype
-        same_bits = types.is_int(source) and types.is_int(dtype) and types.size_of(source) == types.size_of(dtype)
-        kept_bits = same_bits and types.is_int(a.dtype) and types.size_of(a.dtype) >= types.size_of(dtype)
+        same_bits = (
+            types.is_integer(source) and types.is_integer(dtype) and types.itemsize(source) == types.itemsize(dtype)
+        )
+        kept_bits = same_bits and types.is_integer(a.dtype) and types.itemsize(a.dtype) >= types.itemsize(dtype)
         unchanged = not types.is_float8(dtype) or attr == evaluate.NO_SATURATION or saturates(a.args[0])
         if kept_bits or (source == dtype and a.dtype == types.widened(dtype) and unchanged):
             return cast(a.args[0], dtype)
@@ -424,14 +427,14 @@ def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
 def _bitcast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
     if a.dtype == dtype:
         return a
-    if types.is_int(dtype) and types.is_int(a.dtype):
+    if types.is_integer(dtype) and types.is_integer(a.dtype):
         return cast(a, dtype)
     return bitcast(a.args[0], dtype) if a.op == "bitcast" else None
 
 
 def _divide(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
     """Take multiples of a constant divisor out of a sum that cannot wrap."""
-    if not types.is_int(dtype):
+    if not types.is_integer(dtype):
         return None
     if name.startswith("trunc"):
         return op("floor" + name[5:], a, b) if a.lo >= 0 and b.lo >= 0 else None

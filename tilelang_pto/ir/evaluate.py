@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
+from tilelang_pto.isa import types
 
 
 def _truncdiv(a: Any, b: Any) -> Any:
@@ -56,7 +56,7 @@ NO_SATURATION = "nosat"
 
 def apply(op: str, operands: list[Any], dtype: str, attr: Any = None) -> Any:
     """One operation of `FOLDABLE` on NumPy operands."""
-    target = types.NUMPY[dtype]
+    target = types.lane_dtype(dtype).type
     with np.errstate(all="ignore"):
         if op == "bitcast":
             return operands[0].view(target)
@@ -67,7 +67,7 @@ def apply(op: str, operands: list[Any], dtype: str, attr: Any = None) -> Any:
             value = np.clip(np.nan_to_num(value.astype(np.float32)), -types.largest(dtype), types.largest(dtype))
         if types.is_float(dtype):
             return value.astype(np.float32).astype(target)
-        if types.is_int(dtype) and value.dtype.kind not in "biu":
+        if types.is_integer(dtype) and value.dtype.kind not in "biu":
             limits = types.value_range("ui32" if dtype == "ui32" else "si32")
             value = np.clip(np.nan_to_num(value.astype(np.float64)), *limits).astype(np.int64)
         return value.astype(target)
@@ -86,7 +86,7 @@ def evaluate(root: Expr, known: Mapping[Any, Any] | None = None) -> Any | None:
         if node.lanes > 1:
             operands = [spread(operand, node.lanes) for operand in operands]
         if node.is_const:
-            values[node] = np.array(node.attr).astype(types.NUMPY[node.dtype])
+            values[node] = np.array(node.attr).astype(types.lane_dtype(node.dtype))
         elif node.op == "lane":
             values[node] = np.arange(node.lanes, dtype=np.int32)
         elif node.op == "first":

@@ -15,7 +15,7 @@ from typing import Any
 
 from tilelang_pto.arith.linear import Linear
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.ir import types
+from tilelang_pto.isa import types
 
 _NOTHING: frozenset[Var] = frozenset()
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import ml_dtypes
 
 from tilelang_pto.ir import build as b
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr
+from tilelang_pto.isa import types
 
 _RANDOM_BITS = 16
 
@@ -33,7 +33,7 @@ def _up(negative: Expr, rounding: str) -> Expr:
 
 def _to_narrow_precision(x: Expr, dtype: str, mode: Mode) -> Expr:
     """An `f32` rounded to a value of the narrow float `dtype`, or to one beyond its range where it overflows."""
-    info = ml_dtypes.finfo(types.NUMPY[dtype])
+    info = ml_dtypes.finfo(types.lane_dtype(dtype))
     dropped, bits = 23 - info.nmant, b.bitcast(x, "si32")
     tail, code = (1 << dropped) - 1, b.and_(bits, 2**31 - 1)
     size = b.bitcast(code, "f32")
@@ -122,9 +122,9 @@ def is_defined(source: str, dtype: str, rounding: str) -> bool:
     """Whether a cast has `rounding`. Like TileLang, we round stochastically only to the narrow floats."""
     if rounding not in ("rs", "ra") or source == dtype or dtype == "bool":
         return True
-    if types.is_int(dtype):
+    if types.is_integer(dtype):
         return rounding == "ra" or not types.is_float(source)
-    return dtype != "f32" or types.is_float(source) or types.bits_of(source) < 32
+    return dtype != "f32" or types.is_float(source) or types.bits(source) < 32
 
 
 def convert(value: Expr, dtype: str, mode: Mode) -> Expr:
@@ -133,7 +133,7 @@ def convert(value: Expr, dtype: str, mode: Mode) -> Expr:
         return b.cast(value, dtype)
     if types.is_float(value.dtype):
         return (_to_float if types.is_float(dtype) else _to_integer)(b.cast(value, "f32"), dtype, mode)
-    if types.is_int(dtype):
+    if types.is_integer(dtype):
         return _clamped(value, dtype) if mode.saturate else b.cast(value, dtype)
     if max(-value.lo, value.hi) <= 2**24:
         return _to_float(b.cast(value, "f32"), dtype, mode)

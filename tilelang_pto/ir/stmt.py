@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.linear import Linear, linear
+from tilelang_pto.isa import types
+from tilelang_pto.isa.machine import BLOCK_BYTES
 
 AXIS = "axis "
 """Starts the name of a loop that the author did not write: one over an axis of a whole-tile operation."""
@@ -44,7 +46,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.size * types.size_of(self.dtype)
+        return self.size * types.itemsize(self.dtype)
 
     @property
     def is_register(self) -> bool:
@@ -98,7 +100,7 @@ class Ref:
     @property
     def capacity(self) -> int:
         """Elements of `dtype` in the buffer."""
-        return self.buffer.nbytes // types.size_of(self.dtype)
+        return self.buffer.nbytes // types.itemsize(self.dtype)
 
     @property
     def width(self) -> int:
@@ -118,7 +120,7 @@ class Ref:
     @functools.cached_property
     def byte_span(self) -> tuple[Linear, int]:
         """The first byte that the access may touch, and the length that holds all the others."""
-        unit = types.size_of(self.dtype)
+        unit = types.itemsize(self.dtype)
         if self.offsets is None:
             return self.form * unit, self.width * unit
         low, high = linear(self.offsets).bounds()
@@ -135,7 +137,7 @@ class Ref:
 
     @property
     def aligned(self) -> bool:
-        return self.form.multiple_of(types.BLOCK_BYTES // types.size_of(self.dtype))
+        return self.form.multiple_of(BLOCK_BYTES // types.itemsize(self.dtype))
 
     @property
     def in_bounds(self) -> bool:

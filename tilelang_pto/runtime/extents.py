@@ -12,6 +12,7 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.mir.program import Extent
 from tilelang_pto.runtime import printer
 from tilelang_pto.tir import nodes
@@ -23,7 +24,6 @@ tirx = tvm.tirx
 
 _BASE = re.compile(r"\bpto_extent_(\d+)_\b")
 _DEFINITION = re.compile(rf"\s*{_BASE.pattern} = ")
-_BLOCK_BYTES = 32
 _SIZES = "pto.buffer_sizes"
 
 
@@ -34,7 +34,7 @@ def _declared_sizes(func: Any) -> dict[str, set[int]]:
         if all(isinstance(size, tirx.IntImm) for size in buffer.shape):
             size = -(-math.prod(map(int, buffer.shape)) * bits(buffer.dtype) // 8)
             # A temporary gets a copy for each lane, and two small ones would pass for one with padding.
-            if buffer.scope() in tir.UB_SCOPES or size > _BLOCK_BYTES // 2:
+            if buffer.scope() in tir.UB_SCOPES or size > BLOCK_BYTES // 2:
                 sizes[buffer.data.name].add(size)
     return sizes
 
@@ -49,7 +49,7 @@ def _extent(buffer: Buffer, declared: set[int], hand_written: bool) -> Extent:
     """The largest declared size that explains the allocation, or else all of it."""
     total = buffer.stop - buffer.start
     for size in sorted(filter(None, declared), reverse=True):
-        for pitch in (size + -size % _BLOCK_BYTES, size):
+        for pitch in (size + -size % BLOCK_BYTES, size):
             if total % pitch == 0:
                 return Extent(buffer.name, buffer.start, size, total // pitch, pitch, hand_written)
     return Extent(buffer.name, buffer.start, total, 1, total, hand_written)

@@ -10,7 +10,7 @@ from tilelang.ir import get_buffer_span, get_stmt_span
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.ir.types import BLOCK_BYTES
+from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.loose_operations import in_region
 

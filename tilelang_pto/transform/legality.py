@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import AXIS, Block, Buffer, For, If, Loop, Read, Ref, Store, walk
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, is_independent, is_pinned, overlap
 from tilelang_pto.transform.analysis.points import Domain, Nest
 
@@ -56,7 +57,7 @@ def first_unwritten_read(block: Block, buffer: Buffer, repeats: bool) -> Read | 
 
 def _byte_range(ref: Ref) -> tuple[int, int]:
     low, high = ref.form.bounds()
-    return low * types.size_of(ref.dtype), (high + 1) * types.size_of(ref.dtype)
+    return low * types.itemsize(ref.dtype), (high + 1) * types.itemsize(ref.dtype)
 
 
 def _certain_reads(block: Block, buffer: Buffer, counters: set[Expr]) -> Iterator[Read]:
@@ -131,7 +132,7 @@ def _varies(site: _Site, store: Store, loop: For) -> bool:
 
 def _clash(a: _Site, b: _Site) -> tuple[int, int] | None:
     """Two different iterations in which `a` and `b` reach one element."""
-    unit = max(types.size_of(site.stmt.ref.dtype) for site in (a, b))
+    unit = max(types.itemsize(site.stmt.ref.dtype) for site in (a, b))
     order = np.lexsort((a.iterations, a.addresses // unit))
     addresses, iterations, others = a.addresses[order] // unit, a.iterations[order], b.addresses // unit
     if not addresses.size:
@@ -179,7 +180,7 @@ def _listed(loop: For, group: list[tuple[Read | Store, Expr, Domain]]) -> list[_
     for store, address, domain in group:
         for other, other_address, other_domain in group if isinstance(store, Store) and not store.reduction else ():
             if not (domain.is_small and other_domain.is_small):
-                unit = max(types.size_of(stmt.ref.dtype) for stmt in (store, other))
+                unit = max(types.itemsize(stmt.ref.dtype) for stmt in (store, other))
                 hints += domain.meeting(address, other_domain, other_address, loop.var, unit)
     found = ((stmt, domain.points(address, hints)) for stmt, address, domain in group)
     return [_Site(stmt, points[0], points[1][loop.var], points[1]) for stmt, points in found if points]
@@ -196,7 +197,7 @@ def _sites(loop: For, pinned: build.Substitution) -> list[list[_Site]]:
         return any(not use.commutes_with(o) and overlap(use.ref, o.ref, varying, loop.var) for o in others)
 
     def note(stmt: Read | Store, ref: Ref) -> None:
-        base, rest = ref.form.times(types.size_of(ref.dtype)).split(lambda atom, _: atom.free.isdisjoint(varying))
+        base, rest = ref.form.times(types.itemsize(ref.dtype)).split(lambda atom, _: atom.free.isdisjoint(varying))
         group = groups.setdefault((ref.buffer, frozenset(base.terms.items())), [])
         if len(group) < _MAX_SITES and suspect(stmt):
             address = build.from_linear(rest)

@@ -12,8 +12,9 @@ from typing import Any
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.ir import build, rounding, types
+from tilelang_pto.ir import build, rounding
 from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.isa import types
 from tilelang_pto.transform.frontend import casts, tir
 
 

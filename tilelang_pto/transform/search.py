@@ -21,8 +21,8 @@ from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, size, walk
-from tilelang_pto.ir.types import LANES
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import BUDGET, Residents, residents
 from tilelang_pto.transform.division import has_marked_division, mark_divisions

@@ -5,9 +5,10 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate
 from tilelang_pto.ir.stmt import Buffer, Ref, loop_var
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import overlap
 
 BUFFER = Buffer("x", "f32", 4096, "ub")
@@ -24,12 +25,12 @@ def refs(draw):
     stride = draw(st.sampled_from([None, None, 2, -1]))
     offsets = stride and build.mul(build.lane(8), stride)
     dtype = draw(st.sampled_from(["f32", "f32", "f32", "ui16"]))
-    index = build.mul(index, 4 // types.size_of(dtype))
+    index = build.mul(index, 4 // types.itemsize(dtype))
     return Ref(BUFFER, index, dtype, 8, build.const(draw(st.sampled_from([1, 1, 2, 4, 8]))), offsets=offsets)
 
 
 def touched(ref, point):
-    start, size = int(evaluate(ref.index, dict(zip(VARIABLES, point, strict=True)))), types.size_of(ref.dtype)
+    start, size = int(evaluate(ref.index, dict(zip(VARIABLES, point, strict=True)))), types.itemsize(ref.dtype)
     offsets = range(ref.lanes) if ref.offsets is None else evaluate(ref.offsets).tolist()
     return {(start + offset) * size + byte for offset in offsets[: ref.width] for byte in range(size)}
 

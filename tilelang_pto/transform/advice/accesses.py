@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate, spread
 from tilelang_pto.ir.stmt import Block, Read, Ref, Store, walk
+from tilelang_pto.isa import types
+from tilelang_pto.isa.machine import BLOCK_BYTES
 
 _UNALIGNED = "contiguous, unaligned"
 _VISIBLE = ("contiguous", _UNALIGNED, "gather", "scatter", "uniform", "one element")
@@ -80,7 +82,7 @@ def _indexed(site: _Site, refs: list[Ref]) -> Iterator[Diagnostic]:
         pattern = first_trip(ref.offsets)
         offsets = None if pattern.free else evaluate(pattern)
         step = 0 if offsets is None else int(np.abs(np.diff(spread(offsets, ref.lanes)[: ref.width])).max(initial=0))
-        if (not ref.offsets.free and step <= 1) or (site.writes and types.size_of(ref.dtype) == 1):
+        if (not ref.offsets.free and step <= 1) or (site.writes and types.itemsize(ref.dtype) == 1):
             continue
         kind = _kind(ref, site.writes)
         yield Diagnostic(
@@ -96,8 +98,8 @@ def _indexed(site: _Site, refs: list[Ref]) -> Iterator[Diagnostic]:
 
 def _unaligned(site: _Site, refs: list[Ref], everywhere: list[Ref]) -> Iterator[Diagnostic]:
     """A run-time offset, or a stencil's several offsets, stay unaligned in any layout."""
-    size = types.size_of(refs[0].dtype)
-    unit = types.BLOCK_BYTES // size
+    size = types.itemsize(refs[0].dtype)
+    unit = BLOCK_BYTES // size
     pitches = [pitch for ref in refs if (pitch := _pitch(ref)) % unit]
     shifts = {ref.form.const % unit for ref in everywhere}
     if pitches:

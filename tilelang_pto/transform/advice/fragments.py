@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tilelang_pto.diagnostics import Diagnostic, Span, report
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Store, walk
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.analysis.residency import BUDGET
 
 _STAGING = ("_frag", "scan_smem")

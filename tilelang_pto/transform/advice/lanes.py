@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tilelang_pto.diagnostics import Diagnostic
 from tilelang_pto.ir.stmt import Block, For, expected_trips
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa.types import LANES
 
 _AXIS = re.compile(r"along (?P<names>.+): (?P<used>\d+) of \d+")
 _REPEATS = 16

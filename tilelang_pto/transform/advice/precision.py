@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Ref, Store, walk
+from tilelang_pto.isa import types
 
 _LOSS = {
     "f16": "float16 overflows above 65504",

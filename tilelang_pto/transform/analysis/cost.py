@@ -5,9 +5,10 @@ It adds up throughput costs and ignores overlap. The simulator's cycle model is 
 
 from __future__ import annotations
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Store, expected_trips, walk
+from tilelang_pto.isa import types
 from tilelang_pto.isa.planning import BRANCH, SCALAR_LOAD, cycles
 
 BARRIER = 28.0
@@ -45,7 +46,7 @@ def _access_cycles(ref: Ref, writes: bool) -> float:
         return 0
     size = types.registers(ref.dtype, ref.lanes)
     if ref.offsets is not None:
-        scalar_loop = writes and types.size_of(ref.dtype) == 1
+        scalar_loop = writes and types.itemsize(ref.dtype) == 1
         return (
             types.LANES * (SCALAR_LOAD + 2 * BRANCH)
             if scalar_loop

@@ -9,8 +9,8 @@ from typing import Any
 from tilelang_pto.arith import terms
 from tilelang_pto.arith.formulas import COMPARE, Formula, all_of, choose, non_negative
 from tilelang_pto.arith.terms import ARITHMETIC, Term
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.isa import types
 
 
 class Iteration:
@@ -25,7 +25,7 @@ class Iteration:
         for node in postorder([root], self._terms):
             exact = self._exact(node, [self._terms[arg] for arg in node.args])
             if exact is None or not terms.manageable(exact):
-                bounds = (node.lo, node.hi) if types.is_int(node.dtype) else (0, 1)
+                bounds = (node.lo, node.hi) if types.is_integer(node.dtype) else (0, 1)
                 unknown = terms.Var(*bounds)
                 exact = unknown.term
                 if isinstance(node, Var):
@@ -45,7 +45,7 @@ class Iteration:
             return functools.reduce(getattr(Formula, f"__{node.op}__"), map(self._truth, node.args))
         if node.op == "not":
             return ~self._truth(node.args[0])
-        if node.op in COMPARE and types.is_int(node.args[0].dtype):
+        if node.op in COMPARE and types.is_integer(node.args[0].dtype):
             return COMPARE[node.op](*map(self.term, node.args))
         return non_negative(self.term(node) - 1)
 
@@ -64,4 +64,4 @@ class Iteration:
                 return terms.apply("min" if node.op == "and" else "max", *args)
             return args[0] * -1 + 1 if node.op == "not" else None
         found = args[0] if node.op == "cast" else ARITHMETIC[node.op](*args) if node.op in ARITHMETIC else None
-        return found and terms.wrap(found, types.bits_of(node.dtype), types.value_range(node.dtype)[0] < 0)
+        return found and terms.wrap(found, types.bits(node.dtype), types.value_range(node.dtype)[0] < 0)

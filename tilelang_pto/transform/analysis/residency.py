@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer, For, Loop, Stmt
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import Access, accesses, defined, overlap
 
 BUDGET = 24

@@ -10,9 +10,10 @@ from typing import Any, cast
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.ir import build, rounding, types
+from tilelang_pto.ir import build, rounding
 from tilelang_pto.ir.expr import Computed, Expr, Var, stamp
 from tilelang_pto.ir.stmt import ANYWHERE, Ref, Stmt, loop_var, read
+from tilelang_pto.isa import types
 from tilelang_pto.tir import layout_offset
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import casts, tir, wide
@@ -206,7 +207,7 @@ class Expressions:
             return self.values[node]
         dtype = tir.dtype_of(node, self.span)
         if kind in ("IntImm", "FloatImm"):
-            if types.bits_of(dtype) == 64:
+            if types.bits(dtype) == 64:
                 return Wide(build.const(node.value), node.value, node.value, dtype)
             return build.const(node.value, dtype)
         if kind in _BINARY:
@@ -273,7 +274,7 @@ class Expressions:
 
     def _parameter(self, node: Any, name: str, bounds: tuple[int, int] | None) -> Value:
         dtype = tir.dtype_of(node, self.span)
-        if types.bits_of(dtype) < 64:
+        if types.bits(dtype) < 64:
             return self._scalar(node, name, bounds)
         lo, hi = bounds or types.value_range(dtype)
         whole = Wide(build.ZERO, lo, hi, dtype)
@@ -289,7 +290,7 @@ class Expressions:
 
     def _cast(self, node: Any, dtype: str, mode: rounding.Mode) -> Value:
         value = self.value(node)
-        if types.bits_of(dtype) == 64:
+        if types.bits(dtype) == 64:
             if types.is_float(value.dtype) or mode.saturate:
                 raise self._too_wide()
             return wide.widen(value).as_type(dtype)
@@ -300,7 +301,7 @@ class Expressions:
             if outside is not None:
                 return wide.to_float(outside, dtype, mode, self._scalar)
         return rounding.convert(
-            value.low if types.is_int(dtype) and not mode.saturate else self.narrowed(value), dtype, mode
+            value.low if types.is_integer(dtype) and not mode.saturate else self.narrowed(value), dtype, mode
         )
 
     def _operation(self, node: Any, name: str, *operands: Any) -> Value:
@@ -314,7 +315,7 @@ class Expressions:
             return build.cast(build.op(name, *(build.cast(arg, "si32") for arg in args)), "bool")
         if types.is_float(dtype) and name in ("floordiv", "floormod", "truncmod"):
             raise self.unknown("a remainder or floor division of floats")
-        if name == "sub" and args[0].equals(0) and types.is_int(dtype):
+        if name == "sub" and args[0].equals(0) and types.is_integer(dtype):
             return build.op("neg", args[1])
         return build.op(name, *(build.cast(arg, dtype) for arg in args))
 
@@ -360,7 +361,7 @@ class Expressions:
             return Wide(build.const(number), number, number, dtype) if dtype == "ui64" else build.const(number, dtype)
         if name in _BITWISE:
             return self._operation(node, _BITWISE[name], *args)
-        if name == "reinterpret" and 64 not in (types.bits_of(dtype), args[0].dtype.bits):
+        if name == "reinterpret" and 64 not in (types.bits(dtype), args[0].dtype.bits):
             value = self.expr(args[0])
             value = build.cast(value, "ui8") if value.dtype == "bool" else value
             return build.cast(value, dtype) if dtype == "bool" else build.bitcast(value, dtype)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError, refusal, report
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, stamp
 from tilelang_pto.ir.stmt import (
     Block,
@@ -29,6 +29,7 @@ from tilelang_pto.ir.stmt import (
     read,
     walk,
 )
+from tilelang_pto.isa import types
 from tilelang_pto.transform.frontend import tir, wide
 from tilelang_pto.transform.frontend.expressions import Expressions
 from tilelang_pto.transform.frontend.storage import Storage
@@ -294,7 +295,7 @@ class Importer(Expressions):
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
             index = build.add(start, build.mul(var, step))
             dtype = tir.dtype_of(node.loop_var, span)
-            is_wide = types.bits_of(dtype) == 64
+            is_wide = types.bits(dtype) == 64
             self.values[node.loop_var] = wide.widen(index).as_type(dtype) if is_wide else build.cast(index, dtype)
             self.definitions[node.loop_var] = None
             with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):

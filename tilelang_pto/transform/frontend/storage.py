@@ -9,8 +9,8 @@ from typing import Any
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.ir import types
 from tilelang_pto.ir.stmt import Buffer
+from tilelang_pto.isa import types
 from tilelang_pto.tir import AllocationSite, layout_size
 from tilelang_pto.transform.frontend import tir
 
@@ -82,7 +82,7 @@ class Storage:
     def element_type(self, buffer: Any, span: Span) -> str:
         """The type that accesses through `buffer` move: bytes for `bool`, and 32 bits for a narrow reducer."""
         dtype = tir.dtype_of(buffer, span)
-        if types.bits_of(dtype) > 32:
+        if types.bits(dtype) > 32:
             raise refusal(
                 "64-bit",
                 span,

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilelang_pto.diagnostics import VectorizeError, refusal
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import AXIS, Buffer, Declare, Ref, Store, declare, read
+from tilelang_pto.isa import types
 from tilelang_pto.tir import is_reshape, may_reshape, transposed_axes, unstretched
 from tilelang_pto.transform.frontend import tir
 

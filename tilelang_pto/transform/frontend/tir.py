@@ -11,7 +11,7 @@ from tilelang.ir import get_buffer_span, get_stmt_span, span_to_location
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.ir import types
+from tilelang_pto.isa import types
 from tilelang_pto.tir import EXPLICIT_UNROLL, in_tilelang, is_unsigned
 from tilelang_pto.tir import UB_SCOPES as UB_SCOPES
 from tilelang_pto.tir import children as children

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 
 from tvm import tirx
 
-from tilelang_pto.ir import build, rounding, types
+from tilelang_pto.ir import build, rounding
 from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Expr
+from tilelang_pto.isa import types
 from tilelang_pto.transform.frontend import tir
 
 _RING = ("add", "sub", "mul", "and", "or", "xor", "not")

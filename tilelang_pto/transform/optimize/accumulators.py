@@ -10,9 +10,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, Loop, Read, Ref, Stmt, Store, declare, read, rewrite, walk
+from tilelang_pto.isa import types
 
 MAX_ACCUMULATORS = 8
 _STRAIGHT_LINE = 4

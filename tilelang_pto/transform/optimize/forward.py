@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, While
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import accesses, defined, distance, overlap
 from tilelang_pto.transform.analysis.residency import REMEMBERED
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, clone, rewrite, scalar_unit_variables
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import accesses, conflict, defined, is_pinned, must_follow
 
 _MAX_REGISTERS = 12

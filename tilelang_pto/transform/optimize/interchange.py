@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.stmt import Block, For, If, Read, Stmt, rewrite
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import accesses, block_accesses, conflict, defined, is_independent
 
 _FITS_REGISTERS = 8 * types.LANES

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Block, Buffer, For, Read, Stmt, Store, While, rewrite
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import accesses, is_independent
 
 _ASSOCIATIVE = ("add", "max", "min", "and", "or", "xor")

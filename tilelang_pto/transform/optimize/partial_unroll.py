@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable
 
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.linear import linear
 from tilelang_pto.ir.stmt import Block, Declare, For, Loop, Read, Stmt, Store, rewrite, scalar_unit_variables
-from tilelang_pto.isa import planning
+from tilelang_pto.isa import planning, types
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses, defined, is_independent, is_pinned
 from tilelang_pto.transform.optimize.unroll import unrolled

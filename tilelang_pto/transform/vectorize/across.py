@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.vectorize.plans import GROUPS
 
 

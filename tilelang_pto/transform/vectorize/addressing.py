@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate, spread
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, declare, read
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.machine import BLOCK_BYTES
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.analysis.dependence import accesses, conflict
 from tilelang_pto.transform.vectorize.plans import NoPlan
 
@@ -121,7 +123,7 @@ class Addressing:
     @staticmethod
     def _capped(ref: Ref, start: Expr) -> Expr:
         """`start`, held back where it lies past the end and so no lane is active; an aligned one stays aligned."""
-        unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+        unit = BLOCK_BYTES // types.itemsize(ref.dtype)
         form = build.address_form(start)
         if not form.multiple_of(unit):
             return build.minimum(start, ref.capacity)
@@ -182,7 +184,7 @@ class Addressing:
     def _window(self, ref: Ref, start: Expr, position: Expr, span: int, safe: bool) -> Expr:
         """Elements `start + position` out of one load, which starts on a boundary where they then still fit."""
         origin, count = start if safe else build.clamp(start, 0, ref.capacity), span if safe else LANES
-        unit = types.BLOCK_BYTES // types.size_of(ref.dtype)
+        unit = BLOCK_BYTES // types.itemsize(ref.dtype)
         slack = build.canonical(build.floormod(start, unit))
         if safe and slack.hi + span <= LANES:  # Unrolling makes the slack constant, and the chunks then share the load.
             origin, count, position = (
@@ -238,9 +240,9 @@ class Addressing:
         if pitch <= width or not np.array_equal(offsets, lanes // width * pitch + lanes % width):
             return False
         start = build.add(ref.index, int(pattern[0]))
-        if span > (_MAX_WINDOWS if types.size_of(ref.dtype) > 1 else 8 * _MAX_WINDOWS) * LANES:
+        if span > (_MAX_WINDOWS if types.itemsize(ref.dtype) > 1 else 8 * _MAX_WINDOWS) * LANES:
             return False
-        if span > LANES and not _contiguous(ref, start, 1).aligned and types.size_of(ref.dtype) > 1:
+        if span > LANES and not _contiguous(ref, start, 1).aligned and types.itemsize(ref.dtype) > 1:
             return False
         for skip in range(0, span, LANES):
             element = build.add(_LANE, skip)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate, spread
 from tilelang_pto.ir.expr import Expr, Var, stamp
 from tilelang_pto.ir.stmt import (
@@ -36,7 +36,8 @@ from tilelang_pto.ir.stmt import (
     read,
     walk,
 )
-from tilelang_pto.ir.types import LANES
+from tilelang_pto.isa import types
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses, is_pinned
 from tilelang_pto.transform.vectorize import across
@@ -139,7 +140,9 @@ class _Vectorizer:
             return Ref.of(buffer)
         index, mask = self._substitute(old.index), build.and_(context.mask, self._substitute(old.mask))
         if buffer in self._layouts:
-            if types.size_of(old.dtype) != types.size_of(buffer.dtype):  # The copies are laid out in its own elements.
+            if types.itemsize(old.dtype) != types.itemsize(
+                buffer.dtype
+            ):  # The copies are laid out in its own elements.
                 raise NoPlan
             index = self._layouts[buffer](index)
         if context.groups > 1:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilelang_pto.ir import build, types
+from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Read, Store, clone, loop_var
+from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import accesses
 from tilelang_pto.transform.optimize.interchange import sole_loop
@@ -52,9 +53,7 @@ def _element_bits(loop: For) -> int | None:
     ]
     nodes = [node for node in postorder(data) if node.dtype != "bool"]
     refs = [stmt.ref for stmt in loop.flat if isinstance(stmt, (Read, Store))]
-    widths = {
-        types.bits_of(dtype) for dtype in {*(node.dtype for node in nodes), *(ref.dtype for ref in refs)} - {"bool"}
-    }
+    widths = {types.bits(dtype) for dtype in {*(node.dtype for node in nodes), *(ref.dtype for ref in refs)} - {"bool"}}
     if len(widths) != 1:
         return None
     branches = any(isinstance(stmt, If) or (isinstance(stmt, Store) and stmt.reduction) for stmt in loop.flat)
@@ -78,7 +77,7 @@ def _groups_fit(loop: For) -> bool:
     inner = [stmt for stmt in loop.body if stmt.blocks]
     sizes = {stmt.trips if isinstance(stmt, For) and stmt.kind == "parallel" else None for stmt in inner}
     values = postorder(stmt.value for stmt in loop.body if isinstance(stmt, Store))
-    divides = any(node.op.startswith(("floor", "trunc")) and types.is_int(node.dtype) for node in values)
+    divides = any(node.op.startswith(("floor", "trunc")) and types.is_integer(node.dtype) for node in values)
     return not divides and len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
 
 

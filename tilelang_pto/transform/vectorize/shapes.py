@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from tilelang_pto.ir import types
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Store, Verbatim, While, expected_trips
-from tilelang_pto.isa import planning
+from tilelang_pto.isa import planning, types
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses
 
