@@ -11,15 +11,15 @@ from tilelang_pto import activation
 
 __version__ = "0.1.0"
 __all__ = [
-    "VectorizeError", "check", "diff", "disabled", "emit", "explain", "options", "reference", "sim", "simulate",
-    "tile", "transform",
+    "InterpreterError", "VectorizeError", "check", "diff", "disabled", "emit", "explain", "options", "reference", "sim",
+    "simulate", "tile", "transform",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from tilelang_pto import sim, tile, transform
     from tilelang_pto.config import options
     from tilelang_pto.diagnostics import VectorizeError
-    from tilelang_pto.interpreter import reference
+    from tilelang_pto.interpreter import InterpreterError, reference
     from tilelang_pto.plugin import disabled, emit, simulate
     from tilelang_pto.tools.check import check
     from tilelang_pto.tools.diff import diff
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 else:
     #: The module of each public name that is not a module itself.
     _HOMES = {
-        "VectorizeError": "diagnostics", "options": "config", "reference": "interpreter",
+        "VectorizeError": "diagnostics", "options": "config",
+        "InterpreterError": "interpreter", "reference": "interpreter",
         "disabled": "plugin", "emit": "plugin", "simulate": "plugin",
         "check": "tools.check", "diff": "tools.diff", "explain": "tools.explain",
     }  # fmt: skip

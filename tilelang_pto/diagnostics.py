@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import linecache
+import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Literal
@@ -55,9 +56,20 @@ class Diagnostic:
 class VectorizeError(Exception):
     """The compiler refuses a kernel. The message has `path:line`, the cause and the way out."""
 
+    _last_printed = threading.local()
+
     def __init__(self, diagnostic: Diagnostic) -> None:
         super().__init__(diagnostic)
         self.diagnostic = diagnostic
+
+    def __str__(self) -> str:
+        self._last_printed.diagnostic = self.diagnostic
+        return str(self.diagnostic)
+
+    @classmethod
+    def from_text(cls, _text: str) -> VectorizeError:
+        """The error that this thread has just printed. TVM carries only the text of an error through its C++ code."""
+        return cls(cls._last_printed.diagnostic)
 
 
 def refusal(code: str, span: Span, message: str, *, cause: str, fix: str) -> VectorizeError:

@@ -18,7 +18,7 @@ from tilelang.autotuner import AutoTuner
 import tilelang_pto
 from tests.plugin import kernels
 from tilelang_pto import VectorizeError, config
-from tilelang_pto.plugin import pipeline
+from tilelang_pto.plugin import stages
 from tilelang_pto.sim import HazardError
 
 X = np.arange(64, dtype=np.float32)
@@ -33,8 +33,8 @@ def empty_caches(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """Grows by one for each run of the pipeline in this process."""
-    runs, lower = [], pipeline.lower
-    monkeypatch.setattr(pipeline, "lower", lambda *args: runs.append(None) or lower(*args))
+    runs, lower = [], stages.lower
+    monkeypatch.setattr(stages, "lower", lambda *args: runs.append(None) or lower(*args))
     return runs
 
 
@@ -140,9 +140,9 @@ def test_an_interrupted_compile_leaves_nothing_behind(monkeypatch):
         raise KeyboardInterrupt
 
     factory = tilelang.jit(out_idx=[-1], target="ascend")(kernels.unfenced)
-    stages = pipeline.stages
+    usual = stages.stages
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), tilelang_pto.options(contract=False):
-        patch.setattr(pipeline, "stages", lambda options: [*stages(options), interrupt])
+        patch.setattr(stages, "stages", lambda options: [*usual(options), interrupt])
         factory()
     assert config.current() == config.Options()
     assert tilelang.tvm.target.Target.current(allow_none=True) is None

@@ -10,7 +10,7 @@ from tilelang import tvm
 
 import tilelang_pto
 from tests.language.harness import blank, compare, ints, kernel
-from tilelang_pto.runtime.compiled import Build, build
+from tilelang_pto.plugin import Build, build
 from tilelang_pto.sim import SimError
 
 

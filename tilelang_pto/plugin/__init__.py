@@ -10,7 +10,8 @@ require_supported_tilelang()  # First, so that a wrong TileLang fails with this 
 
 from tilelang_pto.plugin.hooks import install
 from tilelang_pto.plugin.state import disabled
-from tilelang_pto.runtime.compiled import Build, build, emit, simulate
+from tilelang_pto.plugin.uncached import build, emit, simulate
+from tilelang_pto.runtime.compiled import Build
 
 __all__ = ["Build", "build", "disabled", "emit", "simulate"]
 

@@ -11,7 +11,6 @@ A serial loop simplifies its extent as if nothing overflowed. It cannot look int
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
 from typing import Any
 
 from tilelang import tvm
@@ -27,34 +26,24 @@ _LITERALS = (numbers.Real, tirx.IntImm, tirx.FloatImm)
 _LARGEST_STRIDE = 1 << 20
 
 
-def keep_float_zeros() -> None:
-    for name in ("_OpAdd", "_OpSub", "_OpMul", "_OpDiv"):
-        setattr(tirx._ffi_api, name, _unfolded(getattr(tirx._ffi_api, name)))
-    for name in ("Serial", "Unroll", "Vectorized"):
-        setattr(builder._ffi_api, name, _with_named_bounds(getattr(builder._ffi_api, name)))
-
-
 def _is_zero(value: Any) -> bool:
     return isinstance(value, _LITERALS) and getattr(value, "value", value) == 0
 
 
-def _unfolded(stock: Callable[..., Any]) -> Callable[..., Any]:
-    def operator(a: Any, b: Any, *span: Any) -> Any:
-        one_literal = frame._inside_simdvf[0] and isinstance(a, _LITERALS) != isinstance(b, _LITERALS)
-        if one_literal and (_is_zero(a) or _is_zero(b)) and state.enabled():
-            # TVM still chooses the result's type: it is shown a variable where the zero stands.
-            zero = a if _is_zero(a) else b
-            literal = (
-                zero if isinstance(zero, tirx.PrimExpr) else tirx.const(zero if isinstance(zero, int) else float(zero))
-            )
-            stand_in = tirx.Var("zero", literal.dtype)
-            node = stock(*((stand_in, b) if zero is a else (a, stand_in)), *span)
-            if "float" in str(node.dtype) and node.dtype.lanes == 1:
-                typed = tirx.FloatImm(node.dtype, float(literal.value))
-                return type(node)(typed, node.b) if zero is a else type(node)(node.a, typed)
-        return stock(a, b, *span)
-
-    return operator
+def unfolded(stock: Any, a: Any, b: Any, *span: Any) -> Any:
+    one_literal = frame._inside_simdvf[0] and isinstance(a, _LITERALS) != isinstance(b, _LITERALS)
+    if one_literal and (_is_zero(a) or _is_zero(b)) and state.enabled():
+        # TVM still chooses the result's type: it is shown a variable where the zero stands.
+        zero = a if _is_zero(a) else b
+        literal = (
+            zero if isinstance(zero, tirx.PrimExpr) else tirx.const(zero if isinstance(zero, int) else float(zero))
+        )
+        stand_in = tirx.Var("zero", literal.dtype)
+        node = stock(*((stand_in, b) if zero is a else (a, stand_in)), *span)
+        if "float" in str(node.dtype) and node.dtype.lanes == 1:
+            typed = tirx.FloatImm(node.dtype, float(literal.value))
+            return type(node)(typed, node.b) if zero is a else type(node)(node.a, typed)
+    return stock(a, b, *span)
 
 
 def _is_hash(bound: Any) -> bool:
@@ -63,10 +52,7 @@ def _is_hash(bound: Any) -> bool:
     return any(isinstance(x, tirx.IntImm) and abs(x.value) > _LARGEST_STRIDE for p in products for x in (p.a, p.b))
 
 
-def _with_named_bounds(stock: Callable[..., Any]) -> Callable[..., Any]:
-    def loop(start: Any, stop: Any, *rest: Any) -> Any:
-        if frame._inside_simdvf[0] and state.enabled():
-            start, stop = (builder.bind(bound) if _is_hash(bound) else bound for bound in (start, stop))
-        return stock(start, stop, *rest)
-
-    return loop
+def with_named_bounds(stock: Any, start: Any, stop: Any, *rest: Any) -> Any:
+    if frame._inside_simdvf[0] and state.enabled():
+        start, stop = (builder.bind(bound) if _is_hash(bound) else bound for bound in (start, stop))
+    return stock(start, stop, *rest)

@@ -12,15 +12,6 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-import tvm_ffi
-import z3
-
-
-def let_interrupts_through() -> None:
-    """Z3 would catch the signal itself and give up quietly. TileLang bounds each solve, so the wait is short."""
-    z3.set_param("ctrl_c", False)
-    tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
-
 
 @contextlib.contextmanager
 def never_swallowed() -> Iterator[None]:

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from tilelang import PassConfigKey, tvm
+from tilelang import PassConfigKey, env, tvm
 from tilelang.ascend import target as ascend
 from tilelang.contrib.bisheng import normalize_options
 
@@ -38,6 +38,14 @@ def has_npu() -> bool:
 
 def has_ptoas() -> bool:
     return shutil.which("ptoas") is not None
+
+
+def backend_name(requested: str | None) -> str:
+    return str(requested or env.get_default_execution_backend()).lower()
+
+
+def or_default(target: Any) -> Any:
+    return env.get_default_target() if target is None else target
 
 
 def _with_keys(target: tvm.target.Target, *first: str) -> tvm.target.Target:

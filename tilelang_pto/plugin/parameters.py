@@ -6,6 +6,7 @@ we give each its own buffer, and note which were one. For a stock target they ar
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -56,8 +57,8 @@ def _each(func_or_mod: Any, change: Callable[[Any], Any]) -> Any:
 
 def _apart(func: Any) -> Any:
     buffers = [func.buffer_map[var].data if var in func.buffer_map else var for var in func.params]
-    if len(set(buffers)) < len(buffers):
-        repeated = [var.name for var, data in zip(func.params, buffers, strict=True) if _count(buffers, data) > 1]
+    if len(counts := Counter(buffers)) < len(buffers):
+        repeated = [var.name for var, data in zip(func.params, buffers, strict=True) if counts[data] > 1]
         raise refusal(
             "shared-annotation",
             errors.span_of(ir.get_prim_func_span(func)) or Span(),
@@ -66,10 +67,6 @@ def _apart(func: Any) -> Any:
             fix="write the type out for each; for tensors it is enough to import tilelang_pto before the definition",
         )
     return func.without_attr(_SHARED) if _SHARED in (func.attrs or ()) else func
-
-
-def _count(variables: list[Any], wanted: Any) -> int:
-    return sum(var.same_as(wanted) for var in variables)
 
 
 def kept_apart(func_or_mod: Any) -> Any:

@@ -8,17 +8,16 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-import tilelang
 from tilelang import tvm
 from tilelang.backend.module import BackendContext, create_backend_context
 from tilelang.backend.target import determine_target
 from tilelang.jit import _merge_func_compile_args
-from tilelang.transform.pass_config import normalize_pass_configs
 
 from tilelang_pto import config
 from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.isa import machine
-from tilelang_pto.plugin import ascendc, capacity, output, parameters, state
+from tilelang_pto.plugin import ascendc, output, parameters, state
+from tilelang_pto.runtime import capacity
 
 
 def _functions(func_or_mod: Any) -> list[Any]:
@@ -26,13 +25,11 @@ def _functions(func_or_mod: Any) -> list[Any]:
     return [func for func in found if isinstance(func, tvm.tirx.PrimFunc)]
 
 
-def _backend(requested: str | None) -> str:
-    return str(requested or tilelang.env.get_default_execution_backend()).lower()
-
-
 def _choice(func: Any, target: Any, backend: str | None, pass_configs: Any, flags: Any) -> output.Choice:
-    target = determine_target(tilelang.env.get_default_target() if target is None else target, return_object=True)
-    return output.chosen(target, _functions(func), _backend(backend), output.compile_flags(pass_configs, flags))
+    target = determine_target(output.or_default(target), return_object=True)
+    return output.chosen(
+        target, _functions(func), output.backend_name(backend), output.compile_flags(pass_configs, flags)
+    )
 
 
 def _compiled(choice: output.Choice, func: Any, compile_it: Callable[[Any], Any], text: Callable[[Any], str]) -> Any:
@@ -47,7 +44,7 @@ def _compiled(choice: output.Choice, func: Any, compile_it: Callable[[Any], Any]
 
 
 def _names_ascend(target: Any) -> bool:
-    target = tilelang.env.get_default_target() if target is None else target
+    target = output.or_default(target)
     if isinstance(target, str) and target.strip() != "ascend":
         target = tvm.target.Target.current(allow_none=True) if target == "auto" else None
     return target is not None and output.UNDECIDED in determine_target(target, return_object=True).keys
@@ -55,18 +52,18 @@ def _names_ascend(target: Any) -> bool:
 
 def cached(stock: Any, func: Any = None, *args: Any, target: Any = None, **settings: Any) -> Any:
     """`tilelang.compile`, and through it `@tilelang.jit`, the threads of `par_compile` and the autotuner."""
-    flags = settings.get("pass_configs"), settings.get("compile_flags")
+    backend, flags = settings.get("execution_backend"), (settings.get("pass_configs"), settings.get("compile_flags"))
 
     def compiled(choice: output.Choice) -> Any:
         compile_it = lambda func: stock(func, *args, target=choice.target, **settings)  # noqa: E731
         return _compiled(choice, func, compile_it, lambda kernel: kernel.get_kernel_source())
 
     if _names_ascend(target):
-        choice = _choice(func, target, settings.get("execution_backend"), *flags)
+        choice = _choice(func, target, backend, *flags)
         try:
             kernel = compiled(choice)
         except VectorizeError as error:
-            kernel = ascendc.instead_of_refusal(error, choice, _backend(settings.get("execution_backend")), compiled)
+            kernel = ascendc.instead_of_refusal(error, choice, output.backend_name(backend), compiled)
     else:
         kernel = stock(func, *args, target=target, **settings)
     _warn_of_unused_flags(kernel, output.compile_flags(*flags))
@@ -134,20 +131,6 @@ def lower(stock: Any, func: Any, context: BackendContext, **settings: Any) -> An
         return stock(parameters.kept_apart(func), context, **settings)
 
 
-def lower_uncached(func: Any, *, simulated: bool) -> Any:
-    """Lower as `tilelang.compile(func, target="ascend")` would: to text that the simulator runs, or to the output."""
-    _, pass_configs, flags = _merge_func_compile_args(func, None, None, None)
-    flags = output.compile_flags(pass_configs, flags)
-    pass_configs = normalize_pass_configs(pass_configs)
-    if flags:
-        pass_configs[tilelang.PassConfigKey.TL_DEVICE_COMPILE_FLAGS.value] = flags
-    target = determine_target("ascend" if state.enabled() else "pto", return_object=True)
-    if simulated:
-        target = output.chosen(target, [func], "sim", flags).target
-    with tvm.transform.PassContext(opt_level=3, config=pass_configs), target:
-        return tilelang.lower(func, target=target)
-
-
 def for_execution_backend(target: tvm.target.Target, backend: str | None) -> tvm.target.Target | None:
     """The autotuner resolves its backend before it has a kernel, and the PTO backend has no "cython"."""
     if output.UNDECIDED in target.keys and str(backend).lower() == "cython" and config.current().output != "ptodsl":
@@ -170,3 +153,9 @@ def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
         logging.getLogger("tilelang_pto").warning(
             "tilelang_pto: %s ignores the compile_flags %s%s", where, " ".join(flags), advice
         )
+
+
+def tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
+    if state.enabled() and "pto" in getattr(autotuner.compile_args.target, "keys", ()):
+        extra_parameters = {**extra_parameters, "tilelang_pto": f"{state.fingerprint()} {output.has_ptoas()}"}
+    return stock(autotuner, parameters, extra_parameters)

@@ -72,3 +72,26 @@ class WithCallerState:
                 if isinstance(error.__context__, VectorizeError):
                     raise VectorizeError(error.__context__.diagnostic) from None
                 raise
+
+
+class PerFingerprint:
+    """Turns a cache attribute of `@tilelang.jit` or `@autotune` functions into one cache for each set of options."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._ours = f"{name}_by_fingerprint"
+
+    def __get__(self, function: Any, _owner: type) -> Any:
+        if function is None:
+            return self
+        stock = vars(function)[self._name]
+        if not enabled():
+            return stock
+        return vars(function).setdefault(self._ours, {}).setdefault(fingerprint(), type(stock)())
+
+    def __set__(self, function: Any, cache: Any) -> None:
+        vars(function).update({self._name: cache, self._ours: {}})
+
+
+def tune_with_caller_state(stock: Any, autotuner: Any, *, compile_func: Any, **kwargs: Any) -> Any:
+    return stock(autotuner, compile_func=WithCallerState(compile_func), **kwargs)

@@ -1,4 +1,4 @@
-"""Compiling one kernel, and running the result in the simulator."""
+"""A compiled kernel, and running it in the simulator."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
-from tilelang_pto import diagnostics, sim
+from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.plugin import capacity, routing
-from tilelang_pto.runtime import extents, printer
+from tilelang_pto.runtime import capacity, extents, printer
 from tilelang_pto.runtime.call_bounds import CallBounds
 from tilelang_pto.runtime.host import Host, Launch
 from tilelang_pto.runtime.signature import Signature, Values
@@ -83,32 +82,3 @@ class Build:
             origins = [f"  line {n} is from {self.source_lines[n]}: {self.source_lines[n].text.strip()}" for n in lines]
             error.args = ("\n".join([str(error), *dict.fromkeys(origins)]),)
             raise
-
-
-def _lowered(func: tvm.tirx.PrimFunc, *, simulated: bool) -> Any:
-    if not isinstance(func, tvm.tirx.PrimFunc):
-        raise TypeError(
-            f"expected a @T.prim_func kernel, not {type(func).__name__}. Call a kernel factory first; "
-            "for a @tilelang.jit function use its get_tir(...), and for a compiled kernel its prim_func"
-        )
-    return routing.lower_uncached(func, simulated=simulated)
-
-
-def build(func: tvm.tirx.PrimFunc) -> Build:
-    """Compile as `tilelang.compile` would for the simulator, past every cache."""
-    with diagnostics.collecting() as found:
-        artifact = _lowered(func, simulated=True)
-    for diagnostic in found:
-        diagnostics.report(diagnostic)
-    return Build(func, artifact.kernel_source, artifact.host_mod, artifact.device_mod, tuple(found))
-
-
-def emit(func: tvm.tirx.PrimFunc) -> str:
-    """The text that `target="ascend"` prints for a kernel."""
-    return str(_lowered(func, simulated=False).kernel_source)
-
-
-def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> sim.Report:
-    """Compile a kernel and run it in the simulator. Takes one argument per parameter and writes outputs in place."""
-    built = build(func)
-    return built.run(built.signature.bind(args), timing=timing, **settings)

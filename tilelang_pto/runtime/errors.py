@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import re
-import threading
 from collections.abc import Iterator
 from typing import Any
 
-import tvm_ffi
 from tilelang import ir, tvm
 
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
+from tilelang_pto.isa import machine
 from tilelang_pto.tir import in_tilelang
 from tilelang_pto.transform.frontend import tir
 
-_in_transit = threading.local()
-
 _LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
+_OUT_OF_FLAGS = re.compile(r"total spilled mutex slots \((\d+)\)")
 _PREAMBLE = re.compile(r"^(\[Tile[Ll]ang Semantic Check\]|(InternalError: )?Check failed: .*?(is false|\)) ?:)\s*")
 
 
@@ -27,25 +26,6 @@ class _RefusedValue(VectorizeError, ValueError):
 
 class _RefusedInternally(VectorizeError, tvm.error.InternalError):
     """TileLang's own InternalError, reworded. Code that catches the original type still works."""
-
-
-def carry_errors_through_tvm() -> None:
-    """Keep the type of a refusal raised in a Python pass that C++ called.
-
-    TVM takes only a class name and `str(error)` across, and builds a new exception from them on the way out.
-    So the diagnostic waits on this side, from the moment that TVM asks for the text.
-    """
-
-    def leave(error: VectorizeError) -> str:
-        _in_transit.diagnostic = error.diagnostic
-        return str(error.diagnostic)
-
-    def arrive(_message: str) -> VectorizeError:
-        return VectorizeError(_in_transit.diagnostic)
-
-    VectorizeError.__str__ = leave  # type: ignore[method-assign, assignment]
-    tvm_ffi.register_error("VectorizeError", VectorizeError)
-    tvm_ffi.register_error("VectorizeError", arrive)
 
 
 @contextlib.contextmanager
@@ -103,6 +83,14 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
             cause=_PREAMBLE.sub("", text[: where.start()] if where else text) or text,
             fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",
         )
+        if spilled := _OUT_OF_FLAGS.search(text):
+            diagnostic = dataclasses.replace(
+                diagnostic,
+                message="this kernel needs more flags between pipes than a core has",
+                cause=f"each direction between two pipes has {machine.EVENT_IDS} flags, and {machine.BUFFER_IDS} "
+                f"buffer ids stand in for the rest; the kernel needs {spilled[1]} of those",
+                fix="write repeated copies and regions as a loop, let them share buffers, or use fewer pipeline stages",
+            )
         raise reworded(error, diagnostic) from None
 
 

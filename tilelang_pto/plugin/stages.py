@@ -1,4 +1,4 @@
-"""Our passes around TileLang's."""
+"""The stages that a whole kernel goes through: ours, around TileLang's."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from tilelang_pto import config, diagnostics
 from tilelang_pto.codegen.wrapping import NarrowHiddenValues
-from tilelang_pto.plugin import ascendc, names, output
-from tilelang_pto.plugin.capacity import check_ub_size, noting_flags
+from tilelang_pto.plugin import ascendc, output
 from tilelang_pto.plugin.interrupts import never_swallowed
-from tilelang_pto.plugin.scalars import WidenScalarParameters
 from tilelang_pto.runtime import extents
+from tilelang_pto.runtime.capacity import check_ub_size, noting_flags
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without_tvm_traceback
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.bounds import CheckBounds
-from tilelang_pto.transform.repairs import RepairKernel, dma, dma_rows
+from tilelang_pto.transform.repairs import RepairKernel, dma, dma_rows, names
 from tilelang_pto.transform.repairs.pad_values import pad_values_in_variables
 from tilelang_pto.transform.repairs.random_state import check_random_state
+from tilelang_pto.transform.repairs.scalar_parameters import WidenScalarParameters
 from tilelang_pto.transform.repairs.subcores import launch_subcores
 from tilelang_pto.transform.scalar_casts import ExpandCasts
 

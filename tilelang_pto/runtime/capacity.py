@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +13,7 @@ from tilelang import ir, tvm
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.isa import machine
 from tilelang_pto.runtime.errors import kernel_span, span_of
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import UB_SCOPES, nodes
 
 #: What SIMT threads keep at the top of UB, in a kernel that has any.
 _SIMT_CONTEXT_BYTES = 32 * 1024
@@ -41,10 +42,7 @@ def noted_flags(device_mod: tvm.IRModule) -> list[str]:
 
 
 def _size(buffer: Any) -> int:
-    elements = 1
-    for extent in buffer.shape:
-        elements *= getattr(extent, "value", 1)
-    return elements * tvm.DataType(buffer.dtype).bits // 8
+    return math.prod(getattr(extent, "value", 1) for extent in buffer.shape) * tvm.DataType(buffer.dtype).bits // 8
 
 
 def check_ub_size(written: tvm.IRModule, lowered: tvm.IRModule) -> None:
@@ -59,7 +57,7 @@ def check_ub_size(written: tvm.IRModule, lowered: tvm.IRModule) -> None:
             continue
         blocks = [block for func in written.functions.values() for block in nodes(func, tvm.tirx.SBlock)]
         buffers = [buffer for block in blocks for buffer in block.alloc_buffers]
-        largest = sorted((b for b in buffers if b.scope() in ("shared", "shared.dyn")), key=_size, reverse=True)[:4]
+        largest = sorted((b for b in buffers if b.scope() in UB_SCOPES), key=_size, reverse=True)[:4]
         spans = [span for buffer in largest if (span := span_of(ir.get_buffer_span(buffer)))]
         advice = ""
         if needed <= machine.UB_BYTES - simt * _SIMT_CONTEXT_BYTES:

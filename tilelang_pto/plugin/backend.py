@@ -1,0 +1,117 @@
+"""TileLang's PTO backend, with our stages and with the simulator as a way to run a kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+import uuid
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ascend import target as ascend
+from tilelang.backend import module as backends
+from tilelang.backend.execution_backend import ExecutionBackendSpec
+from tilelang.backend.pass_pipeline import PassPipeline
+
+from tilelang_pto import config
+from tilelang_pto.plugin import output, stages, state
+from tilelang_pto.plugin.adapter import SimAdapter
+from tilelang_pto.runtime import printer
+from tilelang_pto.transform.barriers import keep_buffer_bounds
+
+_lowering_ours: ContextVar[bool] = ContextVar("tilelang_pto.lowering_ours", default=False)
+
+
+def _is_ours(context: backends.BackendContext) -> bool:
+    return state.enabled() and context.name == "pto"
+
+
+def normalize_ascend(target: Any) -> tvm.target.Target | None:
+    """The name "ascend", also in a dict, is left to `output`. "asc" and a `Target` object keep their meaning."""
+    if state.enabled():
+        if isinstance(target, str) and target.strip() == "ascend":
+            return output.undecided(ascend.normalize_ascend_target(target))
+        if isinstance(target, dict) and target.get("kind") == "ascend" and "keys" not in target:
+            return output.undecided(tvm.target.Target(target))
+    return ascend.normalize_ascend_target(target)
+
+
+def extended(stock: backends.BackendModule) -> backends.BackendModule:
+    """TileLang's PTO backend with our pipeline, the simulator, and our part of the cache key."""
+    codegen = stock.device_codegens["ascend"]
+
+    def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
+        return (stages.lower if state.enabled() else stock.pipelines["ascend"]._lower)(mod, target)
+
+    def print_module(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
+        if state.enabled():
+            return printer.checked_print(codegen.build_without_compile, mod, target)
+        return codegen.build_without_compile(mod, target)
+
+    def build_module(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
+        if state.enabled():  # Refuse bad text with its line, before the toolchain sees it.
+            print_module(mod, target)
+        return codegen.build(mod, target)
+
+    def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> dict[str, str]:
+        found = {} if execution_backend == "sim" else dict(stock.get_toolchain_stamp(execution_backend, pass_configs))
+        if state.enabled():
+            found["tilelang_pto"] = state.fingerprint()
+            if config.current().dump_dir is not None:
+                found["never_cached"] = uuid.uuid4().hex  # a hit would write no dump
+        return found
+
+    printers = {"build": build_module, "build_without_compile": print_module}
+    simulator = ExecutionBackendSpec("sim", supports_target=lambda _: state.enabled())
+    return dataclasses.replace(
+        stock,
+        pipelines={"ascend": PassPipeline("ascend", lower)},
+        device_codegens={"ascend": dataclasses.replace(codegen, **printers)},
+        execution_backends=(*stock.execution_backends, simulator),
+        toolchain_stamp=stamp,
+    )
+
+
+def lower_noting_whose(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
+    with state.setting(_lowering_ours, _is_ours(context)):
+        return stock(func_or_mod, context, **kwargs)
+
+
+def check_unless_ours(stock: Any, mod: tvm.IRModule) -> None:
+    if not _lowering_ours.get():
+        stock(mod)
+
+
+def merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    merge = stock(*args, **kwargs)
+    target = tvm.target.Target.current(allow_none=True)
+    return keep_buffer_bounds(merge) if state.enabled() and target and ascend.target_is_pto(target) else merge
+
+
+def choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:
+    if output.backend_name(requested) == "auto":
+        target = output.or_default(target)
+        if _is_ours(backends.create_backend_context(target, target_host)):
+            present = {"ptoas on PATH": output.has_ptoas(), "NPU": output.has_npu()}
+            missing = " and no ".join(name for name, found in present.items() if not found)
+            _log_choice(missing)
+            requested = "sim" if missing else requested
+    return stock(target, target_host, requested, verbose)
+
+
+@functools.cache
+def _log_choice(missing: str) -> None:
+    logger = logging.getLogger("tilelang_pto")
+    if missing:
+        logger.warning("tilelang_pto: found no %s, so Ascend kernels run in the simulator", missing)
+    else:
+        logger.info("tilelang_pto: found ptoas and an NPU, so Ascend kernels run on the device")
+
+
+def create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: Any, *args: Any) -> Any:
+    if kernel.execution_backend == "sim":
+        return SimAdapter(func, out_idx, artifact)
+    return stock(kernel, func, out_idx, artifact, *args)
