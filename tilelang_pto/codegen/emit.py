@@ -20,7 +20,8 @@ from tilelang_pto.ir.region import Lowered, Region
 from tilelang_pto.ir.stmt import Buffer, For, If, Ref, Verbatim, While
 from tilelang_pto.isa import types
 from tilelang_pto.mir.program import Block, Op, Value
-from tilelang_pto.tir import EXPLICIT_UNROLL, sequence
+from tilelang_pto.tir import sequence
+from tilelang_pto.tir.loops import EXPLICIT_UNROLL
 
 _READ, _WRITE = 1, 2
 _LARGEST_TREE = 100

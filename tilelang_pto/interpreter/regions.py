@@ -16,7 +16,7 @@ from tilelang_pto.interpreter.lanes import Expression, Lanes, Slot, Value
 from tilelang_pto.interpreter.loops import AMONG_THREADS
 from tilelang_pto.interpreter.memory import BLOCK_BYTES, Use, View
 from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
-from tilelang_pto.tir import is_reshape, transposed_axes, unstretched
+from tilelang_pto.tir.tiles import is_reshape, transposed_axes, unstretched
 
 DMA = Slot("DMA state")
 IN_THREADS = Slot("in threads")

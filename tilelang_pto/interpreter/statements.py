@@ -17,17 +17,12 @@ from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot,
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
 from tilelang_pto.interpreter.regions import IN_THREADS, text
-from tilelang_pto.tir import (
-    AllocationSite,
-    allocation_sites,
-    in_tilelang,
-    layout_offset,
-    layout_size,
-    nodes,
-    reads_first,
-    rounds,
-    ub_layouts,
-)
+from tilelang_pto.tir import nodes
+from tilelang_pto.tir.allocations import Allocation, allocations, reads_first
+from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
+from tilelang_pto.tir.loops import rounds
+from tilelang_pto.tir.outline import Outline
+from tilelang_pto.tir.spans import user_span
 
 tirx = tvm.tirx
 
@@ -56,10 +51,10 @@ class Statements:
     def __init__(self, func: Any) -> None:
         self.expressions = Expressions(intrinsics.translate)
         self._func = func
-        self._span = _user_span(get_prim_func_span(func)) or Span()
+        self._span = user_span(get_prim_func_span(func)) or Span()
         self._jumps = 0
         self._nests: list[tuple[loops.Nest, Any]] = []
-        self._sites: dict[Storage, AllocationSite] = {}
+        self._sites: dict[Storage, Allocation] = {}
         self._in_threads = False
         self._per_thread: set[Storage] = set()
         self._depth = 0
@@ -84,14 +79,14 @@ class Statements:
         One that is allocated outside may have copies if they hold nothing but what the iteration itself wrote.
         """
         site = self._sites.get(storage)
-        if loop is None or site is None or site.is_inside(loop) is not False:
+        if loop is None or site is None or not site.known or any(loop.same_as(each.stmt) for each in site.loops):
             return True
-        return reads_first(loop.body, site.buffer.data) is False and site.buffer.scope() == "local.var"
+        return reads_first(Outline(loop.body).top, site.buffer.data) is False and site.buffer.scope() == "local.var"
 
     def __call__(self, node: Any) -> Statement:
         """Translate one statement, so that a fault in it names its line, or else the nearest line around it."""
         outer = self._span
-        self._span = span = _user_span(get_stmt_span(node)) or outer
+        self._span = span = user_span(get_stmt_span(node)) or outer
         try:
             body = self._translate(node)
         except (Fault, RecursionError) as fault:
@@ -233,8 +228,8 @@ class Statements:
     def _loop_body(self, loop: Any) -> loops.Body:
         """A round starts by clearing the variables that it allocates."""
         before, run = self._jumps, self(loop.body)
-        variables = (site for site in self._sites.values() if site.buffer.scope() == "local.var" and site.depth)
-        fresh = [site.buffer for site in variables if any(map(loop.same_as, site.loops[: site.depth][-1:]))]
+        variables = (site for site in self._sites.values() if site.buffer.scope() == "local.var" and site.known)
+        fresh = [site.buffer for site in variables if site.loops and loop.same_as(site.loops[-1].stmt)]
         views = [self.expressions.view(buffer) for buffer in fresh if buffer.dtype.lanes == 1]
 
         def cleared(lanes: Lanes) -> None:
@@ -291,7 +286,9 @@ class Statements:
             for data, info in node.annotations.get(key, {}).items():
                 self.expressions.reducers[data] = COMBINERS[text(info["op"])]
         if node.name_hint == "tilelang_root":
-            self._sites = {self.expressions.view(site.buffer).storage: site for site in allocation_sites(node).values()}
+            self._sites = {
+                self.expressions.view(site.buffer).storage: site for site in allocations(Outline(node)).values()
+            }
             for buffer, layout in ub_layouts(node).items():
                 self._lay_out(buffer, layout)
         views = [self.expressions.view(buffer) for buffer in node.alloc_buffers]
@@ -326,12 +323,6 @@ class Statements:
         written = {access.view.storage for access in private if access.writes}
         self._per_thread |= written
         return loops.threads(ids, written, body)
-
-
-def _user_span(span: Any) -> Span | None:
-    if span is None or in_tilelang(span.source_name.name):
-        return None
-    return Span(span.source_name.name, span.line)
 
 
 def _located(fault: Fault | RecursionError, span: Span) -> InterpreterError:

@@ -10,7 +10,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.tirx.script.builder import frame as frames
 from tvm.tirx.script.builder.ir import sblock_attr
 
-from tilelang_pto.tir import ALLOCATION_DEPTHS
+from tilelang_pto.tir.allocations import ALLOCATION_DEPTHS
 
 
 def _persistent_frames() -> list[Any]:

@@ -12,11 +12,11 @@ from tilelang import tvm
 from tilelang.ascend.pipeline import AscendPassPipelineBody
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
-from tilelang_pto import config
+from tilelang_pto import config, tir
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.plugin import output
 from tilelang_pto.runtime import errors
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.spans import span_of
 
 _VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _UB_PARAMETER = re.compile(r"__ubuf__ \w+\s*\* ?(\w+)")
@@ -26,7 +26,7 @@ _LIMITS_OF_PTODSL = ("unknown-call", "subcore-flag", "tilelang")
 
 def _line(funcs: list[Any], region: Any = None) -> Span:
     kernel = errors.kernel_span(tvm.IRModule({"kernel": funcs[0]}))
-    return kernel if region is None else tir.span_of(region, kernel)
+    return kernel if region is None else span_of(region, kernel)
 
 
 def _stores_scalars(parameters: str, body: str) -> bool:
@@ -38,12 +38,12 @@ def warn_of_scalar_regions(choice: output.Choice, funcs: list[Any], source: str)
     """Reads the text, since that is all that a cache keeps."""
     ours = output.scalar_regions(funcs)
     scalar = [_stores_scalars(*parts) for parts in _VECTOR_FUNCTION.findall(source)] if ours else []
-    regions = [block for func in funcs for block in tir.nodes(func, tvm.tirx.SBlock) if block.name_hint == tir.REGION]
+    regions = [block for func in funcs for block in tir.nodes(func, tvm.tirx.SBlock) if block.name_hint == tir.SIMD]
     if len(scalar) == len(regions):
         left = [region for region, stays in zip(regions, scalar, strict=True) if stays]
     else:  # Unrolling has copied some, so name them all.
         left = regions if any(scalar) else []
-    for region in (region for region in ours if region in left or region.name_hint == tir.THREAD_REGION):
+    for region in (region for region in ours if region in left or region.name_hint == tir.SIMT):
         logging.getLogger("tilelang_pto").warning(
             "tilelang_pto: %s: this region stays scalar in stock TileLang's AscendC, which is used because %s. "
             "To have it vectorized, %s",
@@ -66,7 +66,7 @@ def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRM
             PreLowerSemanticCheck(mod)
             lowered = AscendPassPipelineBody(mod, stock)
         blocks = (block for func in lowered.functions.values() for block in tir.nodes(func, tvm.tirx.SBlock))
-        stores = (s for b in blocks if b.name_hint == tir.REGION for s in tir.nodes(b, tvm.tirx.BufferStore))
+        stores = (s for b in blocks if b.name_hint == tir.SIMD for s in tir.nodes(b, tvm.tirx.BufferStore))
         if config.current().output == "auto" and any(store.buffer.scope() in tir.UB_SCOPES for store in stores):
             raise ValueError("a region stays scalar")
     except (ValueError, tvm.error.InternalError) as error:

@@ -12,8 +12,9 @@ from typing import Any
 
 from tilelang import ir, tvm
 
+from tilelang_pto import tir
 from tilelang_pto.tir import children, nodes
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.regions import VECTORIZED
 from tilelang_pto.transform.repairs.scheduler import is_one_task
 
 tirx = tvm.tirx
@@ -27,7 +28,7 @@ def vectorized_regions(func: Any) -> list[Any]:
     found = []
 
     def visit(block: Any) -> Any:
-        if tir.VECTORIZED in block.annotations:
+        if VECTORIZED in block.annotations:
             found.append(block)
         return block if tir.is_region(block) else None
 

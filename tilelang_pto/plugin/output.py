@@ -14,8 +14,8 @@ from tilelang import PassConfigKey, env, tvm
 from tilelang.ascend import target as ascend
 from tilelang.contrib.bisheng import normalize_options
 
-from tilelang_pto import config
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import config, tir
+from tilelang_pto.tir.regions import is_float_operation, is_vector_code, needs_vectorizer
 
 UNDECIDED = "pto-or-ascendc"
 STOCK_CODE = "stock-vector-code"
@@ -80,12 +80,12 @@ def scalar_regions(funcs: Iterable[Any]) -> list[Any]:
     """The regions that our vectorizer is for."""
 
     def is_scalar(block: Any) -> bool:
-        if block.name_hint == tir.THREAD_REGION:
+        if block.name_hint == tir.SIMT:
             return config.current().simt_to_simd
         found = tir.nodes(block.body)
-        if any(map(tir.is_vector_code, found)):  # Float arithmetic on the operands of hand-written code is no region.
-            return any(tir.needs_vectorizer(node) and not tir.is_float_operation(node) for node in found)
-        return any(tir.needs_vectorizer(node) or isinstance(node, tvm.tirx.BufferStore) for node in found)
+        if any(map(is_vector_code, found)):  # Float arithmetic on the operands of hand-written code is no region.
+            return any(needs_vectorizer(node) and not is_float_operation(node) for node in found)
+        return any(needs_vectorizer(node) or isinstance(node, tvm.tirx.BufferStore) for node in found)
 
     blocks = (block for func in funcs for block in tir.nodes(func, tvm.tirx.SBlock))
     return [block for block in blocks if tir.is_region(block) and is_scalar(block)]

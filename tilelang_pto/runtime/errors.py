@@ -10,10 +10,10 @@ from typing import Any
 
 from tilelang import ir, tvm
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.isa import machine
-from tilelang_pto.tir import in_tilelang
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.spans import in_tilelang
 
 _LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
 _OUT_OF_FLAGS = re.compile(r"total spilled mutex slots \((\d+)\)")

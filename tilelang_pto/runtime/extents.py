@@ -12,13 +12,14 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto import tir
 from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.mir.program import Extent
 from tilelang_pto.runtime import printer
 from tilelang_pto.tir import nodes
+from tilelang_pto.tir.regions import VECTORIZED
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
 from tilelang_pto.transform.barriers.model import Buffer
-from tilelang_pto.transform.frontend import tir
 
 tirx = tvm.tirx
 
@@ -76,7 +77,7 @@ def _with_bases(func: Any, sizes: dict[str, set[int]], extents: list[Extent]) ->
 
     def enter(node: Any) -> None:
         if isinstance(node, tirx.SBlock):
-            hand_written.append(node.name_hint == tir.REGION and tir.VECTORIZED not in node.annotations)
+            hand_written.append(node.name_hint == tir.SIMD and VECTORIZED not in node.annotations)
 
     def leave(node: Any) -> Any:
         if isinstance(node, tirx.SBlock):

@@ -17,9 +17,8 @@ from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, span_of
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import call_name, nodes
 from tilelang_pto.transform.barriers.buffers import pointer_buffer
-from tilelang_pto.transform.frontend.tir import call_name
 
 tirx = tvm.tirx
 

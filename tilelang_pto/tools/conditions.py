@@ -9,8 +9,8 @@ from tilelang import tvm
 
 from tilelang_pto.runtime.evaluate import evaluate
 from tilelang_pto.runtime.signature import Signature
-from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import call_name, children
+from tilelang_pto.tir import call_name, nodes
+from tilelang_pto.tir.outline import Outline
 
 tirx = tvm.tirx
 
@@ -18,15 +18,13 @@ tirx = tvm.tirx
 _REACH = 4096
 
 
-def _stated(stmt: Any) -> Iterator[Any]:
+def _stated(func: Any) -> Iterator[Any]:
     """The conditions that no branch guards."""
-    if isinstance(stmt, tirx.AssertStmt):
-        yield stmt.condition
-    elif call_name(stmt) == "tirx.assume":
-        yield stmt.value.args[0]
-    elif not isinstance(stmt, tirx.IfThenElse | tirx.While):
-        for child in children(stmt):
-            yield from _stated(child)
+    for site in Outline(func).walk(lambda site: not isinstance(site.stmt, tirx.IfThenElse | tirx.While)):
+        if isinstance(site.stmt, tirx.AssertStmt):
+            yield site.stmt.condition
+        elif call_name(site.stmt) == "tirx.assume":
+            yield site.stmt.value.args[0]
 
 
 class Conditions:
@@ -34,7 +32,7 @@ class Conditions:
 
     def __init__(self, func: tvm.tirx.PrimFunc, signature: Signature) -> None:
         self._conditions: list[tuple[Any, dict[Any, str]]] = []
-        for condition in _stated(func.body):
+        for condition in _stated(func):
             used = tirx.analysis.undefined_vars(condition)
             if used and all(var in signature.names for var in used) and not nodes(condition, tirx.BufferLoad):
                 self._conditions.append((condition, {var: signature.names[var] for var in used}))

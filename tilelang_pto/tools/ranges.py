@@ -14,7 +14,9 @@ from tilelang import tvm
 
 from tilelang_pto.runtime.evaluate import evaluate, free_names
 from tilelang_pto.runtime.signature import Signature, Values
-from tilelang_pto.transform.frontend.tir import REGION
+from tilelang_pto.tir import SIMD, call_name, rewrite
+from tilelang_pto.tir.outline import Outline, Site
+from tilelang_pto.tir.tiles import COPIES, is_tile
 
 tirx = tvm.tirx
 
@@ -54,7 +56,9 @@ class IntegerUses:
         self._symbols: dict[str, Any] = {}
         self._uses: list[_Use] = []
         self._loops: tuple[tuple[Any, Any, Any], ...] = ()
-        self._loaded: list[Any] | None = None  # The loads so far, inside a region that keeps updates in order.
+        self._counters: dict[Site, tuple[Any, Any, Any]] = {}
+        self._loaded: dict[Site | None, list[Any]] = {}  # The loads so far, by region.
+        self._region: Site | None = None
         names = Signature(func).names
         for var in func.params:
             buffer = func.buffer_map.get(var)
@@ -65,7 +69,8 @@ class IntegerUses:
                 self._symbols.update({names[symbol]: symbol for symbol in tirx.analysis.undefined_vars(size)})
             if "int" in str(buffer.dtype):
                 self._holds[buffer.data] = self._symbols[names[var]] = tirx.Var(names[var], "int32")
-        self._statement(func.body)
+        for site in Outline(func).walk():
+            self._statement(site)
 
     def ranges(self, known: Values) -> dict[str, Range]:
         """The range of each restricted name that is not in `known`. A use whose limit is not known yet is left out."""
@@ -114,36 +119,22 @@ class IntegerUses:
             return 0, high
         return (1 if low == 0 and bounds(0, high).min_value < use.low else low), high
 
-    def _statement(self, stmt: Any) -> None:
-        if isinstance(stmt, tirx.SeqStmt):
-            for child in stmt.seq:
-                self._statement(child)
-        elif isinstance(stmt, tirx.For):
-            outer = self._loops, self._loaded
-            self._loaded = None if stmt.annotations.get("pto.independent", False) else self._loaded
-            self._loops += ((stmt.loop_var, self._expression(stmt.min), self._expression(stmt.extent)),)
-            self._statement(stmt.body)
-            self._loops, self._loaded = outer
-        elif isinstance(stmt, tirx.SBlock) and stmt.name_hint == REGION:
-            self._loaded = []
-            self._statement(stmt.body)
-            self._loaded = None
+    def _statement(self, site: Site) -> None:
+        stmt, loops = site.stmt, [loop for loop in site.loops if loop in self._counters]
+        self._loops, self._region = tuple(self._counters[loop] for loop in loops), site.region
+        if isinstance(stmt, tirx.For):
+            self._counters[site] = stmt.loop_var, self._expression(stmt.min), self._expression(stmt.extent)
         elif isinstance(stmt, tirx.Bind):
             self._holds[stmt.var] = self._expression(stmt.value)
         elif isinstance(stmt, tirx.BufferStore):
             indices, value = [self._expression(index) for index in stmt.indices], self._expression(stmt.value)
-            loads = (load for load in self._loaded or () if load.buffer.same_as(stmt.buffer))
-            updates = any(tvm.ir.structural_equal(load.indices, stmt.indices) for load in loads)
+            in_order = site.in_region(SIMD) and not any(up.stmt.annotations.get("pto.independent") for up in loops)
+            loads = (load for load in self._loaded.get(site.region, ()) if load.buffer.same_as(stmt.buffer))
+            updates = in_order and any(tvm.ir.structural_equal(load.indices, stmt.indices) for load in loads)
             self._access(stmt.buffer, indices, "update" if updates else "store")
             self._holds[stmt.buffer.data] = value
-        elif isinstance(stmt, tirx.Evaluate):
-            self._expression(stmt.value)
-        else:
-            if isinstance(stmt, tirx.IfThenElse | tirx.While):
-                self._expression(stmt.condition)
-            for part in ("block", "body", "then_case", "else_case"):
-                if (child := getattr(stmt, part, None)) is not None:
-                    self._statement(child)
+        elif isinstance(stmt, tirx.Evaluate | tirx.IfThenElse | tirx.While):
+            self._expression(stmt.value if isinstance(stmt, tirx.Evaluate) else stmt.condition)
 
     def _expression(self, expr: Any) -> Any:
         """Note the uses in `expr`, and return it in terms of the symbols."""
@@ -151,20 +142,19 @@ class IntegerUses:
         return self._resolved(expr)
 
     def _note(self, node: Any) -> None:
-        callee = node.op.name if isinstance(node, tirx.Call) else ""
+        callee = call_name(node)
         if isinstance(node, tirx.BufferLoad):
             self._access(node.buffer, [self._resolved(index) for index in node.indices])
-            if self._loaded is not None:
-                self._loaded.append(node)
+            self._loaded.setdefault(self._region, []).append(node)
         elif isinstance(node, tirx.FloorDiv | tirx.FloorMod | tirx.Div | tirx.Mod):
             self._restrict(self._resolved(node.b), 1, tirx.const(1 << 30))
         elif callee.startswith("tirx.shift_"):
             self._restrict(self._resolved(node.args[1]), 0, tirx.const(tvm.DataType(node.dtype).bits))
-        elif callee == "tl.region":
+        elif is_tile(node):
             start, _, *extents = node.args
             ends = [self._resolved(first + extent - 1) for first, extent in zip(start.indices, extents, strict=False)]
             self._access(start.buffer, ends, "store" if node.args[1].value & 2 else "read")
-        elif callee.endswith("copy") and callee.startswith("tl.tileop."):
+        elif callee in COPIES:
             source, target = (getattr(region, "args", [region])[0].buffer.data for region in node.args[:2])
             self._holds[target] = self._holds.get(source)
 
@@ -177,7 +167,7 @@ class IntegerUses:
 
         if not _is_integer(expr):
             return expr
-        return tirx.stmt_functor.ir_transform(tirx.Evaluate(expr), None, held, ["tirx.BufferLoad", "tirx.Var"]).value
+        return rewrite(tirx.Evaluate(expr), held, tirx.BufferLoad, tirx.Var).value
 
     def _access(self, buffer: Any, indices: list[Any], kind: str = "read") -> None:
         for index, size in zip(indices, buffer.shape, strict=False):

@@ -6,13 +6,15 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from tilelang.ir import get_buffer_span, get_stmt_span
+from tilelang.ir import get_buffer_span
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto import tir
+from tilelang_pto.diagnostics import refusal
 from tilelang_pto.isa.machine import BLOCK_BYTES
-from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.loose_operations import in_region
+from tilelang_pto.tir.outline import Outline, outside_simd
+from tilelang_pto.tir.regions import in_region
+from tilelang_pto.tir.spans import name_of
 
 
 def ub_bytes(buffer: Any) -> int:
@@ -48,35 +50,33 @@ def fitted(allocations: list[Any], body: Any, pipelined: bool, laid_out: Collect
     return list(map(fit, allocations))
 
 
-def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[Any, dict[Any, Any]]:
+def fragments_in_ub(kernel: Outline, fragments: Collection[Any]) -> tuple[Any, dict[Any, Any]]:
     """Move to UB the `fragments` and variables that parts of a kernel share: no register outlives a region.
 
-    Returns the new body, and each fragment's new allocation by its old data variable. A fill or an on-chip copy of one
+    Returns the new kernel, and each new allocation by its old data variable. A fill or an on-chip copy of one
     outside any region becomes a region.
     """
     homes = {
-        old.data: tirx.decl_buffer(
-            old.shape, old.dtype, tir.name_of(old), scope="shared.dyn", span=get_buffer_span(old)
-        )
+        old.data: tirx.decl_buffer(old.shape, old.dtype, name_of(old), scope="shared.dyn", span=get_buffer_span(old))
         for old in fragments
     }
     views = {old: homes[old.data] for old in fragments}
-
-    def wrap(stmt: Any) -> Any:
-        if isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.REGION:
-            return stmt
-        used = [use.buffer for use in tir.accesses(tir.nodes(stmt))]
+    edits = {}
+    for site in kernel.walk(outside_simd):
+        used = [use.buffer for use in tir.accesses(site.nodes)]
         shared = next((buffer for buffer in used if buffer.data in homes), None)
-        if shared is not None and isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.THREAD_REGION:
+        if shared is None:
+            continue
+        if site.region:
             raise refusal(
                 "shared-fragment",
-                tir.span_of(stmt, span),
+                site.region.span,
                 f"{shared.name} is used by both T.SimdVF and T.SimtVF",
                 cause="the two keep a fragment in different registers",
                 fix=f"make {shared.name} a T.alloc_shared buffer",
             )
-        on_chip = tir.call_name(stmt).startswith("tl.tileop.") and all(buffer.scope() != "global" for buffer in used)
-        return in_region(stmt) if shared is not None and on_chip else None
+        if tir.call_name(site.stmt).startswith("tl.tileop.") and all(buffer.scope() != "global" for buffer in used):
+            edits[site] = in_region
 
     def move(use: Any) -> Any:
         old = use.buffer
@@ -87,9 +87,6 @@ def fragments_in_ub(body: Any, fragments: Collection[Any], span: Span) -> tuple[
             views[old] = tirx.decl_buffer(
                 old.shape, old.dtype, old.name, home.data, old.strides, old.elem_offset, home.scope()
             )
-        if isinstance(use, tirx.BufferLoad):
-            return tirx.BufferLoad(views[old], use.indices)
-        return tirx.BufferStore(views[old], use.value, use.indices, None, get_stmt_span(use))
+        return tir.replace(use, buffer=views[old])
 
-    body = tirx.stmt_functor.ir_transform(body, wrap, None, ["tirx.SBlock", "tirx.Evaluate"])
-    return tirx.stmt_functor.ir_transform(body, None, move, ["tirx.BufferLoad", "tirx.BufferStore"]), homes
+    return tir.rewrite(kernel.rebuild(edits), move, *tir.ACCESSES), homes

@@ -8,28 +8,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.arith.formulas import (
-    COMPARE,
     FALSE,
     TRUE,
     Formula,
-    choose,
-    equal,
     less,
     non_negative,
     within,
 )
 from tilelang_pto.arith.grid import grid, is_small
 from tilelang_pto.arith.solver import first_point, satisfiable
-from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Term, Var, constant, manageable
+from tilelang_pto.arith.terms import ZERO, Term, Var, constant
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.frontend.region import is_ours
+from tilelang_pto.tir.loops import is_expanded, rounds
+from tilelang_pto.tir.outline import Outline, Site, walk
+from tilelang_pto.tir.regions import is_ours
+from tilelang_pto.tir.spans import name_of, own_line, span_of
+from tilelang_pto.transform.analysis.tir_terms import TirTerms, is_integer, unknown_truth
 from tilelang_pto.transform.legality import out_of_bounds
 
 _RETURNS = ("tirx.ret", "tirx.thread_return")
@@ -37,35 +38,22 @@ _TAKES_ADDRESS = ("address", "ptr", "extern", "assume")
 _NO_GUARDS = "tl.disable_safe_memory_legalize"
 
 
-def _is_integer(expr: Any) -> bool:
-    return str(expr.dtype).startswith(("int", "uint")) and expr.dtype.lanes == 1
-
-
-def _limits(expr: Any) -> tuple[int, int]:
-    least = -(1 << expr.dtype.bits - 1) if str(expr.dtype).startswith("int") else 0
-    return least, least + (1 << expr.dtype.bits) - 1
-
-
 def _is_counted(item: Any) -> bool:
     return not any(var.runtime for var in item.variables)
 
 
-def _perhaps() -> Formula:
-    return equal(Var(0, 1, runtime=True).term, 1)
-
-
 def _split(term: Term) -> tuple[Term, Term]:
     """The part of `term` that loop variables decide, and the part that data does."""
-    counted = Term({atom: factor for atom, factor in term.factors.items() if _is_counted(atom)}, term.offset)
+    counted = Term({atom: factor for atom, factor in term.terms.items() if _is_counted(atom)}, term.const)
     return counted, term - counted
 
 
 def _outside(term: Term, size: int) -> Formula:
     """Where `term` is outside `[0, size)` whatever the data."""
     counted, data = _split(term)
-    if math.isinf(data.high - data.low):
+    if math.isinf(data.hi - data.lo):
         return FALSE
-    return less(counted + int(data.high), 0) | non_negative(counted + (int(data.low) - size))
+    return less(counted + int(data.hi), 0) | non_negative(counted + (int(data.lo) - size))
 
 
 def _example(formula: Formula) -> dict[Var, int] | None:
@@ -73,21 +61,28 @@ def _example(formula: Formula) -> dict[Var, int] | None:
     formula = formula.assuming([var for var in formula.variables if var.runtime], FALSE)
     if not formula.variables:
         return {} if formula is TRUE else None
-    box = {var: range(int(var.low), int(var.high) + 1) for var in formula.variables}
+    box = {var: range(int(var.lo), int(var.hi) + 1) for var in formula.variables}
     points = grid(box, [] if is_small(map(len, box.values())) else [first_point(formula)])
     hits = np.flatnonzero(formula.evaluate(points))
     return {var: int(values[hits[0]]) for var, values in points.items()} if hits.size else None
 
 
-class _Checker:
+class _Place(NamedTuple):
+    """A body runs where `reached` holds. `plain`: in its region or kernel, only constant loops hold it."""
+
+    reached: Formula
+    plain: bool
+
+
+class _Checker(TirTerms):
     def __init__(self, guarded: bool, arguments: Mapping[Any, int] | None = None) -> None:
+        super().__init__()
         self._arguments = arguments
         """The scalars and sizes of one call. With them, only what the simulator cannot see is checked."""
         self._guarded = guarded
         """Whether TileLang guards global accesses."""
-        self._definitions: dict[Any, Any] = {}
-        self._terms: dict[Any, Term] = {var: constant(int(value)) for var, value in (arguments or {}).items()}
-        self._truths: dict[Any, Formula] = {var: TRUE if value else FALSE for var, value in (arguments or {}).items()}
+        for var, value in (arguments or {}).items():
+            self.terms[var], self.truths[var] = constant(int(value)), TRUE if value else FALSE
         self._expanded: set[Var] = set()
         """The variables of loops that TileLang unrolls before it places its guards."""
         self._from_arguments = set(arguments or ())
@@ -98,56 +93,15 @@ class _Checker:
         self.undecided: set[Span] = set()
         self._unguarded: Formula | None = None
         """Where the current statement runs, if only constant loops are around it in its region."""
-        self._in_region = self._in_threads = False
+        self._in_region = False
         self._span = Span()
 
-    def _term(self, expr: Any) -> Term:
-        """An integer expression. One that has no term, or that may wrap, is data."""
-        if isinstance(expr, tirx.IntImm):
-            return constant(int(expr))
-        if expr not in self._terms:
-            found, (least, most) = self._exact(expr) if _is_integer(expr) else None, _limits(expr)
-            usable = found is not None and manageable(found) and least <= found.low and found.high <= most
-            self._terms[expr] = found if found and usable else self._data(expr, least, most)
-        return self._terms[expr]
-
-    def _data(self, expr: Any, least: int, most: int) -> Term:
+    def data(self, expr: Any, least: int, most: int) -> Term:
         data = Var(least, most, runtime=True)
-        inputs = (var for name in tir.nodes(expr, tirx.Var) for var in self._terms.get(name, ZERO).variables)
+        inputs = (var for name in tir.nodes(expr, tirx.Var) for var in self.terms.get(name, ZERO).variables)
         if self._in_region and any(var in self._lanes or var in self._gathered for var in inputs):
             self._gathered.add(data)
         return data.term
-
-    def _exact(self, expr: Any) -> Term | None:
-        name = tir.call_name(expr) or type(expr).__name__
-        if isinstance(expr, tirx.Var):
-            return self._term(self._definitions[expr]) if expr in self._definitions else None
-        if name == "Cast":
-            return self._term(expr.value) if _is_integer(expr.value) else None
-        if name in ("Select", "tirx.if_then_else"):
-            test, a, b = (expr.condition, expr.true_value, expr.false_value) if name == "Select" else expr.args
-            return choose(self._truth(test), self._term(a), self._term(b))
-        if name in TIR_NAMES:
-            operands = expr.args if isinstance(expr, tirx.Call) else (expr.a, expr.b)
-            return ARITHMETIC[TIR_NAMES[name]](*map(self._term, operands))
-        return None
-
-    def _truth(self, expr: Any) -> Formula:
-        if expr not in self._truths:
-            name, found = type(expr).__name__.lower(), None
-            if isinstance(expr, tirx.IntImm):
-                found = TRUE if int(expr) else FALSE
-            elif expr in self._definitions:
-                found = self._truth(self._definitions[expr])
-            elif name in ("and", "or"):
-                a, b = self._truth(expr.a), self._truth(expr.b)
-                found = a & b if name == "and" else a | b
-            elif name == "not":
-                found = ~self._truth(expr.a)
-            elif name in COMPARE and _is_integer(expr.a):
-                found = COMPARE[name](self._term(expr.a), self._term(expr.b))
-            self._truths[expr] = found if found and found.size < 200 else _perhaps()
-        return self._truths[expr]
 
     def _uses_arguments(self, expr: Any) -> bool:
         """Whether TileLang, which has no arguments, knows less of `expr` than we do."""
@@ -155,11 +109,11 @@ class _Checker:
 
     def _is_constant(self, index: Any) -> bool:
         """Whether `index` is a constant by the time that TileLang places its guards."""
-        return self._expanded.issuperset(self._term(index).variables) and not self._uses_arguments(index)
+        return self._expanded.issuperset(self.term(index).variables) and not self._uses_arguments(index)
 
     def _stays_visible(self, buffer: Any, data: list[Var], reached: Formula) -> bool:
         """Whether the vector code uses an index made from `data` as it is, so that the simulator sees it."""
-        split = buffer.dtype.bits == 16 and math.prod(self._term(size).offset for size in buffer.shape) > 1 << 16
+        split = buffer.dtype.bits == 16 and math.prod(self.term(size).const for size in buffer.shape) > 1 << 16
         unguarded = reached is self._unguarded
         return buffer.scope() in tir.UB_SCOPES and not split and (unguarded or self._gathered.issuperset(data))
 
@@ -170,14 +124,14 @@ class _Checker:
             return
         if self._arguments is not None and not (is_global or in_region):
             return
-        written = list(map(self._term, use.indices))
+        written = list(map(self.term, use.indices))
         axes: dict[int, tuple[Term, int]] = {}
         for axis, (index, size) in enumerate(zip(written, buffer.shape, strict=False)):
-            if (extent := self._term(size).value) is not None:
-                from_end = index.low < 0 and _is_counted(index) and not satisfiable(reached & non_negative(index))
+            if (extent := self.term(size).value) is not None:
+                from_end = index.lo < 0 and _is_counted(index) and not satisfiable(reached & non_negative(index))
                 axes[axis] = index + extent * (from_end and not self._uses_arguments(use.indices[axis])), extent
         for index, size in axes.values() if in_region else ():
-            data = [var for var in index.variables if var.runtime and (index.low < 0 or index.high >= size)]
+            data = [var for var in index.variables if var.runtime and (index.lo < 0 or index.hi >= size)]
             if data and not self._stays_visible(buffer, data, reached):
                 self.undecided.add(self._span)
         faults = {axis: _outside(*found) for axis, found in axes.items()}
@@ -203,97 +157,89 @@ class _Checker:
 
     def _refuse(self, use: Any, axis: int, index: Term, point: dict[Var, int]) -> None:
         def at(term: Term) -> int:
-            return int(term.evaluate({var: point.get(var, int(var.low)) for var in term.variables}))
+            return int(term.evaluate({var: point.get(var, int(var.lo)) for var in term.variables}))
 
-        named = {var.name: self._term(var) for each in use.indices for var in tir.nodes(each, tirx.Var)}
+        named = {var.name: self.term(var) for each in use.indices for var in tir.nodes(each, tirx.Var)}
         where = {name: at(term) for name, term in named.items() if term.variables and _is_counted(term)}
         counted, data = _split(index)
-        value = at(counted) + int(data.high if at(counted) + data.high < 0 else data.low)
+        value = at(counted) + int(data.hi if at(counted) + data.hi < 0 else data.lo)
         raise out_of_bounds(
-            self._span, tir.name_of(use.buffer), axis, self._term(use.buffer.shape[axis]).offset, value, where
+            self._span, name_of(use.buffer), axis, self.term(use.buffer.shape[axis]).const, value, where
         )
 
-    def _evaluate(self, node: Any, reached: Formula) -> None:
-        """Check the accesses in an expression, or in a statement's own expressions."""
-        name = tir.call_name(node) if isinstance(node, tirx.Call) else ""
-        parts = [getattr(node, field, None) for field in ("a", "b", "value", "condition")]
-        if isinstance(node, (tirx.And, tirx.Or)):
-            self._evaluate(
-                node.b, reached & (self._truth(node.a) if isinstance(node, tirx.And) else ~self._truth(node.a))
-            )
-            parts = [node.a]
-        elif name == "tirx.if_then_else" or isinstance(node, tirx.Select):
-            test, a, b = node.args if name else (node.condition, node.true_value, node.false_value)
-            self._unguarded = None
-            self._evaluate(a, reached & self._truth(test))
-            self._evaluate(b, reached & ~self._truth(test))
-            parts = [test]
-        elif name.startswith("tirx.") and not any(word in name for word in _TAKES_ADDRESS):
-            parts = list(node.args)
-        elif isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):
-            self._access(node, reached)
-            parts += node.indices
-        for part in parts:
-            if isinstance(part, tirx.PrimExpr) and not isinstance(part, (tirx.Var, tirx.IntImm, tirx.FloatImm)):
-                self._evaluate(part, reached)
+    def _evaluate(self, stmt: Any, reached: Formula) -> None:
+        """Check the accesses in a statement's own expressions."""
+        pending = [(stmt, reached)]
+        while pending:
+            node, reached = pending.pop()
+            name, parts = tir.call_name(node), tir.operands(node)
+            if name and (not name.startswith("tirx.") or any(word in name for word in _TAKES_ADDRESS)):
+                continue
+            if isinstance(node, tirx.Select):
+                parts = tir.operands(tirx.Call(node.dtype, "tirx.if_then_else", [part for part, _ in parts]))
+            if name == "tirx.if_then_else" or isinstance(node, tirx.Select):
+                self._unguarded = None
+            elif isinstance(node, tir.ACCESSES):
+                self._access(node, reached)
+            for part, guard in reversed(parts):
+                if not isinstance(part, (tirx.Var, tirx.IntImm, tirx.FloatImm)):
+                    pending.append((part, reached if guard is None else reached & self.truth(guard)))
 
     def _count(self, var: Any, start: Term, extent: Term, *, launch: bool) -> Formula:
         """Declare a loop's variable, and return where the body runs. A launch is taken to have an index."""
         stop = start + extent
-        known = _is_counted(start) and _is_counted(stop) and stop.high - start.low < 1 << 31
-        counter = Var(start.low, max(start.low, stop.high - 1), runtime=not known)
-        self._terms[var] = counter.term
-        return within(counter.term, start, stop) if known else TRUE if launch else _perhaps()
+        known = _is_counted(start) and _is_counted(stop) and stop.hi - start.lo < 1 << 31
+        index = Var(start.lo, max(start.lo, stop.hi - 1), runtime=not known)
+        self.terms[var] = index.term
+        return within(index.term, start, stop) if known else TRUE if launch else unknown_truth()
 
-    def visit(self, stmt: Any, reached: Formula, plain: bool = True) -> None:
-        """`stmt` runs where `reached` holds. `plain`: in its region or kernel, only constant loops hold it."""
-        if reached is FALSE:
-            return
-        span = tir.span_of(stmt, self._span)
-        self._span = tir.own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
+    def _loop(self, site: Site, reached: Formula, plain: bool) -> _Place:
+        loop = site.stmt
+        launch = loop.kind == tirx.ForKind.THREAD_BINDING
+        if loop.step is not None or (not launch and any(tir.is_jump(inner.stmt) for inner in walk([site]))):
+            reached, plain = reached & unknown_truth(), False
+        start, extent = self.term(loop.min), self.term(rounds(loop))
+        reached &= self._count(loop.loop_var, start, extent, launch=launch)
+        self._from_arguments.update([loop.loop_var] * any(map(self._uses_arguments, (loop.min, loop.extent))))
+        index = self.terms[loop.loop_var].variables
+        self._expanded.update(index if is_expanded(loop) and not site.in_region(tir.SIMT) else ())
+        self._lanes.update(index if loop.kind == tirx.ForKind.PARALLEL else ())
+        return _Place(reached, plain and start.value == 0 and isinstance(loop.extent, tirx.IntImm))
+
+    def _visit(self, site: Site, reached: Formula, plain: bool) -> list[_Place]:
+        """Check one statement, and return the places of its bodies. With none, they are not checked."""
+        stmt, self._in_region = site.stmt, site.in_region(tir.SIMD)
+        span = span_of(stmt, self._span)
+        self._span = own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
         if isinstance(stmt, (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.While)):
             self._unguarded = reached if plain else None
             self._evaluate(stmt, reached)
-        outer = self._in_region, self._in_threads
-        self._in_threads |= getattr(stmt, "name_hint", "") == tir.THREAD_REGION
         if isinstance(stmt, tirx.Bind):
-            self._definitions[stmt.var] = stmt.value
+            self.definitions[stmt.var] = stmt.value
             self._from_arguments.update([stmt.var] * self._uses_arguments(stmt.value))
-            if _is_integer(stmt.var):
-                self._term(stmt.var)  # Now, so that a long chain of names needs no deep recursion.
+            if is_integer(stmt.var):
+                self.term(stmt.var)  # Now, so that a long chain of names needs no deep recursion.
         elif isinstance(stmt, tirx.IfThenElse):
-            test = self._truth(stmt.condition)
-            for arm, holds in zip(tir.children(stmt), (test, ~test), strict=False):
-                self.visit(arm, reached & holds, False)
-            return
+            test = self.truth(stmt.condition)
+            return [_Place(reached & test, False), _Place(reached & ~test, False)]
         elif isinstance(stmt, tirx.For):
-            launch = stmt.kind == tirx.ForKind.THREAD_BINDING
-            if stmt.step is not None or (not launch and any(map(tir.is_jump, tir.nodes(stmt, tirx.Call)))):
-                reached, plain = reached & _perhaps(), False
-            start, extent = self._term(stmt.min), self._term(tir.rounds(stmt))
-            reached &= self._count(stmt.loop_var, start, extent, launch=launch)
-            self._from_arguments.update([stmt.loop_var] * any(map(self._uses_arguments, (stmt.min, stmt.extent))))
-            plain &= start.value == 0 and isinstance(stmt.extent, tirx.IntImm)
-            counter = self._terms[stmt.loop_var].variables
-            self._expanded.update(counter if tir.is_expanded(stmt) and not self._in_threads else ())
-            self._lanes.update(counter if stmt.kind == tirx.ForKind.PARALLEL else ())
-        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
-            reached &= self._count(stmt.node.var, ZERO, self._term(stmt.value), launch=True)
+            return [self._loop(site, reached, plain)]
+        elif tir.is_launch(stmt):
+            reached &= self._count(stmt.node.var, ZERO, self.term(stmt.value), launch=True)
         elif isinstance(stmt, tirx.While):
-            reached, plain = reached & _perhaps(), False
-        elif getattr(stmt, "name_hint", "") == tir.REGION:
+            reached, plain = reached & unknown_truth(), False
+        elif tir.is_block(stmt, tir.SIMD):
             # The importer of regions knows plain loops, and checks the accesses itself.
-            if (plain and self._arguments is None) or not is_ours(stmt):
-                return
-            self._in_region = plain = True
-        for child in tir.children(stmt):
-            self.visit(child, reached, plain)
-        self._in_region, self._in_threads = outer
+            return [] if (plain and self._arguments is None) or not is_ours(stmt) else [_Place(reached, True)]
+        return [_Place(reached, plain)]
 
-
-def _check(func: Any, checker: _Checker) -> None:
-    if not any(tir.call_name(call) in _RETURNS for call in tir.nodes(func, tirx.Call)):
-        checker.visit(func.body, TRUE)
+    def check(self, func: Any) -> None:
+        if any(tir.call_name(call) in _RETURNS for call in tir.nodes(func, tirx.Call)):
+            return
+        places: dict[Site | None, list[_Place]] = {None: [_Place(TRUE, True)]}
+        for site in Outline(func).walk(places.get):
+            if (place := places[site.parent][site.arm]).reached is not FALSE:
+                places[site] = self._visit(site, *place)
 
 
 def check_call(func: Any, arguments: Mapping[Any, int]) -> set[Span]:
@@ -303,7 +249,7 @@ def check_call(func: Any, arguments: Mapping[Any, int]) -> set[Span]:
     uniform index and a loop's extent, and keeps fragments in registers. A gather or scatter on UB is not among them.
     """
     checker = _Checker(guarded=True, arguments=arguments)
-    _check(func, checker)
+    checker.check(func)
     return checker.undecided
 
 
@@ -311,7 +257,7 @@ def CheckBounds() -> Any:
     """A TVM pass, to run on the kernel as written."""
 
     def apply(func: Any, mod: Any, context: Any) -> Any:
-        _check(func, _Checker(guarded=not context.config.get(_NO_GUARDS, False)))
+        _Checker(guarded=not context.config.get(_NO_GUARDS, False)).check(func)
         return func
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.CheckBounds")

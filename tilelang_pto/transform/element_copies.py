@@ -10,8 +10,8 @@ from tilelang.ir import get_stmt_span
 from tvm import tirx
 
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.tir import extents_of, is_reshape, long_axes, may_reshape, transposed_axes, unstretched
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.spans import name_of
+from tilelang_pto.tir.tiles import extents_of, is_reshape, long_axes, may_reshape, transposed_axes, unstretched
 
 
 def overlaps(source: Any, target: Any) -> bool:
@@ -34,7 +34,7 @@ def _covered(regions: tuple[Any, Any], orders: list[list[int]], flat: bool, span
     crossed = any(holds(a < b) for a, b in pairs) and any(holds(a > b) for a, b in pairs)
     as_a_whole = flat and may_reshape(*regions)
     if len(shapes[0]) != len(shapes[1]) or (crossed and not as_a_whole):
-        source, target = (tir.name_of(region.args[0].buffer) for region in regions)
+        source, target = (name_of(region.args[0].buffer) for region in regions)
         raise refusal(
             "shape-mismatch",
             span,
@@ -80,7 +80,7 @@ def element_copy(stmt: Any, transposes: bool, kind: tirx.ForKind, span: Span) ->
     if not (in_place or overlaps(*regions)):
         return loop(lambda at: store(at, load(at))), []
     limits = (getattr(extents_of(regions[0])[axis], "value", source.buffer.shape[axis]) for axis in orders[0])
-    size, name = math.prod(map(int, limits)), f"{tir.name_of(source.buffer)}_saved"
+    size, name = math.prod(map(int, limits)), f"{name_of(source.buffer)}_saved"
     saved = tirx.decl_buffer((max(size, 1),), target.buffer.dtype, name, scope="shared.dyn")
     save = loop(lambda at: tirx.BufferStore(saved, load(at), [at], None, line))
     return tirx.SeqStmt([save, loop(lambda at: store(at, tirx.BufferLoad(saved, [at])))]), [saved]

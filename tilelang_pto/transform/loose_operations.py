@@ -7,37 +7,25 @@ TileLang would pair wrongly, or let race with itself, becomes parallel loops.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from tilelang.ascend.language import ascend_set_flag, ascend_wait_flag
 from tilelang.ascend.pipeline import allow_autoschedule
-from tilelang.ir import get_stmt_span
 from tilelang.layout import make_ascend_compact_nz_layout
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.tir import extents_of, is_reshape, may_reshape, unstretched
+from tilelang_pto import tir
+from tilelang_pto.diagnostics import refusal
+from tilelang_pto.isa.machine import EVENT_IDS
+from tilelang_pto.tir.outline import Outline, Site, outside_simd
+from tilelang_pto.tir.regions import in_region
+from tilelang_pto.tir.tiles import extents_of, is_reshape, is_tile, may_reshape, unstretched
 from tilelang_pto.transform.element_copies import element_copy, overlaps
-from tilelang_pto.transform.frontend import tir
 
 _COPIES = ("copy", "ascend_copy")
 _VECTOR_WORK = (*_COPIES, "transpose", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
-_EVENTS = 8
 _NZ_CONVERSIONS = {("float32", "bfloat16"): 64, ("bfloat16", "float32"): 128}
 """The casts in TileLang's packing for the cube, each with the number of columns that it takes at once."""
-
-
-def in_region(stmt: Any) -> Any:
-    body = tirx.AttrStmt("simdvf", "tl.simdvf_scope", 1, stmt)
-    return tirx.SBlock(
-        [],
-        [],
-        [],
-        tir.REGION,
-        body,
-        annotations={"tl.simdvf_lanes": tirx.IntImm("int64", 64)},
-        span=get_stmt_span(stmt),
-    )
 
 
 def _operation(stmt: Any) -> str:
@@ -87,75 +75,63 @@ def _threads_go_wrong(stmt: Any) -> bool:
     return is_reshape(*regions) or may_reshape(*regions) or (in_ub and overlaps(*regions))
 
 
-def _fenced(stmt: Any, pipe: str, body: Any) -> Any:
+def _fenced(stmt: Any, pipe: str, kernel: Outline) -> Any:
     """`stmt`, which runs on `pipe`, ordered as work of both the vector and the scalar unit.
 
     An author who sets the flags may have taken the copy for either.
     """
     other = "S" if pipe == "V" else "V"
-    flags = [call for call in tir.nodes(body, tirx.Call) if tir.call_name(call) == "tl.ascend_set_flag"]
+    flags = [call for call in kernel.nodes(outside_simd) if tir.call_name(call) == "tl.ascend_set_flag"]
 
     def handshake(event: str) -> list[Any]:
         taken = {getattr(call.args[1], "value", None) for call in flags if tir.text(call.args[0]) == event}
-        number = max(set(range(_EVENTS)) - taken, default=_EVENTS - 1)
-        return [tirx.Evaluate(call(event, number)) for call in (ascend_set_flag, ascend_wait_flag)]
+        number = max(set(range(EVENT_IDS)) - taken, default=EVENT_IDS - 1)
+        return tir.handshake(event, number)
 
     return tirx.SeqStmt([*handshake(f"{other}_{pipe}"), stmt, *handshake(f"{pipe}_{other}")])
 
 
-def operations_in_regions(body: Any, layouts: dict[Any, Any], span: Span) -> tuple[Any, list[Any]]:
-    """The new body, and the UB buffers that it adds.
-
-    The fragments of SIMT threads, and the packing of a tile for the cube, are left to TileLang.
-    """
-    blocks = (block for block in tir.nodes(body, tirx.SBlock) if block.name_hint == tir.THREAD_REGION)
-    threads = {use.buffer.data for block in blocks for use in tir.accesses(tir.nodes(block))}
-    owners: list[Any] = []
+def operations_in_regions(kernel: Any, layouts: dict[Any, Any]) -> Any:
+    """The fragments of SIMT threads, and the packing of a tile for the cube, are left to TileLang."""
+    outline = Outline(kernel)
+    sites = list(outline.walk(outside_simd))
+    threads = {use.buffer.data for site in sites if site.region for use in tir.accesses(site.nodes)}
     added: list[Any] = []
 
     def is_reachable(buffer: Any) -> bool:
         fragment = buffer.scope() in tir.FRAGMENT_SCOPES and buffer.data not in threads
         return fragment or buffer.scope() in (*tir.UB_SCOPES, *tir.VARIABLE_SCOPES)
 
-    def by_elements(stmt: Any, kind: tirx.ForKind) -> Any:
+    def by_elements(site: Site, kind: tirx.ForKind) -> Any:
+        stmt = site.stmt
         transposes = _transposes(stmt) or _operation(stmt) == "transpose"
-        loops, buffers = element_copy(stmt, transposes, kind, tir.span_of(stmt, span))
+        loops, buffers = element_copy(stmt, transposes, kind, site.span)
         added.extend(buffers)
         return loops
 
-    def rewritten(stmt: Any) -> Any:
-        if any(map(tir.is_region, owners)) and _threads_go_wrong(stmt):
-            return by_elements(stmt, tirx.ForKind.PARALLEL)
+    def rewritten(site: Site, stmt: Any) -> Any:
+        if site.region and _threads_go_wrong(stmt):
+            return by_elements(site, tirx.ForKind.PARALLEL)
         if not (_operation(stmt) in _VECTOR_WORK or _is_unprintable_fill(stmt)) or _is_nz_packing(stmt, layouts):
             return stmt
-        regions = [arg for arg in stmt.value.args if tir.call_name(arg).endswith(".region")]
-        buffers = [region.args[0].buffer for region in regions]
-        is_ours = all(map(is_reachable, buffers)) and not any(map(tir.is_region, owners))
+        buffers = [arg.args[0].buffer for arg in stmt.value.args if is_tile(arg)]
+        is_ours = all(map(is_reachable, buffers)) and site.region is None
         in_lanes = all(8 <= buffer.dtype.bits <= 32 for buffer in buffers)
         moves = _operation(stmt) in (*_COPIES, "transpose") and min(b.dtype.bits for b in buffers) >= 8
         if _transposes(stmt) and not (is_ours and moves) and not any(".l" in b.scope() for b in buffers):
             raise refusal(
                 "unknown-call",
-                tir.span_of(stmt, span),
+                site.span,
                 "this copy cannot transpose",
                 cause="only the cube's copies, and those of whole bytes within UB outside T.SimtVF, can",
                 fix="copy to UB as it lies, and transpose from one UB buffer to another",
             )
         if not is_ours or not (in_lanes or moves):
             return stmt
-        work, pipe = (in_region(stmt), "V") if in_lanes else (by_elements(stmt, tirx.ForKind.SERIAL), "S")
-        by_hand = not allow_autoschedule() or any(isinstance(owner, tirx.SBlock) for owner in owners)
-        return _fenced(work, pipe, body) if by_hand and (moves or _operation(stmt) == "fill") else work
+        work, pipe = (in_region(stmt), "V") if in_lanes else (by_elements(site, tirx.ForKind.SERIAL), "S")
+        by_hand = not allow_autoschedule() or any(isinstance(up.stmt, tirx.SBlock) for up in site.ancestors[1:])
+        return _fenced(work, pipe, outline) if by_hand and (moves or _operation(stmt) == "fill") else work
 
-    def enter(stmt: Any) -> Any:
-        if isinstance(stmt, tirx.Evaluate):
-            return rewritten(stmt)
-        if stmt.name_hint == tir.REGION:
-            return stmt
-        owners.append(stmt)
-        return None
-
-    def leave(_: Any) -> None:
-        owners.pop()
-
-    return tirx.stmt_functor.ir_transform(body, enter, leave, ["tirx.SBlock", "tirx.Evaluate"]), added
+    operations = (site for site in sites if tir.call_name(site.stmt).startswith("tl.tileop."))
+    kernel = outline.rebuild({site: functools.partial(rewritten, site) for site in operations})
+    return tir.replace(kernel, alloc_buffers=[*kernel.alloc_buffers, *added])

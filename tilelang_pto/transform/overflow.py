@@ -12,8 +12,10 @@ from typing import Any
 from tilelang import tvm
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.tir import opaque
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.loops import counter
+from tilelang_pto.tir.outline import Outline, outside_simd
 
 _LIMIT = 2**31
 _USUAL = 2**11
@@ -27,11 +29,9 @@ class _Ranges:
         self._known: dict[Any, tuple[int, int]] = {}
 
     def note(self, stmt: Any) -> None:
-        if isinstance(stmt, tirx.For):
-            start, extent = self._of(stmt.min), self._of(stmt.extent)
-            self._known[stmt.loop_var] = start[0], start[1] + extent[1] - 1
-        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
-            self._known[stmt.node.var] = 0, self._of(stmt.value)[1] - 1
+        if found := counter(stmt):
+            start, extent = map(self._of, found[1:])
+            self._known[found[0]] = start[0], start[1] + extent[1] - 1
         elif isinstance(stmt, tirx.Bind) and str(stmt.var.dtype) == "int32":
             self._known[stmt.var] = self._of(stmt.value)
 
@@ -69,13 +69,13 @@ class _Ranges:
 
 def with_wrapping_scalars(body: Any) -> Any:
     """`T.SimdVF` regions see to their own integers. A tensor beyond int32 needs the indices that TileLang widens."""
-    buffers = {use.buffer for use in tir.accesses(tir.nodes(body))}
+    buffers = {use.buffer for use in tir.accesses(Outline(body).nodes(outside_simd))}
     if any(math.prod(getattr(extent, "value", 1) for extent in buffer.shape) >= _LIMIT for buffer in buffers):
         return body
     ranges = _Ranges()
 
     def enter(node: Any) -> Any:
-        if isinstance(node, tirx.SBlock) and node.name_hint == tir.REGION:
+        if tir.is_block(node, tir.SIMD):
             return node
         ranges.note(node)
         return None

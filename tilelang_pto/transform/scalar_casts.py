@@ -6,16 +6,20 @@ After:   y[0] = T.cast(x[0] with its low 16 bits cleared, "bfloat16")
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto import tir
+from tilelang_pto.diagnostics import refusal
 from tilelang_pto.ir import build, rounding
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.isa import types
-from tilelang_pto.transform.frontend import casts, tir
+from tilelang_pto.tir.outline import Outline, Site, outside_simd
+from tilelang_pto.transform.frontend import casts
+from tilelang_pto.transform.frontend.storage import dtype_of
 
 
 def _logic(boolean: Callable[..., Any], bitwise: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,20 +54,22 @@ def _as_tir(root: Expr, known: dict[Expr, Any]) -> Any:
     return known[root]
 
 
-def _expanded(cast: Any, span: Span, in_vector_function: bool) -> Any:
+def _expanded(site: Site, cast: Any) -> Any:
+    if not cast.annotations:
+        return None
     if _is_default(cast):
         return tirx.Cast(cast.dtype, cast.value)
-    names = str(cast.value.dtype), str(cast.dtype)
+    span, names = site.span, (str(cast.value.dtype), str(cast.dtype))
     operands: dict[Expr, Any] = {}
 
     def operand(node: Any) -> Expr:
         node = tirx.Cast("int32", node) if node.dtype.bits == 64 else node
-        operands[var := Var("operand", tir.dtype_of(node, span))] = node
+        operands[var := Var("operand", dtype_of(node, span))] = node
         return var
 
     known = all(name in types.TVM_NAMES.values() and not name.endswith("64") for name in names)
-    if known and not in_vector_function:
-        mode, dtype = casts.cast_mode(cast, span, operand), tir.dtype_of(cast, span)
+    if known and outside_simd(site):
+        mode, dtype = casts.cast_mode(cast, span, operand), dtype_of(cast, span)
         result = rounding.convert(operand(cast.value), dtype, mode)
         if not types.is_float8(dtype) or build.saturates(result) or not result.args:
             variables = {var: tirx.Var("operand", node.dtype) for var, node in operands.items()}
@@ -81,28 +87,22 @@ def _expanded(cast: Any, span: Span, in_vector_function: bool) -> Any:
     )
 
 
+def _has_attributes(found: list[Any]) -> bool:
+    return any(isinstance(node, tirx.Cast) and node.annotations for node in found)
+
+
+def _with_expanded_casts(site: Site, stmt: Any) -> Any:
+    return tir.rewrite(stmt, functools.partial(_expanded, site), tirx.Cast)
+
+
 def ExpandCasts() -> Any:
     """A TVM pass, to run after the vectorizer, which leaves no such cast in the regions that it compiles."""
 
     def apply(func: Any, mod: Any, context: Any) -> Any:
-        if not any(cast.annotations for cast in tir.nodes(func, tirx.Cast)):
+        if not _has_attributes(tir.nodes(func, tirx.Cast)):
             return func
-        around: list[Any] = []
-
-        def enter(node: Any) -> None:
-            if isinstance(node, tirx.Stmt):
-                around.append(node)
-
-        def leave(node: Any) -> Any:
-            if isinstance(node, tirx.Stmt):
-                around.pop()
-            if not (isinstance(node, tirx.Cast) and node.annotations):
-                return None
-            span = Span()
-            for stmt in around:
-                span = tir.span_of(stmt, span)
-            return _expanded(node, span, any(tir.is_region(s) and s.name_hint == tir.REGION for s in around))
-
-        return func.with_body(tirx.stmt_functor.ir_transform(func.body, enter, leave), func.span)
+        outline = Outline(func)
+        sites = (site for site in outline.sites if _has_attributes(site.nodes))
+        return outline.rebuild({site: functools.partial(_with_expanded_casts, site) for site in sites})
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.ExpandCasts")

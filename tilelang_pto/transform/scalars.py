@@ -14,7 +14,9 @@ from typing import Any
 from tilelang.ir import get_stmt_span
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.outline import Outline, outside_simd
+from tilelang_pto.tir.regions import is_float_operation
 
 
 def _computes_on_floats(value: Any) -> bool:
@@ -28,13 +30,13 @@ def takes_float_arithmetic(region: Any, bindings: dict[Any, Any]) -> bool:
     needed = set(tir.nodes(region, tirx.Var))
     for var, value in reversed(bindings.items()):
         if var in needed and not tir.nodes(value, tirx.BufferLoad):
-            if tir.nodes(value, tirx.Var) and any(map(tir.is_float_operation, tir.nodes(value))):
+            if tir.nodes(value, tirx.Var) and any(map(is_float_operation, tir.nodes(value))):
                 return True
             needed.update(tir.nodes(value, tirx.Var))
     return False
 
 
-def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]) -> tuple[Any, list[Any]]:
+def floats_in_variables(body: Any, regions: Collection[Any], bindings: dict[Any, Any]) -> tuple[Any, list[Any]]:
     """`body` with each such name among `bindings` that `regions` need passed through a variable, and the variables."""
     if not any(map(_computes_on_floats, bindings.values())):
         return body, []
@@ -45,20 +47,16 @@ def settled_floats(body: Any, regions: Collection[Any], bindings: dict[Any, Any]
         elif var in needed:
             needed.update(tir.nodes(value, tirx.Var))
 
-    def settle(stmt: Any) -> Any:
-        steps = []
-        for step in stmt.seq:
-            if isinstance(step, tirx.Bind) and step.var in cells:
-                cell, span = cells[step.var], get_stmt_span(step)
-                steps.append(tirx.BufferStore(cell, step.value, [0], None, span))
-                step = tirx.Bind(step.var, cell[0], span)
-            steps.append(step)
-        return stmt if len(steps) == len(stmt.seq) else tirx.SeqStmt(steps)
+    def through_cell(bind: Any) -> Any:
+        store = tirx.BufferStore(cells[bind.var], bind.value, [0], None, get_stmt_span(bind))
+        return tirx.SeqStmt([store, tir.replace(bind, value=cells[bind.var][0])])
 
-    inside = {bind.var for bind in tir.nodes(body, tirx.Bind)}
-    body = tirx.stmt_functor.ir_transform(body, None, settle, ["tirx.SeqStmt"])
+    outline = Outline(body)
+    binds = (site for site in outline.walk(outside_simd) if isinstance(site.stmt, tirx.Bind))
+    inside = {site.stmt.var: site for site in binds}
+    body = outline.rebuild({inside[var]: through_cell for var in cells if var in inside})
     for var in (var for var in cells if var not in inside):  # Named before `T.Kernel`.
-        settled = tirx.Var(var.name, var.dtype)
-        head = [tirx.BufferStore(cells[var], var, [0]), tirx.Bind(settled, cells[var][0])]
-        body = tirx.SeqStmt([*head, *tir.steps(tirx.stmt_functor.substitute(body, {var: settled}))])
+        loaded = tirx.Var(var.name, var.dtype)
+        head = [tirx.BufferStore(cells[var], var, [0]), tirx.Bind(loaded, cells[var][0])]
+        body = tirx.SeqStmt([*head, *tir.steps(tirx.stmt_functor.substitute(body, {var: loaded}))])
     return body, list(cells.values())

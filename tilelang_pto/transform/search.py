@@ -23,11 +23,11 @@ from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, size, walk
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
 from tilelang_pto.isa.types import LANES
+from tilelang_pto.tir import text
 from tilelang_pto.transform.advice.fragments import recomputed
 from tilelang_pto.transform.analysis.residency import BUDGET, Residents, residents
 from tilelang_pto.transform.division import has_marked_division, mark_divisions
 from tilelang_pto.transform.driver import Driver
-from tilelang_pto.transform.frontend.tir import text
 from tilelang_pto.transform.optimize.fuse import fuse_eagerly, fuse_whole_nests
 from tilelang_pto.transform.pipeline import Pipeline
 

@@ -13,9 +13,11 @@ from typing import Any
 from tilelang.ir import get_buffer_span
 from tvm import tirx
 
-from tilelang_pto.diagnostics import Span
-from tilelang_pto.tir import AllocationSite, allocation_sites, reads_first
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.allocations import Allocation, reads_first
+from tilelang_pto.tir.outline import Outline, Site
+from tilelang_pto.tir.regions import is_vector_type, needs_vectorizer
+from tilelang_pto.tir.spans import name_of, span_of
 from tilelang_pto.transform.frontend.declarations import unknown_site
 
 
@@ -29,20 +31,16 @@ def _always_uses(stmt: Any, data: Any) -> bool:
     return any(_always_uses(child, data) for child in tir.children(stmt)) if tir.children(stmt) else _uses(stmt, data)
 
 
-def _allocating_loop(site: AllocationSite, kernel: Any) -> Any | None:
-    """The loop in each of whose rounds the variable's first value may be read."""
-    data, loops = site.buffer.data, site.loops[: site.depth]
-    if not loops or not reads_first(loops[-1].body, data):
-        return None
-    loop = loops[-1]
-    if site.in_region:  # A region that a loop repeats starts with new variables anyway.
-        regions = (block for block in tir.nodes(kernel, tirx.SBlock) if tir.is_region(block))
-        if not any(loop in tir.nodes(region, type(loop)) for region in regions):
-            return None
+def _is_read_fresh(variable: Allocation) -> bool:
+    """Whether each round of the loop that allocates a variable may read its first value."""
+    buffer, loop = variable.buffer, variable.loops[-1]
+    # A region that a loop repeats starts with new variables anyway.
+    if (variable.in_region and loop.region is None) or not reads_first(loop.bodies[0], buffer.data):
+        return False
     # A variable that every iteration of a parallel loop uses would be a race if they shared it.
-    if site.depth is None and not (tir.needs_vectorizer(loop) and _always_uses(loop.body, data)):
-        raise unknown_site(tir.name_of(site.buffer), tir.span_of(site.buffer, tir.span_of(loop, Span())))
-    return loop
+    if not variable.known and not (needs_vectorizer(loop.stmt) and _always_uses(loop.stmt.body, buffer.data)):
+        raise unknown_site(name_of(buffer), span_of(buffer, loop.span))
+    return True
 
 
 def _started(owner: Any, variable: Any) -> Any:
@@ -54,22 +52,14 @@ def _started(owner: Any, variable: Any) -> Any:
         new = _started(blocks[0], variable)
         return tirx.stmt_functor.ir_transform(owner, lambda block: new if block.same_as(blocks[0]) else None, None)
     body.insert(first, tirx.BufferStore(variable, tirx.const(0, variable.dtype), [0], None, get_buffer_span(variable)))
-    return tir.with_body(owner, body)
+    return tir.with_bodies(owner, body)
 
 
-def with_fresh_variables(kernel: Any, vectors: Container[Any]) -> Any:
+def with_fresh_variables(kernel: Outline, allocated: dict[Any, Allocation], vectors: Container[Any]) -> Any:
     """`vectors` are the variables that hold vector registers, which have no first value."""
-    fresh: dict[Any, list[Any]] = {}
-    for data, site in allocation_sites(kernel).items():
-        scalar = site.buffer.scope() == "local.var" and not tir.is_vector_type(site.buffer.dtype)
-        if scalar and data not in vectors and (loop := _allocating_loop(site, kernel)) is not None:
-            fresh.setdefault(loop, []).append(site.buffer)
-    entered = []
-
-    def enter(loop: Any) -> None:
-        entered.append(fresh.get(loop, ()))
-
-    def leave(loop: Any) -> Any:
-        return functools.reduce(_started, entered.pop(), loop)
-
-    return tirx.stmt_functor.ir_transform(kernel, enter, leave, ["tirx.For", "tirx.While"]) if fresh else kernel
+    fresh: dict[Site, list[Any]] = {}
+    for data, each in allocated.items():
+        scalar = each.buffer.scope() == "local.var" and not is_vector_type(each.buffer.dtype) and data not in vectors
+        if scalar and each.loops and _is_read_fresh(each):
+            fresh.setdefault(each.loops[-1], []).append(each.buffer)
+    return kernel.rebuild({loop: functools.partial(functools.reduce, _started, new) for loop, new in fresh.items()})

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
 from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, Term, Var, constant, manageable
-from tilelang_pto.transform.frontend.tir import call_name
+from tilelang_pto.tir import call_name
 
 _LARGEST_FORMULA = 200
 

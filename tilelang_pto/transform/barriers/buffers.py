@@ -6,9 +6,9 @@ from typing import Any
 
 from tilelang import tvm
 
+from tilelang_pto.tir import call_name
 from tilelang_pto.transform.barriers.model import Buffer
 from tilelang_pto.transform.barriers.statements import in_ub
-from tilelang_pto.transform.frontend.tir import call_name
 
 tirx = tvm.tirx
 

@@ -14,6 +14,7 @@ from tilelang.ir import get_stmt_span
 from tilelang_pto.arith.formulas import TRUE, Formula, at_most, equal, within
 from tilelang_pto.arith.terms import ZERO, Term, Var, apply
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.tir import is_jump
 from tilelang_pto.transform.barriers.buffers import identity, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder
 from tilelang_pto.transform.barriers.expressions import Expressions, Register, shape_of
@@ -21,7 +22,6 @@ from tilelang_pto.transform.barriers.instructions import unknown_instruction
 from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
 from tilelang_pto.transform.barriers.statements import Site, is_vector_function
-from tilelang_pto.transform.frontend.tir import is_jump
 
 tirx = tvm.tirx
 

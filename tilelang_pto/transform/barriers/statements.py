@@ -8,8 +8,7 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
-from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import UB_SCOPES
+from tilelang_pto.tir import UB_SCOPES, nodes
 
 tirx = tvm.tirx
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir import rounding
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.transform.frontend.storage import dtype_of
 
 _ROUNDINGS = {name: name for name in ("", "rn", "rz", "rp", "rm", "rs")}
 _ROUNDINGS |= {"R": "rn", "Z": "rz", "C": "rp", "F": "rm", "A": "ra"}  # TileLang takes PTO's own names too.
@@ -41,7 +42,7 @@ def cast_mode(node: Any, span: Span, operand: Callable[[Any], Expr]) -> rounding
         cause, fix = f"sat is {saturate}", "use sat=True or sat=False"
     elif (name == "rs") != (bits is not None) or (bits is not None and "int" not in str(getattr(bits, "dtype", ""))):
         cause, fix = 'rbits is an integer, and goes with round="rs"', "pass both, with 16 or more random bits"
-    elif name and not rounding.is_defined(tir.dtype_of(node.value, span), tir.dtype_of(node, span), _ROUNDINGS[name]):
+    elif name and not rounding.is_defined(dtype_of(node.value, span), dtype_of(node, span), _ROUNDINGS[name]):
         cause = f"round={name!r} is not defined from {node.value.dtype} to {node.dtype}"
         fix = 'use round="rn", "rz", "rp" or "rm"; for a stochastic integer, take T.floor(x + u) with u in [0, 1)'
     else:

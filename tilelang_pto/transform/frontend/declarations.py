@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Loop, Ref, Stmt, Store
 from tilelang_pto.transform.analysis.coverage import coverage, same_stores_each_run
 from tilelang_pto.transform.analysis.dependence import accesses, iterations_meet
-from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.legality import first_unwritten_read
 
 

@@ -9,15 +9,17 @@ from typing import Any, cast
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build, rounding
 from tilelang_pto.ir.expr import Computed, Expr, Var, stamp
 from tilelang_pto.ir.stmt import ANYWHERE, Ref, Stmt, loop_var, read
 from tilelang_pto.isa import types
-from tilelang_pto.tir import layout_offset
+from tilelang_pto.tir.layouts import layout_offset
+from tilelang_pto.tir.regions import is_vector_code
 from tilelang_pto.transform.analysis.points import Nest
-from tilelang_pto.transform.frontend import casts, tir, wide
-from tilelang_pto.transform.frontend.storage import Storage, static, strides_of
+from tilelang_pto.transform.frontend import casts, wide
+from tilelang_pto.transform.frontend.storage import Storage, dtype_of, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
 from tilelang_pto.transform.legality import out_of_bounds
 
@@ -182,7 +184,7 @@ class Expressions:
         return ref if reach is ref.index else ref.but(reach=build.canonical(reach))
 
     def load(self, buffer: Any, indices: list[Expr]) -> Expr:
-        return build.cast(read(self.span, self.ref(buffer, indices), self.out), tir.dtype_of(buffer, self.span))
+        return build.cast(read(self.span, self.ref(buffer, indices), self.out), dtype_of(buffer, self.span))
 
     @contextlib.contextmanager
     def guarded(self, condition: Expr) -> Iterator[None]:
@@ -205,7 +207,7 @@ class Expressions:
             if node not in self.values:
                 self.values[node] = self._outer(node)
             return self.values[node]
-        dtype = tir.dtype_of(node, self.span)
+        dtype = dtype_of(node, self.span)
         if kind in ("IntImm", "FloatImm"):
             if types.bits(dtype) == 64:
                 return Wide(build.const(node.value), node.value, node.value, dtype)
@@ -273,7 +275,7 @@ class Expressions:
         return value
 
     def _parameter(self, node: Any, name: str, bounds: tuple[int, int] | None) -> Value:
-        dtype = tir.dtype_of(node, self.span)
+        dtype = dtype_of(node, self.span)
         if types.bits(dtype) < 64:
             return self._scalar(node, name, bounds)
         lo, hi = bounds or types.value_range(dtype)
@@ -284,7 +286,7 @@ class Expressions:
 
     def _scalar(self, node: Any, name: str = "scalar", bounds: tuple[int, int] | None = None) -> Expr:
         kind = Computed if isinstance(node, tirx.Var) and node in self.storage.around.bindings else Var
-        var = kind(name, tir.dtype_of(node, self.span), 0, bounds)
+        var = kind(name, dtype_of(node, self.span), 0, bounds)
         self.parameters[var] = node
         return var
 
@@ -347,7 +349,7 @@ class Expressions:
     def _call(self, node: Any, dtype: str) -> Value:
         full_name = tir.call_name(node)
         name, args = full_name.rpartition(".")[2].lstrip("_"), list(node.args)
-        if tir.is_vector_code(node):
+        if is_vector_code(node):
             raise self.unknown(f"{full_name} inside a scalar expression")
         casts.check_attributes(node, tir.callee(node), self.span)
         if name == "if_then_else":

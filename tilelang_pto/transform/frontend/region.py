@@ -1,4 +1,4 @@
-"""Imports one `SIMD_VF` block, and settles where each of its buffers lives."""
+"""Imports one `SIMD_VF` block, and decides where each of its buffers lives."""
 
 from __future__ import annotations
 
@@ -6,27 +6,20 @@ from typing import Any
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, collecting
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, Buffer, For, Verbatim, retarget, walk
+from tilelang_pto.tir.regions import is_vector_code
 from tilelang_pto.transform.analysis.coverage import coverage, same_stores_each_run
 from tilelang_pto.transform.analysis.dependence import accesses, iterations_meet
-from tilelang_pto.transform.frontend import tir
 from tilelang_pto.transform.frontend.declarations import declared
 from tilelang_pto.transform.frontend.statements import Importer
 from tilelang_pto.transform.frontend.storage import Storage, Surroundings
 from tilelang_pto.transform.legality import first_unwritten_read, uninitialized
 
 
-def is_ours(block: Any) -> bool:
-    """Whether a region has scalar code to vectorize. Any other is left to TileLang."""
-    found = tir.nodes(block.body)
-    if any(map(tir.needs_vectorizer, found)):
-        return True
-    return not any(map(tir.is_vector_code, found)) and any(isinstance(node, tirx.BufferStore) for node in found)
-
-
-def _settled(body: Block, data: Any, storage: Storage) -> tuple[Block, Buffer]:
+def _placed(body: Block, data: Any, storage: Storage) -> tuple[Block, Buffer]:
     """Make a buffer local if nothing passes through it into or out of the region, and check that it is written."""
     around, old, scope = storage.around, storage.buffers[data], storage.owner(data).scope()
     inside, filled = data in storage.inside, data in around.written_elsewhere - around.unset
@@ -63,7 +56,7 @@ def _imported(block: Any, around: Surroundings, span: Span) -> tuple[Block, Impo
     """Hand-written code pins the UB buffers around it where they are, except the region's own that it does not name."""
     found = tir.nodes(block)
     inside = {buffer.data: buffer for node in found if isinstance(node, tirx.SBlock) for buffer in node.alloc_buffers}
-    hand_written = any(isinstance(node, tirx.Call) and tir.is_vector_code(node) for node in found)
+    hand_written = any(isinstance(node, tirx.Call) and is_vector_code(node) for node in found)
 
     def run(pinned: set[Any]) -> tuple[Block, Importer]:
         importer = Importer(Storage(around, inside, pinned), span, hand_written)
@@ -90,7 +83,7 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
     storage = importer.storage
     overwritten = set()
     for data in (data for data in storage.buffers if data not in storage.pinned):
-        body, buffer = _settled(body, data, storage)
+        body, buffer = _placed(body, data, storage)
         scope = storage.owner(data).scope()
         if buffer.space == "local" and _is_apart(body, buffer):
             body = retarget(body, buffer, buffer := buffer.but(apart=True))

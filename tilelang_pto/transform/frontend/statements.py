@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError, refusal, report
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, stamp
@@ -30,9 +31,12 @@ from tilelang_pto.ir.stmt import (
     walk,
 )
 from tilelang_pto.isa import types
-from tilelang_pto.transform.frontend import tir, wide
+from tilelang_pto.tir.loops import bounded_count, is_expanded, rounds
+from tilelang_pto.tir.regions import is_float_operation, is_vector_code, is_vector_type, needs_vectorizer
+from tilelang_pto.tir.spans import assertion, macro_call, own_line, span_of
+from tilelang_pto.transform.frontend import wide
 from tilelang_pto.transform.frontend.expressions import Expressions
-from tilelang_pto.transform.frontend.storage import Storage
+from tilelang_pto.transform.frontend.storage import Storage, dtype_of
 from tilelang_pto.transform.frontend.tile_calls import REDUCTIONS, TILE_CALLS, import_tile_call
 
 MAX_NESTING = 48
@@ -70,10 +74,10 @@ def _only_folds(value: Expr, old: Var, reduction: str) -> bool:
 
 def _needs_float_unit(node: Any) -> bool:
     """Whether `node` is a scalar operand with float arithmetic in it. A load may be an address, so it never is."""
-    if not isinstance(node, tirx.PrimExpr) or isinstance(node, tirx.BufferLoad) or tir.is_vector_type(node.dtype):
+    if not isinstance(node, tirx.PrimExpr) or isinstance(node, tirx.BufferLoad) or is_vector_type(node.dtype):
         return False
     found = tir.nodes(node)
-    return any(map(tir.is_float_operation, found)) and not any(map(tir.is_vector_code, found))
+    return any(map(is_float_operation, found)) and not any(map(is_vector_code, found))
 
 
 class Importer(Expressions):
@@ -95,9 +99,9 @@ class Importer(Expressions):
         if data not in self.storage.inside:
             return set()
         site = self.storage.around.sites.get(data)
-        if site is None or site.depth is None:
+        if site is None or not site.known:
             return None
-        counters = (loop.loop_var for loop in site.loops[: site.depth] if isinstance(loop, tirx.For))
+        counters = (loop.stmt.loop_var for loop in site.loops if isinstance(loop.stmt, tirx.For))
         return {self._counters[var] for var in counters if var in self._counters}
 
     def _too_deep(self, what: str, limit: int) -> VectorizeError:
@@ -150,14 +154,14 @@ class Importer(Expressions):
     def store(self, buffer: Any, indices: list[Expr], value: Expr, reduction: str | None = None) -> None:
         ref = self.ref(buffer, indices)
         if not (buffer.data in self.storage.around.reducers and types.is_float(ref.dtype)):
-            value = build.cast(value, tir.dtype_of(buffer, self.span))
+            value = build.cast(value, dtype_of(buffer, self.span))
         self.out.append(Store(self.span, ref, stamp(build.cast(value, ref.dtype), self.span), reduction))
 
     def _line(self, node: Any) -> Span:
         """The user's line of `node`. A macro of TileLang's expands to copies in, the operation, and a copy out."""
-        span = tir.span_of(node, Span())
+        span = span_of(node, Span())
         if isinstance(node, (tirx.BufferStore, tirx.Bind)):
-            span = tir.own_line(node, span, self.span)
+            span = own_line(node, span, self.span)
         if span.line or not isinstance(node, tirx.Evaluate):
             return span if span.line else self.span
         name = tir.call_name(node)
@@ -166,7 +170,7 @@ class Importer(Expressions):
         if self._macro_pending or not (main or copies_in):
             self._macro_pending = copies_in
             return self.span
-        found = tir.macro_call(node, self.span)
+        found = macro_call(node, self.span)
         self._macro_pending = copies_in and found is not None
         return found or self.span
 
@@ -176,7 +180,7 @@ class Importer(Expressions):
             return
         self.begin_statement(self._line(node))
         name = tir.call_name(node)
-        if isinstance(node, tirx.SBlock) and node.name_hint == tir.THREAD_REGION:
+        if isinstance(node, tirx.SBlock) and node.name_hint == tir.SIMT:
             raise self.unknown("T.SimtVF inside T.SimdVF")
         if isinstance(node, (tirx.AttrStmt, tirx.SBlock)):
             self._statement(node.body)
@@ -203,7 +207,7 @@ class Importer(Expressions):
             if name and name not in _NO_EFFECT:
                 raise self.unknown(tir.callee(node.value))
         elif isinstance(node, tirx.AssertStmt):
-            self.span = tir.assertion(self.span)
+            self.span = assertion(self.span)
             raise self.unknown("assert")
         elif not isinstance(node, tirx.DeclBuffer):
             raise self.unknown(type(node).__name__)
@@ -277,13 +281,13 @@ class Importer(Expressions):
 
     def _extent(self, loop: Any, may_end_early: bool) -> Expr:
         """A loop that is left with `break` may have any count. That of another fits 32 bits."""
-        count = tir.rounds(loop)
+        count = rounds(loop)
         if loop.extent.dtype.bits == 64 and wide.from_outside(count, self.definitions) is None:
             return self.index(loop.extent)
-        return self.index(tir.bounded_count(count) if may_end_early else count)
+        return self.index(bounded_count(count) if may_end_early else count)
 
     def _for(self, node: Any) -> None:
-        span, parallel = self.span, tir.needs_vectorizer(node)
+        span, parallel = self.span, needs_vectorizer(node)
         may_end_early = not parallel and any("break" in tir.call_name(inner) for inner in tir.nodes(node.body))
         start, extent = self.index(node.min), self._extent(node, may_end_early)
         step = build.const(1) if node.step is None else self.index(node.step)
@@ -294,7 +298,7 @@ class Importer(Expressions):
         self._independent = outer or bool(node.annotations.get(INDEPENDENT, False))
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
             index = build.add(start, build.mul(var, step))
-            dtype = tir.dtype_of(node.loop_var, span)
+            dtype = dtype_of(node.loop_var, span)
             is_wide = types.bits(dtype) == 64
             self.values[node.loop_var] = wide.widen(index).as_type(dtype) if is_wide else build.cast(index, dtype)
             self.definitions[node.loop_var] = None
@@ -306,7 +310,7 @@ class Importer(Expressions):
         if any(isinstance(stmt, Verbatim) for stmt in walk([loop])):
             registers = (use for use in tir.accesses(tir.nodes(node)) if self.storage.around.holds_vectors(use.buffer))
             indexed = any(not isinstance(index, tirx.IntImm) for use in registers for index in use.indices)
-            loop = loop.but(kind="serial", expanded=indexed and extent.is_const and tir.is_expanded(node))
+            loop = loop.but(kind="serial", expanded=indexed and extent.is_const and is_expanded(node))
         if jumps.breaks:
             declare(span, jumps.alive.buffer, self.out, build.TRUE)
             head: list[Stmt] = []
@@ -338,18 +342,18 @@ class Importer(Expressions):
     def _is_verbatim(self, node: Any) -> bool:
         found = tir.nodes(node)
         if isinstance(node, (tirx.For, tirx.While, tirx.IfThenElse)):
-            scalar_code = any(map(tir.needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
+            scalar_code = any(map(needs_vectorizer, found)) or any(map(self._is_mine, tir.accesses(found)))
             jumps = not isinstance(node, (tirx.For, tirx.While)) and any(map(tir.is_jump, found))
-            return not scalar_code and not jumps and any(map(tir.is_vector_code, found))
+            return not scalar_code and not jumps and any(map(is_vector_code, found))
         if isinstance(node, tirx.BufferStore):
             return self.storage.around.holds_vectors(node.buffer)
         vector_value = isinstance(node, tirx.Bind) and not isinstance(node.value, tirx.BufferLoad)
-        return (vector_value and tir.is_vector_type(node.var.dtype)) or any(map(tir.is_vector_code, found))
+        return (vector_value and is_vector_type(node.var.dtype)) or any(map(is_vector_code, found))
 
     def _verbatim(self, node: Any) -> None:
         """Keep a hand-written statement, with a placeholder for each scalar of ours that it uses."""
         operands: dict[Any, Expr] = {}
-        floats = any(map(tir.is_float_operation, tir.nodes(node)))
+        floats = any(map(is_float_operation, tir.nodes(node)))
 
         def is_computed(use: Any) -> bool:
             return self._is_mine(use) if isinstance(use, tirx.BufferLoad) else floats and _needs_float_unit(use)
@@ -372,7 +376,7 @@ class Importer(Expressions):
             return tirx.stmt_functor.ir_transform(stmt, placeholder, None)
 
         kept = replaced(node)
-        self.vectors.update(bind.var for bind in tir.nodes(node, tirx.Bind) if tir.is_vector_code(bind.value))
+        self.vectors.update(bind.var for bind in tir.nodes(node, tirx.Bind) if is_vector_code(bind.value))
         in_ub = [use.buffer for use in tir.accesses(tir.nodes(kept)) if use.buffer.scope() in tir.UB_SCOPES]
         buffers = dict.fromkeys(self.storage.lookup(buffer, self.span) for buffer in in_ub)
         self.out.append(Verbatim(self.span, (kept, tuple(operands)), tuple(operands.values()), tuple(buffers)))

@@ -8,11 +8,16 @@ from typing import Any
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.ir.stmt import Buffer
 from tilelang_pto.isa import types
-from tilelang_pto.tir import AllocationSite, layout_size
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.allocations import Allocation
+from tilelang_pto.tir.layouts import layout_size
+from tilelang_pto.tir.regions import is_vector_type
+from tilelang_pto.tir.spans import name_of, span_of
+
+_DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
 
 
 @dataclass
@@ -20,7 +25,7 @@ class Surroundings:
     """What the kernel around a region holds. Buffers are keyed by their data variable, which views share."""
 
     allocations: dict[Any, Any] = field(default_factory=dict)
-    sites: dict[Any, AllocationSite] = field(default_factory=dict)
+    sites: dict[Any, Allocation] = field(default_factory=dict)
     layouts: dict[Any, Any] = field(default_factory=dict)
     """The layouts of UB buffers. These are keyed by the buffer, since each view has its own."""
     reducers: dict[Any, str] = field(default_factory=dict)
@@ -39,7 +44,20 @@ class Surroundings:
     """Whether the region runs in every iteration of the loops around it."""
 
     def holds_vectors(self, buffer: Any) -> bool:
-        return tir.is_vector_type(buffer.dtype) or buffer.data in self.vectors
+        return is_vector_type(buffer.dtype) or buffer.data in self.vectors
+
+
+def dtype_of(node: Any, span: Span) -> str:
+    name = str(node.dtype)
+    if name not in _DTYPES:
+        raise refusal(
+            "unknown-dtype",
+            span,
+            f"{name} is not supported in T.SimdVF",
+            cause="vector lanes hold float32, float16, bfloat16, float8, bool, or integers of 8 to 32 bits",
+            fix="use one of those types",
+        )
+    return _DTYPES[name]
 
 
 def static(extent: Any, buffer: Any, span: Span) -> int:
@@ -81,7 +99,7 @@ class Storage:
 
     def element_type(self, buffer: Any, span: Span) -> str:
         """The type that accesses through `buffer` move: bytes for `bool`, and 32 bits for a narrow reducer."""
-        dtype = tir.dtype_of(buffer, span)
+        dtype = dtype_of(buffer, span)
         if types.bits(dtype) > 32:
             raise refusal(
                 "64-bit",
@@ -120,7 +138,7 @@ class Storage:
             dtype, size = "ui32", 2 * size
         else:
             dtype = self.element_type(owner, span)
-        buffer = Buffer(tir.name_of(owner), dtype, size, "local", span=tir.span_of(owner, span))
+        buffer = Buffer(name_of(owner), dtype, size, "local", span=span_of(owner, span))
         if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
             buffer = buffer.but(home=home)
         if data not in self.inside or data in self.pinned:

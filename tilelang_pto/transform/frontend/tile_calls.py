@@ -7,13 +7,15 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import VectorizeError, refusal
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import AXIS, Buffer, Declare, Ref, Store, declare, read
 from tilelang_pto.isa import types
-from tilelang_pto.tir import is_reshape, may_reshape, transposed_axes, unstretched
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.spans import name_of
+from tilelang_pto.tir.tiles import COPIES, is_reshape, is_tile, may_reshape, transposed_axes, unstretched
+from tilelang_pto.transform.frontend.storage import dtype_of
 
 if TYPE_CHECKING:
     from tilelang_pto.transform.frontend.statements import Importer
@@ -27,7 +29,6 @@ _HINTS = (
     "parallel_loop_layout", "prefer_instruction", "tl.ws_op_id", "use_tma",
 )  # fmt: skip
 """The annotations of tile operations that change no value."""
-_COPIES = ("tl.tileop.copy", "tl.tileop.ascend_copy")
 
 
 class Tile(NamedTuple):
@@ -72,7 +73,7 @@ def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None],
 
 
 def _shape_mismatch(into: Importer, source: Tile, target: Tile, cause: str) -> VectorizeError:
-    message = f"the parts of {tir.name_of(source.buffer)} and {tir.name_of(target.buffer)} differ in shape"
+    message = f"the parts of {name_of(source.buffer)} and {name_of(target.buffer)} differ in shape"
     fix = "give both the same shape, with T.reshape if they hold the same elements"
     return refusal("shape-mismatch", into.span, message, cause=cause, fix=fix)
 
@@ -122,8 +123,8 @@ def _reader(into: Importer, source: Tile, target: Tile, elementwise: bool) -> Ca
     sizes = [
         max(1, min(extent.hi, int(size))) for extent, size in zip(source.extents, source.buffer.shape, strict=True)
     ]
-    dtype, element = tir.dtype_of(source.buffer, into.span), into.storage.element_type(source.buffer, into.span)
-    saved = Buffer(f"{tir.name_of(source.buffer)}_saved", element, math.prod(sizes), "local", span=into.span)
+    dtype, element = dtype_of(source.buffer, into.span), into.storage.element_type(source.buffer, into.span)
+    saved = Buffer(f"{name_of(source.buffer)}_saved", element, math.prod(sizes), "local", span=into.span)
 
     def ref(indices: list[Expr]) -> Ref:
         return Ref(saved, _flattened(list(map(build.sub, indices, source.starts)), sizes), element)
@@ -181,7 +182,7 @@ def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None
         value = into.expr(args[1])
     else:
         kind = into.storage.around.reducers[target.buffer.data]
-        value = _empty(REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span))
+        value = _empty(REDUCTIONS[kind], dtype_of(target.buffer, into.span))
     _each(into, target.shape, lambda point: into.store(target.buffer, target.at(point), value, reduction))
 
 
@@ -205,7 +206,7 @@ def _along(tile: Tile, axis: int, step: Expr) -> Tile:
 def _reduce(into: Importer, args: list[Any]) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     kind, axis, clear = args[2].value, int(args[3]), bool(args[4].value)
-    reduction, result = REDUCTIONS[kind], tir.dtype_of(target.buffer, into.span)
+    reduction, result = REDUCTIONS[kind], dtype_of(target.buffer, into.span)
     dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=False)
 
     def row(point: list[Expr]) -> None:
@@ -223,7 +224,7 @@ def _reduce(into: Importer, args: list[Any]) -> None:
 def _scan(into: Importer, args: list[Any], reduction: str) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     axis, backwards = int(args[2]) % len(source.extents), bool(args[3].value)
-    result = tir.dtype_of(target.buffer, into.span)
+    result = dtype_of(target.buffer, into.span)
     dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=True)
     length, line = source.extents[axis], _along(source, axis, build.ZERO)
 
@@ -243,7 +244,7 @@ def _scan(into: Importer, args: list[Any], reduction: str) -> None:
 
 
 def _atomic(into: Importer, args: list[Any], reduction: str) -> None:
-    if tir.call_name(args[0]).endswith("region"):
+    if is_tile(args[0]):
         _copy(into, args, reduction)
     else:
         _fill(into, args[1::-1], reduction)
@@ -255,7 +256,7 @@ def _update(into: Importer, element: Any, value: Any, reduction: str | None = No
 
 
 TILE_CALLS: dict[str, Callable[[Importer, list[Any]], None]] = {
-    **dict.fromkeys(_COPIES, _copy),
+    **dict.fromkeys(COPIES, _copy),
     "tl.tileop.transpose": _transpose,
     "tl.tileop.fill": _fill,
     "tl.tileop.reduce": _reduce,
@@ -279,7 +280,7 @@ def import_tile_call(into: Importer, call: Any) -> None:
     name = tir.call_name(call)
     operation = TILE_CALLS[name]
     for key, value in call.annotations.items():
-        if key == "transpose" and name in _COPIES:
+        if key == "transpose" and name in COPIES:
             operation = _transpose if int(value) else operation
         elif key not in _HINTS and not (key == "nan_propagate" and value):
             raise into.unknown(f"{tir.callee(call).replace('ascend_', '')} with {key}={tir.text(value)}")

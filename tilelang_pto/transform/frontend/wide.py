@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, cast
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.ir import build, rounding
 from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.isa import types
-from tilelang_pto.transform.frontend import tir
 
 _RING = ("add", "sub", "mul", "and", "or", "xor", "not")
 _LOWEST, _HIGHEST = types.value_range("si32")

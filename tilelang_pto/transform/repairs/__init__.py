@@ -7,7 +7,8 @@ from typing import Any
 from tilelang.ascend.pipeline import allow_autoschedule
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.outline import Outline, outside_simd
 from tilelang_pto.transform.repairs.empty_loops import guarded_loops
 from tilelang_pto.transform.repairs.floats import ieee_floats
 from tilelang_pto.transform.repairs.jumps import structured_jumps
@@ -25,16 +26,15 @@ def RepairKernel() -> Any:
         scheduled = bool(allow_autoschedule(context))
 
         def kernel(root: Any) -> Any:
-            if root.name_hint != tir.KERNEL:
-                return None
             awaited = Awaited(root)
             if scheduled:
-                root = tir.rebuilt_block(root, named_operands(root.body, awaited), root.alloc_buffers, root.annotations)
+                root = tir.replace(root, body=named_operands(root.body, awaited))
             return carried_variables(structured_jumps(root, awaited, scheduled, single))
 
-        func = func.with_body(signed_counters(func.body), func.span)
-        single = short_loops(func).single if any(map(tir.is_jump, tir.nodes(func))) else set()
-        func = func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)
-        return func.with_body(ieee_floats(guarded_loops(func.body, short_loops(func).misjudged)), func.span)
+        outline = Outline(func.with_body(signed_counters(func.body), func.span))
+        sites = list(outline.walk(outside_simd))
+        single = short_loops(outline).single if any(tir.is_jump(site.stmt) for site in sites) else set()
+        func = outline.rebuild({site: kernel for site in sites if tir.is_block(site.stmt, tir.KERNEL)})
+        return func.with_body(ieee_floats(guarded_loops(func.body, short_loops(Outline(func)).misjudged)), func.span)
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.RepairKernel")

@@ -6,15 +6,17 @@ with no pad value between them, or a multiple of 32 bytes apart.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tilelang import tvm
 from tvm import tirx
 
-from tilelang_pto import isa
+from tilelang_pto import isa, tir
+from tilelang_pto.tir.loops import walk_with_facts
+from tilelang_pto.tir.outline import Outline, Site, outside_regions
 from tilelang_pto.transform.barriers.buffers import pointer_buffer
-from tilelang_pto.transform.frontend import tir
 
 _MOST_ROWS = 4095
 _ROWS_IN_A_PART = _MOST_ROWS // isa.BLOCK_BYTES * isa.BLOCK_BYTES
@@ -38,41 +40,30 @@ _DMAS = {
 }
 
 
-def calls_with_facts(stmt: Any, facts: tvm.arith.Analyzer) -> Iterator[Any]:
+def _is_pure_integer(value: Any) -> bool:
+    return str(value.dtype).startswith(("int", "bool")) and not tir.nodes(value, (tirx.BufferLoad, tirx.Call))
+
+
+def calls_with_facts(kernel: Outline, facts: tvm.arith.Analyzer) -> Iterator[Site]:
     """The calls that are statements outside regions. At each, `facts` knows the loops and branches around it."""
-    if isinstance(stmt, tirx.Evaluate):
-        yield stmt
-    elif isinstance(stmt, tirx.Bind):
-        if str(stmt.var.dtype).startswith("int") and not tir.nodes(stmt.value, (tirx.BufferLoad, tirx.Call)):
-            facts.bind(stmt.var, stmt.value)
-    elif isinstance(stmt, tirx.IfThenElse) and not tir.nodes(stmt.condition, (tirx.BufferLoad, tirx.Call)):
-        for arm, condition in ((stmt.then_case, stmt.condition), (stmt.else_case, tirx.Not(stmt.condition))):
-            if arm is not None:
-                with facts.constraint_scope(facts.rewrite_simplify(condition)):
-                    yield from calls_with_facts(arm, facts)
-    elif not tir.is_region(stmt):
-        if isinstance(stmt, tirx.For):
-            facts.bind(stmt.loop_var, tvm.ir.Range.from_min_extent(stmt.min, stmt.extent))
-        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
-            facts.bind(stmt.node.var, tvm.ir.Range(tirx.const(0, stmt.value.dtype), stmt.value))
-        for child in tir.children(stmt):
-            yield from calls_with_facts(child, facts)
+    sites = walk_with_facts(kernel.top, facts, outside_regions, _is_pure_integer)
+    return (site for site in sites if isinstance(site.stmt, tirx.Evaluate))
 
 
-def _dmas(kernel: Any) -> Iterator[tuple[Any, _Operands, tvm.arith.Analyzer]]:
+def _dmas(kernel: Outline) -> Iterator[tuple[Site, _Operands, tvm.arith.Analyzer]]:
     """The DMAs that may have several rows."""
     facts = tvm.arith.Analyzer()
-    for stmt in calls_with_facts(kernel.body, facts):
-        operands = _DMAS.get(tir.call_name(stmt))
-        if operands and not facts.can_prove(stmt.value.args[_ROWS] <= 1):
-            yield stmt, operands, facts
+    for site in calls_with_facts(kernel, facts):
+        operands = _DMAS.get(tir.call_name(site.stmt))
+        if operands and not facts.can_prove(site.stmt.value.args[_ROWS] <= 1):
+            yield site, operands, facts
 
 
 def badly_spaced(kernel: Any) -> dict[str, Any]:
     """The names of the UB buffers in which a DMA's rows may break the rule for their pitch, each with that pitch."""
     found = {}
-    for stmt, operands, facts in _dmas(kernel):
-        args = stmt.value.args
+    for site, operands, facts in _dmas(Outline(kernel)):
+        args = site.stmt.value.args
         pitch, pads = args[operands.ub_pitch], [args[position] for position in operands.pads]
         packed = facts.can_prove_equal(pitch, args[_LENGTH]) and all(facts.can_prove_equal(pad, 0) for pad in pads)
         if not (packed or facts.can_prove_equal(pitch % isa.BLOCK_BYTES, 0)):
@@ -85,31 +76,29 @@ def _advanced(pointer: Any, rows: Any, pitch: Any, dtype: str) -> Any:
     element, data, offset, *rest = pointer.args
     size = max(1, element.dtype.bits * element.dtype.lanes // 8)
     offset = offset.astype(dtype) + rows.astype(dtype) * (pitch.astype(dtype) // size)
-    return tirx.Call(pointer.dtype, pointer.op, [element, data, offset, *rest], pointer.annotations)
+    return tir.replace(pointer, args=[element, data, offset, *rest])
 
 
-def _in_parts(call: Any, operands: _Operands) -> Any:
-    args, rows = list(call.args), call.args[_ROWS]
+def _in_parts(operands: _Operands, stmt: Any) -> Any:
+    args, rows = list(stmt.value.args), stmt.value.args[_ROWS]
     part = tirx.Var("part", rows.dtype)
     done = part * _ROWS_IN_A_PART
     args[operands.ub] = _advanced(args[operands.ub], done, args[operands.ub_pitch], "int32")
     args[operands.gm] = _advanced(args[operands.gm], done, args[operands.gm_pitch], "int64")
     args[_ROWS] = tirx.min(rows - done, _ROWS_IN_A_PART)
-    copy = tirx.Evaluate(tirx.Call(call.dtype, call.op, args, call.annotations))
+    copy = tirx.Evaluate(tir.replace(stmt.value, args=args))
     parts = tirx.ceildiv(rows, tirx.const(_ROWS_IN_A_PART, rows.dtype))
     return tirx.For(part, tirx.const(0, rows.dtype), parts, tirx.ForKind.SERIAL, copy)
 
 
 def split_long_dmas(kernel: Any) -> Any:
     """Turn each DMA that may have too many rows into a loop of several."""
-    long = {}
-    for stmt, operands, facts in _dmas(kernel):
-        args = stmt.value.args
+    outline, edits = Outline(kernel), {}
+    for site, operands, facts in _dmas(outline):
+        args = site.stmt.value.args
         buffer = pointer_buffer(args[operands.ub])
         room = isa.UB_BYTES if buffer is None else buffer.stop - buffer.start
         fit = -(-room // max(1, facts.const_int_bound(args[operands.ub_pitch]).min_value))
         if min(fit, facts.const_int_bound(args[_ROWS]).max_value) > _MOST_ROWS:
-            long[stmt] = _in_parts(stmt.value, operands)
-    if not long:
-        return kernel
-    return kernel.with_body(tirx.stmt_functor.ir_transform(kernel.body, long.get, None, ["tirx.Evaluate"]), kernel.span)
+            edits[site] = functools.partial(_in_parts, operands)
+    return outline.rebuild(edits)

@@ -22,14 +22,16 @@ from tilelang.ascend.pipeline import allow_autoschedule
 from tilelang.ir import get_buffer_span, get_stmt_span
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa import BLOCK_BYTES
-from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.loose_operations import in_region
+from tilelang_pto.tir.layouts import LAYOUTS
+from tilelang_pto.tir.outline import Outline, Site, outside_regions, walk
+from tilelang_pto.tir.regions import in_region, is_vector_code
+from tilelang_pto.tir.spans import span_of
+from tilelang_pto.tir.tiles import COPIES, is_tile, long_axes, written
 from tilelang_pto.transform.repairs.dma import calls_with_facts
 from tilelang_pto.transform.repairs.scheduler import is_one_task
-
-_COPIES = ("tl.tileop.copy", "tl.tileop.ascend_copy")
 
 
 class _Tile(NamedTuple):
@@ -47,7 +49,7 @@ class _Tile(NamedTuple):
     @property
     def axes(self) -> list[int]:
         """Those along which it has more than one element."""
-        return [axis for axis, size in enumerate(self.extents) if not (isinstance(size, tirx.IntImm) and size == 1)]
+        return long_axes(self.call)
 
     def fits(self, axis: int, facts: tvm.arith.Analyzer) -> bool:
         return bool(facts.can_prove(self.starts[axis] + self.extents[axis] <= self.buffer.shape[axis]))
@@ -59,7 +61,7 @@ class _Tile(NamedTuple):
 class _Dma(NamedTuple):
     """`axis` is the innermost axis of the UB buffer that the DMA may cover only a part of."""
 
-    stmt: Any
+    site: Site
     ub: _Tile
     gm: _Tile
     loads: bool
@@ -67,13 +69,10 @@ class _Dma(NamedTuple):
     counts: dict[int, Any]
 
 
-def _is_tile(node: Any) -> bool:
-    return tir.call_name(node).endswith(".region")
-
-
-def _as_dma(stmt: Any, facts: tvm.arith.Analyzer) -> _Dma | None:
-    """The DMA that `stmt` is, if it may leave gaps between its rows in UB."""
-    if tir.call_name(stmt) not in _COPIES or not all(map(_is_tile, stmt.value.args[:2])):
+def _as_dma(site: Site, facts: tvm.arith.Analyzer) -> _Dma | None:
+    """The DMA at `site`, if it may leave gaps between its rows in UB."""
+    stmt = site.stmt
+    if tir.call_name(stmt) not in COPIES or not all(map(is_tile, stmt.value.args[:2])):
         return None
     source, target = map(_Tile.of, stmt.value.args[:2])
     loads = source.buffer.scope() == "global"
@@ -87,7 +86,7 @@ def _as_dma(stmt: Any, facts: tvm.arith.Analyzer) -> _Dma | None:
                 counts[axis] = counts[axis] if tile.fits(own, facts) else tirx.min(counts[axis], tile.room(own))
     partial = [axis for axis, size in enumerate(ub.buffer.shape) if not facts.can_prove_equal(counts[axis], size)]
     axis = len(ub.extents) - 1 if int(stmt.value.annotations.get("data_select", 0)) else max(partial, default=0)
-    return _Dma(stmt, ub, gm, loads, axis, counts) if axis > ub.axes[0] else None
+    return _Dma(site, ub, gm, loads, axis, counts) if axis > ub.axes[0] else None
 
 
 def _spaced(shape: list[int], axis: int, dtype: Any) -> list[int]:
@@ -117,7 +116,7 @@ def _is_only_indexed(buffer: Any, root: Any) -> bool:
                 return False
         elif isinstance(node, tirx.Var) and node.same_as(buffer.data):
             return False
-        elif isinstance(node, tirx.Call) and not _is_tile(node) and _takes_address(node, buffer):
+        elif isinstance(node, tirx.Call) and not is_tile(node) and _takes_address(node, buffer):
             return False
     return not buffer.strides
 
@@ -125,20 +124,20 @@ def _is_only_indexed(buffer: Any, root: Any) -> bool:
 def _takes_address(call: Any, buffer: Any) -> bool:
     if not any(isinstance(arg, tirx.BufferLoad) and arg.buffer.same_as(buffer) for arg in call.args):
         return False
-    return tir.is_vector_code(call) or str(call.dtype) == "handle"
+    return is_vector_code(call) or str(call.dtype) == "handle"
 
 
-def _staged(dma: _Dma) -> tuple[Any, list[Any]]:
+def _staged(dma: _Dma) -> tuple[Any, Any]:
     """A buffer with legal rows, and the statements that copy through it."""
-    ub, span = dma.ub, get_stmt_span(dma.stmt)
+    ub, span = dma.ub, get_stmt_span(dma.site.stmt)
     sizes = [
         int(e if isinstance(e, tirx.IntImm) else size) for e, size in zip(ub.extents, ub.buffer.shape, strict=True)
     ]
     stage = _like(ub.buffer, _spaced(sizes, dma.axis, ub.buffer.dtype), f"{ub.buffer.name}_staged")
-    tile = tirx.Call(ub.call.dtype, ub.call.op, [stage[(0,) * len(sizes)], *ub.call.args[1:]], ub.call.annotations)
-    call = dma.stmt.value
+    tile = tir.replace(ub.call, args=[stage[(0,) * len(sizes)], *ub.call.args[1:]])
+    call = dma.site.stmt.value
     operands = [dma.gm.call, tile] if dma.loads else [tile, dma.gm.call]
-    copy = tirx.Evaluate(tirx.Call(call.dtype, call.op, [*operands, *call.args[2:]], call.annotations), span)
+    copy = tirx.Evaluate(tir.replace(call, args=[*operands, *call.args[2:]]), span)
     indices = [tirx.Var(f"i{axis}", "int32") if axis in ub.axes else 0 for axis in range(len(sizes))]
     places = [start + index for start, index in zip(ub.starts, indices, strict=True)]
     if dma.loads:
@@ -150,70 +149,56 @@ def _staged(dma: _Dma) -> tuple[Any, list[Any]]:
     for axis in reversed(ub.axes):
         body = tirx.For(indices[axis], 0, sizes[axis], tirx.ForKind.PARALLEL, body, span=span)
     region = in_region(body)
-    return stage, [copy, region] if dma.loads else [region, copy]
+    return stage, tirx.SeqStmt([copy, region] if dma.loads else [region, copy])
 
 
-def _scheduled_steps(stmt: Any) -> list[Any]:
-    """The statements in order, without looking into those that the scheduler takes as one."""
-    if is_one_task(stmt) or not tir.children(stmt):
-        return [stmt]
-    return [step for child in tir.children(stmt) for step in _scheduled_steps(child)]
+def _is_written_before(dma: _Dma, kernel: Site) -> bool:
+    earlier = [node for site in walk([kernel]) if site.order < dma.site.order for node in site.nodes]
+    return any(buffer.data.same_as(dma.ub.buffer.data) for buffer in written(earlier))
 
 
-def _writes(stmt: Any, buffer: Any) -> bool:
-    found = tir.nodes(stmt)
-    stores = [node for node in found if isinstance(node, tirx.BufferStore)]
-    stores += (node.args[0] for node in found if _is_tile(node) and int(node.args[1]) > 1)
-    return any(use.buffer.data.same_as(buffer.data) for use in stores)
-
-
-def _respaced(root: Any, dmas: list[_Dma], cut: Collection[Any]) -> Any:
-    steps = _scheduled_steps(root.body) if allow_autoschedule() else []
+def _respaced(kernel: Site, dmas: list[_Dma], cut: Collection[Any]) -> dict[Site, Any]:
+    """The edits to one kernel."""
+    root = kernel.stmt
     owned = {buffer for block in tir.nodes(root, tirx.SBlock) for buffer in block.alloc_buffers}
     shapes: dict[Any, list[int]] = {}
-    staged: dict[Any, tuple[Any, list[Any]]] = {}
+    staged: dict[Site, tuple[Any, Any]] = {}
     for dma in dmas:
-        buffer, pads = dma.ub.buffer, int(dma.stmt.value.annotations.get("data_select", 0))
-        place = next((index for index, step in enumerate(steps) if step.same_as(dma.stmt)), None)
-        if any(key in {buffer, buffer.data} for key in root.annotations.get("layout_map", {})):
+        buffer, pads = dma.ub.buffer, int(dma.site.stmt.value.annotations.get("data_select", 0))
+        scheduled = allow_autoschedule() and not any(
+            is_one_task(up.stmt) for up in dma.site.ancestors if up.inside(kernel)
+        )
+        if any(key in {buffer, buffer.data} for key in root.annotations.get(LAYOUTS, {})):
             continue  # A DMA moves such a buffer's bytes as they lie, and a region goes by its indices.
-        can_stage = place is not None and not pads and buffer not in cut and 8 <= buffer.dtype.bits <= 32
+        can_stage = scheduled and not pads and buffer not in cut and 8 <= buffer.dtype.bits <= 32
         can_grow = buffer in owned and buffer not in cut and _is_only_indexed(buffer, root)
-        keeps_old_values = dma.loads and any(_writes(step, buffer) for step in steps[: place or 0])
+        keeps_old_values = dma.loads and _is_written_before(dma, kernel)
         starts_in_mid_row = not tvm.arith.Analyzer().can_prove_equal(dma.ub.starts[dma.axis], 0)  # Maybe off a block.
         if can_stage and (keeps_old_values or starts_in_mid_row or not can_grow):
-            staged[dma.stmt] = _staged(dma)
+            staged[dma.site] = _staged(dma)
         elif can_grow:
             shapes[buffer] = _spaced(shapes.get(buffer) or _shape(buffer) or [], dma.axis, buffer.dtype)
     grown = {old: _like(old, shape, old.name) for old, shape in shapes.items()}
 
-    def through_stage(stmt: Any) -> Any:
-        return tirx.SeqStmt(staged[stmt][1]) if stmt in staged else None
-
     def move(node: Any) -> Any:
         if isinstance(node, tirx.SBlock):
             stages = [stage for stage, _ in staged.values()] if node.name_hint == tir.KERNEL else []
-            allocations = [grown.get(buffer, buffer) for buffer in node.alloc_buffers]
-            return tir.rebuilt_block(node, node.body, allocations + stages, node.annotations)
-        if node.buffer not in grown:
-            return None
-        if isinstance(node, tirx.BufferLoad):
-            return tirx.BufferLoad(grown[node.buffer], node.indices)
-        return tirx.BufferStore(grown[node.buffer], node.value, node.indices, None, get_stmt_span(node))
+            return tir.replace(node, alloc_buffers=[grown.get(old, old) for old in node.alloc_buffers] + stages)
+        return tir.replace(node, buffer=grown[node.buffer]) if node.buffer in grown else None
 
-    root = tirx.stmt_functor.ir_transform(root, through_stage, None, ["tirx.Evaluate"])
-    return tirx.stmt_functor.ir_transform(root, None, move, ["tirx.SBlock", "tirx.BufferLoad", "tirx.BufferStore"])
+    edits: dict[Site, Any] = {site: lambda _, new=new: new for site, (_, new) in staged.items()}
+    return edits | {kernel: lambda block: tir.rewrite(block, move, tirx.SBlock, *tir.ACCESSES)}
 
 
-def _survey(func: Any, names: Collection[str]) -> tuple[list[_Dma], set[Any]]:
+def _survey(func: Outline, names: Collection[str]) -> tuple[list[_Dma], set[Any]]:
     """The DMAs on the named buffers that may have a bad pitch, and the buffers whose shape may cut a copy short."""
     facts, dmas, cut = tvm.arith.Analyzer(), [], set()
-    for stmt in calls_with_facts(func.body, facts):
-        dma = _as_dma(stmt, facts)
+    for site in calls_with_facts(func, facts):
+        dma = _as_dma(site, facts)
         if dma and dma.ub.buffer.data.name in names and (shape := _shape(dma.ub.buffer)):
             if _spaced(shape, dma.axis, dma.ub.buffer.dtype) != shape:
                 dmas.append(dma)
-        for tile in map(_Tile.of, filter(_is_tile, getattr(stmt.value, "args", ()))):
+        for tile in map(_Tile.of, filter(is_tile, getattr(site.stmt.value, "args", ()))):
             ends = zip(tile.starts, tile.extents, tile.buffer.shape, strict=False)
             if any(
                 isinstance(n, tirx.IntImm) and not facts.can_prove(at + n <= size) for at, n, size in list(ends)[1:]
@@ -226,13 +211,11 @@ def space_rows(mod: tvm.IRModule, names: Collection[str]) -> tvm.IRModule:
     """Repair, where that can be done, the DMAs on the UB buffers with these names."""
 
     def apply(func: Any, _mod: Any, _context: Any) -> Any:
-        dmas, cut = _survey(func, names)
-
-        def kernel(root: Any) -> Any:
-            own = set(tir.nodes(root, tirx.Evaluate))
-            return _respaced(root, [d for d in dmas if d.stmt in own], cut) if root.name_hint == tir.KERNEL else None
-
-        return func.with_body(tirx.stmt_functor.ir_transform(func.body, kernel, None, ["tirx.SBlock"]), func.span)
+        outline, edits = Outline(func), {}
+        dmas, cut = _survey(outline, names)
+        for kernel in (site for site in outline.walk(outside_regions) if tir.is_block(site.stmt, tir.KERNEL)):
+            edits.update(_respaced(kernel, [dma for dma in dmas if dma.site.inside(kernel)], cut))
+        return outline.rebuild(edits)
 
     mod = tilelang.transform.LegalizeNegativeIndex()(mod)  # `x[i, -1]` counts from the end of the user's row.
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.SpaceDmaRows")(mod)
@@ -240,10 +223,10 @@ def space_rows(mod: tvm.IRModule, names: Collection[str]) -> tvm.IRModule:
 
 def bad_pitch(mod: tvm.IRModule, name: str, pitch: Any, fallback: Span) -> VectorizeError:
     """The refusal for a buffer that `space_rows` could not repair."""
-    dmas = [dma for func in mod.functions.values() for dma in _survey(func, [name])[0]]
+    dmas = [dma for func in mod.functions.values() for dma in _survey(Outline(func), [name])[0]]
     return refusal(
         "dma-pitch",
-        tir.span_of(dmas[0].stmt, fallback) if dmas else fallback,
+        span_of(dmas[0].site.stmt, fallback) if dmas else fallback,
         f"this copy may leave gaps between rows that are {pitch} bytes apart in {name}",
         cause="a DMA's rows in UB are packed, or a multiple of 32 bytes apart; a tile at a tensor's edge is cut short",
         fix=f"make the rows of {name} a multiple of 32 bytes long, and copy the part of them that you use",

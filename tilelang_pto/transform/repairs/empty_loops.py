@@ -15,6 +15,8 @@ from typing import Any
 from tilelang.ir import get_stmt_span
 from tvm import tirx
 
+from tilelang_pto import tir
+
 
 def guarded_loops(body: Any, risky: Collection[Any]) -> Any:
     """`body` with a guard on each loop whose variable is among `risky`."""
@@ -22,4 +24,4 @@ def guarded_loops(body: Any, risky: Collection[Any]) -> Any:
     def guard(loop: Any) -> Any:
         return tirx.IfThenElse(loop.extent > 0, loop, None, get_stmt_span(loop)) if loop.loop_var in risky else None
 
-    return tirx.stmt_functor.ir_transform(body, None, guard, ["tirx.For"]) if risky else body
+    return tir.rewrite(body, guard, tirx.For) if risky else body

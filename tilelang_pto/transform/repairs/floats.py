@@ -13,10 +13,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tilelang.ir import get_stmt_span
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
@@ -116,16 +115,14 @@ class _Rewriter:
         return None if a.same_as(node.a) and b.same_as(node.b) else kind(a, b)
 
     def enter(self, node: Any) -> Any:
-        return node if isinstance(node, tirx.SBlock) and node.name_hint == tir.REGION else None
+        return node if tir.is_block(node, tir.SIMD) else None
 
     def leave(self, node: Any) -> Any:
         match node:
             case tirx.Bind() if _is_float(node.var):
                 self._definitions[node.var], self._leaves_of[node.var] = node.value, self._leaves(node.value)
-            case tirx.IfThenElse() if _is_float(node.condition):
-                return tirx.IfThenElse(self._truth(node.condition), node.then_case, node.else_case, get_stmt_span(node))
-            case tirx.While() if _is_float(node.condition):
-                return tirx.While(self._truth(node.condition), node.body, get_stmt_span(node))
+            case tirx.IfThenElse() | tirx.While() if _is_float(node.condition):
+                return tir.replace(node, condition=self._truth(node.condition))
             case tirx.Cast() if str(node.dtype) == "bool" and _is_float(node.value):
                 return self._truth(node.value)
             case tirx.Call():

@@ -19,7 +19,8 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.loops import is_expanded
 from tilelang_pto.transform.repairs.scheduler import Awaited, is_one_task
 
 _BREAK, _EXIT = "tirx.break_loop", "tl.loop_break"
@@ -28,7 +29,7 @@ _BREAKS = frozenset({_BREAK, _EXIT})
 
 def _jumps(stmt: Any) -> set[str]:
     """The kinds of jump that leave `stmt`."""
-    if isinstance(stmt, (tirx.For, tirx.While)) or tir.is_region(stmt):
+    if isinstance(stmt, tir.LOOPS) or tir.is_region(stmt):
         return set()
     return {tir.call_name(stmt)} if tir.is_jump(stmt) else set().union(*map(_jumps, tir.children(stmt)))
 
@@ -54,7 +55,7 @@ def _plain_breaks(block: Any) -> Any:
     def plain(stmt: Any) -> Any:
         return _jump(_BREAK) if tir.call_name(stmt) == _EXIT else None
 
-    return tirx.stmt_functor.ir_transform(block, None, plain, ["tirx.Evaluate"])
+    return tir.rewrite(block, plain, tirx.Evaluate)
 
 
 def _early_exits(steps: list[Any], awaited: Awaited) -> list[Any]:
@@ -82,7 +83,7 @@ class _Loops:
 
     def _inside(self, stmt: Any, going: Any) -> Any:
         if not isinstance(stmt, tirx.IfThenElse):
-            return tir.with_body(stmt, self._structured(tir.steps(*tir.children(stmt)), going))
+            return tir.with_bodies(stmt, self._structured(tir.steps(*tir.children(stmt)), going))
         then, otherwise = (self._structured(tir.steps(arm), going) for arm in (stmt.then_case, stmt.else_case))
         return _branch(stmt.condition, then, otherwise, stmt)
 
@@ -111,33 +112,33 @@ class _Loops:
         """`loop` in a form that needs no loop to be left."""
         steps = tir.steps(loop.body)
         if not _BREAKS & _jumps(loop.body):
-            return tir.with_body(loop, self._structured(steps))
+            return tir.with_bodies(loop, self._structured(steps))
         self._alive = alive = self._flag("alive")
         body = _branch(alive[0] != 0, self._structured(steps), [], loop)
-        return tirx.SeqStmt([tirx.BufferStore(alive, 1, [0]), tir.with_body(loop, [body])])
+        return tirx.SeqStmt([tirx.BufferStore(alive, 1, [0]), tir.with_bodies(loop, [body])])
 
     def _unscheduled(self, loop: Any) -> Any:
-        goes = isinstance(loop, tirx.For) and (tir.is_expanded(loop) or loop.loop_var in self._single)
+        goes = isinstance(loop, tirx.For) and (is_expanded(loop) or loop.loop_var in self._single)
         return self._expanded(loop) if goes and _jumps(loop.body) else None
 
     def _scheduled(self, loop: Any) -> Any:
-        if not isinstance(loop, (tirx.For, tirx.While)):
+        if not isinstance(loop, tir.LOOPS):
             return None
         waits = isinstance(loop, tirx.While) and self._awaited.is_read_by(loop.condition)
         if not (waits or _jumps(loop.body)):
             return None
-        if tir.is_expanded(loop):
+        if is_expanded(loop):
             return self._expanded(loop)
         steps = tir.steps(loop.body)
         head = _early_exits(steps, self._awaited)
         rest = steps[len(head) :]
         if not waits and not any(_BREAKS & _jumps(step) for step in rest):
-            return tir.with_body(loop, head + self._structured(rest))
+            return tir.with_bodies(loop, head + self._structured(rest))
         self._alive = alive = self._flag("alive")
         body = head + self._structured(rest)
         if not waits:
             return tirx.SeqStmt(
-                [tirx.BufferStore(alive, 1, [0]), tir.with_body(loop, [_exit(alive[0] == 0, loop), *body])]
+                [tirx.BufferStore(alive, 1, [0]), tir.with_bodies(loop, [_exit(alive[0] == 0, loop), *body])]
             )
         test = tirx.BufferStore(alive, tirx.Select(loop.condition, 1, 0), [0], None, get_stmt_span(loop))
         again = _branch(alive[0] != 0, [test], [], loop)
@@ -146,7 +147,7 @@ class _Loops:
     def _within(self, body: Any, scheduled: bool) -> Any:
         def enter(stmt: Any) -> Any:
             if isinstance(stmt, tirx.SBlock):
-                if stmt.name_hint == tir.REGION:
+                if stmt.name_hint == tir.SIMD:
                     return stmt
                 return _Loops(self._awaited, self._single).block(_plain_breaks(stmt) if scheduled else stmt, False)
             return self._within(stmt, False) if scheduled and is_one_task(stmt) else None
@@ -156,7 +157,7 @@ class _Loops:
 
     def block(self, block: Any, scheduled: bool) -> Any:
         body = self._within(block.body, scheduled)
-        return tir.rebuilt_block(block, body, [*block.alloc_buffers, *self._flags], block.annotations)
+        return tir.replace(block, body=body, alloc_buffers=[*block.alloc_buffers, *self._flags])
 
 
 def structured_jumps(root: Any, awaited: Awaited, scheduled: bool, single: Container[Any]) -> Any:

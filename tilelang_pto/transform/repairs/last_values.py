@@ -12,7 +12,7 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
 
 _Lost = dict[Any, set[Any]]
 
@@ -64,13 +64,12 @@ def with_carries(body: Any, variables: list[Any]) -> Any:
 
     def carry(loop: Any) -> Any:
         reads = [_kept(variable) for variable in variables if variable in lost.get(loop.loop_var, ())]
-        return tir.with_body(loop, [*reads, *tir.steps(loop.body)]) if reads else None
+        return tir.with_bodies(loop, [*reads, *tir.steps(loop.body)]) if reads else None
 
-    return tirx.stmt_functor.ir_transform(body, None, carry, ["tirx.For"])
+    return tir.rewrite(body, carry, tirx.For)
 
 
 def carried_variables(root: Any) -> Any:
     """The same for a kernel's block and all its scalar variables."""
     variables = [buffer for buffer in root.alloc_buffers if buffer.scope() == "local.var" and buffer.dtype.lanes == 1]
-    body = with_carries(root.body, variables)
-    return root if body.same_as(root.body) else tir.rebuilt_block(root, body, root.alloc_buffers, root.annotations)
+    return tir.replace(root, body=with_carries(root.body, variables))

@@ -14,7 +14,8 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.tiles import is_tile
 from tilelang_pto.transform.repairs.scheduler import TASK, Awaited, is_one_task
 
 
@@ -36,14 +37,13 @@ def _named(stmt: Any, names: list[Any], awaited: Awaited) -> Any:
         return tirx.stmt_functor.ir_transform(tirx.Evaluate(value), name, None, kinds).value
 
     def operand(arg: Any) -> Any:
-        if not tir.call_name(arg).endswith(".region"):
+        if not is_tile(arg):
             return arg
         origin, mode, *extents = arg.args
         start = tirx.BufferLoad(origin.buffer, list(map(named, origin.indices)))
-        return tirx.Call(arg.dtype, arg.op, [start, mode, *map(named, extents)], arg.annotations)
+        return tir.replace(arg, args=[start, mode, *map(named, extents)])
 
-    call = stmt.value
-    return tirx.Evaluate(tirx.Call(call.dtype, call.op, list(map(operand, call.args)), call.annotations), span)
+    return tirx.Evaluate(tir.replace(stmt.value, args=list(map(operand, stmt.value.args))), span)
 
 
 def named_operands(body: Any, awaited: Awaited) -> Any:
@@ -54,8 +54,6 @@ def named_operands(body: Any, awaited: Awaited) -> Any:
             return stmt if is_one_task(stmt) else None
         names = list[Any]()
         work = tir.sequence([_named(step, names, awaited) for step in steps])
-        if is_task:
-            work = tirx.AttrStmt(stmt.node, TASK, stmt.value, work, get_stmt_span(stmt))
-        return tirx.SeqStmt([*names, work]) if names else stmt
+        return tirx.SeqStmt([*names, tir.replace(stmt, body=work) if is_task else work]) if names else stmt
 
     return tirx.stmt_functor.ir_transform(body, repair, None, ["tirx.SBlock", "tirx.AttrStmt", "tirx.Evaluate"])

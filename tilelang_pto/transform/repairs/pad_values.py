@@ -14,7 +14,8 @@ from typing import Any
 from tilelang import tvm
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.outline import Outline, outside_simd
 from tilelang_pto.transform.repairs.last_values import with_carries
 
 _SET = "tl.ascend_set_copy_pad_value"
@@ -30,7 +31,7 @@ def _is_padded_copy(stmt: Any) -> bool:
 
 
 def _setters(stmt: Any) -> list[Any]:
-    return [call for call in tir.nodes(stmt, tirx.Call) if tir.call_name(call) == _SET]
+    return [site.stmt.value for site in Outline(stmt).walk(outside_simd) if tir.call_name(site.stmt) == _SET]
 
 
 def _follow(stmt: Any, known: str | None) -> str | None:
@@ -85,10 +86,9 @@ def pad_values_in_variables(kernel: Any) -> Any:
         return tirx.SeqStmt([tirx.Evaluate(tirx.Call("void", setters[0].op, [variable[0]])), stmt])
 
     def declared(stmt: Any) -> Any:
-        if stmt.attr_key != "thread_extent" or stmt.node.thread_tag != "blockIdx.x":
+        if not tir.is_launch(stmt) or stmt.node.thread_tag != "blockIdx.x":
             return None
-        body = tirx.stmt_functor.ir_transform(stmt.body, None, through_variable, ["tirx.Evaluate"])
-        body = with_carries(body, list(variables.values()))
-        return tir.with_body(stmt, [*map(tirx.AllocBuffer, variables.values()), *tir.steps(body)])
+        body = with_carries(tir.rewrite(stmt.body, through_variable, tirx.Evaluate), list(variables.values()))
+        return tir.with_bodies(stmt, [*map(tirx.AllocBuffer, variables.values()), body])
 
-    return kernel.with_body(tirx.stmt_functor.ir_transform(kernel.body, declared, None, ["tirx.AttrStmt"]), kernel.span)
+    return tir.rewrite(kernel, declared, tirx.AttrStmt)

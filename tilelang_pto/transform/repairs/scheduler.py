@@ -6,7 +6,9 @@ from typing import Any
 
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto import tir
+from tilelang_pto.tir.outline import Outline, outside_simd
+from tilelang_pto.tir.tiles import written
 
 TASK, PER_CORE_TASK = "tl.ascend_task", "tl.ascend_per_core_task"
 
@@ -20,10 +22,8 @@ class Awaited:
     """The memory for which the scalar unit may wait on another pipe: UB, and global tensors that the kernel writes."""
 
     def __init__(self, body: Any) -> None:
-        found = tir.nodes(body)
-        written = [node for node in found if isinstance(node, tirx.BufferStore)]
-        written += (node.args[0] for node in found if tir.call_name(node).endswith(".region") and int(node.args[1]) > 1)
-        self._tensors = {use.buffer.data for use in written if use.buffer.scope() == "global"}
+        stored = written(Outline(body).nodes(outside_simd))
+        self._tensors = {buffer.data for buffer in stored if buffer.scope() == "global"}
 
     def is_read_by(self, node: Any) -> bool:
         buffers = (load.buffer for load in tir.nodes(node, tirx.BufferLoad))

@@ -14,8 +14,9 @@ from typing import Any
 from tilelang import tvm
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.outline import Outline, outside_regions
 
 _BLOCK, _SUBCORE = "blockIdx.x", "cthread"
 _SUBCORES = 2
@@ -24,7 +25,7 @@ _ALL_CORES = 0
 
 
 def _tag(stmt: Any) -> str:
-    return str(stmt.node.thread_tag) if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent" else ""
+    return str(stmt.node.thread_tag) if tir.is_launch(stmt) else ""
 
 
 def _second_matters(launch: Any) -> bool:
@@ -35,8 +36,8 @@ def _second_matters(launch: Any) -> bool:
 
 
 def _loses_a_subcore(func: Any) -> bool:
-    found = tir.nodes(func, (tirx.AttrStmt, tirx.SBlock))
-    has_cube = any(getattr(node, "name_hint", "") == "CUBE" for node in found)
+    found = [site.stmt for site in Outline(func).walk(outside_regions)]
+    has_cube = any(tir.is_block(node, "CUBE") for node in found)
     pairs = [node for node in found if _tag(node) == _SUBCORE and int(node.value) == _SUBCORES]
     return not has_cube and any(map(_second_matters, pairs))
 
@@ -66,9 +67,8 @@ def _as_blocks(kernel: Any, span: Span) -> Any:
         body = tirx.stmt_functor.substitute(stmt.body, {stmt.node.var: index})
         return tirx.AttrStmt(axis, "thread_extent", extent, body)
 
-    body = tirx.stmt_functor.ir_transform(kernel.body, None, launch, ["tirx.AttrStmt"])
     extents = {tag: size * _SUBCORES if tag == _BLOCK else size for tag, size in kernel.attrs["thread_extent"].items()}
-    return kernel.with_body(body, kernel.span).with_attr("thread_extent", extents)
+    return tir.rewrite(kernel, launch, tirx.AttrStmt).with_attr("thread_extent", extents)
 
 
 def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
@@ -83,11 +83,9 @@ def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
             return None
         args = list(call.args)
         args[1 + len(kernel.params) + list(kernel.attrs["tirx.kernel_launch_params"]).index(_BLOCK)] *= _SUBCORES
-        return tirx.Call(call.dtype, call.op, args, call.annotations)
+        return tir.replace(call, args=args)
 
     def repaired(func: Any) -> Any:
-        if _loses_a_subcore(func):
-            return _as_blocks(func, span)
-        return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, doubled, ["tirx.Call"]), func.span)
+        return _as_blocks(func, span) if _loses_a_subcore(func) else tir.rewrite(func, doubled, tirx.Call)
 
     return tvm.IRModule({name: repaired(func) for name, func in mod.functions.items()}, mod.attrs, mod.global_infos)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tilelang import tvm
 from tvm import tirx
 
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.loops import walk_with_facts
+from tilelang_pto.tir.outline import Outline
+from tilelang_pto.tir.regions import is_vectorized
 
 
 class ShortLoops(NamedTuple):
@@ -29,46 +30,23 @@ def _gains_trips(extent: Any, facts: Any) -> bool:
         return not (tvm.ir.structural_equal(assumed, extent) or facts.can_prove(assumed <= 0))
 
 
-def _loops(stmt: Any, facts: Any) -> Iterator[Any]:
-    """The serial loops in `stmt`. As each is yielded, `facts` holds what is known where it stands."""
-    if isinstance(stmt, tirx.SBlock) and tir.VECTORIZED in stmt.annotations:
-        return
-    if isinstance(stmt, tirx.IfThenElse):
-        for condition, arm in zip((stmt.condition, tirx.Not(stmt.condition)), tir.children(stmt), strict=False):
-            if tir.nodes(arm, tirx.For):
-                spelled_out = facts.simplify(condition)
-                with facts.constraint_scope(condition), facts.constraint_scope(spelled_out):
-                    yield from _loops(arm, facts)
-        return
+def _is_integer(value: Any) -> bool:
+    return value.dtype.lanes == 1 and str(value.dtype).startswith(("int", "uint", "bool"))
+
+
+def short_loops(func: Outline) -> ShortLoops:
+    loops = [site for site in func.walk(lambda site: not is_vectorized(site.stmt)) if isinstance(site.stmt, tirx.For)]
+    if all(isinstance(site.stmt.extent, tirx.IntImm) for site in loops):
+        return ShortLoops({site.stmt.loop_var for site in loops if int(site.stmt.extent) == 1}, set())
+    found, facts = ShortLoops(set(), set()), tvm.arith.Analyzer()
+    holders = {above for site in loops for above in site.ancestors}
+    sizes = {size for buffer in func.root.buffer_map.values() for size in buffer.shape}
     with contextlib.ExitStack() as scope:
-        if isinstance(stmt, tirx.For):
-            if stmt.kind == tirx.ForKind.SERIAL:
-                yield stmt
-            facts.bind(stmt.loop_var, tvm.ir.Range.from_min_extent(stmt.min, stmt.extent), True)
-        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
-            facts.bind(stmt.node.var, tvm.ir.Range.from_min_extent(0, stmt.value), True)
-        elif isinstance(stmt, tirx.Bind) and stmt.var.dtype.lanes == 1 and _is_integer(stmt.var):
-            facts.bind(stmt.var, stmt.value, True)
-        for child in tir.children(stmt):
-            if tir.call_name(child).endswith(".assume"):
-                scope.enter_context(facts.constraint_scope(child.value.args[0]))
-            yield from _loops(child, facts)
-
-
-def _is_integer(var: Any) -> bool:
-    return str(var.dtype).startswith(("int", "uint", "bool"))
-
-
-def short_loops(func: Any) -> ShortLoops:
-    loops, facts = tir.nodes(func, tirx.For), tvm.arith.Analyzer()
-    if all(isinstance(loop.extent, tirx.IntImm) for loop in loops):
-        return ShortLoops({loop.loop_var for loop in loops if int(loop.extent) == 1}, set())
-    found = ShortLoops(set(), set())
-    sizes = {size for buffer in func.buffer_map.values() for size in buffer.shape if not isinstance(size, tirx.IntImm)}
-    with contextlib.ExitStack() as scope:
-        for size in sizes:
+        for size in (size for size in sizes if not isinstance(size, tirx.IntImm)):
             scope.enter_context(facts.constraint_scope(size >= 0))
-        for loop in _loops(func.body, facts):
+        for loop in (site.stmt for site in walk_with_facts(func.top, facts, holders.__contains__, _is_integer)):
+            if not isinstance(loop, tirx.For) or loop.kind != tirx.ForKind.SERIAL:
+                continue
             extent = facts.simplify(loop.extent)
             single = facts.can_prove(extent <= 1)
             if single:

@@ -14,8 +14,9 @@ from typing import Any
 from tilelang.ir import get_stmt_span
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.tir import is_unsigned
-from tilelang_pto.transform.frontend import tir
+from tilelang_pto.tir.loops import bounded_count, rounds
 
 
 def signed_counters(body: Any) -> Any:
@@ -25,12 +26,12 @@ def signed_counters(body: Any) -> Any:
     def signed(loop: Any) -> Any:
         if not isinstance(loop, tirx.For) or loop.kind == tirx.ForKind.THREAD_BINDING or loop.step is not None:
             return None
-        old, count = loop.loop_var, tir.rounds(loop)
+        old, count = loop.loop_var, rounds(loop)
         if not is_unsigned(old) and count.same_as(loop.extent):
             return None
         var = tirx.Var(old.name, "int32")
         inside = tirx.stmt_functor.substitute(loop.body, {old: loop.min + var.astype(old.dtype)})
-        extent = tir.bounded_count(count).astype("int32")  # TileLang refuses accesses under a cast that may wrap.
+        extent = bounded_count(count).astype("int32")  # TileLang refuses accesses under a cast that may wrap.
         return tirx.For(var, 0, extent, loop.kind, inside, annotations=loop.annotations, span=get_stmt_span(loop))
 
     return tirx.stmt_functor.ir_transform(body, enter, signed, ["tirx.SBlock", "tirx.For"])

@@ -13,9 +13,10 @@ from typing import Any
 
 from tvm import tirx
 
+from tilelang_pto import tir
 from tilelang_pto.isa.machine import WARP
-from tilelang_pto.transform.frontend import tir
-from tilelang_pto.transform.simt.persistent import has_simt
+from tilelang_pto.tir.outline import Outline
+from tilelang_pto.transform.simt.launches import simt_regions
 
 _NAME = re.compile(r"(?P<head>.*tl::AscendAllReduce<[^,]+), (?P<threads>\d+), 1(?P<tail>[,>].*)")
 
@@ -33,8 +34,6 @@ def SplitWideAllReduce() -> Any:
     """A TVM pass on the final device TIR."""
 
     def apply(func: Any, mod: Any, context: Any) -> Any:
-        if not has_simt(func):
-            return func
-        return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, _split, ["tirx.Call"]), func.span)
+        return tir.rewrite(func, _split, tirx.Call) if simt_regions(Outline(func)) else func
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.SplitWideAllReduce")

@@ -16,20 +16,10 @@ from tilelang_pto.arith.formulas import FALSE, all_of
 from tilelang_pto.arith.grid import bounds_at, is_small, points_where
 from tilelang_pto.arith.terms import ZERO, Var
 from tilelang_pto.isa.machine import UB_BYTES
+from tilelang_pto.tir import SIMD, UB_SCOPES, call_name, constant, in_ub, is_block, is_launch, tirx
+from tilelang_pto.tir.loops import iterations
+from tilelang_pto.tir.outline import Access, Outline, Site
 from tilelang_pto.transform.analysis.tir_terms import TirTerms
-from tilelang_pto.transform.frontend.tir import UB_SCOPES, call_name
-from tilelang_pto.transform.simt.outline import (
-    SIMD,
-    Access,
-    Outline,
-    Site,
-    constant,
-    in_ub,
-    is_block,
-    is_launch,
-    iterations,
-    tirx,
-)
 
 _WRITE_FLAG = 2
 

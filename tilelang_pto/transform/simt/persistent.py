@@ -16,22 +16,12 @@ from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa.machine import SIMT_SLOTS
-from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import call_name, is_expanded, span_of
+from tilelang_pto.tir import SIMT, call_name, constant, nodes, tirx, variables, with_bodies
+from tilelang_pto.tir.loops import is_expanded
+from tilelang_pto.tir.outline import Access, Outline, Site
+from tilelang_pto.tir.spans import span_of
 from tilelang_pto.transform.simt.footprint import loop_values
-from tilelang_pto.transform.simt.outline import (
-    SIMT,
-    Access,
-    Outline,
-    Site,
-    constant,
-    describe_dims,
-    is_block,
-    prefixed,
-    rebuild,
-    tirx,
-    variables,
-)
+from tilelang_pto.transform.simt.launches import describe_dims, launches, simt_regions, thread_counts
 
 _MOVE_INSIDE = "allocate the fragment inside the T.SimtVF region and fill it there"
 
@@ -59,7 +49,7 @@ def persistent_fragments(outline: Outline) -> list[Fragment]:
                 "persistent-slots",
                 _declaration(accesses),
                 f"the persistent fragment {fragment.name} needs too many register slots",
-                cause=f"on {describe_dims(outline.dims(fragment.init))} it takes {fragment.slots} slots a thread"
+                cause=f"on {describe_dims(thread_counts(fragment.init))} it takes {fragment.slots} slots a thread"
                 f"{beside}; a kernel has {SIMT_SLOTS}",
                 fix=f"use more threads, or {_MOVE_INSIDE}",
             )
@@ -71,11 +61,11 @@ def _declared_outside(outline: Outline) -> dict[Site, list[Access]]:
     """The allocations outside every region that SIMT code uses, with their accesses."""
     outer = [site for site in outline.allocations("local", "local.fragment") if site.region is None]
     found = {site: outline.accesses_to(site.stmt.buffer) for site in outer}
-    return {site: accesses for site, accesses in found.items() if any(map(_in_simt, accesses))}
+    return {site: accesses for site, accesses in found.items() if any(use.site.in_region(SIMT) for use in accesses)}
 
 
 def localized(outline: Outline) -> Any:
-    """The function's body, with each fragment that carries nothing between launches allocated in its one region.
+    """The function, with each fragment that carries nothing between launches allocated in its one region.
 
     Authors often declare all fragments at the top of a kernel, and TileLang then makes every one of them persistent.
     """
@@ -87,9 +77,13 @@ def localized(outline: Outline) -> Any:
             continue
         if not region.loops or _stored_before_use(accesses):
             edits[allocation] = lambda stmt: None
-            moved.setdefault(outline.innermost_launch(region), []).append(allocation.stmt)
-    edits.update({launch: functools.partial(prefixed, stmts) for launch, stmts in moved.items()})
-    return rebuild(outline, edits)
+            moved.setdefault(launches(region)[-1], []).append(allocation.stmt)
+    edits.update({launch: functools.partial(_prefixed, stmts) for launch, stmts in moved.items()})
+    return outline.rebuild(edits)
+
+
+def _prefixed(stmts: list[Any], launch: Any) -> Any:
+    return with_bodies(launch, [*stmts, launch.body])
 
 
 def _stored_before_use(accesses: list[Access]) -> bool:
@@ -98,10 +92,6 @@ def _stored_before_use(accesses: list[Access]) -> bool:
     except VectorizeError:
         return False
     return True
-
-
-def _in_simt(access: Access) -> bool:
-    return access.site.region is not None and is_block(access.site.region.stmt, SIMT)
 
 
 def _declaration(accesses: list[Access]) -> Span:
@@ -134,13 +124,13 @@ def _checked(outline: Outline, accesses: list[Access], unrolled: set[Any]) -> Fr
         )
     slots, init = _resident_elements(accesses, unrolled), accesses[0].site.region
     assert init is not None
-    if (other := other_launch(outline, init, outline.dims(init))) is not None:
+    if (other := other_launch(outline, init, thread_counts(init))) is not None:
         raise refusal(
             "persistent-threads",
             other.span,
             f"this region's thread count differs from the one that filled the persistent fragment {name}",
-            cause=f"it has {describe_dims(outline.dims(other))}, and the region on line {init.span.line} has "
-            f"{describe_dims(outline.dims(init))}; every later region carries the fragment, used or not",
+            cause=f"it has {describe_dims(thread_counts(other))}, and the region on line {init.span.line} has "
+            f"{describe_dims(thread_counts(init))}; every later region carries the fragment, used or not",
             fix=f"give both regions the same threads, or {_MOVE_INSIDE}",
         )
     return Fragment(name, init, slots)
@@ -176,7 +166,7 @@ def _resident_elements(accesses: list[Access], unrolled: set[Any]) -> int:
 def other_launch(outline: Outline, start: Site, dims: tuple[int, ...]) -> Site | None:
     """A region that would carry a fragment filled at `start`, but has other launch sizes."""
     return next(
-        (region for region in outline.regions if start.dominates(region) and outline.dims(region) != dims), None
+        (region for region in simt_regions(outline) if start.dominates(region) and thread_counts(region) != dims), None
     )
 
 
@@ -185,10 +175,10 @@ def _rejected(rule: str, access: Access, problem: str, cause: str, fix: str) -> 
     return refusal(f"persistent-{rule}", access.site.span, message, cause=cause, fix=f"{fix}, or {_MOVE_INSIDE}")
 
 
-def _touches(access: Access, number: int, unrolled: set[Any]) -> list[tuple[tuple[int, ...], int, int]]:
+def _touches(access: Access, number: int, unrolled: set[Any]) -> list[tuple[tuple[Any, ...], int, int]]:
     """(time, `number`, element) for each element that an access touches once its loops are expanded."""
     site = access.site
-    if not _in_simt(access):
+    if not site.in_region(SIMT):
         cause = "its elements live in the registers of SIMT threads"
         raise _rejected("outside", access, "is used outside T.SimtVF", cause, "pass the values through UB")
     loops = [loop for loop in site.loops if loop.region is not None]
@@ -240,18 +230,12 @@ def CheckPersistentFragments() -> Any:
     """
 
     def check(func: Any, mod: Any, context: Any) -> Any:
-        if not has_simt(func):
+        if not simt_regions(outline := Outline(func)):
             return func
-        outline = Outline(func.body)
         with contextlib.suppress(VectorizeError):
             persistent_fragments(outline)
             return func
-        body = localized(outline)
-        persistent_fragments(Outline(body))
-        return func.with_body(body, func.span)
+        persistent_fragments(Outline(func := localized(outline)))
+        return func
 
     return tirx.transform.prim_func_pass(check, opt_level=0, name="pto.CheckPersistentFragments")
-
-
-def has_simt(func: Any) -> bool:
-    return any(is_block(block, SIMT) for block in nodes(func.body, tirx.SBlock))

@@ -9,20 +9,9 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import call_name
+from tilelang_pto.tir import SIMD, SIMT, call_name, in_ub, is_block, nodes, tirx, variables
+from tilelang_pto.tir.outline import Access, Outline, Site
 from tilelang_pto.transform.simt.footprint import Write, access_bytes, loop_values
-from tilelang_pto.transform.simt.outline import (
-    SIMD,
-    SIMT,
-    Access,
-    Outline,
-    Site,
-    in_ub,
-    is_block,
-    tirx,
-    variables,
-)
 
 _MAX_TRIP_COUNT = 4096
 _PURE = tirx.CallEffectKind.Pure.value
@@ -80,7 +69,7 @@ def looped_reads(outline: Outline) -> list[tuple[Access, ...]]:
     places: dict[tuple[Site, Any], list[Access]] = {}
     for access in outline.accesses:
         region = access.site.region
-        if region is None or not is_block(region.stmt, SIMT) or not region.loops:
+        if region is None or not region.in_region(SIMT) or not region.loops:
             continue
         if not access.is_store and in_ub(access.node.buffer) and access.node not in addresses:
             places.setdefault((region, access.node), []).append(access)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tilelang_pto.transform.frontend.tir import call_name
-from tilelang_pto.transform.simt.outline import Access, Outline, Site, size, tirx
+from tilelang_pto.tir import call_name, tirx
+from tilelang_pto.tir.outline import Access, Outline, Site
 
 RESERVED = 8  # addresses, counters and temporaries
 _BARRIERS = ("tirx.tvm_storage_sync", "tirx.call_extern")  # an all-reduce is an external call
@@ -33,7 +33,13 @@ def working_set(outline: Outline, region: Site, moved: set[Any]) -> int:
         first, last = _nest(accesses[0]).order, accesses[-1].site.order
         readers = {_nest(access) for access in accesses if not access.is_store}
         if len(readers) > 1 or any(first < barrier < last for barrier in barriers):
-            held.append((first, last, size(buffer) * math.ceil(buffer.dtype.bits / 32)))
+            held.append(
+                (
+                    first,
+                    last,
+                    math.prod(map(int, buffer.shape)) * buffer.dtype.lanes * math.ceil(buffer.dtype.bits / 32),
+                )
+            )
     live = [sum(words for first, last, words in held if first <= moment <= last) for moment, _, _ in held]
     return RESERVED + max(live, default=0)
 

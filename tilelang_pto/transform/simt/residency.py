@@ -6,7 +6,7 @@
              for t in range(64):
                  with simt: w_regs[k] = w_resident[k]; y[i] = x[i] * w_regs[k]
 
-The pass runs on the final device TIR. Each thread's addresses are settled there, so the slot count is exact, the proof
+The pass runs on the final device TIR. Each thread's addresses are final there, so the slot count is exact, the proof
 is about real bytes, and no layout or order of summation can change. The copy at the top of the region is free on the
 device. It lets the read stand under a guard or in a loop, where the assembler takes no persistent access.
 """
@@ -23,23 +23,12 @@ from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
 from tilelang_pto.isa.machine import EVENT_IDS, SIMT_SLOTS
-from tilelang_pto.transform.frontend.tir import UB_SCOPES, call_name
+from tilelang_pto.tir import SIMT, UB_SCOPES, call_name, handshake, is_block, replace, sequence, tirx, with_bodies
+from tilelang_pto.tir.outline import Access, Outline, Site
 from tilelang_pto.transform.simt import registers
 from tilelang_pto.transform.simt.footprint import Bounds, Write, ub_writes
-from tilelang_pto.transform.simt.outline import (
-    SIMT,
-    Access,
-    Outline,
-    Site,
-    describe_dims,
-    is_block,
-    prefixed,
-    rebuild,
-    sequence,
-    tirx,
-    with_kind,
-)
-from tilelang_pto.transform.simt.persistent import Fragment, has_simt, localized, other_launch, persistent_fragments
+from tilelang_pto.transform.simt.launches import describe_dims, launches, simt_regions, thread_counts, thread_ids
+from tilelang_pto.transform.simt.persistent import Fragment, localized, other_launch, persistent_fragments
 from tilelang_pto.transform.simt.reads import InvariantRead, Stays, looped_reads, prove_invariant
 
 _WIDENED = ("float32", "float16", "bfloat16", "int8", "uint8")  # float32 holds every value of these exactly
@@ -50,11 +39,11 @@ def PersistFragments() -> Any:
     """A TVM pass on the final device TIR; see the module. It does nothing unless `persist_fragments` is on."""
 
     def transform(func: Any, mod: Any, context: Any) -> Any:
-        if not config.current().persist_fragments or not has_simt(func):
+        if not config.current().persist_fragments or not simt_regions(Outline(func)):
             return func
-        outline = Outline(localized(Outline(func.body)))
+        outline = Outline(localized(Outline(func)))
         plan = _Plan(outline)
-        return func.with_body(rebuild(outline, _edits(plan)), func.span) if plan.residents else func
+        return outline.rebuild(_edits(plan)) if plan.residents else func
 
     return tirx.transform.prim_func_pass(transform, opt_level=0, name="pto.PersistFragments")
 
@@ -104,7 +93,7 @@ class _Plan:
 
     def _admit(self, read: InvariantRead) -> None:
         """Add a read to the plan, or raise `Stays` if the assembler or the register file would object."""
-        outline, dims = self.outline, self.outline.dims(read.region)
+        outline, dims = self.outline, thread_counts(read.region)
         dtype = str(read.load.buffer.dtype)
         if dtype not in _WIDENED + _REINTERPRETED:
             raise Stays(f"TileLang cannot keep {dtype} in a SIMT register array")
@@ -112,7 +101,7 @@ class _Plan:
             raise Stays("the kernel uses the cube, which may write UB too")
         if (other := other_launch(outline, read.loop, dims)) is not None:
             raise Stays(
-                f"the region on line {other.span.line} has {describe_dims(outline.dims(other))}, and every region "
+                f"the region on line {other.span.line} has {describe_dims(thread_counts(other))}, and every region "
                 f"after the first read would need {describe_dims(dims)}"
             )
         for resident in self.residents:
@@ -127,7 +116,7 @@ class _Plan:
         moved = {read.load} | {other.load for resident in self.residents for other in resident.reads}
         fills = [(fragment.init, fragment.slots) for fragment in self._by_hand]
         fills += [(resident.first.loop, resident.first.slots) for resident in self.residents]
-        for region in filter(read.loop.dominates, outline.regions):
+        for region in filter(read.loop.dominates, simt_regions(outline)):
             carried = sum(slots for start, slots in fills if start is region or start.dominates(region))
             others = carried + registers.working_set(outline, region, moved)
             if others + read.slots > registers.budget(dims):
@@ -142,9 +131,7 @@ class _Plan:
         if a.slots != b.slots or a.load.dtype != b.load.dtype:
             return False
         ids, target = _fresh_thread_ids(), _local("target", a.slots, a.load.buffer.dtype)
-        return bool(
-            tvm.ir.structural_equal(*(_fill(self.outline, read, ids, target, a.load.buffer) for read in (a, b)))
-        )
+        return bool(tvm.ir.structural_equal(*(_fill(read, ids, target, a.load.buffer) for read in (a, b))))
 
 
 def _named(loop: Site) -> str:
@@ -164,11 +151,11 @@ def _index(start: Any, lanes: int) -> list[Any]:
     return [start if lanes == 1 else tirx.Ramp(start, tirx.const(1, start.dtype), lanes)]
 
 
-def _fill(outline: Outline, read: InvariantRead, ids: list[Any], target: Any, source: Any) -> Any:
+def _fill(read: InvariantRead, ids: list[Any], target: Any, source: Any) -> Any:
     """The loops that load each distinct value of a read into `target`."""
     analyzer = tvm.arith.Analyzer()
     digits = [tirx.Var("k", "int32") for _ in read.axes]
-    values = {old: new for (old, _), new in zip(outline.threads(read.region), ids, strict=True)}
+    values = dict(zip(thread_ids(read.region), ids, strict=True))
     for axis, digit in zip(read.axes, digits, strict=True):
         analyzer.bind(digit, tvm.ir.Range(0, axis.count))
         values[axis.var] = tirx.Cast(axis.var.dtype, axis.first + digit * axis.run)
@@ -214,20 +201,20 @@ def _registers_for(read: InvariantRead) -> Any:
     return _local(f"{read.load.buffer.name}_regs", read.slots, read.load.buffer.dtype)
 
 
-def _init_region(outline: Outline, residents: list[_Resident]) -> Any:
+def _init_region(residents: list[_Resident]) -> Any:
     ids = _fresh_thread_ids()
     stmts = []
     for resident in residents:
         read = resident.first
         if _is_true(read.guard) and read.load.buffer.dtype == "float32" and read.load.dtype.lanes <= 4:
-            stmts.append(_fill(outline, read, ids, resident.buffer, read.load.buffer))
+            stmts.append(_fill(read, ids, resident.buffer, read.load.buffer))
         else:
             staged = _registers_for(read)
-            fill = _fill(outline, read, ids, staged, read.load.buffer)
+            fill = _fill(read, ids, staged, read.load.buffer)
             stmts += [tirx.AllocBuffer(staged), fill, _copy(read, staged, resident.buffer)]
     region = residents[0].first.region
     body = tirx.AttrStmt(tirx.StringImm("simtvf"), "tl.simtvf_scope", 1, sequence(stmts))
-    for var, axis, extent in reversed(list(zip(ids, "xyz", outline.dims(region), strict=True))):
+    for var, axis, extent in reversed(list(zip(ids, "xyz", thread_counts(region), strict=True))):
         thread = tirx.IterVar(tvm.ir.Range(0, extent), var, tirx.IterVar.ThreadIndex, f"threadIdx.{axis}")
         body = tirx.AttrStmt(thread, "thread_extent", extent, body)
     return tirx.SBlock([], [], [], SIMT, body, span=tilelang.ir.get_stmt_span(region.stmt))
@@ -243,7 +230,7 @@ def _handshake(outline: Outline, source: str, target: str) -> list[Any]:
             free = {number for number in free if not low <= number <= high}
     if not free or "ALL" in (source, target):
         return [tirx.Evaluate(T.ascend_pipe_barrier("PIPE_ALL"))]
-    return [tirx.Evaluate(step(event, min(free))) for step in (T.ascend_set_flag, T.ascend_wait_flag)]
+    return handshake(event, min(free))
 
 
 def _prologue(plan: _Plan, loop: Site, residents: list[_Resident]) -> list[Any]:
@@ -258,7 +245,7 @@ def _prologue(plan: _Plan, loop: Site, residents: list[_Resident]) -> list[Any]:
     later = {write.pipe for write in writers if write.site.order > loop.order or write in repeated}
     return [
         *(stmt for pipe in sorted(earlier) for stmt in _handshake(plan.outline, pipe, "V")),
-        _init_region(plan.outline, residents),
+        _init_region(residents),
         *(stmt for pipe in sorted(later) for stmt in _handshake(plan.outline, "V", pipe)),
     ]
 
@@ -283,11 +270,11 @@ def _use_registers(launch: Any, residents: list[_Resident], region: Site) -> Any
     def unroll(node: Any) -> Any:
         # An array stays in registers only if its indices end up constant.
         if isinstance(node, tirx.For) and node.loop_var in indexing:
-            return with_kind(node, tirx.ForKind.UNROLLED, node.body)
+            return replace(node, kind=tirx.ForKind.UNROLLED)
         return None
 
     body = tirx.stmt_functor.ir_transform(launch.body, replacements.get, unroll, ["tirx.BufferLoad", "tirx.For"])
-    return prefixed(prologue, launch, body)
+    return with_bodies(launch, [*prologue, body])
 
 
 def _before(stmts: list[Any], stmt: Any) -> Any:
@@ -302,5 +289,5 @@ def _edits(plan: _Plan) -> dict[Site, Any]:
         filled = [resident for resident in residents if resident.first.loop is loop]
         edits[loop] = functools.partial(_before, _prologue(plan, loop, filled))
     for region in dict.fromkeys(read.region for resident in residents for read in resident.reads):
-        edits[outline.innermost_launch(region)] = functools.partial(_use_registers, residents=residents, region=region)
+        edits[launches(region)[-1]] = functools.partial(_use_registers, residents=residents, region=region)
     return edits

@@ -5,22 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import tilelang
 from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
-from tilelang_pto.tir import nodes
-from tilelang_pto.transform.frontend.tir import call_name
-from tilelang_pto.transform.simt.outline import (
-    SIMD,
-    Outline,
-    Site,
-    is_launch,
-    rebuild,
-    tirx,
-    variables,
-)
-from tilelang_pto.transform.simt.persistent import has_simt
+from tilelang_pto.tir import SIMD, call_name, is_launch, nodes, replace, rewrite, tirx, variables
+from tilelang_pto.tir.outline import Outline, Site
+from tilelang_pto.tir.regions import vector_function
+from tilelang_pto.transform.simt.launches import simt_regions, thread_ids
 
 _DEFAULT_LANES = 128
 _PER_THREAD_CALLS = ("atomic", "warp", "shfl", "shuffle", "lane_idx", "rng", "ballot", "vote")
@@ -34,19 +25,18 @@ def SimtToSimd(vectorize: Callable[[Any], Any]) -> Any:
     """
 
     def transform(func: Any, mod: Any, context: Any) -> Any:
-        if not config.current().simt_to_simd or not has_simt(func):
+        if not config.current().simt_to_simd or not simt_regions(outline := Outline(func)):
             return func
-        outline = Outline(func.body)
         chosen: list[Site] = []
         for group in _sharing_groups(outline):
-            reasons = {region: reason for region in group if (reason := _needs_threads(outline, region))}
-            if not reasons and (refused := _refusal(vectorize, _converted(func, outline, [*chosen, *group]))):
+            reasons = {region: reason for region in group if (reason := _needs_threads(region))}
+            if not reasons and (refused := _refusal(vectorize, _converted(outline, [*chosen, *group]))):
                 reasons = dict.fromkeys(group, refused)
             for region in group:
                 diagnostics.report(_verdict(region, reasons))
             if not reasons:
                 chosen += group
-        return _converted(func, outline, chosen)
+        return _converted(outline, chosen)
 
     return tirx.transform.prim_func_pass(transform, opt_level=0, name="pto.SimtToSimd")
 
@@ -54,7 +44,7 @@ def SimtToSimd(vectorize: Callable[[Any], Any]) -> Any:
 def _sharing_groups(outline: Outline) -> list[list[Site]]:
     """Regions that share a fragment hold it in the same kind of register, so they change together or not at all."""
     groups: list[tuple[list[Site], set[Any]]] = []
-    for region in outline.regions:
+    for region in simt_regions(outline):
         buffers = [access.node.buffer for access in outline.accesses if access.site.region is region]
         held = {
             buffer.data for buffer in buffers if buffer.scope().startswith("local") and buffer.scope() != "local.var"
@@ -75,10 +65,9 @@ def _body(block: Any) -> Any:
     return stmt.body
 
 
-def _needs_threads(outline: Outline, region: Site) -> tuple[str, str] | None:
+def _needs_threads(region: Site) -> tuple[str, str] | None:
     """A cause and a fix, if the region means something only with threads."""
-    ids = {var for var, _ in outline.threads(region)}
-    if ids & variables(_body(region.stmt)):
+    if set(thread_ids(region)) & variables(_body(region.stmt)):
         return "it uses a thread id", "index with T.Parallel loops alone"
     for call in nodes(_body(region.stmt), tirx.Call):
         if any(word in call_name(call) for word in _PER_THREAD_CALLS):
@@ -109,8 +98,8 @@ def _verdict(region: Site, reasons: dict[Site, tuple[str, str]]) -> diagnostics.
     )
 
 
-def _converted(func: Any, outline: Outline, regions: list[Site]) -> Any:
-    return func.with_body(rebuild(outline, dict.fromkeys(regions, _as_simd)), func.span) if regions else func
+def _converted(outline: Outline, regions: list[Site]) -> Any:
+    return outline.rebuild(dict.fromkeys(regions, _as_simd))
 
 
 def _as_simd(block: Any) -> Any:
@@ -118,11 +107,9 @@ def _as_simd(block: Any) -> Any:
         # A SIMD region runs its statements in order, and gets the barriers that this takes.
         return tirx.Evaluate(0) if call_name(node) in _FENCES else None
 
-    span = tilelang.ir.get_stmt_span(block)
-    body = tirx.stmt_functor.ir_transform(_body(block), None, drop_fence, ["tirx.Evaluate"])
+    body = vector_function(rewrite(_body(block), drop_fence, tirx.Evaluate))
     annotations = {
         "tl.vf_source_index": block.annotations["tl.vf_source_index"],
         "tl.simdvf_lanes": tirx.IntImm("int64", _DEFAULT_LANES),
     }
-    scope = tirx.AttrStmt(tirx.StringImm("simdvf"), "tl.simdvf_scope", 1, body, span)
-    return tirx.SBlock([], [], [], SIMD, scope, None, block.alloc_buffers, [], annotations, span)
+    return replace(block, name_hint=SIMD, reads=[], writes=[], body=body, annotations=annotations)
