@@ -122,7 +122,7 @@ def with_conflict_hints(func: Any) -> Any:
             parts = stmt.loop_var, stmt.min, stmt.extent, stmt.kind, stmt.body, stmt.thread_binding
             return tirx.For(*parts, hinted(stmt, _LOOP_HINTS), stmt.step, ir.get_stmt_span(stmt))
         if isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.KERNEL:
-            return tir.rebuilt_block(stmt, stmt.body, stmt.alloc_buffers, hinted(stmt, _KERNEL_HINTS))
+            return tir.replace(stmt, annotations=hinted(stmt, _KERNEL_HINTS))
         return None
 
     kinds = ["tirx.AttrStmt", "tirx.For", "tirx.SBlock"]

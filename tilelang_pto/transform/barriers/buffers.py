@@ -6,9 +6,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.tir import call_name
+from tilelang_pto.tir import call_name, in_ub
 from tilelang_pto.transform.barriers.model import Buffer
-from tilelang_pto.transform.barriers.statements import in_ub
 
 tirx = tvm.tirx
 
@@ -74,7 +73,7 @@ def _accesses(func: Any, sizes: dict[int, int]) -> list[Any]:
     def visit(node: Any) -> None:
         if isinstance(node, tirx.AllocBuffer):
             shape = node.buffer.shape
-            if in_ub(node.buffer.scope()) and len(shape) == 1 and isinstance(shape[0], tirx.IntImm):
+            if in_ub(node.buffer) and len(shape) == 1 and isinstance(shape[0], tirx.IntImm):
                 sizes[identity(node.buffer.data)] = (shape[0].value * bits(node.buffer.dtype) + 7) // 8
         elif not isinstance(node, tirx.Call) or _is_pointer(node):
             found.append(node)

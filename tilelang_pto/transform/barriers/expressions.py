@@ -10,12 +10,12 @@ from tilelang import tvm
 
 from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
 from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
+from tilelang_pto.tir import UB_SCOPES, in_ub
 from tilelang_pto.transform.barriers import instructions
 from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer
 from tilelang_pto.transform.barriers.builder import Builder, Place, Shape
 from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Block, Buffer, Kind
-from tilelang_pto.transform.barriers.statements import in_ub
 
 tirx = tvm.tirx
 
@@ -170,7 +170,7 @@ class Expressions:
             return self._operation(name, dtype, [self.read(source)])
         if name == "tirx.if_then_else":
             return self._if_then_else(call, dtype)
-        if name == "tirx.address_of" and in_ub(args[0].buffer.scope()):
+        if name == "tirx.address_of" and in_ub(args[0].buffer):
             return self._element(args[0].buffer, self.read(args[0].indices[0])).pointer
         if name.endswith(".pair_get"):
             pair = self.read(args[0])
@@ -207,7 +207,7 @@ class Expressions:
     def _pointer(self, call: Any) -> Value:
         element, storage, offset = list(call.args)[:3]
         index, width = self.read(offset), max(bits(element.dtype) // 8, 1)
-        if not in_ub(getattr(storage.type_annotation, "storage_scope", "")):
+        if getattr(storage.type_annotation, "storage_scope", "") not in UB_SCOPES:
             return self.builder.lanewise(Shape(), [index])
         term = index.term * bits(element.dtype) // 8
         return self.builder.lanewise(Shape(1, width), [index], term=term, buffer=pointer_buffer(call), in_ub=True)
@@ -224,7 +224,7 @@ class Expressions:
         buffer, shape = load.buffer, shape_of(dtype)
         indices = [self.read(index) for index in load.indices]
         scope = buffer.scope()
-        if in_ub(scope):
+        if scope in UB_SCOPES:
             kind = Kind.LD if shape.lanes == 1 else Kind.VLD
             return self.settle(self.builder.load(kind, shape, self._element(buffer, indices[0])), dtype)
         if not scope.startswith("local"):
@@ -248,7 +248,7 @@ class Expressions:
     def store(self, stmt: Any) -> None:
         value, indices = self.read(stmt.value), [self.read(index) for index in stmt.indices]
         scope = stmt.buffer.scope()
-        if in_ub(scope):
+        if scope in UB_SCOPES:
             self.builder.store(Kind.ST if value.lanes == 1 else Kind.VST, value, self._element(stmt.buffer, indices[0]))
         elif scope.startswith("local"):
             self._assign(stmt.buffer, indices[0], value)

@@ -1,20 +1,24 @@
-"""The TVM pass."""
+"""The TVM pass, which writes the barriers into the TIR."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tilelang import tvm
-from tilelang.ir import make_span
+from tilelang.ir import get_stmt_span, make_span
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, report
+from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.transform.barriers import remarks
 from tilelang_pto.transform.barriers.model import Access, Barrier
 from tilelang_pto.transform.barriers.place import Placer
-from tilelang_pto.transform.barriers.reader import read_functions
-from tilelang_pto.transform.barriers.statements import changed, rebuilt, sites
+from tilelang_pto.transform.barriers.reader import BodyEnd, read_functions
 
 tirx = tvm.tirx
+
+_OPERANDS = ("condition", "min", "extent", "value")
 
 
 def InsertMemBar() -> Any:
@@ -27,26 +31,48 @@ def InsertMemBar() -> Any:
 
 
 def _insert(func: Any) -> Any:
-    body = sites(func.body)
-    for function in read_functions(func, body):
+    outline, added = Outline(func), dict[Site, list[Barrier]]()
+    for function in read_functions(outline):
         placer = Placer(function.body)
         found: list[Diagnostic] = []
         for barrier in placer.place():
-            _write(barrier)
+            place = barrier.node.site
+            added.setdefault(place.owner if isinstance(place, BodyEnd) else place, []).append(barrier)
             found += remarks.on_inserted(barrier)
         found += map(remarks.on_idle, placer.idle_barriers())
         for diagnostic in found:
             report(diagnostic)
-    return func.with_body(rebuilt(body), func.span) if changed(body) else func
+    return outline.rebuild({site: functools.partial(_with_barriers, barriers) for site, barriers in added.items()})
 
 
-def _write(barrier: Barrier) -> None:
-    """The barrier gets the line of the access that waits for it."""
-    assert barrier.reason is not None
-    node, span = barrier.node, barrier.reason.later.access.span
-    call = tirx.call_intrin("void", tvm.ir.Op.get("tl.simd.mem_bar"), barrier.name)
-    previous = node.block.nodes[node.index - 1] if node.index else None
-    splits = isinstance(previous, Access) and previous.site is node.site
-    (node.site.after_operands if splits else node.site.before).append(
-        tirx.Evaluate(call, make_span(span.path, span.line))
-    )
+def _with_barriers(barriers: list[Barrier], stmt: Any) -> Any:
+    """Each goes before the statement, between it and the loads in its operands, or at the end of one of its bodies."""
+    before, between, bodies = list[Any](), list[Any](), list(map(tir.steps, tir.bodies(stmt)))
+    for barrier in barriers:
+        assert barrier.reason is not None
+        node, span = barrier.node, barrier.reason.later.access.span  # It gets the line of the access that waits for it.
+        previous = node.block.nodes[node.index - 1] if node.index else None
+        splits = isinstance(previous, Access) and previous.site is node.site
+        place = bodies[node.site.arm] if isinstance(node.site, BodyEnd) else between if splits else before
+        call = tirx.call_intrin("void", tvm.ir.Op.get("tl.simd.mem_bar"), barrier.name)
+        place.append(tirx.Evaluate(call, make_span(span.path, span.line)))
+    stmt = tir.with_bodies(stmt, *bodies) if bodies else stmt
+    if between and not isinstance(stmt, tirx.While):
+        stmt = _with_named_loads(stmt, before)
+    return tir.sequence([*before, *between, stmt])
+
+
+def _with_named_loads(stmt: Any, prelude: list[Any]) -> Any:
+    """`stmt` with a name for each operand that reads UB. Their definitions are added to `prelude`."""
+
+    def named(expr: Any) -> Any:
+        if isinstance(expr, tirx.Call) and str(expr.dtype) in ("", "void", "handle"):  # a store, or its pointer
+            return tir.replace(expr, args=list(map(named, expr.args)))
+        uses = tir.nodes(expr, (tirx.BufferLoad, tirx.Call)) if isinstance(expr, tirx.PrimExpr) else ()
+        if not any(tir.in_ub(use.buffer) if hasattr(use, "buffer") else str(use.dtype) == "handle" for use in uses):
+            return expr
+        prelude.append(tirx.Bind(tirx.Var("loaded", expr.dtype), expr, get_stmt_span(stmt)))
+        return prelude[-1].var
+
+    fields = {name: named(getattr(stmt, name)) for name in _OPERANDS if hasattr(stmt, name)}
+    return tir.replace(stmt, **fields, indices=list(map(named, getattr(stmt, "indices", ()))))

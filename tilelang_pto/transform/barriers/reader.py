@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilelang import tvm
 from tilelang.ir import get_stmt_span
@@ -14,14 +14,15 @@ from tilelang.ir import get_stmt_span
 from tilelang_pto.arith.formulas import TRUE, Formula, at_most, equal, within
 from tilelang_pto.arith.terms import ZERO, Term, Var, apply
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.tir import is_jump
+from tilelang_pto.tir import LOOPS, is_jump, is_launch
+from tilelang_pto.tir.outline import Outline, Site, walk
+from tilelang_pto.tir.regions import is_vector_function
 from tilelang_pto.transform.barriers.buffers import identity, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder
 from tilelang_pto.transform.barriers.expressions import Expressions, Register, shape_of
 from tilelang_pto.transform.barriers.instructions import unknown_instruction
 from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
-from tilelang_pto.transform.barriers.statements import Site, is_vector_function
 
 tirx = tvm.tirx
 
@@ -29,13 +30,17 @@ tirx = tvm.tirx
 _SPREAD_LANES = (2, 4)
 
 
-def read_functions(func: Any, body: list[Site]) -> list[Builder]:
-    """`body` holds the sites of `func`."""
-    return list(_Reader(func).outside(body, TRUE)) if any(map(_holds_scope, body)) else []
+class BodyEnd(NamedTuple):
+    """The place for a barrier after the last statement of a body."""
+
+    owner: Site
+    arm: int
 
 
-def _holds_scope(site: Site) -> bool:
-    return is_vector_function(site.stmt) or any(_holds_scope(inner) for body in site.bodies for inner in body)
+def read_functions(outline: Outline) -> list[Builder]:
+    outside = outline.walk(lambda site: not is_vector_function(site.stmt))
+    holders = {up for site in outside if is_vector_function(site.stmt) for up in (*site.ancestors, site)}
+    return list(_Reader(outline.root).functions(outline, holders)) if holders else []
 
 
 def _counter(start: Term, stop: Term) -> Var:
@@ -46,31 +51,28 @@ class _Reader(Expressions):
     def __init__(self, func: Any) -> None:
         super().__init__(scalar_buffers(func))
 
-    def outside(self, body: list[Site], known: Formula) -> Iterator[Builder]:
-        """Around a function only the values of scalars matter, and the conditions that are `known` to hold."""
-        for site in body:
-            stmt = site.stmt
-            self.registers = {}
+    def functions(self, outline: Outline, holders: set[Site]) -> Iterator[Builder]:
+        """Around a function only the values of scalars matter, and the conditions that hold in each body."""
+        conditions: dict[Site | None, list[Formula]] = {None: [TRUE]}
+        for site in outline.walk(conditions.get):
+            stmt, known, self.registers = site.stmt, conditions[site.parent][site.arm], {}
             if isinstance(stmt, tirx.Bind):
                 self.names[identity(stmt.var)] = self.read(stmt.value)
             elif isinstance(stmt, tirx.AllocBuffer):
                 self._allocate(stmt.buffer)
-            elif not _holds_scope(site):
-                continue
-            elif isinstance(stmt, tirx.IfThenElse):
-                condition = self.truth(stmt.condition)
-                for arm, holds in zip(site.bodies, (condition, ~condition), strict=True):
-                    yield from self.outside(arm, known & holds)
             elif is_vector_function(stmt):
-                yield self._function(site.bodies[0], known)
-            else:
-                yield from self.outside(site.bodies[0], known & self._enter(stmt))
+                yield self._function(site, known)
+            elif site in holders and isinstance(stmt, tirx.IfThenElse):
+                condition = self.truth(stmt.condition)
+                conditions[site] = [known & condition, known & ~condition]
+            elif site in holders:
+                conditions[site] = [known & self._enter(stmt)]
 
     def _enter(self, stmt: Any) -> Formula:
         """Declare what a statement outside any function declares, and return what holds inside it."""
         if isinstance(stmt, tirx.For):
             name, (start, stop, step) = stmt.loop_var, self._range(stmt)
-        elif isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == "thread_extent":
+        elif is_launch(stmt):
             name, start, stop, step = stmt.node.var, ZERO, self.read(stmt.value).term, lambda term: term
         else:
             for buffer in stmt.alloc_buffers if isinstance(stmt, tirx.SBlock) else ():
@@ -92,21 +94,23 @@ class _Reader(Expressions):
         if buffer.scope().startswith("local"):
             self.arrays[identity(buffer.data)] = buffer
 
-    def _function(self, body: list[Site], known: Formula) -> Builder:
+    def _function(self, scope: Site, known: Formula) -> Builder:
         outer = self.builder
         inner = self.builder = Builder(known, itertools.count(next(outer.bits)))  # Functions share no bit set.
-        self._statements(body)
+        self._body(scope)
         inner.finish()
         self.builder = outer
         return inner
+
+    def _body(self, owner: Site, arm: int = 0) -> None:
+        self._statements(owner.bodies[arm])
+        self.builder.site = BodyEnd(owner, arm)
+        Node(self.builder.block, self.builder.span, self.builder.site)
 
     def _statements(self, body: list[Site]) -> None:
         for site in body:
             stmt, builder = site.stmt, self.builder
             builder.site = site
-            if stmt is None:
-                Node(builder.block, builder.span, site)  # a place for a barrier at the end of a body
-                continue
             if span := get_stmt_span(stmt):
                 builder.span = Span(span.source_name.name, span.line)
             match type(stmt).__name__:
@@ -131,7 +135,7 @@ class _Reader(Expressions):
                     if is_vector_function(stmt):
                         builder.barrier("VST_VLD", explicit=False)
                     self._enter(stmt)
-                    self._statements(site.bodies[0][:-1])
+                    self._statements(site.bodies[0])
                 case kind if kind != "DeclBuffer":
                     raise unknown_instruction(builder, f"a TIR {kind} statement")
 
@@ -173,10 +177,10 @@ class _Reader(Expressions):
         written = self._written(site)
         before = {key: self.register(key, dtype) for key, dtype in written.items()}
         ends = []
-        for body, holds in zip(site.bodies, (condition, ~condition), strict=True):
+        for side, holds in enumerate((condition, ~condition)):
             branch.blocks.append(Block(branch, holds))
             with self._inside(branch.blocks[-1]):
-                self._statements(body)
+                self._body(site, side)
             ends.append({key: self.registers[key] for key in written})
             self.registers.update(before)
         for key, dtype in written.items():
@@ -234,7 +238,7 @@ class _Reader(Expressions):
     def _iteration(self, site: Site) -> None:
         """A `while` tests again at the end of its body."""
         span = self.builder.span
-        self._statements(site.bodies[0])
+        self._body(site)
         if isinstance(site.stmt, tirx.While):
             self.builder.span = span
             self.read(site.stmt.condition)
@@ -278,7 +282,5 @@ def _fed(value: Value, register: int) -> int:
 
 
 def _breaks(site: Site) -> bool:
-    inner = [each for body in site.bodies for each in body]
-    return any(
-        is_jump(each.stmt) or not isinstance(each.stmt, (tirx.For, tirx.While)) and _breaks(each) for each in inner
-    )
+    own = walk(site.bodies[0], lambda inner: not isinstance(inner.stmt, LOOPS))
+    return any(is_jump(inner.stmt) for inner in own)
