@@ -16,16 +16,11 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa import planning
-from tilelang_pto.mir.program import Op, Value
+from tilelang_pto.mir.program import Op
 
 WRITES = frozenset(("vmi.vstore", "vmi.vscatter", "store", "set"))
 CONTROL = frozenset(("for", "while", "if", "verbatim"))
 _FREE = frozenset(("vmi.vinterpret_cast", "vmi.pair_get", "get", "set"))
-
-
-def definition(value: Value) -> Op:
-    assert value.op is not None
-    return value.op
 
 
 def vector_sources(op: Op) -> list[Op]:

@@ -7,11 +7,10 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from tilelang_pto import isa
-from tilelang_pto.codegen.instructions import definition
 from tilelang_pto.codegen.short import ShortVectors
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Read, Ref, Stmt, Store
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, Verbatim, While
 from tilelang_pto.isa import types
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.mir import program
@@ -24,6 +23,7 @@ _PLAIN = {
     "log": "vln", "sqrt": "vsqrt",
 }  # fmt: skip
 _WITH_SCALAR = ("add", "mul", "min", "max", "shl", "shr")
+_STATEMENTS = {For: "for", While: "while", If: "if", Verbatim: "verbatim"}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge"}
 
 
@@ -72,19 +72,14 @@ class _Selector:
         key = node, points_to, leaves
         if key not in self._scalars:
             kind = isa.PtrType(points_to, "ub") if points_to else isa.ScalarType(node.dtype)
-            op = self.builder.create("expr", leaves, {"expr": node}, [kind], self.builder.depth_of(leaves))
+            op = self.builder.create("expr", leaves, {"expr": node}, [kind], self.builder.innermost(leaves))
             self._scalars[key] = op.results[0]
         return self._scalars[key]
 
     def _call(self, name: str, *args: Value | Expr, **attrs: Any) -> Value:
         operands = tuple([x if isinstance(x, Value) else self._scalar(x) for x in args])
-        op = self.builder.pure(
-            "vmi." + name,
-            operands,
-            attrs,
-            lambda: _result_types(name, tuple([x.type for x in operands]), *attrs.items()),
-        )
-        return op.results[0]
+        kinds = _result_types(name, tuple([x.type for x in operands]), *attrs.items())
+        return self.builder.pure("vmi." + name, operands, attrs, kinds).results[0]
 
     def _address(self, ref: Ref) -> tuple[Value, ...]:
         if ref.buffer.is_register:
@@ -101,8 +96,7 @@ class _Selector:
         return self._call("create_mask", build.const(lanes), size=lanes)
 
     def _as(self, value: Value, dtype: str) -> Value:
-        op = definition(value)
-        if op.name == "vmi.vinterpret_cast" and op.operands[0].type.lanes == value.type.lanes:
+        if (op := value.op) and op.name == "vmi.vinterpret_cast" and op.operands[0].type.lanes == value.type.lanes:
             value = op.operands[0]
         same = isinstance(value.type, isa.VType) and value.type.dtype == dtype
         return value if same else self._call("vinterpret_cast", value, to_dtype=dtype)
@@ -146,9 +140,8 @@ class _Selector:
         if source >= LANES:  # Every lane holds the value already, but there are not enough of them or too many.
             top = self._call("vcmax", self._as(value, "si32"), self._call("create_mask", build.const(1), size=source))
             return self._as(self._call("vbrc", top, size=lanes), node.dtype)
-        fused = (
-            definition(value).name == "vmi.vload" and source == 1 and lanes >= LANES and not types.is_narrow(node.dtype)
-        )
+        loaded = value.op is not None and value.op.name == "vmi.vload"
+        fused = loaded and source == 1 and lanes >= LANES and not types.is_narrow(node.dtype)
         if node.dtype.startswith("f8"):  # The assembler broadcasts neither an 8-bit float nor a constant of one.
             return self._as(self._call("vbrc", self._as(value, "ui8"), size=lanes), node.dtype)
         return self._call("vbrc", value, size=lanes, **({"group": source} if source > 1 or fused else {}))
@@ -270,10 +263,9 @@ class _Selector:
     def _read(self, stmt: Read) -> None:
         var, ref = stmt.var, stmt.ref
         if var.lanes == 0:
-            name, kind = "get" if ref.buffer.is_register else "load", isa.ScalarType(ref.dtype)
-            (self._defined[var],) = self.builder.append(
-                name, self._address(ref), {"ref": ref, "var": var}, [kind]
-            ).results
+            name = "get" if ref.buffer.is_register else "load"
+            op = self.builder.append(name, self._address(ref), {"ref": ref, "var": var}, [isa.ScalarType(ref.dtype)])
+            self._defined[var] = op.results[0]
         elif ref.buffer.is_register:
             held = isa.VType(held_lanes(ref.buffer), ref.dtype)
             (self._reads[var],) = self.builder.append("get", (), {"ref": ref}, [held]).results
@@ -308,25 +300,17 @@ class _Selector:
             )
 
     def _control(self, stmt: Stmt) -> None:
-        name = (
-            "for"
-            if isinstance(stmt, For)
-            else "while"
-            if isinstance(stmt, Loop)
-            else "if"
-            if isinstance(stmt, If)
-            else "verbatim"
-        )
+        name = _STATEMENTS[type(stmt)]
         exprs = (build.ZERO, stmt.extent, build.const(1)) if isinstance(stmt, For) else stmt.exprs
         op = self.builder.create(name, tuple(map(self._scalar, exprs)), {"stmt": stmt}, ())
         for block in ((), *stmt.blocks) if name == "while" else stmt.blocks:
             op.regions += (program.Block(),)
-            with self.builder.block(op.regions[-1], is_loop=isinstance(stmt, Loop)):
+            with self.builder.within(op, op.regions[-1]):
                 if isinstance(stmt, For):
                     self._defined[stmt.var] = self.builder.value(isa.ScalarType(stmt.var.dtype), op)
                     op.regions[-1].args.append(self._defined[stmt.var])
                 self.block(block)
-        self.builder.current.ops.append(op)
+        self.builder.blocks[-1].ops.append(op)
 
     def block(self, block: Block) -> None:
         for stmt in block:
@@ -344,4 +328,4 @@ class _Selector:
 def select(block: Block) -> Function:
     selector = _Selector(block)
     selector.block(block)
-    return Function(selector.builder.body, selector.registers)
+    return Function(selector.builder.blocks[0], selector.registers)

@@ -22,7 +22,7 @@ class ShortVectors:
         self._reduced: set[Expr] = set()
 
     def _is_computed(self, node: Expr) -> bool:
-        """Integer arithmetic on a loaded value moves to the vector unit too, unless the value steers the program."""
+        """Integer arithmetic on a loaded value moves to the vector unit too, unless an address or a branch needs it."""
         return node.op != "reduce" and bool(node.args) and bool(node.lanes or node.free & self._loaded)
 
     def fits(self, root: Expr) -> bool:

@@ -6,11 +6,6 @@ stateful path.
 """
 
 from tilelang_pto.lower import across, lanewise, memory, sources
-from tilelang_pto.lower.values import Call, Recipe, Wide
+from tilelang_pto.lower.values import Recipe
 
 RECIPES: dict[str, Recipe] = {**lanewise.RECIPES, **sources.RECIPES, **across.RECIPES, **memory.RECIPES}
-
-
-def expand(call: Call) -> list[Wide]:
-    """Emit the physical instructions of one VMI call, and return its results."""
-    return RECIPES[call.name](call)

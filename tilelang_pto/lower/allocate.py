@@ -55,14 +55,7 @@ def _rename(op: Op, change: Callable[[Value], Value]) -> None:
 
 def _leave_ssa(body: Block) -> None:
     """Give all the values of a phi one register, and an accumulator the register of its result."""
-    names = {
-        value: phi[0]
-        for op in body.walk()
-        if op.regions
-        for phi in op.variables
-        for value in phi
-        if value.const is None
-    }
+    names = {value: phi[0] for op in body.walk() for phi in op.phis for value in phi if value.const is None}
     replace = {}
     for op in _straight(body):
         _rename(op, lambda value: names.get(value, value))
@@ -237,14 +230,13 @@ def _spill(body: Block, victims: set[Value], constants: dict[Value, Op]) -> set[
 
 
 def allocate(body: Block) -> Allocation:
-    """Fit `body` into the register files, changing them in place."""
+    """Fit `body` into the register files, changing it in place."""
     _leave_ssa(body)
     _coalesce(body)
     writes = Counter(result for op in _straight(body) for result in op.results)
     # A pattern predicate is made again where it is needed, and never stored.
-    constants = {
-        n.results[0]: n for n in _straight(body) if mnemonic(n) in ("pset", "pge") and writes[n.results[0]] == 1
-    }
+    patterns = (op for op in _straight(body) if mnemonic(op) in ("pset", "pge"))
+    constants = {op.results[0]: op for op in patterns if writes[op.results[0]] == 1}
     intervals = _intervals(body)
     demand = _assign(intervals)[1]
     pinned: set[Value] = set()

@@ -6,12 +6,11 @@ and branch has a `kind`: "hardware" for a counter, "software" for jumps, or "inl
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, lanes_per_register
-from tilelang_pto.lower import expand
+from tilelang_pto.lower import RECIPES
 from tilelang_pto.lower.layouts import LayoutPlan
 from tilelang_pto.lower.physical import PhysicalBuilder, file_of, has_effect, instructions, mnemonic
 from tilelang_pto.lower.values import Call, Wide, held
@@ -91,7 +90,7 @@ class _Lowering:
             name, operands, attrs = "vload", load.operands, {**load.attrs, **attrs, "dist_mode": "brc"}
         keywords = {key: self.get(value) for key, value in attrs.items()}
         types = [result.type for result in op.results]
-        return expand(Call(self.builder, name, self.get(operands), keywords, types, self.plan.of(op)))
+        return RECIPES[name](Call(self.builder, name, self.get(operands), keywords, types, self.plan.of(op)))
 
     def physical(self, op: Op) -> Sequence[Any]:
         """A call on physical registers is the one instruction that it names."""
@@ -100,17 +99,16 @@ class _Lowering:
             value = self.get(x)
             return value.parts(value.layout)[0] if isinstance(value, Wide) and value.layout else value
 
-        name = re.sub(r"_b(8|16|32)$", "", op.bare_name)
+        name = op.bare_name
         inputs, attrs = list(map(register, op.operands)), {key: register(x) for key, x in op.attrs.items()}
         vectors = [value.type.dtype for value in (*op.inputs, *op.results) if isinstance(value.type, VType)]
-        width = op.bare_name[len(name) + 1 :]
-        attrs["dtype"] = f"{vectors[0]}>{vectors[-1]}" if name == "vcvt" else vectors[0] if vectors else width
+        attrs["dtype"] = f"{vectors[0]}>{vectors[-1]}" if name == "vcvt" else vectors[0] if vectors else ""
         splats = name == "vdup" and not isinstance(op.operands[0].type, VType)
         attrs["mode"] = "scalar" if splats else str(op.attrs.get("dist", ""))
         if name in ("vbitcast", "pbitcast"):
             registers = inputs[:1]
         else:
-            registers = self.builder.add("simd." + name, inputs, attrs, [result.type for result in op.results])
+            registers = self.builder.add(op.name, inputs, attrs, [result.type for result in op.results])
         return [self.bind(value, [register]) for value, register in zip(op.results, registers, strict=True)]
 
     def scalar(self, op: Op) -> Sequence[Any]:
@@ -128,29 +126,24 @@ class _Lowering:
             instruction = "scalar_multiply" if op.name == "mul" or isinstance(inputs[-1], int) else "scalar_divide"
         else:
             instruction = "scalar"
-        results = self.builder.add(
-            op.name, inputs, {**op.attrs, "instruction": instruction, "types": tuple(types)}, types
-        )
+        attrs = {**op.attrs, "instruction": instruction, "types": tuple(types)}
+        results = self.builder.add(op.name, inputs, attrs, types)
         self.varying.update(results if varying or instruction else ())
         self.irregular.update(results if instruction or not regular else ())
         return results
 
     def copies_in(self, op: Op, values: Sequence[Value]) -> list[Value]:
-        """The inputs that `values` give to the phis of `op`. All are read before any is written.
-
-        An undefined one has no type.
-        """
+        """The inputs that `values` give to the phis of `op`. An undefined one has no type."""
         sources: list[Value] = []
         for result, value in zip(op.results, values, strict=True):
             if value.op is not None and value.op.name == "undefined":
                 sources += [self.builder.value(None) for _ in self.register_types(result)]
+            elif isinstance(source := self.get(value), Wide):
+                sources += source.parts(self.plan.of(result))
             else:
-                source = self.get(value)
-                sources += (
-                    source.parts(self.plan.of(result)) if isinstance(source, Wide) else [self.builder.operand(source)]
-                )
+                sources.append(self.builder.operand(source))
         self.builder.line = op.line
-        for _ in range(2):
+        for _ in range(2):  # A parallel copy: all are read before any is written.
             sources = [x if x.const is not None or x.type is None else self.builder.copy(x) for x in sources]
         return sources
 
@@ -172,16 +165,16 @@ class _Lowering:
         return list(map(self.builder.operand, self.get(values)))
 
     def close(self, op: Op, lowered: Op) -> Sequence[Any]:
-        self.builder.current.ops.append(lowered)
+        self.builder.blocks[-1].ops.append(lowered)
         outputs, values = self.copies_out(op, lowered)
         lowered.results = tuple(outputs)
         return values
 
     def loop(self, op: Op) -> Sequence[Any]:
         """The body of a `while` may use the values of its test."""
-        phis, body = op.variables, Block()
+        phis, body = op.phis, Block()
         lowered = Op(op.name, tuple(self.copies_in(op, [phi[2] for phi in phis])), {"kind": _loop_kind(op)}, op.line)
-        with self.builder.block(body, is_loop=True):
+        with self.builder.within(lowered, body):
             body.args, values = self.copies_out(op, lowered)
             self.values.update(zip((phi[1] for phi in phis), values, strict=True))
             if op.name == "for":
@@ -199,19 +192,15 @@ class _Lowering:
 
     def branch(self, op: Op) -> Sequence[Any]:
         """It does not jump when its condition is constant or its arms only choose scalars."""
-        arms = Block(), Block()
-        for arm, region in zip(arms, op.regions, strict=True):
-            with self.builder.block(arm, is_loop=False):
+        lowered = Op("if", tuple(self.scalars(op.conditions)), {}, op.line, regions=(Block(), Block()))
+        for arm, region in zip(lowered.regions, op.regions, strict=True):
+            with self.builder.within(lowered, arm):
                 self.block(region)
                 arm.results = self.copies_in(op, region.results)
-        (condition,) = self.scalars(op.conditions)
-        work = (inner for arm in arms for inner in instructions(arm))
-        jumps = condition.const is None and any(
-            x.name in _ACCESSES or not mnemonic(x).startswith("scalar") for x in work
-        )
-        return self.close(
-            op, Op("if", (condition,), {"kind": "software" if jumps else "inline"}, op.line, regions=arms)
-        )
+        work = (inner for arm in lowered.regions for inner in instructions(arm))
+        needed = any(inner.name in _ACCESSES or not mnemonic(inner).startswith("scalar") for inner in work)
+        lowered.attrs["kind"] = "software" if needed and lowered.operands[0].const is None else "inline"
+        return self.close(op, lowered)
 
 
 def _loop_kind(op: Op) -> str:
@@ -241,7 +230,7 @@ def lower(scope: Op) -> Block:
     """The physical code of the vector function `scope`, as the assembler leaves it."""
     lowering = _Lowering(scope)
     lowering.block(scope.regions[0])
-    body = lowering.builder.body
+    body = lowering.builder.blocks[0]
     for op in remove_dead_code(body, has_effect):
         op.attrs["kind"] = "inline"
     _demote_loops(body)

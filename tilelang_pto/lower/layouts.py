@@ -7,7 +7,6 @@ state a preference, and the one of highest priority among the tied calls wins. T
 from __future__ import annotations
 
 import enum
-from collections import Counter
 from typing import Any
 
 from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, itemsize
@@ -44,8 +43,7 @@ class LayoutPlan:
 
     def __init__(self, body: Block) -> None:
         self._ops = list(body.walk())
-        self._uses = Counter(value for op in self._ops for value in op.inputs)
-        self._uses.update(value for op in self._ops for region in op.regions for value in region.results)
+        self._uses = body.use_counts()
         self._tied: DisjointSets[Any] = DisjointSets()
         self._preferences: list[tuple[_Priority, Any, float]] = []
         self._spread: list[Value] = []
@@ -54,10 +52,9 @@ class LayoutPlan:
             for op in self._ops:
                 self._note_mask_widths(op)
         for op in self._ops:
-            if op.name in ("for", "while", "if"):
-                for variable in op.variables:
-                    self._tie(variable[0], variable[1:])
-            elif op.name.startswith("vmi."):
+            for result, *others in op.phis:
+                self._tie(result, others)
+            if op.name.startswith("vmi."):
                 self._relate(op)
         self._pitches: dict[Any, float] = {}
         for _, item, pitch in sorted(self._preferences, key=lambda preference: preference[0]):
@@ -90,7 +87,7 @@ class LayoutPlan:
     def _note_mask_widths(self, op: Op) -> None:
         widths = self._mask_widths
         if op.regions:
-            for variable in op.variables:
+            for variable in op.phis:
                 for known in [widths[value] for value in variable if value in widths][:1]:
                     widths.update({value: known for value in variable if value.op is op})
             return

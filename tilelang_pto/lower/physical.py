@@ -71,10 +71,7 @@ class PhysicalBuilder(Builder):
         if not isinstance(x, int | float):
             return x
         if repr(x) not in self._immediates:
-            self._immediates[repr(x)] = value = self.value(
-                isa.ScalarType("f32" if isinstance(x, float) else "i64"), depth=0
-            )
-            value.const = x
+            self._immediates[repr(x)] = Value(-1, isa.ScalarType("f32" if isinstance(x, float) else "i64"), const=x)
         return self._immediates[repr(x)]
 
     def add(self, name: str, inputs: Sequence[Any], attrs: dict[str, Any], types: Sequence[Any]) -> list[Value]:
@@ -85,10 +82,10 @@ class PhysicalBuilder(Builder):
             self._loaded.clear()
             op = self.append(name, operands, attrs, types)
         elif unit in _READERS:
-            key = (self.current, name, operands, *attrs.items())
+            key = (self.blocks[-1], name, operands, *attrs.items())
             op = self._loaded[key] = self._loaded.get(key) or self.append(name, operands, attrs, types)
         else:
-            op = self.pure(name, operands, attrs, lambda: types)
+            op = self.pure(name, operands, attrs, types)
         return list(op.results)
 
     def emit(self, name: str, dtype: str, *inputs: Any, gives: str = "v", **attrs: Any) -> list[Value]:

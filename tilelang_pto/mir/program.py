@@ -17,11 +17,16 @@ The tracer and the selector produce it, and `lower` turns its `vmi` operations i
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from tilelang_pto.diagnostics import Span
 
+Item = TypeVar("Item")
+
+LOOPS = ("for", "while")
+CONTROL_FLOW = (*LOOPS, "if")
 #: The operations whose result points into the same buffer as their first operand.
 POINTER_OPS = ("addptr", "castptr", "cast", "bitcast")
 
@@ -70,6 +75,11 @@ class Value:
     def __repr__(self) -> str:
         return f"%{self.id}" if self.const is None else f"{self.const}:{self.type}"
 
+    @property
+    def phi(self) -> tuple[Value, ...]:
+        """The phi that gives this value, if one does."""
+        return next((phi for phi in self.op.phis if self in phi[:-2]), ()) if self.op else ()
+
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Block:
@@ -83,6 +93,10 @@ class Block:
             yield op
             for region in op.regions:
                 yield from region.walk()
+
+    def use_counts(self) -> Counter[Value]:
+        yields = (value for op in self.walk() for region in op.regions for value in region.results)
+        return Counter([*yields, *(value for op in self.walk() for value in op.inputs)])
 
 
 @dataclasses.dataclass(eq=False, slots=True, repr=False)
@@ -117,12 +131,10 @@ class Op:
         return list(self.operands[: 3 if self.name == "for" else 1])
 
     @property
-    def variables(self) -> list[tuple[Value, ...]]:
-        """The values that each phi of a loop or branch joins.
-
-        For a loop they are the result, the argument, the first value and the next; for a branch, the result and one
-        value from each arm.
-        """
+    def phis(self) -> list[tuple[Value, ...]]:
+        """For each result of a loop or branch: that result, a loop's argument, and the two values that it may take."""
+        if not (self.regions and self.results):
+            return []
         if self.name == "if":
             return list(zip(self.results, *(region.results for region in self.regions), strict=True))
         count, body = len(self.results), self.regions[-1]
@@ -169,6 +181,17 @@ class Program:
     def __str__(self) -> str:
         params = ", ".join(f"{name} {value!r}: {value.type}" for name, value in self.params.items())
         return "\n".join([f"kernel {self.name}({params})", *_listing(self.body, "  ")])
+
+
+def reachable(roots: Iterable[Item], successors: Callable[[Item], Iterable[Item]]) -> dict[Item, None]:
+    """`roots` and all that follows from them, in depth-first order."""
+    found: dict[Item, None] = {}
+    work = list(roots)
+    while work:
+        if (item := work.pop()) not in found:
+            found[item] = None
+            work += successors(item)
+    return found
 
 
 def _listing(block: Block, indent: str) -> Iterator[str]:

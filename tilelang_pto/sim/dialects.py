@@ -30,7 +30,7 @@ from tilelang_pto.sim.tracer import (
     values,
     vmi,
 )
-from tilelang_pto.sim.tracer.builder import TraceError, family, names
+from tilelang_pto.sim.tracer.builder import Namespace, TraceError, family
 
 DEFAULT_PATH = "<ptodsl>"
 
@@ -68,8 +68,8 @@ CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, note
 STEPS = _merged(code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, compute.STEPS, access.STEPS, saturation.STEPS)
 
 _PACKAGES = {
-    "ptodsl": names("ptodsl", pto=names("pto", **PTO), scalar=names("scalar", **split.SCALAR)),
-    "tilelang": names("tilelang", contrib=names("tilelang.contrib", ptodsl=names("tl", **TL))),
+    "ptodsl": Namespace("ptodsl", pto=Namespace("pto", **PTO), scalar=Namespace("scalar", **split.SCALAR)),
+    "tilelang": Namespace("tilelang", contrib=Namespace("tilelang.contrib", ptodsl=Namespace("tl", **TL))),
 }
 
 

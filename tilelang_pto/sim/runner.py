@@ -21,6 +21,7 @@ from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.sync import check_exit
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.report import Report
+from tilelang_pto.sim.timing.profiles import core_cycles
 
 #: Cores that run together. A larger grid runs in several batches, which bounds the memory for UB.
 _BATCH = 72
@@ -98,11 +99,6 @@ def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
     return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, launches, copies)
 
 
-def _busiest_core_cycles(report: Report) -> int:
-    cycles = functools.cache(functools.partial(cycle_model.launch_cycles, report.program))
-    return max((sum(cycles(launch) * times for launch, times in core.items()) for core in report.launches), default=0)
-
-
 def run_program(
     program: Program,
     args: Mapping[str, Any],
@@ -150,7 +146,7 @@ def run_program(
         f"argument {name} is no parameter of {program.name}" for name in args if name not in program.params
     ]
     if timing:
-        report.vf_cycles = _busiest_core_cycles(report)
+        report.vf_cycles = max(core_cycles(report), default=0)
     run.gm.commit()
     return report
 

@@ -182,7 +182,7 @@ class Cores:
         return f" on core {self.ids[row]}" if self.run.grid > 1 else ""
 
     def reject(self, op: Op, cause: Cause, role: str) -> None:
-        """Spoiled data has reached `role`, such as "a branch"."""
+        """Tainted data has reached `role`, such as "a branch"."""
         if isinstance(cause, Hazard):
             self.run.report(cause)
         elif isinstance(cause, Fault):

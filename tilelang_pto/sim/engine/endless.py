@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from tilelang_pto.mir.program import Op, Value
+from tilelang_pto.mir.program import Op, Value, reachable
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes
@@ -15,23 +15,15 @@ def _deciding(loop: Op) -> list[Value] | None:
     """The carried values that the test depends on, or None if it also depends on memory or on an inner loop."""
     test, body = loop.regions
     inside = {*test.walk(), *body.walk()}
-    work, seen = list(test.results), set()
-    while work:
-        value = work.pop()
-        op = value.op
-        if value in seen:
-            continue
-        seen.add(value)
-        if op is loop:
-            work.append(body.results[body.args.index(value)])
-        elif op is None or op not in inside:
-            continue
-        elif op.name == "if":
-            work += [*op.operands, *(arm.results[op.results.index(value)] for arm in op.regions)]
-        elif op.name in scalars.NAMES:
-            work += op.operands
-        else:
-            return None
+
+    def sources(value: Value) -> Sequence[Value]:
+        if value.op is loop:
+            return value.phi[-1:]
+        return (*value.op.inputs, *value.phi[-2:]) if value.op and value.op in inside else ()
+
+    seen = reachable(test.results, sources)
+    if any(value.op and value.op in inside and value.op.name not in ("if", *scalars.NAMES) for value in seen):
+        return None
     return [value for value in body.args if value in seen]
 
 

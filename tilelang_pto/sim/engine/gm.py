@@ -17,7 +17,7 @@ from tilelang_pto.sim.errors import Hazard, hazard_between
 _RANGE_BITS = 48
 
 
-class Access(NamedTuple):
+class GmAccess(NamedTuple):
     """`starts` is (cores, runs): where each run of `length` bytes begins in its region; -1 marks an inactive run."""
 
     op: Op
@@ -37,7 +37,7 @@ class Region:
 
     data: Array
     private: bool
-    accesses: list[Access] = dataclasses.field(default_factory=list)
+    accesses: list[GmAccess] = dataclasses.field(default_factory=list)
 
     def writable(self) -> Array:
         if not self.private:
@@ -99,7 +99,7 @@ class GlobalMemory:
             yield from _races(program, window)
 
 
-def _pieces(accesses: list[Access]) -> tuple[Array, Array, Array] | None:
+def _pieces(accesses: list[GmAccess]) -> tuple[Array, Array, Array] | None:
     """Cut the runs that overlap wherever one starts or ends. Returns each piece's first byte, core and access."""
     starts = np.concatenate([a.starts.ravel() for a in accesses])
     cores = np.concatenate([np.repeat(a.cores.astype(np.int32), a.starts.shape[1]) for a in accesses])
@@ -153,7 +153,7 @@ def _races(program: Program, window: Window) -> Iterator[Hazard]:
                 yield _hazard(program, accesses[a[k]], accesses[b[k]], cores, place)
 
 
-def _hazard(program: Program, first: Access, second: Access, cores: tuple[int, int], place: str) -> Hazard:
+def _hazard(program: Program, first: GmAccess, second: GmAccess, cores: tuple[int, int], place: str) -> Hazard:
     kind = "WAR" if not first.writes else "WAW" if second.writes else "RAW"
     if cores[0] == cores[1]:
         return hazard_between(program, kind, first.op, second.op, place, pipes.cure(first.pipe, second.pipe))

@@ -12,7 +12,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import extents, lanes, pipes
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
-from tilelang_pto.sim.engine.gm import Access, Region
+from tilelang_pto.sim.engine.gm import GmAccess, Region
 from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined
 from tilelang_pto.sim.engine.order import Event
 from tilelang_pto.sim.engine.pipes import LANES, READ, WRITE, V
@@ -253,7 +253,7 @@ def gm_runs(
     starts += window.offset
     stamp = cores.stamp(pipe, op)
     window.region.accesses.append(
-        Access(op, pipe, stamp, cores.pipes.clocks[pipe], writes, atomic, cores.ids, starts, length)
+        GmAccess(op, pipe, stamp, cores.pipes.clocks[pipe], writes, atomic, cores.ids, starts, length)
     )
     return window.region, starts
 

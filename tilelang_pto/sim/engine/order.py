@@ -57,7 +57,7 @@ class ScopeOrder:
         #: By bucket: the bytes touched, and the events that touch them.
         self._loads: dict[int, tuple[int, int]] = {}
         self._stores: dict[int, tuple[int, int]] = {}
-        #: By event and bucket: the bytes that a later store has not settled, where those are no longer all of them.
+        #: By event and bucket: the bytes that a later store has not overwritten, where those are no longer all of them.
         self._open: dict[tuple[int, int], int] = {}
         #: By bucket and bytes: the loads that an earlier store to those bytes has been compared with.
         self._compared: dict[tuple[int, int], int] = {}
@@ -85,8 +85,8 @@ class ScopeOrder:
             self._before["ST"] |= closed
         return bit, closed
 
-    def _overlapping(self, events: int, bucket: int, touched: int, *, settle: bool) -> tuple[list[int], int]:
-        """Those of `events` that have open bytes among `touched`, and the set that `settle` leaves with none."""
+    def _aliasing(self, events: int, bucket: int, touched: int, *, kill: bool) -> tuple[list[int], int]:
+        """Those of `events` that have open bytes among `touched`, and the set that `kill` leaves with none."""
         found, finished = [], 0
         while events:
             position = events.bit_length() - 1
@@ -95,7 +95,7 @@ class ScopeOrder:
             still_open = self._open.get((position, bucket), self.events[position].buckets[bucket])
             if still_open & touched:
                 found.append(position)
-                if settle:
+                if kill:
                     self._open[position, bucket] = still_open & ~touched
                     finished |= 0 if still_open & ~touched else bit
         return found, finished
@@ -111,7 +111,7 @@ class ScopeOrder:
         for bucket, touched in buckets.items():
             written, writers = self._stores.get(bucket, (0, 0))
             if written & touched and (unordered := writers & ~closed):
-                found += self._overlapping(unordered, bucket, touched, settle=False)[0]
+                found += self._aliasing(unordered, bucket, touched, kill=False)[0]
             read, readers = self._loads.get(bucket, (0, 0))
             self._loads[bucket] = (read | touched, readers | bit)
         return closed | after, [self.events[position] for position in dict.fromkeys(found)]
@@ -125,16 +125,16 @@ class ScopeOrder:
             read, readers = self._loads.get(bucket, (0, 0))
             compared = self._compared.get((bucket, touched), 0)
             if read & touched and (unordered := readers & ~(closed | compared)):
-                loads, finished = self._overlapping(unordered, bucket, touched, settle=where.shared)
+                loads, finished = self._aliasing(unordered, bucket, touched, kill=where.shared)
                 found += loads
                 self._loads[bucket] = (read, readers ^ finished)
                 if where.shared:
                     self._compared[bucket, touched] = compared | unordered
             written, writers = self._stores.get(bucket, (0, 0))
             if written & touched:
-                # A store that differs between cores settles nothing, so it need not look at the ordered ones.
+                # A store that differs between cores kills nothing, so it need not look at the ordered ones.
                 candidates = writers if where.shared else writers & ~closed
-                stores, finished = self._overlapping(candidates, bucket, touched, settle=where.shared)
+                stores, finished = self._aliasing(candidates, bucket, touched, kill=where.shared)
                 found += [position for position in stores if not closed >> position & 1]
                 writers ^= finished
             self._stores[bucket] = (written | touched, writers | bit)

@@ -145,7 +145,7 @@ def alloc_buffer(shape: Any, dtype: Any) -> Traced:
     require(all(isinstance(n, int) and n > 0 for n in shape), "a buffer's shape is positive Python ints")
     name, elements = dtype_name(dtype), dtype.size if isinstance(dtype, VecType) else 1
     require(elements == 1, f"a buffer of {dtype} is not simulated; allocate its elements and use contiguous=")
-    array = LocalArray(math.prod(shape), name, builder().line(), current_launch())
+    array = LocalArray(math.prod(shape), name, builder().source_line(), current_launch())
     if array.owner is not None:
         emit("alloc_buffer", array=array)
     return Traced(builder().constant(0, LocalPtr(name, "local", array)))
@@ -247,7 +247,7 @@ def _float_math(name: str, *operands: Any) -> Traced:
 
 
 _TRIPLES = ("get_tid", "get_block_dim", "get_grid_dim")
-_QUERIES = (
+QUERIES = (
     *(f"{name}_{axis}" for name in (*_TRIPLES, "get_block_idx") for axis in "xyz"),
     *(f"get_lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
     "get_laneid",
@@ -255,7 +255,7 @@ _QUERIES = (
 PTO = {
     **by_name(simt, simt_launch, store_vfsimt_info, alloc_buffer, keep, resume, mul_i32toi64, mulhi),
     **family(_triple, *_TRIPLES),
-    **family(functools.partial(emit, result=I32), *_QUERIES),
+    **family(functools.partial(emit, result=I32), *QUERIES),
     **family(emit, "syncthreads"),
     **family(_fence, "threadfence", "threadfence_block"),
     **family(_vote, "vote_all", "vote_any", "vote_uni", "vote_ballot"),

@@ -25,11 +25,12 @@ from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.simt import memory, warps
-from tilelang_pto.sim.simt.launch import Kept, Launch, blend, parts
+from tilelang_pto.sim.simt.calls import QUERIES
+from tilelang_pto.sim.simt.launch import Kept, SimtLaunch, blend, parts
 from tilelang_pto.sim.simt.types import VecType, width
 
 NO_CYCLE_MODEL = "SIMT regions have no cycle model: vf_cycles counts SIMD vector functions only"
-Step = Callable[[Launch], object]
+Step = Callable[[SimtLaunch], object]
 
 
 class _Body:
@@ -41,7 +42,7 @@ class _Body:
         self._steps = [step for op in block.ops if (step := _step(code, op, uses))]
         self._calls = Counter(op.bare_name for op in block.ops if not op.regions and op.name != "undefined")
 
-    def run(self, launch: Launch, mask: Array) -> list[Any]:
+    def run(self, launch: SimtLaunch, mask: Array) -> list[Any]:
         """Run in the threads of `mask`, and return the block's results."""
         outer, launch.mask = launch.mask, mask
         counts, weight = launch.cores.run.op_counts, launch.running_cores()
@@ -74,7 +75,7 @@ def _only_selected(arm: Value, uses: Counter[Value]) -> bool:
     return arm.op is not None and arm.op.name == "load" and uses[arm] == 1
 
 
-def _select_of_loads(op: Op, select: Callable[[Cores, Env], object], uses: Counter[Value], launch: Launch) -> None:
+def _select_of_loads(op: Op, select: Callable[[Cores, Env], object], uses: Counter[Value], launch: SimtLaunch) -> None:
     """A load whose only use is a `select` cannot race in the threads that take the other arm."""
     select(launch.cores, launch.env)
     test = launch.lanes(op.operands[0]).data
@@ -83,13 +84,13 @@ def _select_of_loads(op: Op, select: Callable[[Cores, Env], object], uses: Count
             access.mask = access.mask & (taken | ~launch.mask)
 
 
-def _each_element(op: Op, evaluate: Callable[[Sequence[Any]], Lanes], launch: Launch) -> None:
+def _each_element(op: Op, evaluate: Callable[[Sequence[Any]], Lanes], launch: SimtLaunch) -> None:
     count = width(op.results[0].type)
     columns = [parts(launch.env[value.id], count) for value in op.operands]
     launch.env[op.results[0].id] = tuple(map(evaluate, zip(*columns, strict=True)))
 
 
-def _assign(launch: Launch, targets: Sequence[Value], values: Sequence[Any]) -> None:
+def _assign(launch: SimtLaunch, targets: Sequence[Value], values: Sequence[Any]) -> None:
     for target, value in zip(targets, values, strict=True):
         launch.env[target.id] = value
 
@@ -98,7 +99,7 @@ def _merged(mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence
     return [blend(mask, a, b, value.type) for value, a, b in zip(like, on, off, strict=True)]
 
 
-def _if(op: Op, arms: list[_Body], launch: Launch) -> None:
+def _if(op: Op, arms: list[_Body], launch: SimtLaunch) -> None:
     test = launch.sound(op, op.operands[0], "a branch") != 0
     on, off = launch.narrowed(test), launch.narrowed(np.logical_not(test))
     if on is None or off is None:
@@ -108,12 +109,12 @@ def _if(op: Op, arms: list[_Body], launch: Launch) -> None:
     _assign(launch, op.results, results)
 
 
-def _poll(launch: Launch, op: Op) -> None:
+def _poll(launch: SimtLaunch, op: Op) -> None:
     if launch.cores.steps > launch.cores.next_poll:
         launch.cores.poll(op)
 
 
-def _for(op: Op, bodies: list[_Body], launch: Launch) -> None:
+def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     (body,) = bodies
     index, *carried = body.block.args
     position, stop, step = (launch.sound(op, value, "a loop bound") for value in op.operands[:3])
@@ -132,7 +133,7 @@ def _for(op: Op, bodies: list[_Body], launch: Launch) -> None:
     _assign(launch, op.results, state)
 
 
-def _while(watch: Watch, op: Op, bodies: list[_Body], launch: Launch) -> None:
+def _while(watch: Watch, op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     test, body = bodies
     cores, outer, began = launch.cores, launch.mask, launch.cores.steps
     state = [launch.env[value.id] for value in op.operands]
@@ -153,7 +154,7 @@ def _while(watch: Watch, op: Op, bodies: list[_Body], launch: Launch) -> None:
     _assign(launch, op.results, state)
 
 
-def _syncthreads(launch: Launch, op: Op) -> None:
+def _syncthreads(launch: SimtLaunch, op: Op) -> None:
     arrived = np.broadcast_to(launch.mask, launch.shape)
     missing = ~arrived & arrived.any(axis=1, keepdims=True)
     if missing.any():
@@ -163,7 +164,7 @@ def _syncthreads(launch: Launch, op: Op) -> None:
     launch.report_races(launch.mask.any(axis=1, keepdims=True))
 
 
-def _query(launch: Launch, op: Op) -> None:
+def _query(launch: SimtLaunch, op: Op) -> None:
     topic, _, detail = op.bare_name.removeprefix("get_").rpartition("_")
     axis, linear = "xyz".find(detail), np.arange(launch.threads)[None]
     answer: Any
@@ -182,11 +183,11 @@ def _query(launch: Launch, op: Op) -> None:
     launch.env[op.results[0].id] = answer if isinstance(answer, int) else Lanes(answer.astype(np.int32))
 
 
-def _keep(launch: Launch, op: Op) -> None:
+def _keep(launch: SimtLaunch, op: Op) -> None:
     launch.kept[op.attrs["slot"]] = Kept(launch.env[op.operands[0].id], op, launch.dims)
 
 
-def _resume(launch: Launch, op: Op) -> None:
+def _resume(launch: SimtLaunch, op: Op) -> None:
     slot, t, registers, error = op.attrs["slot"], op.results[0].type, launch.registers, launch.cores.error
     kept = registers.slots.get(slot)
     if kept is None and slot in registers.dropped:
@@ -202,12 +203,12 @@ def _resume(launch: Launch, op: Op) -> None:
     launch.env[op.results[0].id] = kept.value
 
 
-def _vector(launch: Launch, op: Op) -> None:
+def _vector(launch: SimtLaunch, op: Op) -> None:
     items = tuple(launch.env[value.id] for value in op.operands)
     launch.env[op.results[0].id] = items * (op.results[0].type.size // len(items))
 
 
-def _extract(launch: Launch, op: Op) -> None:
+def _extract(launch: SimtLaunch, op: Op) -> None:
     (vector,) = op.operands
     launch.env[op.results[0].id] = parts(launch.env[vector.id], vector.type.size)[op.attrs["index"]]
 
@@ -220,7 +221,7 @@ _MATH: dict[str, Callable[..., Array]] = {
 }
 
 
-def _math(launch: Launch, op: Op) -> None:
+def _math(launch: SimtLaunch, op: Op) -> None:
     t = op.results[0].type
 
     def evaluate(operands: Sequence[Any]) -> Lanes:
@@ -235,16 +236,11 @@ def _math(launch: Launch, op: Op) -> None:
         launch.env[op.results[0].id] = evaluate([launch.env[value.id] for value in op.operands])
 
 
-def _trap(launch: Launch, op: Op) -> None:
+def _trap(launch: SimtLaunch, op: Op) -> None:
     raise launch.cores.error(op, f"the kernel trapped in {launch.first(launch.mask)}: a device assertion failed")
 
 
 _CONTROL = {"if": _if, "for": _for}
-_QUERIES = [
-    *(f"{topic}_{axis}" for topic in ("tid", "block_dim", "grid_dim", "block_idx") for axis in "xyz"),
-    *(f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")),
-    "laneid",
-]
 _HANDLERS: dict[str, Callable[..., None]] = {
     "load": memory.load,
     "store": memory.store,
@@ -258,16 +254,13 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(("simt.threadfence", "simt.threadfence_block"), lambda launch, op: None),
     **dict.fromkeys(warps.NAMES, warps.collective),
     **{f"simt.atomic_{kind}": memory.atomic for kind in memory.ATOMICS},
-    **{f"simt.get_{name}": _query for name in _QUERIES},
+    **{f"simt.{name}": _query for name in QUERIES},
     **{f"simt.{name}": _math for name in _MATH},
 }
 
 
 def _simt(code: Code, op: Op) -> None:
-    ops = list(op.regions[0].walk())
-    uses = Counter(value for inner in ops for value in inner.inputs)
-    uses.update(value for inner in ops for region in inner.regions for value in region.results)
-    body = _Body(code, op.regions[0], uses)
+    body = _Body(code, op.regions[0], op.regions[0].use_counts())
 
     def run(cores: Cores, env: Env) -> None:
         dims = tuple(cores.agreed(op, env[size.id], "a launch size") for size in op.operands)
@@ -275,7 +268,7 @@ def _simt(code: Code, op: Op) -> None:
             raise cores.error(op, f"a launch has 1 to {op.attrs['max_threads']} threads, not {dims}")
         cores.pipes.issue(V)
         cores.run.notes[NO_CYCLE_MODEL] = None
-        launch = Launch(cores, env.copy(), dims)
+        launch = SimtLaunch(cores, env.copy(), dims)
         try:
             body.run(launch, launch.mask)
         except SimError:

@@ -84,7 +84,7 @@ class Registers:
         )
 
 
-class Launch:
+class SimtLaunch:
     def __init__(self, cores: Cores, env: Env, dims: tuple[int, ...]) -> None:
         self.cores, self.env, self.dims = cores, env, dims
         self.threads = math.prod(dims)
@@ -94,9 +94,9 @@ class Launch:
         self.kept: dict[int, Kept] = {}
         self.arrays: dict[LocalArray, list[Scalar]] = {}
         #: The accesses since the last barrier, by memory: None for UB, else the identity of a global region.
-        self.logs: dict[int | None, list[races.Access]] = {}
+        self.logs: dict[int | None, list[races.ThreadAccess]] = {}
         #: The latest execution of each memory operation.
-        self.latest: dict[Op, list[races.Access]] = {}
+        self.latest: dict[Op, list[races.ThreadAccess]] = {}
         self.time = cores.check_bytes = 0
         self.joined = np.zeros((1, 1), np.int64)
 

@@ -16,7 +16,7 @@ from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.simt import races
-from tilelang_pto.sim.simt.launch import EVERYONE, Launch, Scalar, blend, parts, unset
+from tilelang_pto.sim.simt.launch import EVERYONE, Scalar, SimtLaunch, blend, parts, unset
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType, width
 
 ATOMICS: dict[str, Callable[..., Any]] = {
@@ -32,23 +32,23 @@ ATOMICS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _address(launch: Launch, op: Op, pointer: Value, offset: Value | None) -> int | Array:
+def _address(launch: SimtLaunch, op: Op, pointer: Value, offset: Value | None) -> int | Array:
     steps = 0 if offset is None else launch.sound(op, offset, "an address")
     return launch.sound(op, pointer, "an address") + steps * isa.itemsize(pointer.type.dtype)
 
 
-def allocate(launch: Launch, op: Op) -> None:
+def allocate(launch: SimtLaunch, op: Op) -> None:
     launch.arrays.pop(op.attrs["array"], None)
 
 
-def _items(launch: Launch, array: LocalArray) -> list[Scalar]:
+def _items(launch: SimtLaunch, array: LocalArray) -> list[Scalar]:
     home = launch.arrays if array.owner else launch.registers.fragments
     if array not in home:
         home[array] = [unset(array.dtype, array.line, "allocates an element that holds no value yet")] * array.size
     return home[array]
 
 
-def _local_places(launch: Launch, op: Op, count: int) -> Iterator[tuple[int, Array]]:
+def _local_places(launch: SimtLaunch, op: Op, count: int) -> Iterator[tuple[int, Array]]:
     """Each first element that some running thread addresses in a local array, with those threads."""
     array = op.operands[-2].type.array
     index = _address(launch, op, *op.operands[-2:]) // isa.itemsize(array.dtype)
@@ -69,7 +69,7 @@ def _local_places(launch: Launch, op: Op, count: int) -> Iterator[tuple[int, Arr
 class _Shared:
     """One access by the running threads to UB or global memory. Each has `count` adjacent elements."""
 
-    def __init__(self, launch: Launch, op: Op, pointer: Value, offset: Value | None, count: int) -> None:
+    def __init__(self, launch: SimtLaunch, op: Op, pointer: Value, offset: Value | None, count: int) -> None:
         self.launch, self.op, self.count = launch, op, count
         self.dtype = isa.scalar_dtype(pointer.type.dtype)
         self.in_ub = pointer.type.space == "ub"
@@ -89,7 +89,7 @@ class _Shared:
     def _log(self, key: int | None, kind: int, address: Array, mask: Array, data: Array | None) -> None:
         launch, touched = self.launch, address[mask]
         hull = (int(touched.min()), int(touched.max()) + self.size)
-        access = races.Access(
+        access = races.ThreadAccess(
             self.op, kind, address, mask, self.dtype.itemsize, self.count, hull, data, launch.tick(), launch.joined
         )
         launch.cores.remember(self.op, access.nbytes)
@@ -169,7 +169,7 @@ class _Shared:
         self._log(None, kind, self.address, self.mask, data)
 
 
-def load(launch: Launch, op: Op) -> None:
+def load(launch: SimtLaunch, op: Op) -> None:
     (pointer, offset), result = op.operands, op.results[0]
     count = width(result.type)
     loaded: Any = None
@@ -183,7 +183,7 @@ def load(launch: Launch, op: Op) -> None:
     launch.env[result.id] = loaded if isinstance(result.type, VecType) else loaded[0]
 
 
-def store(launch: Launch, op: Op) -> None:
+def store(launch: SimtLaunch, op: Op) -> None:
     source, pointer, offset = op.operands
     count, dtype = width(source.type), pointer.type.dtype
     stored = parts(launch.env[source.id], count)
@@ -195,7 +195,7 @@ def store(launch: Launch, op: Op) -> None:
         items[first : first + count] = blend(mask, stored, tuple(items[first : first + count]), VecType(dtype, count))
 
 
-def atomic(launch: Launch, op: Op) -> None:
+def atomic(launch: SimtLaunch, op: Op) -> None:
     """Threads that meet at one address take their turns in the order of their ids."""
     access = _Shared(launch, op, op.operands[0], None, 1)
     inputs = [*access.read(races.ATOMIC), *map(launch.lanes, op.operands[1:])]

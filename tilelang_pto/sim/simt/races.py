@@ -23,7 +23,7 @@ _ENTRY_BYTES = 32
 
 
 @dataclasses.dataclass(eq=False)
-class Access:
+class ThreadAccess:
     """One execution of a load, store or atomic by the threads in `mask`. Arrays broadcast to (cores, threads)."""
 
     op: Op
@@ -44,8 +44,8 @@ class Access:
 
 
 class Race(NamedTuple):
-    earlier: Access
-    later: Access
+    earlier: ThreadAccess
+    later: ThreadAccess
     address: int
     core: int
     threads: tuple[int, int]
@@ -63,21 +63,21 @@ class _Entries(NamedTuple):
     thread: Array
 
 
-def _entries(access: Access, size: int, cores: int, threads: int) -> _Entries:
+def _entries(access: ThreadAccess, size: int, cores: int, threads: int) -> _Entries:
     steps = np.arange(access.count * access.itemsize // size)
     core, thread = np.nonzero(np.broadcast_to(access.mask, (cores, threads)))
     first = np.broadcast_to(access.address, (cores, threads))[core, thread] // size
     return _Entries((first[:, None] + steps).ravel(), core.repeat(len(steps)), thread.repeat(len(steps)))
 
 
-def _values(access: Access, size: int, cores: int, threads: int) -> Array:
+def _values(access: ThreadAccess, size: int, cores: int, threads: int) -> Array:
     """The stored granules, in the order of `_entries`."""
     assert access.data is not None
     by_thread = np.broadcast_to(access.data, (cores, access.data.shape[1])).reshape(cores, threads, -1)
     return by_thread[np.broadcast_to(access.mask, (cores, threads))].view(f"u{size}").ravel()
 
 
-def _overlapping(log: list[Access], starts: Array, ends: Array) -> list[Access]:
+def _overlapping(log: list[ThreadAccess], starts: Array, ends: Array) -> list[ThreadAccess]:
     """The accesses whose hull meets one of the byte ranges."""
     order = np.argsort(starts)
     reach = np.concatenate([[-1], np.maximum.accumulate(ends[order])])
@@ -86,7 +86,7 @@ def _overlapping(log: list[Access], starts: Array, ends: Array) -> list[Access]:
     return [access for access, wanted in zip(log, hit, strict=True) if wanted]
 
 
-def _contested(log: list[Access], size: int, threads: int) -> Array:
+def _contested(log: list[ThreadAccess], size: int, threads: int) -> Array:
     """The granules that are written, and that more than one thread of a core touches."""
     cores = max(max(len(access.address), len(access.mask)) for access in log)
     parts = [_entries(access, size, cores, threads) for access in log]
@@ -101,7 +101,7 @@ def _contested(log: list[Access], size: int, threads: int) -> Array:
     return np.unique(granule[order][starts][shared & np.logical_or.reduceat(writes[order], starts)])
 
 
-def find_races(log: list[Access], cores: int, threads: int) -> Iterator[Race]:
+def find_races(log: list[ThreadAccess], cores: int, threads: int) -> Iterator[Race]:
     """The races among the accesses to one memory since the last barrier."""
     written = np.array([access.hull for access in log if access.kind != READ])
     if not len(written):
@@ -145,7 +145,7 @@ class _History:
         )
 
     def add(
-        self, number: int, access: Access, place: Array, thread: Array, joined: Array, values: Array | None
+        self, number: int, access: ThreadAccess, place: Array, thread: Array, joined: Array, values: Array | None
     ) -> Iterator[tuple[int, int, int]]:
         """Record an access. Yields (its entry, the earlier access's number, the other thread) for each race."""
         keys = place * SIMT_THREADS + thread

@@ -7,23 +7,13 @@ from collections.abc import Iterator
 
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import SIMT_SLOTS
-from tilelang_pto.mir.program import Block, Op, Program, Value
+from tilelang_pto.mir.program import CONTROL_FLOW, Block, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.simt.calls import slots_of
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, width
 
-_ALLOWED = scalars.NAMES | {
-    "for",
-    "while",
-    "if",
-    "undefined",
-    "trap",
-    "load",
-    "store",
-    "get_block_idx",
-    "get_block_num",
-}
+_ALLOWED = {*scalars.NAMES, *CONTROL_FLOW, "undefined", "trap", "load", "store", "get_block_idx", "get_block_num"}
 
 
 @dataclasses.dataclass(frozen=True)

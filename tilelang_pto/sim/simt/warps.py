@@ -14,7 +14,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
-from tilelang_pto.sim.simt.launch import Launch, parts
+from tilelang_pto.sim.simt.launch import SimtLaunch, parts
 from tilelang_pto.sim.simt.types import width
 
 _REDUCTIONS = {"add": numerics.reduce_add, "max": numerics.reduce_max, "min": numerics.reduce_min}
@@ -44,7 +44,7 @@ def _by_warp(x: Array, threads: int) -> Array:
     return padded.reshape(len(x), -1, WARP)
 
 
-def _across_warp(launch: Launch, x: Lanes, reduce: Callable[[Array, Array], Array]) -> Lanes:
+def _across_warp(launch: SimtLaunch, x: Lanes, reduce: Callable[[Array, Array], Array]) -> Lanes:
     """Give each thread `reduce` of its warp's running lanes. One tainted lane taints that."""
 
     def each(function: Callable[[Array, Array], Array], array: Array) -> Array:
@@ -56,7 +56,7 @@ def _across_warp(launch: Launch, x: Lanes, reduce: Callable[[Array, Array], Arra
     return Lanes(data, taint)
 
 
-def _shuffle(launch: Launch, op: Op, x: Lanes) -> Lanes:
+def _shuffle(launch: SimtLaunch, op: Op, x: Lanes) -> Lanes:
     group, selector = op.attrs["width"], launch.lanes(op.operands[1])
     own = np.arange(launch.threads)[None]
     position = _SOURCES[op.name.partition("_")[2]](own % group, selector.data.astype(np.int64))
@@ -74,7 +74,7 @@ def _shuffle(launch: Launch, op: Op, x: Lanes) -> Lanes:
     return Lanes(data, lanes.with_cause(taint, cause, lanes.whole_lanes(outside | ~fetch(launch.mask), data)))
 
 
-def collective(launch: Launch, op: Op) -> None:
+def collective(launch: SimtLaunch, op: Op) -> None:
     family, kind = op.bare_name.split("_")
     source = op.operands[0]
 

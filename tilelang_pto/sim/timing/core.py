@@ -306,7 +306,7 @@ class _Core:
         while slots and self.blocked_until <= now and self.position < len(stream):
             item = stream[self.position]
             if isinstance(item, Marker):
-                self.steer(item)
+                self.mark_loop(item)
             elif self.admits(item):
                 self.last_dispatch = now
                 self.iteration_began = min(self.iteration_began, now)
@@ -316,7 +316,7 @@ class _Core:
                 return
             self.position += 1
 
-    def steer(self, marker: Marker) -> None:
+    def mark_loop(self, marker: Marker) -> None:
         if marker is Marker.OPEN:
             if self.loop_opened < 0:
                 self.block(self.now + FIRST_LOOP_OPENS, SCALAR)

@@ -10,7 +10,7 @@ from tilelang_pto.isa.costs import cost_of
 from tilelang_pto.lower.allocate import allocate
 from tilelang_pto.lower.function import lower
 from tilelang_pto.lower.physical import cost, file_of, mnemonic, mode_of
-from tilelang_pto.mir.program import Block, Op, Value
+from tilelang_pto.mir.program import Block, Op, Value, reachable
 from tilelang_pto.sim.timing.stream import Instruction, Marker, Stream
 
 
@@ -35,27 +35,21 @@ class Function:
         self.allocation = allocate(body)
         self._scale = scale
         self._addresses = itertools.count()
-        self._free_writers: dict[Value, list[Op]] = {}
+        self._free_inputs: dict[Value, list[Value]] = {}
         self._names = dict(self.allocation.names)
         for op in body.walk():
             for result in () if op.regions else op.results:
                 if mnemonic(op):
                     self._names.setdefault(result, f"{file_of(result)}{len(self._names)}")
                 else:
-                    self._free_writers.setdefault(result, []).append(op)
+                    self._free_inputs.setdefault(result, []).extend(op.inputs)
         self._steps = self._lay_out(body)
         self.size = next(self._addresses)
 
     def _sources(self, registers: Sequence[Value]) -> list[str]:
         """The names that an instruction waits for, looking through free scalar arithmetic."""
-        names, seen, work = [], set(), list(registers)
-        while work:
-            register = work.pop()
-            if register not in seen:
-                seen.add(register)
-                names += [self._names[register]] if register in self._names else []
-                work += [operand for op in self._free_writers.get(register, ()) for operand in op.inputs]
-        return names
+        found = reachable(registers, lambda register: self._free_inputs.get(register, ()))
+        return [self._names[register] for register in found if register in self._names]
 
     def _place(self, op: Op) -> Instruction:
         """The instruction of `op`. That of a loop or a branch is its jump."""

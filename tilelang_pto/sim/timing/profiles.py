@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -63,6 +64,11 @@ def _timed(program: Program, launch: Launch) -> tuple[CoreResult, Counter[Any]]:
 def launch_cycles(program: Program, launch: Launch) -> int:
     """Modelled cycles of one launch of a vector function."""
     return _timed(program, launch)[0].cycles
+
+
+def core_cycles(report: Report) -> list[int]:
+    cycles = functools.cache(functools.partial(launch_cycles, report.program))
+    return [sum(cycles(launch) * times for launch, times in core.items()) for core in report.launches]
 
 
 def launch_timeline(program: Program, launch: Launch) -> tuple[Event, ...]:
@@ -150,7 +156,7 @@ def profile(report: Report) -> Profile:
         raise ValueError("this run was not timed; pass timing=True")
     program, result = report.program, Profile()
     result.untimed_regions = sum(op.name == "simt" for op in program.body.walk())
-    totals = [sum(launch_cycles(program, launch) * n for launch, n in core.items()) for core in report.launches]
+    totals = core_cycles(report)
     if not totals:
         return result
     busiest = totals.index(max(totals))

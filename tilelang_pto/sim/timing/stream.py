@@ -23,7 +23,7 @@ _ACCESS_OF_NAME = {"VLD": VECTOR_LOAD, "VST": VECTOR_STORE, "LD": SCALAR_LOAD, "
 
 
 class Marker(enum.Enum):
-    """Hardware loop events. They steer dispatch and use no unit."""
+    """Hardware loop events. They delay dispatch and use no unit."""
 
     OPEN = enum.auto()
     BACK_EDGE = enum.auto()

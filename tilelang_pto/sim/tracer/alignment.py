@@ -96,7 +96,7 @@ class _Analysis:
             if op.name == "if":
                 # Canonicalization makes a select of a branch that only chooses between values from outside it.
                 inside = {inner for region in op.regions for inner in region.walk()}
-                for result, *arms in zip(op.results, *(region.results for region in op.regions), strict=True):
+                for result, *arms in op.phis:
                     if inside.isdisjoint(arm.op for arm in arms):
                         self._known[result] = _either(*map(self.of, arms))
             elif op.name in ("vmi.vload", "vmi.vstore"):

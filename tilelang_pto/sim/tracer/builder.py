@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+from tilelang_pto.mir.builder import Attrs, Builder
 from tilelang_pto.mir.program import Block, Extent, Op, Program, Value
 
 #: Far above any real kernel; a `static_range` that unrolls past it is a mistake.
@@ -25,20 +26,17 @@ def require(condition: object, message: str) -> None:
         raise TraceError(message)
 
 
-class Builder:
-    """Appends operations to the innermost open block. `filename` marks the frames that belong to the kernel's text."""
+class TraceBuilder(Builder):
+    """Checks that each value is visible, and neither merges nor hoists. `filename` marks the kernel's own frames."""
 
     def __init__(self, program: Program, filename: str) -> None:
-        self.program = program
-        self.filename = filename
-        self.blocks = [program.body]
-        #: The operation that owns each open block but the first.
-        self.owners: list[Op] = []
-        self._homes: dict[Value, Block] = {}
+        super().__init__()
+        self.program, self.filename = program, filename
+        self.blocks, self.values = [program.body], program.values
         self._constants: dict[tuple[Any, str, Block, Extent | None], Value] = {}
         self._operations = 0
 
-    def line(self) -> int:
+    def source_line(self) -> int:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame.f_code.co_filename != self.filename:
             frame = frame.f_back
@@ -46,13 +44,6 @@ class Builder:
 
     def inside(self, name: str) -> bool:
         return any(op.name == name for op in self.owners)
-
-    def value(self, t: Any, op: Op | None = None, home: Block | None = None) -> Value:
-        """A new value, usable while `home` is open; by default that is the current block."""
-        value = Value(len(self.program.values), t, op)
-        self.program.values.append(value)
-        self._homes[value] = home or self.blocks[-1]
-        return value
 
     def constant(self, number: int | float, t: Any, extent: Extent | None = None) -> Value:
         """A constant belongs to the block that makes it, so one that leaks out of a branch is caught."""
@@ -62,9 +53,6 @@ class Builder:
             self._constants[key] = self.value(t)
             self._constants[key].const, self._constants[key].extent = number, extent
         return self._constants[key]
-
-    def is_visible(self, value: Value) -> bool:
-        return self._homes.get(value) in self.blocks
 
     def check_visible(self, value: Value) -> None:
         require(value in self._homes, "a value of another kernel is used here")
@@ -79,33 +67,24 @@ class Builder:
         self._operations += 1
         require(self._operations <= MAX_OPERATIONS, TOO_LONG)
 
-    def create(self, name: str, operands: Sequence[Value | None], attrs: dict[str, Any], types: Sequence[Any]) -> Op:
-        """An operation that is not in a block yet."""
+    def create(
+        self, name: str, operands: Sequence[Any], attrs: Attrs, types: Sequence[Any], home: Block | None = None
+    ) -> Op:
         self._count()
-        op = Op(name, tuple(operands), {key: v for key, v in attrs.items() if v is not None}, self.line())
+        self.line = self.source_line()
+        op = super().create(name, operands, {key: v for key, v in attrs.items() if v is not None}, types, home)
         for value in op.inputs:
             self.check_visible(value)
-        op.results = tuple(self.value(t, op) for t in types)
         return op
 
     def emit(self, name: str, operands: Sequence[Value | None] = (), types: Sequence[Any] = (), **attrs: Any) -> Op:
-        op = self.create(name, operands, attrs, types)
-        self.blocks[-1].ops.append(op)
-        return op
-
-    def enter(self, op: Op, region: Block) -> None:
-        self.blocks.append(region)
-        self.owners.append(op)
-
-    def leave(self) -> None:
-        self.blocks.pop()
-        self.owners.pop()
+        return self.append(name, operands, attrs, types)
 
 
-ACTIVE: ContextVar[Builder | None] = ContextVar("tilelang_pto.sim.builder", default=None)
+ACTIVE: ContextVar[TraceBuilder | None] = ContextVar("tilelang_pto.sim.builder", default=None)
 
 
-def builder() -> Builder:
+def builder() -> TraceBuilder:
     active = ACTIVE.get()
     if active is None:
         raise TraceError("this call only works inside a @pto.jit function")
@@ -130,8 +109,8 @@ NO_CUBE = "the cube core is not simulated: the simulator runs vector kernels onl
 class Namespace:
     """A stand-in for one of PTODSL's modules."""
 
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
+    def __init__(self, name: str, /, **members: Any) -> None:
+        vars(self).update(members, __name__=name)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -143,12 +122,6 @@ class Namespace:
 
 class UnknownNameError(TraceError, AttributeError):
     """Also an `AttributeError`, so that a kernel can probe for a dialect with `hasattr`."""
-
-
-def names(title: str, **members: Any) -> Namespace:
-    namespace = Namespace(title)
-    vars(namespace).update(members)
-    return namespace
 
 
 def by_name(*functions: Any) -> dict[str, Any]:

@@ -32,8 +32,7 @@ def _is_vacant(x: Any) -> bool:
 
 
 def _undefined(t: Any, block: Block, before: Op | None = None) -> Value:
-    op = builder().create("undefined", (), {}, ())
-    op.results = (builder().value(t, op, block),)
+    op = builder().create("undefined", (), {}, [t], block)
     block.ops.insert(len(block.ops) if before is None else block.ops.index(before), op)
     return op.results[0]
 
@@ -52,7 +51,7 @@ def _fitted(name: str, x: Any, t: Any) -> Value:
     return value
 
 
-class Loop:
+class LoopBuilder:
     """A `for` or `while` under construction, with its carried values."""
 
     def __init__(self, op: Op, state: State) -> None:
@@ -100,7 +99,7 @@ class Loop:
         return after
 
 
-def counted_loop(start: Any, stop: Any, step: Any, state: State, **hints: Any) -> tuple[Loop, Traced]:
+def counted_loop(start: Any, stop: Any, step: Any, state: State, **hints: Any) -> tuple[LoopBuilder, Traced]:
     """Open a `for`, and return it with its index."""
     bounds = [integer(bound) for bound in (start, stop, step)]
     require(bounds[2].const is None or bounds[2].const > 0, "a device loop needs a positive step")
@@ -108,12 +107,12 @@ def counted_loop(start: Any, stop: Any, step: Any, state: State, **hints: Any) -
     op.regions = (Block(),)
     index = builder().value(INDEX, op, op.regions[0])
     op.regions[0].args.append(index)
-    loop = Loop(op, state)
+    loop = LoopBuilder(op, state)
     loop.enter()
     return loop, Traced(index)
 
 
-class WhileLoop(Loop):
+class WhileLoop(LoopBuilder):
     """Starts in its test; `test` moves on to the body."""
 
     def __init__(self, state: State, **attrs: Any) -> None:
@@ -135,11 +134,8 @@ class Branch:
         self.op = builder().emit("if", [condition(test)])
         self.op.regions = (Block(), Block())
 
-    @contextlib.contextmanager
-    def arm(self, index: int) -> Iterator[None]:
-        builder().enter(self.op, self.op.regions[index])
-        yield
-        builder().leave()
+    def arm(self, index: int) -> contextlib.AbstractContextManager[None]:
+        return builder().within(self.op, self.op.regions[index])
 
     def merge(self, name: str, on: Any, off: Any) -> Any:
         """What a variable holds after the branch."""
@@ -243,9 +239,8 @@ def region(name: str, **attrs: Any) -> Iterator[Op]:
     """An operation with one region, which the `with` block fills."""
     op = builder().emit(name, **attrs)
     op.regions = (Block(),)
-    builder().enter(op, op.regions[0])
-    yield op
-    builder().leave()
+    with builder().within(op, op.regions[0]):
+        yield op
 
 
 @contextlib.contextmanager

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tilelang_pto import isa
-from tilelang_pto.mir.program import POINTER_OPS, Extent, Op, Program, Value
+from tilelang_pto.mir.program import POINTER_OPS, Extent, Op, Program, Value, reachable
 from tilelang_pto.sim.tracer.builder import builder, by_name
 from tilelang_pto.sim.tracer.values import Traced
 
@@ -29,35 +29,18 @@ class Target(NamedTuple):
     dtype: str
 
 
-def _sources(value: Value) -> list[Value] | None:
-    """The pointers that `value` may be derived from in one step. None if it comes from anything else."""
+def _sources(value: Value) -> Sequence[Value]:
+    """The pointers that `value` may be derived from in one step."""
     op = value.op
-    if op is None:
-        return None
-    if op.name in POINTER_OPS:
-        return [op.operands[0]]
-    if op.name in ("select", "undefined"):
-        return list(op.operands[1:])
-    if op.name == "if":
-        return [region.results[op.results.index(value)] for region in op.regions]
-    if op.name in ("for", "while"):
-        count = len(op.results)
-        for values in (op.results, *(region.args for region in op.regions)):
-            if value in values and (back := len(values) - values.index(value)) <= count:
-                return [op.operands[-back], op.regions[-1].results[-back]]
-    return None
+    if op is not None and op.name in (*POINTER_OPS, "select"):
+        return op.operands[1:] if op.name == "select" else op.operands[:1]
+    return value.phi[-2:]
 
 
 def _extent(pointer: Value) -> Extent | None:
     """The one buffer that `pointer` points into on every path."""
-    found, seen, pending = set(), {pointer}, [pointer]
-    while pending:
-        value = pending.pop()
-        sources = None if value.const is not None else _sources(value)
-        if sources is None:
-            found.add(value.extent)
-        pending += set(sources or ()) - seen
-        seen.update(pending)
+    roots = (value for value in reachable([pointer], _sources) if not _sources(value))
+    found = {value.extent for value in roots if value.op is None or value.op.name != "undefined"}
     return found.pop() if len(found) == 1 else None
 
 

@@ -14,7 +14,7 @@ from tilelang_pto import isa
 from tilelang_pto.mir.program import Program
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.tracer import lowered
-from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, Builder, TraceError, by_name, require
+from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, TraceBuilder, TraceError, by_name, require
 from tilelang_pto.sim.tracer.control import const_expr
 from tilelang_pto.sim.tracer.rewrite import RUNTIME, rewritten
 from tilelang_pto.sim.tracer.values import Traced, dtype_name
@@ -59,7 +59,7 @@ class Kernel:
         require(options.get("kernel_kind") != "cube", f"{self.name} is a cube kernel, and {NO_CUBE}")
         require(options.get("target", "a5") == "a5", 'only target="a5" is simulated')
         require(options.get("source") is None, "a kernel whose body is a PTO IR file is not simulated")
-        builder, program.explicit = Builder(program, _FILENAME), options.get("mode") == "explicit"
+        builder, program.explicit = TraceBuilder(program, _FILENAME), options.get("mode") == "explicit"
         insert_sync = options.get("insert_sync")
         program.auto_sync = not program.explicit if insert_sync is None else bool(insert_sync)
         arguments = {}

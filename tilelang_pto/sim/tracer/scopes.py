@@ -7,11 +7,10 @@ import functools
 import itertools
 
 from tilelang_pto import isa
-from tilelang_pto.mir.program import Block, Op, Program, Value
+from tilelang_pto.mir.program import CONTROL_FLOW, Block, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.errors import SimError
 
-_CONTROL = ("for", "while", "if")
 _PURE = scalars.NAMES | {"undefined"}
 _MOVES = ("select", "bitcast", "cast")
 _READS_MEMORY = {name for name, entry in isa.entries() if entry.access and not entry.access.writes}
@@ -27,7 +26,7 @@ def _is_vector(op: Op) -> bool:
 
 def _fits(op: Op) -> bool:
     """Whether an inferred scope can hold `op`. A scalar load or store ends one."""
-    if op.name in _CONTROL:
+    if op.name in CONTROL_FLOW:
         return all(_fits(inner) for region in op.regions for inner in region.ops)
     return _is_vector(op) or op.name in _PURE
 
@@ -58,7 +57,7 @@ def _infer(block: Block) -> None:
             continue
         grouped += run.ops
         for op in run.ops:
-            for region in op.regions if op.name in _CONTROL else ():
+            for region in op.regions if op.name in CONTROL_FLOW else ():
                 _infer(region)
     block.ops = grouped
 
@@ -108,7 +107,7 @@ def _problem(op: Op, *, inferred: bool) -> str | None:
         floats = any(isa.is_float(scalars.element(value.type)) for value in op.inputs)
         if floats and not inferred and op.name not in _MOVES:
             return "a vector function has no scalar float unit; compute this before the scope, or in a vector register"
-    elif not (_is_vector(op) or op.name in (*_CONTROL, "undefined", "trap")):
+    elif not (_is_vector(op) or op.name in (*CONTROL_FLOW, "undefined", "trap")):
         return f"{op.name} is not allowed inside a vector function; move it out of the scope"
     return None
 

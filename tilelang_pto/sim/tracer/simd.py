@@ -11,7 +11,7 @@ from tilelang_pto.isa.numerics import COMPARISONS, ROUNDINGS
 from tilelang_pto.isa.rules import PARTS, register
 from tilelang_pto.isa.types import FP4_PAIRS
 from tilelang_pto.mir.program import Value
-from tilelang_pto.sim.tracer.builder import aliased, builder, by_name, family, names, require
+from tilelang_pto.sim.tracer.builder import Namespace, aliased, builder, by_name, family, require
 from tilelang_pto.sim.tracer.values import (
     DType,
     Traced,
@@ -180,7 +180,7 @@ PTO: dict[str, Any] = {
     **{f"plt_b{width}": functools.partial(_Tail, width) for width in _WIDTHS},
     **by_name(pbitcast, make_mask, vcgadd, vdup, vcvt, vsstb, vreg_type),
     **{f"mask_b{width}": isa.MaskType(_BITS // width) for width in _WIDTHS},
-    **{title: names(f"pto.{title}", **members) for title, members in _ENUMS.items()},
+    **{title: Namespace(f"pto.{title}", **members) for title, members in _ENUMS.items()},
     "mask_type": lambda granularity="b32": isa.MaskType(_BITS // int(granularity.removeprefix("b"))),
     "unspecified_value": lambda t: t,
 }

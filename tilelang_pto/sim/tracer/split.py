@@ -7,20 +7,10 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.sim.simt import helpers, vectors
+from tilelang_pto.sim.tracer import values
 from tilelang_pto.sim.tracer.builder import aliased, by_name, family
 from tilelang_pto.sim.tracer.system import load, store
-from tilelang_pto.sim.tracer.values import (
-    ARITHMETIC,
-    INDEX,
-    DType,
-    Traced,
-    binary,
-    cast,
-    common_type,
-    dtype_name,
-    select,
-    unwrap,
-)
+from tilelang_pto.sim.tracer.values import ARITHMETIC, INDEX, DType, Traced, binary, cast, dtype_name, unwrap
 
 
 def convert(x: Any, dtype: Any, *, rounding: str, saturation: str, signedness: str | None = None) -> Traced:
@@ -39,7 +29,7 @@ def index_cast(first: Any, value: Any = None) -> Traced:
 
 def _extreme(name: str, lhs: Any, rhs: Any) -> Traced:
     """Unlike `pto.max` and `pto.min`, these propagate NaN."""
-    return binary(name + "imum" if isa.is_float(common_type(name, lhs, rhs).dtype) else name, lhs, rhs)
+    return binary(name + "imum" if isa.is_float(values.common_type(name, lhs, rhs).dtype) else name, lhs, rhs)
 
 
 SCALAR = {
@@ -47,7 +37,7 @@ SCALAR = {
     **family(_extreme, "max", "min"),
     **{name + "i": ARITHMETIC[name] for name in ("add", "sub", "mul")},
     **{name: vectors.PTO[name] for name in ("cast", "load", "store")},
-    **by_name(select, index_cast),
+    **by_name(values.select, index_cast),
 }
 PTO = {
     **helpers.ALL_REDUCES,

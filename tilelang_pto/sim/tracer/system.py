@@ -9,7 +9,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
 from tilelang_pto.mir.hardware import PIPE_NAMES, PIPES
 from tilelang_pto.mir.program import BARRIERS, Value
-from tilelang_pto.sim.tracer.builder import NO_CUBE, aliased, builder, by_name, family, names, require
+from tilelang_pto.sim.tracer.builder import NO_CUBE, Namespace, aliased, builder, by_name, family, require
 from tilelang_pto.sim.tracer.values import (
     I1,
     I64,
@@ -166,7 +166,7 @@ PTO = {
     "st_dev": aliased("st_dev", lambda destination, offset, value: store(value, _uncached(destination), offset)),
     "mte_load": aliased("mte_load", mte_gm_ub),
     "mte_store": aliased("mte_store", mte_ub_gm),
-    "Pipe": names("pto.Pipe", **{name: name for name in (*PIPES, "ALL")}),
-    "BarrierType": names("pto.BarrierType", **{name: name for name in BARRIERS}),
+    "Pipe": Namespace("pto.Pipe", **{name: name for name in (*PIPES, "ALL")}),
+    "BarrierType": Namespace("pto.BarrierType", **{name: name for name in BARRIERS}),
 }
 TL = by_name(read_gm_bypass_dcache, write_gm_bypass_dcache)

@@ -15,7 +15,7 @@ from tilelang_pto.isa.types import DTYPES
 from tilelang_pto.mir.hardware import SIMULATED_CORES, SPACES
 from tilelang_pto.mir.program import POINTER_OPS, Op, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.tracer.builder import NO_CUBE, TraceError, builder, by_name, family, names, require
+from tilelang_pto.sim.tracer.builder import NO_CUBE, Namespace, TraceError, builder, by_name, family, require
 
 INDEX, I1, I32, I64 = map(isa.ScalarType, ("index", "i1", "i32", "i64"))
 _SPACE_NAMES = {spelling: name for name, space in SPACES.items() for spelling in space.spellings}
@@ -310,7 +310,7 @@ PTO = {
     **{f"int{width}": DType(f"i{width}") for width in (1, 8, 16, 32, 64)},
     **{f"float{width}": DType(f"f{width}") for width in (16, 32)},
     **{alias: ARITHMETIC[name] for alias, name in (("absf", "abs"), ("fmin", "min"), ("fmax", "max"))},
-    "MemorySpace": names("pto.MemorySpace", **_SPACE_NAMES),
+    "MemorySpace": Namespace("pto.MemorySpace", **_SPACE_NAMES),
     "bytewidth": lambda dtype: isa.itemsize(dtype_name(dtype)),
     "elements_per_vreg": lambda dtype: isa.lanes_per_register(dtype_name(dtype)),
 }

@@ -8,7 +8,7 @@ from typing import Any
 from tilelang_pto import isa
 from tilelang_pto.isa.rules import legal_lanes
 from tilelang_pto.mir.program import Value
-from tilelang_pto.sim.tracer.builder import aliased, builder, family, names, require
+from tilelang_pto.sim.tracer.builder import Namespace, aliased, builder, family, require
 from tilelang_pto.sim.tracer.values import (
     DType,
     Traced,
@@ -98,4 +98,4 @@ _CALLS = {
     "bf16x2": DType("bf16x2"),
     "vsstb": aliased("vsstb", _vsstb),
 }
-PTO = {"vmi": names("pto.vmi", **_CALLS)}
+PTO = {"vmi": Namespace("pto.vmi", **_CALLS)}

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from tests.lower.idioms import IDIOMS
 from tests.sim.test_verdicts import VERDICTS
-from tests.sim.timing.idioms import IDIOMS
 from tests.sim.timing.programs import kernel, physical_counts
 from tilelang_pto import isa
 from tilelang_pto.lower import RECIPES
