@@ -15,8 +15,8 @@ from tilelang.jit.adapter import BaseKernelAdapter
 
 from tilelang_pto.runtime import arrays
 from tilelang_pto.runtime.compiled import Build
-from tilelang_pto.runtime.errors import span_of
 from tilelang_pto.tir import nodes
+from tilelang_pto.tir.spans import user_span
 
 
 class SimAdapter(BaseKernelAdapter):
@@ -58,7 +58,7 @@ class SimKernelCache(KernelCache):
 
     def _generate_key(self, *, func: tvm.tirx.PrimFunc, args: tuple[Any, ...], **settings: Any) -> str:
         """Also covers source positions: the stored TIR has them, and errors quote them."""
-        positions = [span_of(ir.get_stmt_span(stmt)) for stmt in nodes(func, tvm.tirx.Stmt)]
+        positions = [user_span(ir.get_stmt_span(stmt)) for stmt in nodes(func, tvm.tirx.Stmt)]
         return super()._generate_key(func=func, args=(*args, positions), **settings)
 
     def _save_wrapper_kernel_code_to_disk(self, kernel: JITKernel, cache_path: str, verbose: bool = False) -> None:

@@ -15,7 +15,7 @@ from tilelang import ir, tvm
 from tilelang_pto import tir
 from tilelang_pto.tir import children, nodes
 from tilelang_pto.tir.regions import VECTORIZED
-from tilelang_pto.transform.repairs.scheduler import is_one_task
+from tilelang_pto.transform.kernel.repairs.scheduler import is_one_task
 
 tirx = tvm.tirx
 

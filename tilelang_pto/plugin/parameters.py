@@ -14,7 +14,7 @@ from tilelang import ir, tvm
 
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.plugin import state
-from tilelang_pto.runtime import errors
+from tilelang_pto.tir.spans import user_span
 
 tirx = tvm.tirx
 
@@ -61,7 +61,7 @@ def _apart(func: Any) -> Any:
         repeated = [var.name for var, data in zip(func.params, buffers, strict=True) if counts[data] > 1]
         raise refusal(
             "shared-annotation",
-            errors.span_of(ir.get_prim_func_span(func)) or Span(),
+            user_span(ir.get_prim_func_span(func)) or Span(),
             f"the parameters {' and '.join(name.removesuffix('_handle') for name in repeated)} are one object",
             cause="they have one object as their type, and TileLang traced that object as both",
             fix="write the type out for each; for tensors it is enough to import tilelang_pto before the definition",

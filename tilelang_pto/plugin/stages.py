@@ -19,13 +19,13 @@ from tilelang_pto.runtime import extents
 from tilelang_pto.runtime.capacity import check_ub_size, noting_flags
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without_tvm_traceback
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
-from tilelang_pto.transform.bounds import CheckBounds
-from tilelang_pto.transform.repairs import RepairKernel, dma, dma_rows, names
-from tilelang_pto.transform.repairs.pad_values import pad_values_in_variables
-from tilelang_pto.transform.repairs.random_state import check_random_state
-from tilelang_pto.transform.repairs.scalar_parameters import WidenScalarParameters
-from tilelang_pto.transform.repairs.subcores import launch_subcores
-from tilelang_pto.transform.scalar_casts import ExpandCasts
+from tilelang_pto.transform.kernel.bounds import CheckBounds
+from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, names
+from tilelang_pto.transform.kernel.repairs.pad_values import pad_values_in_variables
+from tilelang_pto.transform.kernel.repairs.random_state import check_random_state
+from tilelang_pto.transform.kernel.repairs.scalar_parameters import WidenScalarParameters
+from tilelang_pto.transform.kernel.repairs.subcores import launch_subcores
+from tilelang_pto.transform.kernel.scalar_casts import ExpandCasts
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
 

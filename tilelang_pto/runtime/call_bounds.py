@@ -11,7 +11,7 @@ from tilelang_pto.diagnostics import Span, VectorizeError
 from tilelang_pto.interpreter import InterpreterError, reference
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim import SimError
-from tilelang_pto.transform.bounds import check_call
+from tilelang_pto.transform.kernel.bounds import check_call
 
 
 class CallBounds:

@@ -12,8 +12,9 @@ from tilelang import ir, tvm
 
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.isa import machine
-from tilelang_pto.runtime.errors import kernel_span, span_of
+from tilelang_pto.runtime.errors import kernel_span
 from tilelang_pto.tir import UB_SCOPES, nodes
+from tilelang_pto.tir.spans import user_span
 
 #: What SIMT threads keep at the top of UB, in a kernel that has any.
 _SIMT_CONTEXT_BYTES = 32 * 1024
@@ -58,7 +59,7 @@ def check_ub_size(written: tvm.IRModule, lowered: tvm.IRModule) -> None:
         blocks = [block for func in written.functions.values() for block in nodes(func, tvm.tirx.SBlock)]
         buffers = [buffer for block in blocks for buffer in block.alloc_buffers]
         largest = sorted((b for b in buffers if b.scope() in UB_SCOPES), key=_size, reverse=True)[:4]
-        spans = [span for buffer in largest if (span := span_of(ir.get_buffer_span(buffer)))]
+        spans = [span for buffer in largest if (span := user_span(ir.get_buffer_span(buffer)))]
         advice = ""
         if needed <= machine.UB_BYTES - simt * _SIMT_CONTEXT_BYTES:
             flags = " and ".join(machine.RESERVED_UB_BYTES)

@@ -6,14 +6,13 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from tilelang import ir, tvm
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.isa import machine
-from tilelang_pto.tir.spans import in_tilelang
+from tilelang_pto.tir.spans import in_tilelang, user_span
 
 _LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
 _OUT_OF_FLAGS = re.compile(r"total spilled mutex slots \((\d+)\)")
@@ -37,16 +36,10 @@ def without_tvm_traceback() -> Iterator[None]:
         raise type(error)(error.diagnostic) from None
 
 
-def span_of(tvm_span: Any) -> Span | None:
-    """None unless the line is the author's."""
-    location = ir.span_to_location(tvm_span)
-    return Span(*location) if location and not in_tilelang(location[0]) else None
-
-
 def kernel_span(mod: tvm.IRModule) -> Span:
     """The line that stands for a whole kernel."""
     for func in mod.functions.values():
-        if span := span_of(ir.get_prim_func_span(func)):
+        if span := user_span(ir.get_prim_func_span(func)):
             return span
     return Span()
 
@@ -59,7 +52,7 @@ def _named_statement(mod: tvm.IRModule, text: str) -> Span | None:
         operation = tir.call_name(stmt).removeprefix("tl.tileop.")
         loop = isinstance(stmt, tvm.tirx.For) and stmt.kind == tvm.tirx.ForKind.PARALLEL
         if (loop and f"loop '{stmt.loop_var.name}'" in text) or f"tl.{operation} requires" in text.replace("_", ""):
-            return span_of(ir.get_stmt_span(stmt))
+            return user_span(ir.get_stmt_span(stmt))
         pending += () if tir.is_region(stmt) else reversed(tir.children(stmt))
     return None
 

@@ -16,8 +16,9 @@ from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, span_of
+from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
 from tilelang_pto.tir import call_name, nodes
+from tilelang_pto.tir.spans import user_span
 from tilelang_pto.transform.barriers.buffers import pointer_buffer
 
 tirx = tvm.tirx
@@ -70,10 +71,10 @@ def _with_lines(mod: tvm.IRModule, func: Any) -> tvm.IRModule:
             spans.update(zip(stores, itertools.cycle(map(ir.get_stmt_span, alike))))
 
     def place(stmt: Any) -> Any:
-        if span_of(spans.get(stmt)) is None:
+        if user_span(spans.get(stmt)) is None:
             return None
         if isinstance(stmt, tirx.Evaluate):
-            return None if span_of(ir.get_stmt_span(stmt)) else tirx.Evaluate(stmt.value, spans[stmt])
+            return None if user_span(ir.get_stmt_span(stmt)) else tirx.Evaluate(stmt.value, spans[stmt])
         return tirx.BufferStore(stmt.buffer, stmt.value, stmt.indices, stmt.predicate, spans[stmt])
 
     kinds = ["tirx.BufferStore", "tirx.Evaluate"]
@@ -105,7 +106,7 @@ def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
     spans: list[Span | None] = []
 
     def mark(stmt: Any) -> Any:
-        spans.append(span_of(ir.get_stmt_span(stmt)))
+        spans.append(user_span(ir.get_stmt_span(stmt)))
         return tirx.SeqStmt([tirx.Evaluate(tirx.StringImm(f"tilelang_pto statement {len(spans) - 1}")), stmt])
 
     marked = {

@@ -19,9 +19,9 @@ from tilelang_pto import isa, sim
 from tilelang_pto.diagnostics import Diagnostic, Span
 from tilelang_pto.plugin import Build, build
 from tilelang_pto.runtime import arrays, assembler
-from tilelang_pto.runtime.errors import span_of
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim.dialects import load
+from tilelang_pto.tir.spans import user_span
 from tilelang_pto.tools.conditions import Conditions
 from tilelang_pto.tools.errors import UsageError
 
@@ -66,7 +66,7 @@ class TileLangKernel(_Loaded):
             for p in self.signature.parameters
         ]
         self.scalar_names = [*(p.name for p in self.parameters if p.is_scalar), *self.signature.size_names]
-        self.span = span_of(ir.get_prim_func_span(func)) or Span()
+        self.span = user_span(ir.get_prim_func_span(func)) or Span()
 
     @functools.cached_property
     def build(self) -> Build:

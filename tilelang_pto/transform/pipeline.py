@@ -9,10 +9,11 @@ from tilelang_pto import config
 from tilelang_pto.diagnostics import Diagnostic
 from tilelang_pto.ir.region import Region
 from tilelang_pto.ir.stmt import Block, Buffer, size
+from tilelang_pto.transform.analysis.legality import check_independence
+from tilelang_pto.transform.analysis.races import order_likely_races
 from tilelang_pto.transform.analysis.residency import Residents
 from tilelang_pto.transform.division import round_divisions
 from tilelang_pto.transform.driver import Driver
-from tilelang_pto.transform.legality import check_independence
 from tilelang_pto.transform.optimize.accumulators import lower_updates
 from tilelang_pto.transform.optimize.argmax import search_lanes_first
 from tilelang_pto.transform.optimize.counted import count_loops
@@ -26,7 +27,6 @@ from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote_elements, promote_vectors
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
 from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_whole
-from tilelang_pto.transform.races import order_likely_races
 from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (

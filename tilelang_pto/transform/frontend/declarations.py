@@ -11,7 +11,7 @@ from tilelang_pto.ir.expr import Var
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Loop, Ref, Stmt, Store
 from tilelang_pto.transform.analysis.coverage import coverage, same_stores_each_run
 from tilelang_pto.transform.analysis.dependence import accesses, iterations_meet
-from tilelang_pto.transform.legality import first_unwritten_read
+from tilelang_pto.transform.analysis.legality import first_unwritten_read
 
 
 def unknown_site(name: str, span: Span) -> VectorizeError:

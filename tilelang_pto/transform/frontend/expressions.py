@@ -17,11 +17,11 @@ from tilelang_pto.ir.stmt import ANYWHERE, Ref, Stmt, loop_var, read
 from tilelang_pto.isa import types
 from tilelang_pto.tir.layouts import layout_offset
 from tilelang_pto.tir.regions import is_vector_code
+from tilelang_pto.transform.analysis.legality import out_of_bounds
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import casts, wide
 from tilelang_pto.transform.frontend.storage import Storage, dtype_of, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
-from tilelang_pto.transform.legality import out_of_bounds
 
 _BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Mod": "truncmod", "FloorDiv": "floordiv",

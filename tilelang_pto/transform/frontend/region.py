@@ -13,10 +13,10 @@ from tilelang_pto.ir.stmt import Block, Buffer, For, Verbatim, retarget, walk
 from tilelang_pto.tir.regions import is_vector_code
 from tilelang_pto.transform.analysis.coverage import coverage, same_stores_each_run
 from tilelang_pto.transform.analysis.dependence import accesses, iterations_meet
+from tilelang_pto.transform.analysis.legality import first_unwritten_read, uninitialized
 from tilelang_pto.transform.frontend.declarations import declared
 from tilelang_pto.transform.frontend.statements import Importer
 from tilelang_pto.transform.frontend.storage import Storage, Surroundings
-from tilelang_pto.transform.legality import first_unwritten_read, uninitialized
 
 
 def _placed(body: Block, data: Any, storage: Storage) -> tuple[Block, Buffer]:

@@ -9,14 +9,14 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.outline import Outline, outside_simd
-from tilelang_pto.transform.repairs.empty_loops import guarded_loops
-from tilelang_pto.transform.repairs.floats import ieee_floats
-from tilelang_pto.transform.repairs.jumps import structured_jumps
-from tilelang_pto.transform.repairs.last_values import carried_variables
-from tilelang_pto.transform.repairs.operands import named_operands
-from tilelang_pto.transform.repairs.scheduler import Awaited
-from tilelang_pto.transform.repairs.trips import short_loops
-from tilelang_pto.transform.repairs.unsigned_loops import signed_counters
+from tilelang_pto.transform.kernel.repairs.empty_loops import guarded_loops
+from tilelang_pto.transform.kernel.repairs.floats import ieee_floats
+from tilelang_pto.transform.kernel.repairs.jumps import structured_jumps
+from tilelang_pto.transform.kernel.repairs.last_values import carried_variables
+from tilelang_pto.transform.kernel.repairs.operands import named_operands
+from tilelang_pto.transform.kernel.repairs.scheduler import Awaited
+from tilelang_pto.transform.kernel.repairs.trips import short_loops
+from tilelang_pto.transform.kernel.repairs.unsigned_loops import signed_counters
 
 
 def RepairKernel() -> Any:

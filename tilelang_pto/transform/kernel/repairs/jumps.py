@@ -21,7 +21,7 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.loops import is_expanded
-from tilelang_pto.transform.repairs.scheduler import Awaited, is_one_task
+from tilelang_pto.transform.kernel.repairs.scheduler import Awaited, is_one_task
 
 _BREAK, _EXIT = "tirx.break_loop", "tl.loop_break"
 _BREAKS = frozenset({_BREAK, _EXIT})

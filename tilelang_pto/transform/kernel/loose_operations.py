@@ -20,7 +20,7 @@ from tilelang_pto.isa.machine import EVENT_IDS
 from tilelang_pto.tir.outline import Outline, Site, outside_simd
 from tilelang_pto.tir.regions import in_region
 from tilelang_pto.tir.tiles import extents_of, is_reshape, is_tile, may_reshape, unstretched
-from tilelang_pto.transform.element_copies import element_copy, overlaps
+from tilelang_pto.transform.kernel.element_copies import element_copy, overlaps
 
 _COPIES = ("copy", "ascend_copy")
 _VECTOR_WORK = (*_COPIES, "transpose", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")

@@ -16,7 +16,7 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.tiles import is_tile
-from tilelang_pto.transform.repairs.scheduler import TASK, Awaited, is_one_task
+from tilelang_pto.transform.kernel.repairs.scheduler import TASK, Awaited, is_one_task
 
 
 def _named(stmt: Any, names: list[Any], awaited: Awaited) -> Any:

@@ -30,8 +30,8 @@ from tilelang_pto.tir.outline import Outline, Site, outside_regions, walk
 from tilelang_pto.tir.regions import in_region, is_vector_code
 from tilelang_pto.tir.spans import span_of
 from tilelang_pto.tir.tiles import COPIES, is_tile, long_axes, written
-from tilelang_pto.transform.repairs.dma import calls_with_facts
-from tilelang_pto.transform.repairs.scheduler import is_one_task
+from tilelang_pto.transform.kernel.repairs.dma import calls_with_facts
+from tilelang_pto.transform.kernel.repairs.scheduler import is_one_task
 
 
 class _Tile(NamedTuple):

@@ -16,7 +16,7 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.outline import Outline, outside_simd
-from tilelang_pto.transform.repairs.last_values import with_carries
+from tilelang_pto.transform.kernel.repairs.last_values import with_carries
 
 _SET = "tl.ascend_set_copy_pad_value"
 

@@ -20,16 +20,16 @@ from tilelang_pto.tir.regions import VECTORIZED, is_ours, vector_function
 from tilelang_pto.tir.spans import name_of, span_of
 from tilelang_pto.tir.tiles import is_tile
 from tilelang_pto.transform.advice import advise, fragments
-from tilelang_pto.transform.allocations import fitted, fragments_in_ub, ub_bytes
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.frontend.region import import_region, inputs_of
 from tilelang_pto.transform.frontend.storage import Surroundings
-from tilelang_pto.transform.loose_operations import operations_in_regions
-from tilelang_pto.transform.overflow import with_wrapping_scalars
+from tilelang_pto.transform.kernel.allocations import fitted, fragments_in_ub, ub_bytes
+from tilelang_pto.transform.kernel.loose_operations import operations_in_regions
+from tilelang_pto.transform.kernel.overflow import with_wrapping_scalars
+from tilelang_pto.transform.kernel.scalars import floats_in_variables, takes_float_arithmetic
+from tilelang_pto.transform.kernel.variables import with_fresh_variables
 from tilelang_pto.transform.pipeline import PASSES
-from tilelang_pto.transform.scalars import floats_in_variables, takes_float_arithmetic
 from tilelang_pto.transform.search import optimize
-from tilelang_pto.transform.variables import with_fresh_variables
 
 _REDUCER_KEYS = ("reducer_info", "reducer_info_v2")
 _BUFFER_NOTES = (*_REDUCER_KEYS, LAYOUTS)

@@ -1,0 +1,1 @@
+"""The work on a kernel's TIR around its regions."""
