@@ -11,7 +11,7 @@ from tilelang_pto.arith.solver import extremes, satisfiable
 from tilelang_pto.arith.terms import Var, apply, constant
 
 VARS = (Var(0, 11), Var(-5, 6), Var(2, 4))
-GRID = np.meshgrid(*(np.arange(var.low, var.high + 1) for var in VARS), indexing="ij")
+GRID = np.meshgrid(*(np.arange(var.lo, var.hi + 1) for var in VARS), indexing="ij")
 VALUES = dict(zip(VARS, GRID, strict=True))
 PLAIN = {"min": np.minimum, "max": np.maximum, "xor": operator.xor, "or": operator.or_, "mul": operator.mul}
 SETTINGS = settings(max_examples=150, deadline=None, derandomize=True)
@@ -65,7 +65,7 @@ def formulas(names):
 def test_a_term_keeps_its_values_and_lies_in_its_range(pair):
     term, values = pair
     assert np.all(term.evaluate(VALUES) == values)
-    assert term.low <= values.min() and values.max() <= term.high
+    assert term.lo <= values.min() and values.max() <= term.hi
 
 
 @SETTINGS

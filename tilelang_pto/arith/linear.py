@@ -57,8 +57,6 @@ class Linear(Generic[Atom]):
         terms = {atom: coefficient * factor for atom, coefficient in self.terms.items()} if factor else {}
         return type(self)(terms, self.const * factor)
 
-    minus, times, shifted = __sub__, __mul__, __add__  # OLD
-
     def divide(self: Form, divisor: int) -> tuple[Form, Form]:
         """`quotient, rest` with `self == quotient * divisor + rest`. The rest has the terms that do not divide."""
         whole = {atom: value // divisor for atom, value in self.terms.items() if value % divisor == 0}

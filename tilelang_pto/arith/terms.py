@@ -23,7 +23,6 @@ class Var:
     hi: float = math.inf
     runtime: bool = False
     size: ClassVar[int] = 0
-    low, high = property(lambda self: self.lo), property(lambda self: self.hi)  # OLD
 
     @property
     def variables(self) -> tuple[Var, ...]:
@@ -61,9 +60,6 @@ class Term(Linear[Var | Op]):
         super().__init__(terms, const)
         self.lo, self.hi = self.bounds()
         self.size: int = 1 + sum([atom.size for atom in terms])
-
-    low, high = property(lambda self: self.lo), property(lambda self: self.hi)  # OLD
-    factors, offset = property(lambda self: self.terms), property(lambda self: self.const)  # OLD
 
     @functools.cached_property
     def variables(self) -> tuple[Var, ...]:

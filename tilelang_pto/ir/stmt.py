@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.linear import Linear, linear
+from tilelang_pto.ir.linear import linear
 from tilelang_pto.isa import types
 from tilelang_pto.isa.machine import BLOCK_BYTES
 

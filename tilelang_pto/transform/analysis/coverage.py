@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.linear import Linear
 from tilelang_pto.ir.stmt import Block, Buffer, For, If, Read, Store, Verbatim, While, walk
 from tilelang_pto.transform.analysis.dependence import accesses
 
@@ -24,13 +24,13 @@ class _Box(NamedTuple):
     repeats: tuple[tuple[int, int], ...] = ()
 
     def holds(self, other: _Box) -> bool:
-        low, high = other.start.minus(self.start).bounds()
+        low, high = (other.start - self.start).bounds()
         return not other.repeats and low >= 0 and high + other.size <= self.size
 
     def over(self, var: Expr, trips: int) -> _Box:
         """The union over the iterations of a loop."""
         stride = self.start.terms.get(var, 0)
-        start = self.start.plus(Linear({var: stride} if stride else {}), -1).shifted(min(0, stride * (trips - 1)))
+        start = self.start.plus(Linear({var: 1}), -stride) + min(0, stride * (trips - 1))
         size, repeats = self.size, sorted((*self.repeats, (abs(stride), trips)))
         while repeats and repeats[0][0] <= size:
             step, count = repeats.pop(0)
@@ -40,11 +40,11 @@ class _Box(NamedTuple):
 
 def _add(written: list[_Box], box: _Box) -> None:
     for old in written[-16:]:
-        gap = box.start.minus(old.start)
+        gap = box.start - old.start
         if not gap.terms and old.repeats == box.repeats and -box.size <= gap.const <= old.size:
             written.remove(old)
             low = min(0, gap.const)
-            box = _Box(old.start.shifted(low), max(old.size, gap.const + box.size) - low, box.repeats)
+            box = _Box(old.start + low, max(old.size, gap.const + box.size) - low, box.repeats)
     written.append(box)
 
 

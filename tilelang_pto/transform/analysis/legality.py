@@ -197,8 +197,8 @@ def _sites(loop: For, pinned: build.Substitution) -> list[list[_Site]]:
         return any(not use.commutes_with(o) and overlap(use.ref, o.ref, varying, loop.var) for o in others)
 
     def note(stmt: Read | Store, ref: Ref) -> None:
-        base, rest = ref.form.times(types.itemsize(ref.dtype)).split(lambda atom, _: atom.free.isdisjoint(varying))
-        group = groups.setdefault((ref.buffer, frozenset(base.terms.items())), [])
+        base, rest = (ref.form * types.itemsize(ref.dtype)).split(lambda atom, _: atom.free.isdisjoint(varying))
+        group = groups.setdefault((ref.buffer, base.slope), [])
         if len(group) < _MAX_SITES and suspect(stmt):
             address = build.from_linear(rest)
             if domain := nest.domain(address, ref.mask, also=(loop.var,)):

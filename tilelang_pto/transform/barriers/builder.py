@@ -10,7 +10,7 @@ from tilelang_pto.arith.formulas import FALSE, TRUE, Formula
 from tilelang_pto.arith.terms import ZERO, Term, Var, apply, manageable, wrap
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.isa.effects import covering
-from tilelang_pto.transform.barriers.lanes import Edge, Use, Value, feeds_through, used_lanes
+from tilelang_pto.transform.barriers.lanes import Edge, Use, Value, deps_through, used_lanes
 from tilelang_pto.transform.barriers.model import (
     LANE,
     Access,
@@ -33,8 +33,8 @@ class Shape(NamedTuple):
         """`term` as this type holds it. Like TVM, we take it that 32-bit index arithmetic does not overflow."""
         if term is None or self.signed is None or not manageable(term):
             return None
-        index = self.width >= 4 and term.high - term.low == float("inf")
-        if not index or any(abs(factor) > 1 << 20 for factor in term.factors.values()):
+        index = self.width >= 4 and term.hi - term.lo == float("inf")
+        if not index or any(abs(factor) > 1 << 20 for factor in term.terms.values()):
             return wrap(term, 8 * self.width, self.signed)
         return term if self.signed else apply("choose", term, term, term + (1 << 8 * self.width))
 
@@ -76,7 +76,7 @@ class Builder:
         followed = [edge for edge in edges if edge.source.traced]
         value = Value(self.block, shape.lanes, shape.width, edges=followed, traced=bool(followed), **facts)
         value.spread = spread or any(edge.source.spread and edge.source.lanes == shape.lanes for edge in edges)
-        value.feeds = feeds_through(edges, value.registers)
+        value.deps = deps_through(edges, value.registers)
         self.values.append(value)
         return value
 
@@ -99,14 +99,14 @@ class Builder:
     ) -> Value:
         """`inputs` are the registers that the instruction reads besides its pointer."""
         value = self.lanewise(shape, [place.pointer, *inputs], FALSE)
-        access = self._access(kind, place, active, value.registers, [0] * len(value.feeds))
-        value.feeds = tuple(fed | 1 << part.bit for fed, part in zip(value.feeds, access.parts, strict=True))
+        access = self._access(kind, place, active, value.registers, [0] * len(value.deps))
+        value.deps = tuple(bits | 1 << part.bit for bits, part in zip(value.deps, access.parts, strict=True))
         if kind is Kind.VLD:
             value.load, value.traced = access, True
         return value
 
     def store(self, kind: Kind, value: Value, place: Place, mask: Value | None = None) -> None:
-        access = self._access(kind, place, mask.may if mask else TRUE, value.registers, value.feeds)
+        access = self._access(kind, place, mask.may if mask else TRUE, value.registers, value.deps)
         self.use(value, access.active)
         if mask is not None:
             self.use(mask)
@@ -116,7 +116,7 @@ class Builder:
             if old.load is not None and old.load.address == access.address and mask is None:
                 access.overhangs = old.load.overhangs = True
 
-    def _access(self, kind: Kind, place: Place, active: Formula, lanes: list[range], feeds: Sequence[int]) -> Access:
+    def _access(self, kind: Kind, place: Place, active: Formula, lanes: list[range], deps: Sequence[int]) -> Access:
         start, offset, size = place.pointer.term, place.offset, place.size
         if start is None or offset is None:
             address = self.declare(Var(runtime=True))  # a new one for each access, so that it stands for any lane
@@ -124,7 +124,7 @@ class Builder:
             address = start + offset
         access = Access(self.block, self.span, self.site, kind, address, size, place.pointer.buffer)
         access.active, access.optional = active & self.evaluated, self.evaluated is not TRUE
-        access.parts = [Part(access, next(self.bits), *each) for each in zip(lanes, feeds, strict=True)]
+        access.parts = [Part(access, next(self.bits), *each) for each in zip(lanes, deps, strict=True)]
         for block in self.block.lineage:
             block.bits |= sum(1 << part.bit for part in access.parts)
         return access

@@ -60,9 +60,9 @@ class Expressions:
         self._buffers = buffers
 
     def unknown(self, dtype: str, inputs: list[Value], block: Block | None = None) -> Value:
-        return self.settle(self.builder.mixing(shape_of(dtype), inputs), dtype, block)
+        return self.symbolize(self.builder.mixing(shape_of(dtype), inputs), dtype, block)
 
-    def settle(self, value: Value, dtype: str, block: Block | None = None) -> Value:
+    def symbolize(self, value: Value, dtype: str, block: Block | None = None) -> Value:
         """Give an unknown scalar integer or boolean a variable, so that its uses agree with each other."""
         shape = shape_of(dtype)
         value.is_mask = dtype.startswith("bool")
@@ -114,7 +114,7 @@ class Expressions:
         first = self.read(expr.a)
         second, loads = self._only_if(first.may if name == "And" else ~first.must, expr.b)
         value = self._operation(name, "bool", [first, second])
-        value.feeds = (second.feeds[0] & (first.feeds[0] | loads),)
+        value.deps = (second.deps[0] & (first.deps[0] | loads),)
         return value
 
     def _if_then_else(self, call: Any, dtype: str) -> Value:
@@ -122,8 +122,8 @@ class Expressions:
         test = self.read(call.args[0])
         (a, in_a), (b, in_b) = self._only_if(test.may, call.args[1]), self._only_if(~test.must, call.args[2])
         value = self._operation("Select", dtype, [test, a, b])
-        sure = [x & y | x & in_a | y & in_b for x, y in zip(a.feeds, b.feeds, strict=False)]
-        value.feeds = tuple(sure) if len(sure) == len(value.feeds) else (0,) * len(value.feeds)
+        sure = [x & y | x & in_a | y & in_b for x, y in zip(a.deps, b.deps, strict=False)]
+        value.deps = tuple(sure) if len(sure) == len(value.deps) else (0,) * len(value.deps)
         return value
 
     def _operation(self, name: str, dtype: str, operands: list[Value]) -> Value:
@@ -139,7 +139,7 @@ class Expressions:
             return self.unknown(dtype, operands)
         if dtype == "bool" and name in _LOGIC:
             when, facts = instructions.logic(_LOGIC[name], operands)
-            return self.settle(builder.value(shape, map(Edge, operands, when), **facts), dtype)
+            return self.symbolize(builder.value(shape, map(Edge, operands, when), **facts), dtype)
         value = builder.lanewise(shape, operands)
         if name.lower() in COMPARE and known:
             value.may = value.must = COMPARE[name.lower()](*terms)
@@ -153,7 +153,7 @@ class Expressions:
         elif name in TIR_NAMES and known:
             term = ARITHMETIC[TIR_NAMES[name]](*terms)
             value.term = term if shape.signed and shape.width >= 4 else shape.fit(term)
-        return self.settle(value, dtype)
+        return self.symbolize(value, dtype)
 
     def truth(self, expr: Any) -> Any:
         value = self.read(expr)
@@ -187,7 +187,7 @@ class Expressions:
             return self._foreign(name, dtype, [value for value in values if isinstance(value, Value)])
         keywords = {str(key): self._argument(value) for key, value in (call.annotations or {}).items()}
         result = instructions.read(self.builder, name, shape_of(dtype), dtype.startswith("bool"), values, keywords)
-        return self.settle(result, dtype) if isinstance(result, Value) else result
+        return self.symbolize(result, dtype) if isinstance(result, Value) else result
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, tirx.StringImm):
@@ -226,7 +226,7 @@ class Expressions:
         scope = buffer.scope()
         if scope in UB_SCOPES:
             kind = Kind.LD if shape.lanes == 1 else Kind.VLD
-            return self.settle(self.builder.load(kind, shape, self._element(buffer, indices[0])), dtype)
+            return self.symbolize(self.builder.load(kind, shape, self._element(buffer, indices[0])), dtype)
         if not scope.startswith("local"):
             return self.unknown(dtype, indices)
         return self._register(buffer.data, indices[0], dtype)

@@ -27,7 +27,7 @@ class Value:
     lanes: int = 1
     width: int = 4
     """Bytes in a lane."""
-    feeds: tuple[int, ...] = (0,)
+    deps: tuple[int, ...] = (0,)
     """One bit set for each physical register."""
     term: Term | None = None
     """An integer's value or a pointer's byte address, if known."""
@@ -73,19 +73,19 @@ class Use(NamedTuple):
     block: Block
 
 
-def feeds_through(edges: Iterable[Edge], results: list[range]) -> tuple[int, ...]:
-    """The feeds of each register of a result. Masks do not matter: an instruction waits for whole registers."""
-    feeds = [0] * len(results)
+def deps_through(edges: Iterable[Edge], results: list[range]) -> tuple[int, ...]:
+    """The deps of each register of a result. Masks do not matter: an instruction waits for whole registers."""
+    deps = [0] * len(results)
     for edge in edges:
         source = edge.source
         for index, result in enumerate(results):
-            if len(source.feeds) == 1:
-                feeds[index] |= source.feeds[0]
+            if len(source.deps) == 1:
+                deps[index] |= source.deps[0]
                 continue
-            for held, fed in zip(source.registers, source.feeds, strict=True):
-                if fed and _reads(edge, result, held):
-                    feeds[index] |= fed
-    return tuple(feeds)
+            for held, bits in zip(source.registers, source.deps, strict=True):
+                if bits and _reads(edge, result, held):
+                    deps[index] |= bits
+    return tuple(deps)
 
 
 def _reads(edge: Edge, result: range, held: range) -> bool:

@@ -1,7 +1,7 @@
 """A vector function as the barrier analysis sees it: accesses to UB, barriers, loops and branches.
 
 Sets of accesses are bit sets. Each physical register that an access moves is a `Part` with a bit of its own, and so is
-each register that a loop or a branch carries. The `feeds` of a value are the bits that it is computed from.
+each register that a loop or a branch carries. The `deps` of a value are the bits that it has a data dependence on.
 """
 
 from __future__ import annotations
@@ -134,14 +134,14 @@ class Part:
     access: Access
     bit: int
     lanes: range
-    feeds: int = 0
+    deps: int = 0
 
 
 class Merge(NamedTuple):
-    """A phi node after a branch: the register's bit, and its feeds at the end of each arm."""
+    """A phi node after a branch: the register's bit, and its deps at the end of each arm."""
 
     bit: int
-    feeds: tuple[int, ...]
+    deps: tuple[int, ...]
 
 
 @dataclasses.dataclass(eq=False)
@@ -150,7 +150,7 @@ class Branch(Node):
 
 
 class Carry(NamedTuple):
-    """A loop's phi node: the register's bit inside and after the loop, and its feeds on entry and on the back edge."""
+    """A loop's phi node: the register's bit inside and after the loop, and its deps on entry and on the back edge."""
 
     inside: int
     after: int

@@ -33,16 +33,17 @@ class Order(Generic[Fact]):
     def copy(self) -> Order[Fact]:
         return Order(self.nothing, list(self.done), list(self.held), self.loaded)
 
-    def fed(self, feeds: int) -> Fact:
+    def via(self, deps: int) -> Fact:
+        """Whether a value with these data dependences follows."""
         fact = self.nothing
-        for bit in members(feeds):
+        for bit in members(deps):
             fact = fact | self.loaded.get(bit, self.nothing)
         return fact
 
     def follows(self, part: Part) -> Fact:
         """Whether `part`, if it ran now, would follow."""
         kind = part.access.kind
-        fact = self.held[kind] | self.fed(part.feeds)
+        fact = self.held[kind] | self.via(part.deps)
         return fact | self.done[Kind.LD] | self.done[Kind.ST] if kind.scalar else fact
 
     def record(self, part: Part, fact: Fact) -> None:
@@ -78,7 +79,7 @@ class Walk(abc.ABC, Generic[Fact]):
     def _branch(self, branch: Branch, order: Order[Fact]) -> Order[Fact]:
         a, b = (self.run(arm.nodes, order.copy()) for arm in branch.blocks)
         meet: Callable[..., Fact] = functools.partial(self.meet, branch)
-        order.loaded.update({merge.bit: meet(*map(order.fed, merge.feeds)) for merge in branch.merges})
+        order.loaded.update({merge.bit: meet(*map(order.via, merge.deps)) for merge in branch.merges})
         return Order(order.nothing, [*map(meet, a.done, b.done)], [*map(meet, a.held, b.held)], order.loaded)
 
     @abc.abstractmethod
@@ -119,13 +120,13 @@ class Sweep(Walk[int]):
         """Later iterations only add order, except that they may overwrite a register."""
         kept = [_keeps(loop, carry) for carry in loop.carries]
         for carry, stays in zip(loop.carries, kept, strict=True):
-            order.loaded[carry.inside] = order.fed(carry.first) if stays else 0
+            order.loaded[carry.inside] = order.via(carry.first) if stays else 0
         end = self.run(loop.body.nodes, order.copy())
         own = loop.body.bits if self._fresh else 0
         sure = 0 if loop.breaks else -1 if (loop.stop - loop.start).lo > 0 else own
         for carry, stays in zip(loop.carries, kept, strict=True):
-            last = 0 if loop.breaks else order.fed(carry.following) & (-1 if stays else ~own)
-            order.loaded[carry.after] = last & (sure | order.fed(carry.first))
+            last = 0 if loop.breaks else order.via(carry.following) & (-1 if stays else ~own)
+            order.loaded[carry.after] = last & (sure | order.via(carry.first))
         for before, after in ((order.done, end.done), (order.held, end.held)):
             before[:] = (a | b & sure for a, b in zip(before, after, strict=True))
         return _with_accesses_done(loop, order) if loop.breaks and self._fresh else order
@@ -146,7 +147,7 @@ def _keeps(loop: Loop, carry: Carry) -> bool:
     reached = 1 << carry.inside
     for node in loop.body.nodes:
         if isinstance(node, Branch):
-            reached |= sum(1 << merge.bit for merge in node.merges if all(fed & reached for fed in merge.feeds))
+            reached |= sum(1 << merge.bit for merge in node.merges if all(bits & reached for bits in merge.deps))
         elif isinstance(node, Loop):
             reached |= sum(1 << inner.after for inner in node.carries if inner.first & reached and _keeps(node, inner))
     return bool(carry.following & reached)
@@ -157,5 +158,5 @@ def repeat(loop: Loop, end: Order[int]) -> Order[int]:
     if loop.breaks:
         return _with_accesses_done(loop, no_order(0))
     order = end.copy()
-    order.loaded = {carry.inside: end.fed(carry.following) for carry in loop.carries if _keeps(loop, carry)}
+    order.loaded = {carry.inside: end.via(carry.following) for carry in loop.carries if _keeps(loop, carry)}
     return order

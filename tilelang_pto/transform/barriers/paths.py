@@ -75,14 +75,14 @@ class _Path(Walk[Formula]):
                 assert owner is not None
                 order = self.run(rest, order)
                 arm = owner.blocks.index(node.block)
-                order.loaded.update({merge.bit: order.fed(merge.feeds[arm]) for merge in owner.merges})
+                order.loaded.update({merge.bit: order.via(merge.deps[arm]) for merge in owner.merges})
             node = owner
         return order
 
     def finish(self, source: Part, loop: Loop, rest: list[Node], order: Order[Formula], stop: Term) -> Order[Formula]:
         """The `rest` of the present iteration, and those after it up to `stop`."""
         order = _just_after(source) if loop.breaks else self.run(rest, order)
-        carried = [FALSE if loop.breaks else order.fed(carry.following) for carry in loop.carries]
+        carried = [FALSE if loop.breaks else order.via(carry.following) for carry in loop.carries]
         return self.iterate(loop, loop.var.term + 1, stop, order, carried)
 
     def enter(self, target: Access, block: Block, resume: int, order: Order[Formula]) -> Order[Formula]:
@@ -112,7 +112,7 @@ class _Path(Walk[Formula]):
         return order
 
     def _from_start(self, loop: Loop, stop: Term, order: Order[Formula]) -> Order[Formula]:
-        carried = [order.fed(carry.first) for carry in loop.carries]
+        carried = [order.via(carry.first) for carry in loop.carries]
         if any(var in self.unknown for var in (*loop.start.variables, *stop.variables)):
             for carry, fact in zip(loop.carries, carried, strict=True):
                 stays = fact is not FALSE and self._keeps(loop, carry, loop.var.copy()) is TRUE
@@ -163,7 +163,7 @@ class _Path(Walk[Formula]):
             if wanted != top:
                 top = wanted
                 end = self._inside(loop, step).run(loop.body.nodes, unpack(top))
-                bottom = [*end.done, *end.held, *(end.fed(carry.following) for carry in loop.carries)]
+                bottom = [*end.done, *end.held, *(end.via(carry.following) for carry in loop.carries)]
             known = dict(zip(blanks, entering, strict=True))
             previous = gains
             gains = [_bounded(fact.filled({**known, var: FALSE})) for fact, var in zip(bottom, blanks, strict=True)]
@@ -179,7 +179,7 @@ class _Path(Walk[Formula]):
         """Where iteration `step` computes the register's next value from its present one."""
         order = no_order(FALSE)
         order.loaded[carry.inside] = TRUE
-        return FALSE if loop.breaks else self._inside(loop, step).run(loop.body.nodes, order).fed(carry.following)
+        return FALSE if loop.breaks else self._inside(loop, step).run(loop.body.nodes, order).via(carry.following)
 
 
 def _throughout(holds: Formula, step: Var, start: Term, stop: Term) -> Formula:

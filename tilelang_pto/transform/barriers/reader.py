@@ -161,13 +161,13 @@ class _Reader(Expressions):
         slots = [index.value] if isinstance(index, tirx.IntImm) else range(int(buffer.shape[0]))
         return {(identity(buffer.data), slot): str(buffer.dtype) for slot in slots}
 
-    def _joined(self, dtype: str, like: Value) -> tuple[Value, list[int]]:
+    def _phi(self, dtype: str, like: Value) -> tuple[Value, list[int]]:
         """A register where paths meet, and its bits."""
         shape = shape_of(dtype)._replace(width=like.width)
         value = self.builder.value(shape, spread=shape.lanes in _SPREAD_LANES, in_ub=like.in_ub)
-        bits = [next(self.builder.bits) for _ in value.feeds]
+        bits = [next(self.builder.bits) for _ in value.deps]
         value.traced = True
-        value.feeds = tuple(1 << bit for bit in bits)
+        value.deps = tuple(1 << bit for bit in bits)
         return value, bits
 
     def _branch(self, site: Site) -> None:
@@ -185,13 +185,13 @@ class _Reader(Expressions):
             self.registers.update(before)
         for key, dtype in written.items():
             first, second = (end[key] for end in ends)
-            value, bits = self._joined(dtype, first)
+            value, bits = self._phi(dtype, first)
             value.edges = [Edge(end[key], block=arm) for end, arm in zip(ends, branch.blocks, strict=True)]
             value.buffer = first.buffer if first.buffer == second.buffer else None
             if first.term is not None and second.term is not None:
                 value.term = apply("choose", condition.margin(), first.term, second.term)
-            branch.merges += [Merge(bit, (_fed(first, k), _fed(second, k))) for k, bit in enumerate(bits)]
-            self.registers[key] = self.settle(value, dtype)
+            branch.merges += [Merge(bit, (_deps(first, k), _deps(second, k))) for k, bit in enumerate(bits)]
+            self.registers[key] = self.symbolize(value, dtype)
 
     def _loop(self, site: Site) -> None:
         builder, stmt = self.builder, site.stmt
@@ -213,12 +213,12 @@ class _Reader(Expressions):
 
         def carried(key: Register, iterations: Term) -> tuple[Value, list[int]]:
             first, dtype = firsts[key], written[key]
-            value, bits = self._joined(dtype, first)
+            value, bits = self._phi(dtype, first)
             if key in strides:
                 assert first.term is not None
                 value.term, value.buffer = first.term + strides[key] * iterations, first.buffer
                 value.term = value.term if first.in_ub else shape_of(dtype).fit(value.term)
-            self.registers[key] = self.settle(value, dtype)
+            self.registers[key] = self.symbolize(value, dtype)
             return value, bits
 
         with self._inside(loop.body):
@@ -233,7 +233,7 @@ class _Reader(Expressions):
             last = TRUE if loop.breaks else equal(loop.var.term + 1, stop)
             after.edges = [Edge(first, at_most(stop, start)), Edge(following, last, block=loop.body)]
             for k, bits in enumerate(zip(inside_bits, after_bits, strict=True)):
-                loop.carries.append(Carry(*bits, _fed(first, k), _fed(following, k)))
+                loop.carries.append(Carry(*bits, _deps(first, k), _deps(following, k)))
 
     def _iteration(self, site: Site) -> None:
         """A `while` tests again at the end of its body."""
@@ -274,11 +274,11 @@ class _Reader(Expressions):
         return strides
 
 
-def _fed(value: Value, register: int) -> int:
+def _deps(value: Value, register: int) -> int:
     """A mask may span more or fewer registers on another path, and then we claim no edge for it."""
     if value.is_mask:
         return 0
-    return value.feeds[register if len(value.feeds) > 1 else 0]
+    return value.deps[register if len(value.deps) > 1 else 0]
 
 
 def _breaks(site: Site) -> bool:

@@ -32,7 +32,7 @@ def _trips(loop: While, before: list[Stmt]) -> Expr | None:
         following = _last_value(stmt.ref.buffer, loop.body)
         if following is None or following not in test.args:
             continue
-        step, rising = linear(following).minus(linear(stmt.var)), following is test.args[0]
+        step, rising = linear(following) - linear(stmt.var), following is test.args[0]
         stop, sign = test.args[rising], 1 if rising else -1
         if step.terms or step.const * sign <= 0 or not stop.free.isdisjoint(defined([loop])):
             continue

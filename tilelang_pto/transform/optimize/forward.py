@@ -71,7 +71,7 @@ def _supplies(fact: _Fact, ref: Ref) -> Expr | None:
         if fact.value.lanes <= 1:
             return fact.value
         if have.lanes == types.LANES and ref.lanes in (1, types.LANES):
-            shift = build.from_linear(ref.form.minus(have.form))
+            shift = build.from_linear(ref.form - have.form)
             return build.permute(fact.value, build.add(build.lane(ref.lanes), shift) if ref.lanes > 1 else shift)
     return None
 

@@ -6,9 +6,9 @@ After:   for i: declare t; t = f(i); y[i] = g(t)
 
 from __future__ import annotations
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.linear import Linear
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Loop, Ref, Stmt, While, retarget
 from tilelang_pto.transform.analysis.coverage import coverage
 from tilelang_pto.transform.analysis.dependence import accesses, block_accesses
@@ -34,7 +34,7 @@ def _share(loop: For, buffer: Buffer) -> tuple[int, dict[Expr, Expr]] | None:
         _, rest = ref.form.split(lambda atom, _: atom is loop.var)
         high, low = rest.split(lambda _, value: period > 0 and value % period == 0)
         rows = low.const // period if period else 0
-        parts[ref.index] = high.over(period or 1).shifted(rows), low.shifted(-rows * period)
+        parts[ref.index] = high.over(period or 1) + rows, low - rows * period
     (first_row, last_row), (first, last) = (
         (min(form.bounds()[0] for form in forms), max(form.bounds()[1] for form in forms))
         for forms in zip(*parts.values(), strict=True)
@@ -43,7 +43,7 @@ def _share(loop: For, buffer: Buffer) -> tuple[int, dict[Expr, Expr]] | None:
     size = width * (last_row - first_row + 1)
     if width > step or size > buffer.size:
         return None
-    places = {index: low.shifted(-first).plus(high.shifted(-first_row), width) for index, (high, low) in parts.items()}
+    places = {index: low - first + (high - first_row) * width for index, (high, low) in parts.items()}
     return size, {index: build.from_linear(form) for index, form in places.items()}
 
 

@@ -286,7 +286,7 @@ def _phases(store: Store, later: Block) -> tuple[Block, list[Store]] | None:
         return None
     found, between = {0: store}, list[Stmt]()
     for stmt in later[:64]:
-        gap = stmt.ref.form.minus(ref.form) if isinstance(stmt, Store) else None
+        gap = stmt.ref.form - ref.form if isinstance(stmt, Store) else None
         if isinstance(stmt, Store) and gap and not gap.terms and stmt.ref == ref.but(index=stmt.ref.index):
             if gap.const in found or max(*found, gap.const) - min(*found, gap.const) >= stride:
                 return None
