@@ -13,7 +13,7 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.hardware import PIPE_NAMES
-from tilelang_pto.mir.program import Block, Launch, Op, Program, Value
+from tilelang_pto.mir.program import LOOPS, Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env, Task
@@ -117,14 +117,14 @@ def _least_steps(block: Block) -> int:
     for op in block.ops:
         if op.name == "vecscope":
             total += _least_steps(op.regions[0])
-        elif op.name == "for" and None not in (bounds := [value.const for value in op.operands[:3]]):
+        elif op.name == "for" and None not in (bounds := [value.const for value in op.conditions]):
             total += max(0, -((bounds[0] - bounds[1]) // bounds[2])) * _least_steps(op.regions[0])
     return total
 
 
 def _own_steps(block: Block) -> int:
     """The steps of one pass through `block` at most, leaving out those of inner loops."""
-    inner = (region for op in block.ops if op.name not in ("for", "while") for region in op.regions)
+    inner = (region for op in block.ops if op.name not in LOOPS for region in op.regions)
     return direct_steps(block) + sum(map(_own_steps, inner))
 
 

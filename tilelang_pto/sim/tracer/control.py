@@ -51,7 +51,7 @@ def _fitted(name: str, x: Any, t: Any) -> Value:
     return value
 
 
-class LoopBuilder:
+class OpenLoop:
     """A `for` or `while` under construction, with its carried values."""
 
     def __init__(self, op: Op, state: State) -> None:
@@ -99,7 +99,7 @@ class LoopBuilder:
         return after
 
 
-def counted_loop(start: Any, stop: Any, step: Any, state: State, **hints: Any) -> tuple[LoopBuilder, Traced]:
+def counted_loop(start: Any, stop: Any, step: Any, state: State, **hints: Any) -> tuple[OpenLoop, Traced]:
     """Open a `for`, and return it with its index."""
     bounds = [integer(bound) for bound in (start, stop, step)]
     require(bounds[2].const is None or bounds[2].const > 0, "a device loop needs a positive step")
@@ -107,12 +107,12 @@ def counted_loop(start: Any, stop: Any, step: Any, state: State, **hints: Any) -
     op.regions = (Block(),)
     index = builder().value(INDEX, op, op.regions[0])
     op.regions[0].args.append(index)
-    loop = LoopBuilder(op, state)
+    loop = OpenLoop(op, state)
     loop.enter()
     return loop, Traced(index)
 
 
-class WhileLoop(LoopBuilder):
+class WhileLoop(OpenLoop):
     """Starts in its test; `test` moves on to the body."""
 
     def __init__(self, state: State, **attrs: Any) -> None:

@@ -6,15 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from tilelang_pto.sim.tracer.builder import TraceError, builder, require
-from tilelang_pto.sim.tracer.control import (
-    Branch,
-    DeviceRange,
-    LoopBuilder,
-    State,
-    WhileLoop,
-    counted_loop,
-    if_then_else,
-)
+from tilelang_pto.sim.tracer.control import Branch, DeviceRange, OpenLoop, State, WhileLoop, counted_loop, if_then_else
 from tilelang_pto.sim.tracer.values import I1, INDEX, Traced, Unbound, cast, const, select
 
 __all__ = ["DeviceRange", "For", "If", "Stepper", "While", "conjunction", "disjunction", "flag", "refuse"]
@@ -117,7 +109,7 @@ class If:
 
 
 class _Rewritten:
-    loop: LoopBuilder
+    loop: OpenLoop
     _variables: _Variables
 
     def top(self) -> list[Any]:

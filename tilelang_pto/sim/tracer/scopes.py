@@ -36,9 +36,9 @@ def _moved_out(run: Block) -> list[Op]:
     moved: list[Op] = []
     kept: dict[Op | None, None] = {}
     for op in run.ops:
-        ops = list(Block(ops=[op]).walk())
-        yields = (value for inner in ops for region in inner.regions for value in region.results)
-        values = [*yields, *(value for inner in ops for value in (*inner.inputs, *inner.results))]
+        alone = Block(ops=[op])
+        ops = list(alone.walk())
+        values = [*alone.use_counts(), *(value for inner in ops for value in inner.results)]
         if any(map(_is_vector, ops)) or any(_is_register(value) or value.op in kept for value in values):
             kept[op] = None
         else:
