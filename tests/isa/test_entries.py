@@ -65,7 +65,7 @@ def test_a_lane_map_agrees_with_its_meaning(name):
     entry, rng, calls = ENTRIES[name], np.random.default_rng(0), list(legal_calls(name))
     assert calls
     for types, result_types, attrs in calls:
-        given = [t for t in (types if entry.inactive is Inactive.UNMASKED else types[:-1]) if t]
+        given = entry.split(types)[0]
         takes_mask = entry.inactive in (Inactive.IDENTITY, Inactive.ZERO_SOURCE)
         mask = [np.ones((1, types[-1].lanes), np.bool_)] if takes_mask else []
         function, operands = entry.meaning(types, result_types, attrs), [drawn(rng, t, 1) for t in given]

@@ -16,10 +16,10 @@ from tilelang_pto.isa.machine import BLOCK_BYTES, BLOCKS, REGISTER_BYTES
 
 
 class ResultLane(NamedTuple):
-    """Lane `lane` of the `count` that result number `result` has. The governing mask is no operand here."""
+    """Lane `lane` of the `lanes` that result number `result` has. The governing mask is no operand here."""
 
     lane: Any
-    count: int
+    lanes: int
     result: int
     #: For each operand, its number of lanes, and its value in this lane or None.
     counts: Sequence[int]
@@ -28,11 +28,11 @@ class ResultLane(NamedTuple):
 
 
 class Source(NamedTuple):
-    """The lane reads `count` lanes of an operand from `first`; with a `test`, only where that is not negative."""
+    """The lane reads `run` lanes of an operand from `first`; with a `test`, only where that is not negative."""
 
     operand: int
     first: Any
-    count: int = 1
+    run: int = 1
     test: Any = None
 
 
@@ -48,7 +48,7 @@ def covering(lane: Any, count: int, have: int) -> tuple[Any, int]:
 
 def same_lanes(at: ResultLane) -> list[Source]:
     """Lane by lane. An operand with fewer lanes is broadcast, and one with more is taken in groups."""
-    return [Source(k, *covering(at.lane, at.count, have)) for k, have in enumerate(at.counts)]
+    return [Source(k, *covering(at.lane, at.lanes, have)) for k, have in enumerate(at.counts)]
 
 
 def all_lanes(at: ResultLane) -> list[Source]:
@@ -69,13 +69,13 @@ def permuted(at: ResultLane) -> list[Source]:
 
 
 def interleaved(at: ResultLane) -> list[Source]:
-    first, odd = at.lane // 2 + at.result * at.count // 2, at.lane % 2
+    first, odd = at.lane // 2 + at.result * at.lanes // 2, at.lane % 2
     return [Source(0, first, test=odd * -1), Source(1, first, test=odd - 1)]
 
 
 def deinterleaved(at: ResultLane) -> list[Source]:
-    first, upper = at.lane * 2 + at.result, at.lane - at.count // 2
-    return [Source(0, first, test=upper * -1 - 1), Source(1, first - at.count, test=upper)]
+    first, upper = at.lane * 2 + at.result, at.lane - at.lanes // 2
+    return [Source(0, first, test=upper * -1 - 1), Source(1, first - at.lanes, test=upper)]
 
 
 def is_upper(part: Any) -> bool:

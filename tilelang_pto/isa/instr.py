@@ -180,6 +180,12 @@ class Instr:
             return {self.name: self.parameters}
         return {name: arguments for name, *arguments in map(str.split, self.tir)}
 
+    def split(self, operands: Sequence[Any]) -> tuple[list[Any], Any]:
+        """A call's operands that are given, and apart from them its governing mask or None."""
+        governed = self.inactive is not Inactive.UNMASKED and len(operands) == len(self.operands)
+        sources, mask = (operands[:-1], operands[-1]) if governed else (operands, None)
+        return [source for source in sources if source is not None], mask
+
     def result_types(self, operands: Sequence[Type | None], attrs: Mapping[str, Any]) -> tuple[Type, ...]:
         """The types that one call gives, or `IsaError` if the assembler is certain to refuse it."""
         try:

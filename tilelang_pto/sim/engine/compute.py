@@ -158,8 +158,7 @@ def _fetcher(value: Value) -> Callable[[Env], Lanes]:
 
 def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
     """The step for an instruction whose results are `function` of its operands, under a governing mask."""
-    masks_result = entry.inactive in (Inactive.ZERO, Inactive.UNDEFINED)
-    *sources, mask = op.operands if masks_result else (*filter(None, op.operands), None)
+    sources, mask = (list(op.operands), None) if entry.inactive is Inactive.ZERO_SOURCE else entry.split(op.operands)
     fetchers, outs = [_fetcher(value) for value in sources], [value.id for value in op.results]
     width, interleaves = op.results[0].type.lanes, entry.lanes in (effects.interleaved, effects.deinterleaved)
     registers = _registers(op.results[0].type) or max(_registers(value.type) for value in sources)

@@ -12,7 +12,7 @@ from tilelang_pto.tools.kernels import Kernel
 _LOADS = ("vmi.vload", "vmi.vgather", "load")
 _STORES = ("vmi.vstore", "vmi.vscatter", "store")
 _MODES = {"brc": "uniform", "dintlv": "stride 2, by deinterleaving", "intlv": "stride 2, by interleaving"}
-_SOURCES_OF_DATA = ("load", "vload", "vgather", "vgatherb", "get_block_idx", "get_block_num")
+_SOURCES_OF_DATA = ("load", "vload", "vgather", "get_block_idx", "get_block_num")
 
 
 def run_time_values(program: Program) -> set[Value]:

@@ -143,7 +143,7 @@ class _Interpreter:
             self._facts.update({x: _Fact(padding=_resized(padded, x.type.lanes) * op.line) for x in op.results})
 
     def _compute(self, op: Op, entry: isa.Instr) -> None:
-        *sources, mask = op.operands if entry.inactive is not Inactive.UNMASKED else (*filter(None, op.operands), None)
+        sources, mask = entry.split(op.operands)
         mask = sources[0] if entry.fold == "select" else mask
         facts, active = [self._fact(value) for value in sources], self._fact(mask).known if mask else np.ones((1, 1))
         if active is None:

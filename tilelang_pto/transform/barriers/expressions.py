@@ -131,8 +131,6 @@ class Expressions:
         builder, shape = self.builder, shape_of(dtype)
         terms: list[Any] = [operand.term for operand in operands]
         known = all(term is not None for term in terms)
-        if name == "tirx.reinterpret" and shape.lanes > 1:
-            return instructions.read(builder, "tl.vmi.vinterpret_cast", shape, False, operands, {})
         if name == "Ramp" and known:
             return builder.lanewise(shape, operands, term=terms[0] + terms[1] * LANE.term)
         if shape.lanes > 1:
@@ -163,7 +161,10 @@ class Expressions:
         name, args = getattr(call.op, "name", ""), list(call.args)
         if name == "tirx.tvm_access_ptr":
             return self._pointer(call)
-        if name == "tirx.reinterpret" and shape_of(dtype).lanes == 1 and shape_of(dtype).signed is not None:
+        if name == "tirx.reinterpret" and shape_of(dtype).lanes > 1:
+            source = self.read(args[0])
+            return instructions.read(self.builder, "tl.vmi.vinterpret_cast", shape_of(dtype), False, [source], {})
+        if name == "tirx.reinterpret" and shape_of(dtype).signed is not None:
             source = args[0]
             if getattr(getattr(source, "op", None), "name", "") == name:  # A pair hides a wrapped value from TileLang.
                 source = source.args[0]

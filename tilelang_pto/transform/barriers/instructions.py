@@ -100,10 +100,8 @@ def _predicate(builder: Builder, mask: Value) -> Value:
 def _compute(builder: Builder, call: _Call, index: int) -> Value:
     """Result number `index` of an instruction that touches no memory."""
     entry, shape = call.entry, call.shape
-    names = [operand.name for operand in entry.operands if operand.name in call.args]
-    governed = entry.inactive is not Inactive.UNMASKED and len(names) == len(entry.operands)
-    mask = call.args[names.pop()] if governed else None
-    values = [call.args[name] for name in names]
+    names, mask_name = entry.split([operand.name for operand in entry.operands if operand.name in call.args])
+    values, mask = [call.args[name] for name in names], call.args.get(mask_name)
     counts, terms = [value.lanes for value in values], [value.term for value in values]
     sources = entry.lanes(ResultLane(_LANE, shape.lanes, index, counts, terms, call.args))
     when, facts = _conditions(call, values)
@@ -208,6 +206,44 @@ def _advanced(builder: Builder, pointer: Value, offset: Value | None, width: int
     return builder.lanewise(Shape(1, pointer.width), [pointer, offset], term=term, buffer=pointer.buffer, in_ub=True)
 
 
+def _pointers(builder: Builder, args: dict[str, Any], base: Value, width: int) -> tuple[Value, list[Value]]:
+    """Where an access starts, and the moved pointer of one that gives it."""
+    if strides := args.get("strides"):  # The low half counts blocks too: it moves the pointer, or else the store.
+        moved = _advanced(
+            builder, base, builder.lanewise(Shape(), [strides], term=strides.term % (1 << 16)), BLOCK_BYTES
+        )
+        return base if "post_update" in args else moved, [moved]
+    if "post_increment" in args:
+        return base, [_advanced(builder, base, args["post_increment"], width)]
+    return _advanced(builder, base, args.get("offset"), base.width if "offsets" in args else width), []
+
+
+def _layout(call: _Call, access: effects.MemoryAccess, shape: Shape, element: int) -> tuple[Shape, Term | None, int]:
+    """The lanes in which an access moves its data, each lane's offset if that is known, and its bytes."""
+    args, size = call.args, shape.width
+    if access.addressing is Addressing.MODE:
+        mode, size = access.mode(args.get("dist"), size)
+        if mode is None:
+            return shape, None, size
+        if mode.offset is None:
+            return Shape(1, REGISTER_BYTES), ZERO, mode.span(size)
+        return Shape(REGISTER_BYTES // size, size), mode.offset(_LANE, size), int(size * mode.scale)
+    if access.addressing is Addressing.INDEXED_BLOCKS:
+        return shape, None, BLOCK_BYTES
+    if offsets := args.get("offsets"):
+        shape = Shape(offsets.lanes, offsets.width) if access.writes else shape
+        return shape, offsets.term and offsets.term * element, element
+    if args.get("stride"):
+        row, pitch = shape.lanes // call.number("group", 1), args["stride"].term * size
+    elif args.get("block_stride"):
+        row, pitch = BLOCK_BYTES // size, args["block_stride"].term * BLOCK_BYTES
+    elif args.get("strides"):
+        row, pitch = BLOCK_BYTES // size, args["strides"].term // (1 << 16) % (1 << 16) * BLOCK_BYTES
+    else:
+        return shape, _LANE * size, size
+    return shape, _LANE * size + _LANE // row * (pitch - row * size), size
+
+
 def _access(builder: Builder, call: _Call, access: effects.MemoryAccess) -> list[Value]:
     """Add a load or a store. The results are the loaded registers, and then a pointer that the call moves."""
     args, mask, offsets = call.args, call.args.get("mask"), call.args.get("offsets")
@@ -215,39 +251,17 @@ def _access(builder: Builder, call: _Call, access: effects.MemoryAccess) -> list
     stored = [args[name] for name in names[: names.index("destination")]] if access.writes else []
     shape = Shape(stored[0].lanes, stored[0].width) if stored else call.shape
     base = args["destination" if access.writes else "source"]
-    pointer = _advanced(builder, base, args.get("offset"), base.width if offsets else shape.width)
-    moved = [_advanced(builder, base, args["post_increment"], shape.width)] if "post_increment" in args else []
-    block_stride = args["block_stride"].term if args.get("block_stride") else None
-    if strides := args.get("strides"):  # The low half counts blocks too: it moves the pointer, or else the store.
-        low = builder.lanewise(Shape(), [strides], term=strides.term % (1 << 16))
-        moved, block_stride = [_advanced(builder, base, low, BLOCK_BYTES)], strides.term // (1 << 16) % (1 << 16)
-        pointer = base if "post_update" in args else moved[0]
-    size, offset = shape.width, _LANE * shape.width
-    if access.addressing is Addressing.MODE:
-        mode, size = access.mode(args.get("dist"), size)
-        if mode and mode.offset is None:
-            shape, offset, size = Shape(1, REGISTER_BYTES), ZERO, mode.span(1)
-        else:
-            shape, offset = Shape(REGISTER_BYTES // size, size), mode and mode.offset and mode.offset(_LANE, size)
-            if mode and mask and mode.span(size) == size:
-                mask = builder.lanewise(shape, [mask], may=less(_LANE, 1), is_mask=True)
-            size = int(size * mode.scale) if mode else size
-    elif offsets and access.addressing is Addressing.INDEXED:
-        size, offset = base.width, offsets.term and offsets.term * base.width
-        shape = Shape(offsets.lanes, offsets.width) if stored else shape
-    elif offsets:
-        size, offset, mask = BLOCK_BYTES, None, mask and builder.mixing(shape, [mask])
-    elif args.get("stride"):
-        row = shape.lanes // call.number("group", 1)
-        offset += _LANE // row * (args["stride"].term * size - row * size)
-    elif block_stride is not None:
-        offset += _LANE // (BLOCK_BYTES // size) * (block_stride * BLOCK_BYTES - BLOCK_BYTES)
-        # It is unconfirmed whether a mask acts on lanes or on whole blocks, so any lane may be stored.
-        mask = mask and builder.lanewise(shape, [mask], is_mask=True)
-    inputs, active = [value for value in (offsets, mask) if offsets and value], mask.may if mask else TRUE
+    pointer, moved = _pointers(builder, args, base, shape.width)
+    shape, offset, size = _layout(call, access, shape, base.width)
+    if mask and access.modes and access.mode(args.get("dist"), size)[0] is effects.STORES["1PT"]:
+        mask = builder.lanewise(shape, [mask], may=less(_LANE, 1), is_mask=True)
+    elif mask and (args.get("block_stride") or args.get("strides") or access.addressing is Addressing.INDEXED_BLOCKS):
+        # It is unconfirmed whether a mask acts on lanes or on whole blocks, so any lane may be active.
+        mask = builder.lanewise(shape, [mask], is_mask=True)
+    place, active = Place(pointer, offset, size), mask.may if mask else TRUE
+    inputs = [value for value in (offsets, mask) if offsets and value]
     for value in inputs:
         builder.use(value, active if value is offsets else TRUE)
-    place = Place(pointer, offset, size)
     if stored:
         whole = len(stored) == 1 and stored[0].lanes == shape.lanes
         builder.store(Kind.VST, stored[0] if whole else builder.lanewise(shape, stored), place, mask)
