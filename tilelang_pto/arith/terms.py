@@ -187,14 +187,6 @@ ARITHMETIC: dict[str, Callable[..., Term | None]] = {
 }
 """Integer operations by name. One gives None where it has no term."""
 
-TIR_NAMES = {
-    **{name.title(): name for name in ("add", "sub", "mul", "min", "max")},
-    **{f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")},
-    **{"tirx.shift_left": "shl", "tirx.shift_right": "shr"},
-    **{"FloorDiv": "floordiv", "FloorMod": "floormod", "Div": "truncdiv", "Mod": "truncmod"},
-}
-"""The operation behind each class of TIR node and each intrinsic."""
-
 
 def _div(a: Term, b: Term) -> Term | None:
     if b.value is None or b.value <= 0:

@@ -20,7 +20,7 @@ from tilelang_pto import config
 from tilelang_pto.plugin import output, stages, state
 from tilelang_pto.plugin.adapter import SimAdapter
 from tilelang_pto.runtime import printer
-from tilelang_pto.transform.barriers import keep_buffer_bounds
+from tilelang_pto.tir.ub_buffers import keep_buffer_bounds
 
 _lowering_ours: ContextVar[bool] = ContextVar("tilelang_pto.lowering_ours", default=False)
 

@@ -18,8 +18,7 @@ from tilelang_pto.mir.program import Extent
 from tilelang_pto.runtime import printer
 from tilelang_pto.tir import nodes
 from tilelang_pto.tir.regions import VECTORIZED
-from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer, scalar_buffers
-from tilelang_pto.transform.barriers.model import Buffer
+from tilelang_pto.tir.ub_buffers import Buffer, bits, identity, pointer_buffer, scalar_buffers
 
 tirx = tvm.tirx
 

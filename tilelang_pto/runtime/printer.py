@@ -19,7 +19,7 @@ from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
 from tilelang_pto.tir import call_name, nodes
 from tilelang_pto.tir.spans import user_span
-from tilelang_pto.transform.barriers.buffers import pointer_buffer
+from tilelang_pto.tir.ub_buffers import pointer_buffer
 
 tirx = tvm.tirx
 

@@ -11,15 +11,7 @@ from tilelang_pto.arith.terms import ZERO, Term, Var, apply, manageable, wrap
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.isa.effects import covering
 from tilelang_pto.transform.barriers.lanes import Edge, Use, Value, deps_through, used_lanes
-from tilelang_pto.transform.barriers.model import (
-    LANE,
-    Access,
-    Barrier,
-    Block,
-    Kind,
-    Node,
-    Part,
-)
+from tilelang_pto.transform.barriers.model import LANE, Access, Barrier, Block, Kind, Node, Part
 
 
 class Shape(NamedTuple):

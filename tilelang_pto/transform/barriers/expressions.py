@@ -9,20 +9,17 @@ from typing import Any
 from tilelang import tvm
 
 from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
-from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, ZERO, Var, constant, manageable
-from tilelang_pto.tir import UB_SCOPES, in_ub
+from tilelang_pto.arith.terms import ARITHMETIC, ZERO, Var, constant, manageable
+from tilelang_pto.tir import UB_SCOPES, call_name, in_ub, tirx
+from tilelang_pto.tir.terms import TIR_NAMES
+from tilelang_pto.tir.ub_buffers import Buffer, bits, identity, pointer_buffer
 from tilelang_pto.transform.barriers import instructions
-from tilelang_pto.transform.barriers.buffers import bits, identity, pointer_buffer
 from tilelang_pto.transform.barriers.builder import Builder, Place, Shape
 from tilelang_pto.transform.barriers.lanes import Edge, Value
-from tilelang_pto.transform.barriers.model import LANE, Block, Buffer, Kind
-
-tirx = tvm.tirx
+from tilelang_pto.transform.barriers.model import LANE, Block, Kind
 
 Register = tuple[int, int]
 """The identity of a local array, and an index into it."""
-
-
 _LOGIC = {name: name.lower() for name in ("And", "Or", "Not")} | {
     f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")
 }
@@ -158,16 +155,14 @@ class Expressions:
         return value.must if value.is_mask else ~equal(value.term, 0)
 
     def _call(self, call: Any, dtype: str) -> Any:
-        name, args = getattr(call.op, "name", ""), list(call.args)
+        name, args = call_name(call), list(call.args)
         if name == "tirx.tvm_access_ptr":
             return self._pointer(call)
         if name == "tirx.reinterpret" and shape_of(dtype).lanes > 1:
             source = self.read(args[0])
             return instructions.read(self.builder, "tl.vmi.vinterpret_cast", shape_of(dtype), False, [source], {})
         if name == "tirx.reinterpret" and shape_of(dtype).signed is not None:
-            source = args[0]
-            if getattr(getattr(source, "op", None), "name", "") == name:  # A pair hides a wrapped value from TileLang.
-                source = source.args[0]
+            source = args[0].args[0] if call_name(args[0]) == name else args[0]  # A pair only hides a value from TVM.
             return self._operation(name, dtype, [self.read(source)])
         if name == "tirx.if_then_else":
             return self._if_then_else(call, dtype)
@@ -266,10 +261,13 @@ class Expressions:
             self.builder.use(self.register((array, slot), dtype))
             self.registers[array, slot] = self.unknown(dtype, [])
 
-    def written_register(self, call: Any) -> tuple[Any, Any] | None:
-        """The local array and the index that a call such as `T.simd.vmula` updates in place."""
-        first: Any = call.args[0] if str(call.dtype) in ("", "void") and len(call.args) else None
-        name = getattr(first.op, "name", "") if isinstance(first, tirx.Call) else ""
+    def written_register(self, node: Any) -> tuple[Any, Any] | None:
+        """The local array and the index that a store writes, or that a call such as `T.simd.vmula` updates in place."""
+        if isinstance(node, tirx.BufferStore) and node.buffer.scope().startswith("local"):
+            return node.buffer, node.indices[0]
+        is_statement = isinstance(node, tirx.Call) and str(node.dtype) in ("", "void")
+        first: Any = node.args[0] if is_statement and len(node.args) else None
+        name = call_name(first)
         if name == "tirx.address_of" and first.args[0].buffer.scope().startswith("local"):
             return first.args[0].buffer, first.args[0].indices[0]
         if name == "tirx.tvm_access_ptr" and identity(first.args[1]) in self.arrays:

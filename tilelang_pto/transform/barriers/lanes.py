@@ -16,7 +16,8 @@ import numpy as np
 from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exists, less, within
 from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.isa import REGISTER_BYTES
-from tilelang_pto.transform.barriers.model import LANE, Access, Block, Buffer, Loop
+from tilelang_pto.tir.ub_buffers import Buffer
+from tilelang_pto.transform.barriers.model import LANE, Access, Block, Loop
 
 
 @dataclasses.dataclass(eq=False)

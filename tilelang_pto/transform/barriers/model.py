@@ -16,6 +16,7 @@ from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, within
 from tilelang_pto.arith.terms import Term, Var
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.isa import REGISTER_BYTES
+from tilelang_pto.tir.ub_buffers import Buffer
 
 LANE = Var(0, REGISTER_BYTES - 1)
 """The lane that a vector's term, a mask's formula or an access's address speaks of."""
@@ -36,14 +37,6 @@ class Kind(enum.IntEnum):
     @property
     def scalar(self) -> bool:
         return self in (Kind.LD, Kind.ST)
-
-
-class Buffer(NamedTuple):
-    """A user's buffer and its bytes in UB."""
-
-    name: str
-    start: int
-    stop: int
 
 
 @dataclasses.dataclass(eq=False)

@@ -8,23 +8,20 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
 from tilelang_pto.arith.formulas import TRUE, Formula, at_most, equal, within
 from tilelang_pto.arith.terms import ZERO, Term, Var, apply
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.tir import LOOPS, is_jump, is_launch
+from tilelang_pto.tir import LOOPS, is_jump, is_launch, tirx
 from tilelang_pto.tir.outline import Outline, Site, walk
 from tilelang_pto.tir.regions import is_vector_function
-from tilelang_pto.transform.barriers.buffers import identity, scalar_buffers
+from tilelang_pto.tir.ub_buffers import identity, scalar_buffers
 from tilelang_pto.transform.barriers.builder import Builder
 from tilelang_pto.transform.barriers.expressions import Expressions, Register, shape_of
 from tilelang_pto.transform.barriers.instructions import unknown_instruction
 from tilelang_pto.transform.barriers.lanes import Edge, Value
 from tilelang_pto.transform.barriers.model import LANE, Access, Block, Branch, Carry, Loop, Merge, Node
-
-tirx = tvm.tirx
 
 # A vector has at most four registers, so only values this short can be spread over them.
 _SPREAD_LANES = (2, 4)
@@ -147,19 +144,15 @@ class _Reader(Expressions):
 
     def _written(self, site: Site) -> dict[Register, str]:
         """The registers that a statement may assign, with their types."""
-        stmt = site.stmt
-        target = None
-        if isinstance(stmt, tirx.BufferStore) and stmt.buffer.scope().startswith("local"):
-            target = stmt.buffer, stmt.indices[0]
-        elif isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.Call):
-            target = self.written_register(stmt.value)
-        elif isinstance(stmt, tirx.AllocBuffer):
-            self._allocate(stmt.buffer)
-        if target is None:
-            return {key: dtype for body in site.bodies for inner in body for key, dtype in self._written(inner).items()}
-        buffer, index = target
-        slots = [index.value] if isinstance(index, tirx.IntImm) else range(int(buffer.shape[0]))
-        return {(identity(buffer.data), slot): str(buffer.dtype) for slot in slots}
+        written = {}
+        for stmt in (inner.stmt for inner in walk([site])):
+            if isinstance(stmt, tirx.AllocBuffer):
+                self._allocate(stmt.buffer)
+            elif target := self.written_register(stmt.value if isinstance(stmt, tirx.Evaluate) else stmt):
+                buffer, index = target
+                slots = [index.value] if isinstance(index, tirx.IntImm) else range(int(buffer.shape[0]))
+                written |= {(identity(buffer.data), slot): str(buffer.dtype) for slot in slots}
+        return written
 
     def _phi(self, dtype: str, like: Value) -> tuple[Value, list[int]]:
         """A register where paths meet, and its bits."""

@@ -30,8 +30,8 @@ from tilelang_pto.tir.loops import is_expanded, rounds
 from tilelang_pto.tir.outline import Outline, Site, walk
 from tilelang_pto.tir.regions import is_ours
 from tilelang_pto.tir.spans import name_of, own_line, span_of
+from tilelang_pto.tir.terms import TirTerms, is_integer, unknown_truth
 from tilelang_pto.transform.analysis.legality import out_of_bounds
-from tilelang_pto.transform.analysis.tir_terms import TirTerms, is_integer, unknown_truth
 
 _RETURNS = ("tirx.ret", "tirx.thread_return")
 _TAKES_ADDRESS = ("address", "ptr", "extern", "assume")

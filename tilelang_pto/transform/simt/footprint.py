@@ -19,7 +19,7 @@ from tilelang_pto.isa.machine import UB_BYTES
 from tilelang_pto.tir import SIMD, UB_SCOPES, call_name, constant, in_ub, is_block, is_launch, tirx
 from tilelang_pto.tir.loops import iterations
 from tilelang_pto.tir.outline import Access, Outline, Site
-from tilelang_pto.transform.analysis.tir_terms import TirTerms
+from tilelang_pto.tir.terms import TirTerms
 
 _WRITE_FLAG = 2
 

@@ -16,7 +16,7 @@ from tvm import tirx
 from tilelang_pto import isa, tir
 from tilelang_pto.tir.loops import walk_with_facts
 from tilelang_pto.tir.outline import Outline, Site, outside_regions
-from tilelang_pto.transform.barriers.buffers import pointer_buffer
+from tilelang_pto.tir.ub_buffers import pointer_buffer
 
 _MOST_ROWS = 4095
 _ROWS_IN_A_PART = _MOST_ROWS // isa.BLOCK_BYTES * isa.BLOCK_BYTES

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilelang import tvm
 
-from tilelang_pto.tir import call_name, in_ub
-from tilelang_pto.transform.barriers.model import Buffer
-
-tirx = tvm.tirx
+from tilelang_pto.tir import call_name, in_ub, rewrite, tirx
 
 _POINTER_TAG = "pto.buffer"
 _SCALAR_TAGS = "pto.scalar_buffers"
+
+
+class Buffer(NamedTuple):
+    """A user's buffer and its bytes in UB."""
+
+    name: str
+    start: int
+    stop: int
 
 
 def keep_buffer_bounds(merge: Any) -> Any:
@@ -63,9 +68,6 @@ def _is_pointer(node: Any) -> bool:
     return call_name(node) == "tirx.tvm_access_ptr"
 
 
-_ACCESS_TYPES = ["tirx.Call", "tirx.BufferLoad", "tirx.BufferStore"]
-
-
 def _accesses(func: Any, sizes: dict[int, int]) -> list[Any]:
     """Pointers, scalar loads and stores, once for each time that they appear. Fills in the UB allocations' sizes."""
     found: list[Any] = []
@@ -78,7 +80,7 @@ def _accesses(func: Any, sizes: dict[int, int]) -> list[Any]:
         elif not isinstance(node, tirx.Call) or _is_pointer(node):
             found.append(node)
 
-    tirx.stmt_functor.ir_transform(func.body, None, visit, [*_ACCESS_TYPES, "tirx.AllocBuffer"])
+    rewrite(func.body, visit, tirx.Call, tirx.BufferLoad, tirx.BufferStore, tirx.AllocBuffer)
     return found
 
 
@@ -121,5 +123,4 @@ def _tagged(before: Any, after: Any) -> Any:
         tag = next(pointers) if _is_pointer(call) else None
         return None if tag is None else tirx.Call(call.dtype, call.op, call.args, {_POINTER_TAG: tag})
 
-    body = tirx.stmt_functor.ir_transform(after.body, None, tag_pointer, ["tirx.Call"])
-    return after.with_body(body, after.span).with_attr(_SCALAR_TAGS, scalars)
+    return rewrite(after, tag_pointer, tirx.Call).with_attr(_SCALAR_TAGS, scalars)

@@ -7,9 +7,16 @@ from typing import Any
 from tvm import tirx
 
 from tilelang_pto.arith.formulas import COMPARE, FALSE, TRUE, Formula, choose, equal
-from tilelang_pto.arith.terms import ARITHMETIC, TIR_NAMES, Term, Var, constant, manageable
+from tilelang_pto.arith.terms import ARITHMETIC, Term, Var, constant, manageable
 from tilelang_pto.tir import call_name
 
+TIR_NAMES = {
+    **{name.title(): name for name in ("add", "sub", "mul", "min", "max")},
+    **{f"tirx.bitwise_{name}": name for name in ("and", "or", "xor", "not")},
+    **{"tirx.shift_left": "shl", "tirx.shift_right": "shr"},
+    **{"FloorDiv": "floordiv", "FloorMod": "floormod", "Div": "truncdiv", "Mod": "truncmod"},
+}
+"""The operation behind each class of TIR node and each intrinsic."""
 _LARGEST_FORMULA = 200
 
 
