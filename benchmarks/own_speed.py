@@ -107,15 +107,13 @@ def slowest() -> None:
     """The suite's slowest kernels, which stock TileLang refuses, in units of its time on a small element-wise one."""
     from st_suite.registry import all_cases
 
-    with tilelang_pto.disabled():
-        unit = seconds(partial(tilelang_pto.emit, elementwise(1024, 8)), 10)
-    total = 0.0
-    for name, case in all_cases().items():
-        if case.kernel in ("softmax", "topk"):
-            with tilelang_pto.options(precise_division=False):
-                total += (ours := seconds(partial(tilelang_pto.emit, case.simd()), 2))
-            print(f"{name:16} {ours:5.2f} s, {ours / unit:5.1f} units")
-    print(f"{'in all':16} {total:5.2f} s, {total / unit:5.1f} units of {unit * 1e3:.0f} ms")
+    with tilelang_pto.options(precise_division=False):
+        cases = [case for case in all_cases().values() if case.kernel in ("softmax", "topk")]
+        times = {case.name: seconds(partial(tilelang_pto.emit, case.simd()), 2) for case in cases}
+    with tilelang_pto.disabled():  # Last: until the process's heap has grown, this takes three times as long.
+        unit = seconds(partial(tilelang_pto.emit, elementwise(1024, 8)), 20)
+    for name, spent in {**times, "in all": sum(times.values())}.items():
+        print(f"{name:16} {spent:5.2f} s, {spent / unit:4.0f} units of {unit * 1e3:.0f} ms")
 
 
 def scaling() -> None:
