@@ -87,8 +87,7 @@ def check_unless_ours(stock: Any, mod: tvm.IRModule) -> None:
 
 def merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
     merge = stock(*args, **kwargs)
-    target = tvm.target.Target.current(allow_none=True)
-    return keep_buffer_bounds(merge) if state.enabled() and target and ascend.target_is_pto(target) else merge
+    return keep_buffer_bounds(merge) if output.lowering_for_us() else merge
 
 
 def choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:

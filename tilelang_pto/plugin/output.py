@@ -15,6 +15,7 @@ from tilelang.ascend import target as ascend
 from tilelang.contrib.bisheng import normalize_options
 
 from tilelang_pto import config, tir
+from tilelang_pto.plugin import state
 from tilelang_pto.tir.regions import is_float_operation, is_vector_code, needs_vectorizer
 
 UNDECIDED = "pto-or-ascendc"
@@ -38,6 +39,12 @@ def has_npu() -> bool:
 
 def has_ptoas() -> bool:
     return shutil.which("ptoas") is not None
+
+
+def lowering_for_us() -> bool:
+    """Whether the plugin is on and the current target is PTO."""
+    target = tvm.target.Target.current(allow_none=True)
+    return bool(state.enabled() and target and ascend.target_is_pto(target))
 
 
 def backend_name(requested: str | None) -> str:

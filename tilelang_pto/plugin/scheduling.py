@@ -9,7 +9,7 @@ from typing import Any
 import z3
 from tilelang import tvm
 
-from tilelang_pto.plugin import dependences, list_scheduler
+from tilelang_pto.plugin import dependences, list_scheduler, output
 from tilelang_pto.plugin.state import setting
 
 _MOST_EXACT_PAIRS = 40
@@ -24,6 +24,8 @@ _latest_rounds: ContextVar[Sequence[int]] = ContextVar("tilelang_pto.latest_roun
 def with_fewer_questions(stock: Any) -> Any:
     """TileLang's pass `AutoSchedule` or `InsertSync`, run on the view that `dependences` gives of each kernel."""
     scheduler = stock()
+    if not output.lowering_for_us():
+        return scheduler
 
     def run(mod: tvm.IRModule, _context: Any) -> tvm.IRModule:
         ours = {name: func for name, func in mod.functions.items() if dependences.vectorized_regions(func)}
