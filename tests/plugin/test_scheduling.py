@@ -79,14 +79,18 @@ def test_only_accesses_that_plainly_meet_get_a_hint():
             whole = T.alloc_shared((WIDTH,), "float32")
             halves = T.alloc_shared((2, WIDTH), "float32")
             once = T.alloc_shared((WIDTH,), "float32")
+            apart = T.alloc_shared((2 * WIDTH,), "float32")
             for t in T.serial(ROUNDS):
                 if t == 0:
                     T.copy(X[0, :], once)
                 T.copy(X[t, :], halves[t % 2, :])
+                T.copy(X[t, :], apart[:WIDTH])
+                T.copy(X[0, :], apart[WIDTH:])
                 with T.SimdVF():
                     for i in T.Parallel(WIDTH):
-                        whole[i] = halves[t % 2, i] + once[i]
-                T.copy(whole, Y[t, :])
+                        whole[i] = halves[t % 2, i] + once[i] + apart[i]
+                if t < 3:
+                    T.copy(whole[64:], Y[t, 64:])
 
     assert hinted_in_loop(main) == {"whole"}
     agrees(main)

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilelang import ir, tvm
 
 from tilelang_pto import tir
 from tilelang_pto.tir import children, nodes
 from tilelang_pto.tir.regions import VECTORIZED
+from tilelang_pto.tir.tiles import extents_of, is_tile
 from tilelang_pto.transform.kernel.repairs.scheduler import is_one_task
 
 tirx = tvm.tirx
@@ -71,35 +72,64 @@ def without_registers(func: Any) -> tuple[Any, Callable[[Any], Any]]:
     return func.with_body(body, func.span), restore
 
 
-def _starts_at_zero(access: Any) -> bool:
-    return all(isinstance(index, tirx.IntImm) and index.value == 0 for index in access.indices)
+class _Use(NamedTuple):
+    """`box` has, for each axis, elements that the access surely covers. It has none where the index varies."""
+
+    view: Any
+    box: tuple[range, ...]
+    writes: bool
+    guards: tuple[int, ...]
+
+    def meets(self, other: _Use) -> bool:
+        """The scheduler takes two views of one storage to overlap everywhere."""
+        nested = all(a == b for a, b in zip(self.guards, other.guards, strict=False))
+        overlap = (a.start < b.stop and b.start < a.stop for a, b in zip(self.box, other.box, strict=True))
+        return nested and (not self.view.same_as(other.view) or all(overlap))
 
 
-def _always_conflicting(body: Any) -> list[Any]:
-    """The on-chip storage in which any two accesses in `body` meet: all start at element 0, under the same guards."""
-    guards_of: dict[Any, set[tuple[int, ...]]] = defaultdict(set)
-    undecided = set()
+def _use(node: Any, guards: tuple[int, ...]) -> _Use | None:
+    if not isinstance(node, tirx.Call):
+        element, extents, writes = node, [], isinstance(node, tirx.BufferStore)
+    elif is_tile(node):
+        element, extents, writes = node.args[0], extents_of(node), int(node.args[1]) > 1
+    elif tir.call_name(node) == "tl.access_ptr" and isinstance(node.args[0], tirx.BufferLoad):
+        element, extents, writes = node.args[0], [node.args[1]], tir.constant(node.args[2]) != 1
+    else:
+        return None
+    sizes = [1] * (len(element.indices) - len(extents)) + [tir.constant(extent) or 1 for extent in extents]
+    starts = map(tir.constant, element.indices)
+    box = (range(0) if at is None else range(at, at + size) for at, size in zip(starts, sizes, strict=False))
+    return _Use(element.buffer, tuple(box), writes, guards)
+
+
+def _always_conflicting(body: Any, conditions: dict[Any, Any]) -> list[Any]:
+    """The storage in which each write in `body` meets each access, itself in another round included."""
+    uses: dict[Any, set[_Use]] = defaultdict(set)
+    rarely_run = set()
 
     def visit(stmt: Any, guards: tuple[int, ...], every_round: bool) -> None:
+        def note(node: Any) -> Any:
+            if (use := _use(node, guards)) is None:
+                return None
+            uses[use.view.data].add(use)
+            if not every_round:
+                rarely_run.add(use.view.data)
+            return None if isinstance(node, tirx.BufferStore) else node
+
         if isinstance(stmt, tirx.IfThenElse):
-            every_round &= not nodes(stmt.condition, tirx.EQ)  # As `if i == 0`, which cannot meet itself.
-            for arm, condition in zip(children(stmt), (stmt.condition, tirx.Not(stmt.condition)), strict=False):
-                visit(arm, (*guards, tvm.ir.structural_hash(condition)), every_round)
-        elif not is_one_task(stmt):
+            test = tirx.stmt_functor.substitute(stmt.condition, conditions)
+            repeats = every_round and not nodes(test, tirx.EQ)  # Code under `if i == 0` runs once.
+            for arm, condition in zip(children(stmt), (test, tirx.Not(test)), strict=False):
+                visit(arm, (*guards, tvm.ir.structural_hash(condition)), repeats)
+        elif is_one_task(stmt):
+            tirx.stmt_functor.ir_transform(stmt, note, None, ["tirx.Call", "tirx.BufferLoad", "tirx.BufferStore"])
+        else:
             for child in children(stmt):
                 visit(child, guards, every_round)
-        else:
-
-            def note(access: Any) -> None:
-                buffer = access.buffer
-                guards_of[buffer.data].add(guards)
-                if not (every_round and _starts_at_zero(access)) or buffer.scope() == "global":
-                    undecided.add(buffer.data)
-
-            tirx.stmt_functor.ir_transform(stmt, note, None, ["tirx.BufferLoad", "tirx.BufferStore"])
 
     visit(body, (), True)
-    return [data for data, guards in guards_of.items() if len(guards) == 1 and data not in undecided]
+    written = {data: [use for use in found if use.writes] for data, found in uses.items() if data not in rarely_run}
+    return [data for data, writes in written.items() if writes and all(w.meets(u) for w in writes for u in uses[data])]
 
 
 def with_conflict_hints(func: Any) -> Any:
@@ -107,20 +137,25 @@ def with_conflict_hints(func: Any) -> Any:
 
     A hint can only add a dependence, so it never takes a flag away.
     """
+    conditions = {}  # TileLang has given the condition of each branch a name.
 
     def hinted(scope: Any, key: str) -> dict[str, Any]:
         if key in scope.annotations:
             return dict(scope.annotations)
         verdict = tirx.IntImm("int32", _IN_ANY_ROUND), tirx.IntImm("bool", True)
-        return {**scope.annotations, key: [[data, data, *verdict] for data in _always_conflicting(scope.body)]}
+        hints = [[data, data, *verdict] for data in _always_conflicting(scope.body, conditions)]
+        return {**scope.annotations, key: hints}
 
     def skip_task(stmt: Any) -> Any:
-        return stmt if isinstance(stmt, tirx.AttrStmt) and is_one_task(stmt) else None
+        if not (isinstance(stmt, tirx.AttrStmt) and is_one_task(stmt)):
+            return None
+        if isinstance(stmt.body, tirx.Bind) and str(stmt.body.var.dtype) == "bool":
+            conditions[stmt.body.var] = stmt.body.value
+        return stmt
 
     def leave(stmt: Any) -> Any:
         if isinstance(stmt, tirx.For):
-            parts = stmt.loop_var, stmt.min, stmt.extent, stmt.kind, stmt.body, stmt.thread_binding
-            return tirx.For(*parts, hinted(stmt, _LOOP_HINTS), stmt.step, ir.get_stmt_span(stmt))
+            return tir.replace(stmt, annotations=hinted(stmt, _LOOP_HINTS))
         if isinstance(stmt, tirx.SBlock) and stmt.name_hint == tir.KERNEL:
             return tir.replace(stmt, annotations=hinted(stmt, _KERNEL_HINTS))
         return None

@@ -12,8 +12,8 @@ from tilelang import tvm
 from tilelang_pto.plugin import dependences, list_scheduler, output
 from tilelang_pto.plugin.state import setting
 
-_MOST_EXACT_PAIRS = 40
-"""The solver chooses an order for each two tasks that share a pipe. Past this many it takes seconds, or gives up."""
+_MOST_PAIRS_IN_SEQUENCE, _MOST_PAIRS_IN_LOOP = 15, 40
+"""The solver chooses an order for each two tasks that share a pipe. Past so many it takes seconds, or gives up."""
 _QUICK_STEPS, _MOST_STEPS = 30_000, 1_000_000
 """Z3 counts its own steps, so these limits give the same schedule on every machine."""
 
@@ -46,7 +46,7 @@ def with_fewer_questions(stock: Any) -> Any:
 
 def schedule_sequence(stock: Any, *problem: Any, owner_exclusion_deps: Any, pipe_order_deps: Any) -> Any:
     _, iis, _, edges, resource_pairs = problem
-    if not _bounded.get() or len(resource_pairs) <= _MOST_EXACT_PAIRS or pipe_order_deps:
+    if not _bounded.get() or len(resource_pairs) <= _MOST_PAIRS_IN_SEQUENCE or pipe_order_deps:
         return stock(*problem, owner_exclusion_deps=owner_exclusion_deps, pipe_order_deps=pipe_order_deps)
     ordered = [(before, after, 0, latency) for before, after, latency, *_ in (*edges, *owner_exclusion_deps)]
     starts = list_scheduler.list_schedule(iis, ordered, resource_pairs)
@@ -58,7 +58,7 @@ def schedule_loop(stock: Any, *problem: Any, **settings: Any) -> Any:
     if not _bounded.get() or settings["enable_offset"] or settings["manual_schedule"]:
         return stock(*problem, **settings)
     stages, _, iis, pipes, edges, resource_pairs, exclusions, _, sizes, memories = problem
-    if len(resource_pairs) <= _MOST_EXACT_PAIRS:
+    if len(resource_pairs) <= _MOST_PAIRS_IN_LOOP:
         # A task runs at most `stages` rounds behind the one before it, on the way in and on the way out.
         with setting(_latest_rounds, [2 * stages + 1] * len(iis)):
             return stock(*problem, **settings)
