@@ -410,7 +410,8 @@ def clone(block: Iterable[Stmt], bindings: dict[Var, Expr], rename: bool = True)
 
     def copy(stmts: Iterable[Stmt]) -> Iterator[Stmt]:
         for stmt in stmts:
-            stmt = stmt.map(substitute)
+            changed = stmt.map(substitute)
+            stmt = dataclasses.replace(stmt) if changed is stmt else changed  # Analyses know a statement by identity.
             if rename and isinstance(stmt, (Read, For)):
                 fresh = stmt.var.fresh()
                 substitute.bind(stmt.var, fresh)

@@ -212,6 +212,19 @@ def test_a_long_body_over_short_contiguous_rows_keeps_to_one_register():
     assert report.op_counts["vln"] == 32 * 32 // 64
 
 
+def test_each_unrolled_copy_of_an_invariant_store_keeps_its_branch():
+    def body(flags, y):
+        for k in T.serial(3):
+            if flags[k] > 0:
+                for i in T.Parallel(64):
+                    y[i] = 1.0
+            if flags[k] > 1:
+                y[64] = 2.0
+
+    for hot in range(3):
+        run(body, np.eye(8, dtype=np.int32)[hot] * 2, blank(128))
+
+
 def doubled(x):
     for i in T.Parallel(64):
         x[i] = x[i] * 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 
 from tilelang_pto.ir import build
@@ -15,11 +16,12 @@ _REMEMBERED = 48
 
 def _needed(block: Block) -> set[Stmt]:
     """The statements that a store to a live buffer, or hand-written code, depends on."""
-    parents: dict[Stmt, Stmt] = {}
+    parents: dict[Stmt, list[Stmt]] = defaultdict(list)
     makers: dict[Var | Buffer, list[Stmt]] = defaultdict(list)
     pending: list[Stmt] = []
     for stmt in walk(block):
-        parents.update((inner, stmt) for arm in stmt.blocks for inner in arm)
+        for inner in itertools.chain(*stmt.blocks):
+            parents[inner].append(stmt)
         if isinstance(stmt, (Read, Declare, Store)):
             made = stmt.var if isinstance(stmt, Read) else stmt.ref.buffer if isinstance(stmt, Store) else stmt.buffer
             makers[made].append(stmt)
@@ -31,7 +33,7 @@ def _needed(block: Block) -> set[Stmt]:
         if stmt in needed:
             continue
         needed.add(stmt)
-        pending += [parents[stmt]] if stmt in parents else []
+        pending += parents[stmt]
         uses: list[Var | Buffer] = [var for expr in stmt.exprs for var in expr.free if var in makers]
         uses += [stmt.ref.buffer] if isinstance(stmt, Read) else [stmt.flag] if isinstance(stmt, While) else []
         for use in uses:
