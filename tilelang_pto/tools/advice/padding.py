@@ -38,6 +38,10 @@ def _resized(flags: Array, lanes: int) -> Array:
     return flags.reshape(lanes, -1).max(axis=1) if len(flags) >= lanes else np.repeat(flags, lanes // len(flags))
 
 
+def _as_lane(number: float, dtype: str) -> Array:
+    return scalars.literal(number, dtype).astype(isa.lane_dtype("i32" if dtype == "index" else dtype))
+
+
 class _Interpreter:
     def __init__(self, program: Program) -> None:
         #: For each reduction, the load or the masked instruction whose padding reaches it.
@@ -65,16 +69,21 @@ class _Interpreter:
             if op.regions:
                 self._control(op, budget)
             elif op.name in scalars.NAMES:
-                function = scalars.on_ints(op.name, op.attrs, [x.type for x in op.operands], op.results[0].type)
-                known, fault = self._known(op.operands), scalars.fault_of(op.name, op.operands[0].type)
-                if function and known and not (fault and fault.holds(known[1])):
-                    self._facts[op.results[0]] = _Fact(function(*known))
+                self._scalar(op)
             elif entry and not entry.access:
                 self._compute(op, entry)
             elif entry and op.results:
                 self._load(op)
             elif op.name not in ("load", "mte_ub_gm"):
                 self._write(op)
+
+    def _scalar(self, op: Op) -> None:
+        known = self._known(op.operands)
+        if known and all(isinstance(number, int) for number in known):
+            function = scalars.on_ints(op.name, op.attrs, [x.type for x in op.operands], op.results[0].type)
+            fault = scalars.fault_of(op.name, op.operands[0].type)
+            if function and not (fault and fault.holds(known[1])):
+                self._facts[op.results[0]] = _Fact(function(*known))
 
     def _control(self, op: Op, budget: int) -> None:
         body, known = op.regions[-1], self._known(op.operands[:3])
@@ -171,9 +180,7 @@ class _Interpreter:
         known = self._known(sources)
         if known is None or entry.meaning is None or entry.inactive is Inactive.ZERO_SOURCE:
             return None
-        lanes = [
-            x if np.ndim(x) else scalars.literal(x, value.type.dtype) for x, value in zip(known, sources, strict=True)
-        ]
+        lanes = [x if np.ndim(x) else _as_lane(x, value.type.dtype) for x, value in zip(known, sources, strict=True)]
         results = entry.meaning([x and x.type for x in op.operands], [x.type for x in op.results], op.attrs)(*lanes)
         return tuple(map(np.atleast_2d, results if isinstance(results, tuple) else (results,)))
 
