@@ -77,10 +77,11 @@ class Walk(abc.ABC, Generic[Fact]):
         return order
 
     def _branch(self, branch: Branch, order: Order[Fact]) -> Order[Fact]:
-        a, b = (self.run(arm.nodes, order.copy()) for arm in branch.blocks)
+        ends: list[Order[Fact]] = [self.run(arm.nodes, order.copy()) for arm in branch.blocks]
         meet: Callable[..., Fact] = functools.partial(self.meet, branch)
         order.loaded.update({merge.bit: meet(*map(order.via, merge.deps)) for merge in branch.merges})
-        return Order(order.nothing, [*map(meet, a.done, b.done)], [*map(meet, a.held, b.held)], order.loaded)
+        done: list[Fact] = list(map(meet, ends[0].done, ends[1].done))
+        return Order(order.nothing, done, list(map(meet, ends[0].held, ends[1].held)), order.loaded)
 
     @abc.abstractmethod
     def visit(self, part: Part, follows: Fact) -> Fact:

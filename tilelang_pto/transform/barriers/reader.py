@@ -144,7 +144,7 @@ class _Reader(Expressions):
 
     def _written(self, site: Site) -> dict[Register, str]:
         """The registers that a statement may assign, with their types."""
-        written = {}
+        written: dict[Register, str] = {}
         for stmt in (inner.stmt for inner in walk([site])):
             if isinstance(stmt, tirx.AllocBuffer):
                 self._allocate(stmt.buffer)
