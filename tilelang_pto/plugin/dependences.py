@@ -137,7 +137,7 @@ def with_conflict_hints(func: Any) -> Any:
 
     A hint can only add a dependence, so it never takes a flag away.
     """
-    conditions = {}  # TileLang has given the condition of each branch a name.
+    conditions: dict[Any, Any] = {}  # TileLang has given the condition of each branch a name.
 
     def hinted(scope: Any, key: str) -> dict[str, Any]:
         if key in scope.annotations:
