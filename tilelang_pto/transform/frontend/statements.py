@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from tvm import tirx
 
 from tilelang_pto import tir
-from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError, refusal, report
+from tilelang_pto.diagnostics import Diagnostic, Span, refusal, report
 from tilelang_pto.ir import build
-from tilelang_pto.ir.expr import Expr, Var, stamp
+from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import (
     Block,
     Buffer,
@@ -24,9 +23,7 @@ from tilelang_pto.ir.stmt import (
     Store,
     Verbatim,
     While,
-    clone,
     declare,
-    loop_var,
     read,
     walk,
 )
@@ -35,11 +32,10 @@ from tilelang_pto.tir.loops import bounded_count, is_expanded, rounds
 from tilelang_pto.tir.regions import is_float_operation, is_vector_code, is_vector_type, needs_vectorizer
 from tilelang_pto.tir.spans import assertion, macro_call, own_line, span_of
 from tilelang_pto.transform.frontend import wide
-from tilelang_pto.transform.frontend.expressions import Expressions
+from tilelang_pto.transform.frontend.builder import NestBuilder
 from tilelang_pto.transform.frontend.storage import Storage, dtype_of
 from tilelang_pto.transform.frontend.tile_calls import REDUCTIONS, TILE_CALLS, import_tile_call
 
-MAX_NESTING = 48
 MAX_SERIAL_NESTING = 14
 """PTODSL is Python, which nests 20 loops at most. The rest are left for vector loops and the kernel's own."""
 INDEPENDENT = "pto.independent"
@@ -80,17 +76,14 @@ def _needs_float_unit(node: Any) -> bool:
     return any(map(is_float_operation, found)) and not any(map(is_vector_code, found))
 
 
-class Importer(Expressions):
+class Importer(NestBuilder):
     """Imports the body of one region. `hand_written` says whether it has `T.vmi` or `T.simd` statements too."""
 
     def __init__(self, storage: Storage, span: Span, hand_written: bool) -> None:
         super().__init__(storage, span)
         self._hand_written = hand_written
         self._jumps: list[_Jumps] = []
-        self._lane_values: set[Var] = set()
-        self._depth = 0
         self._macro_pending = False
-        self._independent = False
         self._counters: dict[Any, Var] = {}
         """The variable of each imported loop, by that of the TIR loop."""
 
@@ -104,58 +97,10 @@ class Importer(Expressions):
         counters = (loop.stmt.loop_var for loop in site.loops if isinstance(loop.stmt, tirx.For))
         return {self._counters[var] for var in counters if var in self._counters}
 
-    def _too_deep(self, what: str, limit: int) -> VectorizeError:
-        return refusal(
-            "too-deep",
-            self.span,
-            f"{what} nest more than {limit} deep",
-            cause="that is the compiler's limit",
-            fix="flatten the nest: merge loops, or use T.if_then_else in place of an elif chain",
-        )
-
-    @contextlib.contextmanager
-    def _block(self) -> Iterator[list[Stmt]]:
-        if self._depth >= MAX_NESTING:
-            raise self._too_deep("loops and branches", MAX_NESTING)
-        outer, self.out = self.out, []
-        self._depth += 1
-        yield self.out
-        self.out = outer
-        self._depth -= 1
-
     def body(self, node: Any) -> Block:
         with self._block() as block:
             self._statement(node)
         return tuple(block)
-
-    @contextlib.contextmanager
-    def loop(self, name: str, extent: Expr, kind: Literal["serial", "parallel", "scan"]) -> Iterator[Var]:
-        """Collect the statements imported inside the `with` block into a loop."""
-        span, var = self.span, loop_var(name, extent.hi)
-        if kind == "parallel":
-            self._lane_values.add(var)
-        with self._block() as body, self.nest.loop(var, extent):
-            yield var
-        loop = For(span, tuple(body), var, extent, kind, independent=self._independent)
-        if not extent.is_const and self.nest.limits.get(var, loop.limit) < loop.limit:
-            bounded = loop_var(name, self.nest.limits[var])
-            loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))
-        self.out.append(loop)
-
-    def either(self, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        """Collect into a branch the statements that `then` and `otherwise` import."""
-        arms = []
-        for guard, arm in ((condition, then), (build.not_(condition), otherwise)):
-            with self._block() as body, self.nest.branch(guard):
-                arm()
-            arms.append(tuple(body))
-        self.out.append(If(self.span, condition, arms[0], arms[1], bool(condition.free & self._lane_values)))
-
-    def store(self, buffer: Any, indices: list[Expr], value: Expr, reduction: str | None = None) -> None:
-        ref = self.ref(buffer, indices)
-        if not (buffer.data in self.storage.around.reducers and types.is_float(ref.dtype)):
-            value = build.cast(value, dtype_of(buffer, self.span))
-        self.out.append(Store(self.span, ref, stamp(build.cast(value, ref.dtype), self.span), reduction))
 
     def _line(self, node: Any) -> Span:
         """The user's line of `node`. A macro of TileLang's expands to copies in, the operation, and a copy out."""
@@ -175,17 +120,15 @@ class Importer(Expressions):
         return found or self.span
 
     def _statement(self, node: Any) -> None:
-        if isinstance(node, tirx.SeqStmt):
-            self._sequence(list(node.seq))
+        if node is None or isinstance(node, tirx.SeqStmt):
+            self._sequence(tir.steps(node))
             return
         self.begin_statement(self._line(node))
         name = tir.call_name(node)
-        if isinstance(node, tirx.SBlock) and node.name_hint == tir.SIMT:
+        if tir.is_block(node, tir.SIMT):
             raise self.unknown("T.SimtVF inside T.SimdVF")
-        if isinstance(node, (tirx.AttrStmt, tirx.SBlock)):
-            self._statement(node.body)
-        elif isinstance(node, tirx.SBlockRealize):
-            self._statement(node.block)
+        if isinstance(node, (tirx.AttrStmt, tirx.SBlock, tirx.SBlockRealize)):
+            self._statement(*tir.bodies(node))
         elif self._hand_written and self._is_verbatim(node):
             self._verbatim(node)
         elif isinstance(node, tirx.Bind):
@@ -242,15 +185,11 @@ class Importer(Expressions):
         self.store(node.buffer, indices, value)
 
     def _branch(self, node: Any) -> None:
-        span, condition = self.span, self.condition(node.condition)
+        condition = self.condition(node.condition)
         for stmt in self.out:
             if isinstance(stmt, Read) and stmt.ref.index.free & self._lane_values:
                 self._lane_values.add(stmt.var)
-        with self.nest.branch(condition):
-            then = self.body(node.then_case)
-        with self.nest.branch(build.not_(condition)):
-            otherwise = () if node.else_case is None else self.body(node.else_case)
-        self.out.append(If(span, condition, then, otherwise, bool(condition.free & self._lane_values)))
+        self.either(condition, *(functools.partial(self._statement, arm) for arm in tir.bodies(node)))
 
     def _round(self, node: Any, parallel: bool) -> _Jumps:
         """Import one iteration of a loop into the current block."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import VectorizeError, refusal
@@ -15,10 +15,8 @@ from tilelang_pto.ir.stmt import AXIS, Buffer, Declare, Ref, Store, declare, rea
 from tilelang_pto.isa import types
 from tilelang_pto.tir.spans import name_of
 from tilelang_pto.tir.tiles import COPIES, is_reshape, is_tile, may_reshape, transposed_axes, unstretched
+from tilelang_pto.transform.frontend.builder import NestBuilder
 from tilelang_pto.transform.frontend.storage import dtype_of
-
-if TYPE_CHECKING:
-    from tilelang_pto.transform.frontend.statements import Importer
 
 REDUCTIONS = {
     "sum": "add", "abssum": "add", "add": "add", "max": "max", "absmax": "max", "min": "min", "bitand": "and",
@@ -55,7 +53,7 @@ def _empty(reduction: str, dtype: str) -> Expr:
     return build.const(0, dtype) if reduction == "add" else build.identity(reduction, dtype)
 
 
-def _tile(into: Importer, node: Any) -> Tile:
+def _tile(into: NestBuilder, node: Any) -> Tile:
     if tir.call_name(node) == "":
         return Tile(node.buffer, [into.index(index) for index in node.indices], [build.const(1)] * len(node.indices))
     origin, _, *extents = node.args
@@ -63,7 +61,9 @@ def _tile(into: Importer, node: Any) -> Tile:
     return Tile(origin.buffer, [into.index(index) for index in origin.indices], sizes)
 
 
-def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None], point: tuple[Expr, ...] = ()) -> None:
+def _each(
+    into: NestBuilder, shape: list[Expr], body: Callable[[list[Expr]], None], point: tuple[Expr, ...] = ()
+) -> None:
     """Call `body` inside parallel loops over `shape`."""
     if len(point) == len(shape):
         body(list(point))
@@ -72,13 +72,13 @@ def _each(into: Importer, shape: list[Expr], body: Callable[[list[Expr]], None],
         _each(into, shape, body, (*point, index))
 
 
-def _shape_mismatch(into: Importer, source: Tile, target: Tile, cause: str) -> VectorizeError:
+def _shape_mismatch(into: NestBuilder, source: Tile, target: Tile, cause: str) -> VectorizeError:
     message = f"the parts of {name_of(source.buffer)} and {name_of(target.buffer)} differ in shape"
     fix = "give both the same shape, with T.reshape if they hold the same elements"
     return refusal("shape-mismatch", into.span, message, cause=cause, fix=fix)
 
 
-def _paired(into: Importer, source: Tile, target: Tile, may_cross: bool = False) -> list[Expr]:
+def _paired(into: NestBuilder, source: Tile, target: Tile, may_cross: bool = False) -> list[Expr]:
     """The shape that both tiles cover."""
     if len(source.shape) != len(target.shape):
         raise _shape_mismatch(into, source, target, "axes are paired in order, leaving out those of extent 1")
@@ -116,7 +116,7 @@ def _may_overlap(source: Tile, target: Tile, elementwise: bool) -> bool:
     return not in_step
 
 
-def _reader(into: Importer, source: Tile, target: Tile, elementwise: bool) -> Callable[[list[Expr]], Expr]:
+def _reader(into: NestBuilder, source: Tile, target: Tile, elementwise: bool) -> Callable[[list[Expr]], Expr]:
     """Loads `source` at a buffer's indices as it is before the operation, through a copy if `target` may overlap it."""
     if not _may_overlap(source, target, elementwise):
         return lambda indices: into.load(source.buffer, indices)
@@ -138,7 +138,7 @@ def _reader(into: Importer, source: Tile, target: Tile, elementwise: bool) -> Ca
     return lambda indices: build.cast(read(into.span, ref(indices), into.out), dtype)
 
 
-def _copy(into: Importer, args: list[Any], reduction: str | None = None) -> None:
+def _copy(into: NestBuilder, args: list[Any], reduction: str | None = None) -> None:
     """Axes are paired in order. Tiles of equal size whose shapes differ are paired element by element."""
     regions = unstretched(*args[:2])
     source, target = (_tile(into, region) for region in regions)
@@ -160,7 +160,7 @@ def _copy(into: Importer, args: list[Any], reduction: str | None = None) -> None
     into.either(build.and_(build.eq(*sizes), differ), lambda: copy(True), lambda: copy(False))
 
 
-def _transpose(into: Importer, args: list[Any]) -> None:
+def _transpose(into: NestBuilder, args: list[Any]) -> None:
     """The last two axes change places."""
     source, target = _tile(into, args[0]), _tile(into, args[1])
     first, second = transposed_axes(*args[:2])
@@ -176,7 +176,7 @@ def _transpose(into: Importer, args: list[Any]) -> None:
     _each(into, shape, lambda point: into.store(target.buffer, target.at(point), load(swapped(turned.at(point)))))
 
 
-def _fill(into: Importer, args: list[Any], reduction: str | None = None) -> None:
+def _fill(into: NestBuilder, args: list[Any], reduction: str | None = None) -> None:
     target = _tile(into, args[0])
     if len(args) > 1:
         value = into.expr(args[1])
@@ -203,7 +203,7 @@ def _along(tile: Tile, axis: int, step: Expr) -> Tile:
     return Tile(tile.buffer, starts, extents)
 
 
-def _reduce(into: Importer, args: list[Any]) -> None:
+def _reduce(into: NestBuilder, args: list[Any]) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     kind, axis, clear = args[2].value, int(args[3]), bool(args[4].value)
     reduction, result = REDUCTIONS[kind], dtype_of(target.buffer, into.span)
@@ -221,7 +221,7 @@ def _reduce(into: Importer, args: list[Any]) -> None:
     _each(into, _paired(into, _along(source, axis, build.ZERO), target), row)
 
 
-def _scan(into: Importer, args: list[Any], reduction: str) -> None:
+def _scan(into: NestBuilder, args: list[Any], reduction: str) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
     axis, backwards = int(args[2]) % len(source.extents), bool(args[3].value)
     result = dtype_of(target.buffer, into.span)
@@ -243,19 +243,19 @@ def _scan(into: Importer, args: list[Any], reduction: str) -> None:
     _each(into, line.shape, row)
 
 
-def _atomic(into: Importer, args: list[Any], reduction: str) -> None:
+def _atomic(into: NestBuilder, args: list[Any], reduction: str) -> None:
     if is_tile(args[0]):
         _copy(into, args, reduction)
     else:
         _fill(into, args[1::-1], reduction)
 
 
-def _update(into: Importer, element: Any, value: Any, reduction: str | None = None) -> None:
+def _update(into: NestBuilder, element: Any, value: Any, reduction: str | None = None) -> None:
     reduction = reduction or REDUCTIONS[into.storage.around.reducers[element.buffer.data]]
     into.store(element.buffer, [into.index(index) for index in element.indices], into.expr(value), reduction)
 
 
-TILE_CALLS: dict[str, Callable[[Importer, list[Any]], None]] = {
+TILE_CALLS: dict[str, Callable[[NestBuilder, list[Any]], None]] = {
     **dict.fromkeys(COPIES, _copy),
     "tl.tileop.transpose": _transpose,
     "tl.tileop.fill": _fill,
@@ -275,7 +275,7 @@ TILE_CALLS: dict[str, Callable[[Importer, list[Any]], None]] = {
 }
 
 
-def import_tile_call(into: Importer, call: Any) -> None:
+def import_tile_call(into: NestBuilder, call: Any) -> None:
     """An annotation that may change a value is honoured or refused."""
     name = tir.call_name(call)
     operation = TILE_CALLS[name]

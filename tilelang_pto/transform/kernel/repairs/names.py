@@ -11,6 +11,7 @@ from typing import Any
 from tilelang import tvm
 
 from tilelang_pto.tir import nodes
+from tilelang_pto.tir.loops import counter
 
 tirx = tvm.tirx
 
@@ -41,11 +42,10 @@ def _unused(wanted: str, taken: set[str]) -> str:
 
 def legal_variable_names(kernel: Any) -> Any:
     """A lowered kernel whose variables, parameters and buffers all print as themselves."""
-    found = nodes(kernel)
+    found = nodes(kernel, (tirx.Var, tirx.Bind, tirx.Let, tirx.For, tirx.AttrStmt, tirx.AllocBuffer, tirx.SBlock))
     binds = [node for node in found if isinstance(node, (tirx.Bind, tirx.Let))]
     variables = [*kernel.params, *(node for node in found if isinstance(node, tirx.Var)), *(bind.var for bind in binds)]
-    variables += (node.loop_var for node in found if isinstance(node, tirx.For))
-    variables += (node.node.var for node in found if getattr(node, "attr_key", "") == "thread_extent")
+    variables += (each[0] for each in map(counter, found) if each)
     variables += (node.buffer.data for node in found if isinstance(node, tirx.AllocBuffer))
     variables += (buffer.data for node in found if isinstance(node, tirx.SBlock) for buffer in node.alloc_buffers)
     names = {var.name for var in variables}
