@@ -81,7 +81,7 @@ def _fenced(stmt: Any, pipe: str, kernel: Outline) -> Any:
     An author who sets the flags may have taken the copy for either.
     """
     other = "S" if pipe == "V" else "V"
-    flags = [call for call in kernel.nodes(outside_simd) if tir.call_name(call) == "tl.ascend_set_flag"]
+    flags = [site.stmt.value for site in kernel.walk(outside_simd) if tir.call_name(site.stmt) == "tl.ascend_set_flag"]
 
     def handshake(event: str) -> list[Any]:
         taken = {getattr(call.args[1], "value", None) for call in flags if tir.text(call.args[0]) == event}
