@@ -149,10 +149,6 @@ class Ref:
         return low + self.offsets.lo >= 0 and high + self.offsets.hi < self.capacity
 
 
-def _same_tuple(old: Any, new: Any) -> bool:
-    return isinstance(new, tuple) and old == new
-
-
 @dataclass(frozen=True, eq=False)
 class Stmt:
     span: Span
@@ -168,8 +164,8 @@ class Stmt:
 
     def but(self, **changes: Any) -> Any:
         """This very statement if `changes` change nothing, so that what is cached about it still serves."""
-        same = all(getattr(self, name) is new or _same_tuple(getattr(self, name), new) for name, new in changes.items())
-        return self if same else dataclasses.replace(self, **changes)
+        same = all(getattr(self, name) == new for name, new in changes.items())
+        return self if same and "ref" not in changes else dataclasses.replace(self, **changes)  # `==` ignores `reach`.
 
     def map(self, change: Callable[[Expr], Expr]) -> Any:
         """This statement with `change` applied to its own expressions."""
@@ -331,6 +327,11 @@ def walk(block: Iterable[Stmt]) -> Iterator[Stmt]:
             yield from stmt.flat
 
 
+def nodes(block: Iterable[Stmt]) -> list[Expr]:
+    """Every expression node of `block` once, operands first."""
+    return postorder(expr for stmt in walk(block) for expr in stmt.exprs)
+
+
 def size(block: Block) -> int:
     """How many statements `block` has, at any depth."""
     return sum(1 + len(stmt.flat) if stmt.blocks else 1 for stmt in block)
@@ -341,11 +342,11 @@ def rewrite(block: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> 
     return tuple(new for stmt in block for new in change(stmt.with_blocks(lambda inner: rewrite(inner, change))))
 
 
-def map_nodes(block: Block, change: Callable[[Expr], Expr]) -> Block:
-    """Apply `change` to every expression node of `block`, operands first."""
+def map_nodes(block: Block, change: Callable[[Expr, Expr], Expr]) -> Block:
+    """Replace every expression node, operands first, by `change` of it and of its copy on the new operands."""
     done: dict[Expr, Expr] = {}
-    for node in postorder(expr for stmt in walk(block) for expr in stmt.exprs):
-        done[node] = change(build.rebuild(node, tuple(done[arg] for arg in node.args)))
+    for node in nodes(block):
+        done[node] = change(node, build.rebuild(node, tuple(done[arg] for arg in node.args)))
     if all(new is old for old, new in done.items()):
         return block
     return rewrite(block, lambda stmt: [stmt.map(done.__getitem__)])

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections import Counter
 
 from tilelang_pto.ir import build as b
-from tilelang_pto.ir.expr import Expr, postorder, stamp
-from tilelang_pto.ir.stmt import Block, map_nodes, rewrite, walk
+from tilelang_pto.ir.expr import Expr, stamp
+from tilelang_pto.ir.stmt import Block, map_nodes, nodes
 
 _SIGN = 1 << 31
 _LIFT = 2.0**64
@@ -107,38 +107,27 @@ def _divided(node: Expr, shares_divisor: bool) -> Expr:
     return stamp(b.cast(quotient, node.dtype), node.span)
 
 
-def _nodes(block: Block) -> list[Expr]:
-    return postorder(expr for stmt in walk(block) for expr in stmt.exprs)
-
-
 def mark_divisions(block: Block) -> Block:
     """`block` with its float divisions marked as IEEE's. The passes then weigh each at its real cost."""
 
-    def marked(node: Expr) -> Expr:
+    def marked(_: Expr, node: Expr) -> Expr:
         return stamp(b.make("div", node.args, node.dtype, "ieee"), node.span) if node.op == "div" else node
 
     return map_nodes(block, marked)
 
 
 def has_marked_division(block: Block) -> bool:
-    return any(node.op == "div" and node.attr for node in _nodes(block))
-
-
-def _divisors(block: Block) -> Counter[Expr]:
-    """How many float divisions there are by each value."""
-    return Counter(node.args[1] for node in _nodes(block) if node.op == "div")
+    return any(node.op == "div" and node.attr for node in nodes(block))
 
 
 def round_divisions(block: Block) -> Block:
-    """`block` with each float division correctly rounded."""
-    if not has_marked_division(block):
-        return block
-    uses = _divisors(block)
-    done: dict[Expr, Expr] = {}
-    for node in _nodes(block):
-        new = b.rebuild(node, tuple(done[arg] for arg in node.args))
-        if node.op == new.op == "div":
-            divisor = node.args[1]
-            new = _divided(new, uses[divisor] > 1 or divisor.lanes <= 1 < node.lanes or divisor.is_const)
-        done[node] = new
-    return rewrite(block, lambda stmt: [stmt.map(done.__getitem__)])
+    """`block` with each float division correctly rounded, if they are marked."""
+    uses = Counter(node.args[1] for node in nodes(block) if node.op == "div")
+
+    def rounded(node: Expr, new: Expr) -> Expr:
+        if not node.op == new.op == "div":
+            return new
+        divisor = node.args[1]
+        return _divided(new, uses[divisor] > 1 or divisor.lanes <= 1 < node.lanes or divisor.is_const)
+
+    return map_nodes(block, rounded) if uses and has_marked_division(block) else block

@@ -17,10 +17,9 @@ import tilelang
 from tilelang_pto import config
 from tilelang_pto.codegen.backend import Compiled, compile_region
 from tilelang_pto.diagnostics import Diagnostic, refusal, report
-from tilelang_pto.ir.expr import postorder
 from tilelang_pto.ir.printer import show
 from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, size, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Store, nodes, size, walk
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, vector_stack_bytes
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.tir import text
@@ -79,12 +78,7 @@ def _most_registers() -> int:
 
 
 def _has_row_reduction(block: Block) -> bool:
-    exprs = (expr for loop in block if isinstance(loop, For) for stmt in loop.flat for expr in stmt.exprs)
-    return any(node.op == "reduce" for node in postorder(exprs))
-
-
-def _is_wide(block: Block) -> bool:
-    return any(node.lanes > LANES for node in postorder(expr for stmt in walk(block) for expr in stmt.exprs))
+    return any(node.op == "reduce" for loop in block if isinstance(loop, For) for node in nodes(loop.body))
 
 
 def _is_worth_tuning(block: Block) -> bool:
@@ -219,7 +213,8 @@ def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
     if has_marked_division(region.body):  # Its chains overlap best one register at a time.
         region = narrow
     best = _Search(region, run, options).best()
-    if best.registers > VECTOR_REGISTERS and region.lanes > LANES and _is_wide(best.compiled.region.body):
+    spills = best.registers > VECTOR_REGISTERS and region.lanes > LANES
+    if spills and any(node.lanes > LANES for node in nodes(best.compiled.region.body)):
         best = min(best, _Search(narrow, run, options).best(), key=_CYCLES)
     for names in _REGISTER_HUNGRY:
         if best.registers > _most_registers():

@@ -25,7 +25,7 @@ def _leaves(root: Expr, op: str) -> dict[Expr, Expr]:
     )
 
 
-def _search(node: Expr) -> Expr:
+def _search(_: Expr, node: Expr) -> Expr:
     if node.op != "reduce" or node.attr[0] not in _EXTREMES or node.args[0].op != node.attr[0] or node.attr[2] != 1:
         return node
     op = node.attr[0]
