@@ -9,13 +9,12 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.outline import Outline, outside_simd
-from tilelang_pto.transform.kernel.repairs.empty_loops import guarded_loops
+from tilelang_pto.transform.kernel.repairs.empty_loops import guarded_loops, short_loops
 from tilelang_pto.transform.kernel.repairs.floats import ieee_floats
 from tilelang_pto.transform.kernel.repairs.jumps import structured_jumps
 from tilelang_pto.transform.kernel.repairs.last_values import carried_variables
 from tilelang_pto.transform.kernel.repairs.operands import named_operands
 from tilelang_pto.transform.kernel.repairs.scheduler import Awaited
-from tilelang_pto.transform.kernel.repairs.trips import short_loops
 from tilelang_pto.transform.kernel.repairs.unsigned_loops import signed_counters
 
 
@@ -35,6 +34,6 @@ def RepairKernel() -> Any:
         sites = list(outline.walk(outside_simd))
         single = short_loops(outline).single if any(tir.is_jump(site.stmt) for site in sites) else set()
         func = outline.rebuild({site: kernel for site in sites if tir.is_block(site.stmt, tir.KERNEL)})
-        return func.with_body(ieee_floats(guarded_loops(func.body, short_loops(Outline(func)).misjudged)), func.span)
+        return func.with_body(ieee_floats(guarded_loops(func).body), func.span)
 
     return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.RepairKernel")
