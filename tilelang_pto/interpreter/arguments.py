@@ -69,7 +69,7 @@ class Arguments:
         # One array passed twice is one piece of memory.
         identity = (array.ctypes.data, array.nbytes, None if array.flags.c_contiguous else array.strides)
         fresh = Storage(compact.reshape(-1).view(np.uint8), compact.nbytes)
-        self._expressions.share_storage(buffer, self._copies.setdefault(identity, (buffer.name, array, fresh))[2])
+        self._expressions.storages[buffer.data] = self._copies.setdefault(identity, (buffer.name, array, fresh))[2]
         view = self._expressions.view(buffer)
         view.strides = ()
         if (shape := view.extents(self.lanes)) != list(array.shape):

@@ -10,8 +10,9 @@ import numpy as np
 
 from tilelang_pto.interpreter.lanes import Expression, Fault, Value
 from tilelang_pto.interpreter.numerics import BOOL, F64, OPERATIONS, as_float64, cast, dtype_of, is_float, is_float8
+from tilelang_pto.tir import text
 
-_TO_WHOLE = {
+TO_WHOLE = {
     **dict.fromkeys(("rn", "R"), "round"),
     **dict.fromkeys(("rz", "Z"), "trunc"),
     **dict.fromkeys(("rp", "C"), "ceil"),
@@ -27,19 +28,23 @@ def _stochastic(steps: Value, bits: Value, dtype: np.dtype) -> Value:
     return np.copysign(np.floor((np.floor(np.abs(steps) * scale) + noise) / scale), steps)
 
 
+def spacing_at(exact: Value, dtype: np.dtype) -> Value:
+    """The distance between the neighbouring floats of `dtype` around each value."""
+    info = ml_dtypes.finfo(dtype)
+    return 2.0 ** (np.maximum(np.frexp(exact)[1] - 1, info.minexp) - info.nmant)
+
+
 def _to_float(value: Value, dtype: np.dtype, rounding: str, saturate: bool | None, bits: Value) -> Value:
-    exact, info = as_float64(value), ml_dtypes.finfo(dtype)
-    spacing, top = 2.0 ** (np.maximum(np.frexp(exact)[1] - 1, info.minexp) - info.nmant), float(info.max)
+    exact, top = as_float64(value), float(ml_dtypes.finfo(dtype).max)
+    spacing = spacing_at(exact, dtype)
     if rounding == "rs":
         result = _stochastic(exact / spacing, bits, dtype) * spacing
     else:
-        function = _TO_WHOLE[rounding or "rn"]
+        function = TO_WHOLE[rounding or "rn"]
         result = OPERATIONS[function](exact / spacing) * spacing
         # A finite value does not overflow in the direction that it is rounded away from.
-        low, high = (
-            -top if function in ("trunc", "ceil") else -np.inf,
-            top if function in ("trunc", "floor") else np.inf,
-        )
+        low = -top if function in ("trunc", "ceil") else -np.inf
+        high = top if function in ("trunc", "floor") else np.inf
         result = np.where(np.isfinite(exact), np.clip(result, low, high), exact)
     if dtype.itemsize == 2 and (rounding == "rs" if saturate is None else saturate):
         result = np.clip(result, -top, top)
@@ -51,7 +56,7 @@ def _to_integer(value: Value, dtype: np.dtype, rounding: str, saturate: bool | N
     if not is_float(value.dtype):
         own = np.iinfo(value.dtype)
         return cast(np.clip(value, max(limits.min, own.min), min(limits.max, own.max)) if saturate else value, dtype)
-    whole = OPERATIONS[_TO_WHOLE[rounding or "rz"]](value.astype(F64))
+    whole = OPERATIONS[TO_WHOLE[rounding or "rz"]](value.astype(F64))
     if saturate is not False:
         return cast(np.clip(whole, limits.min, limits.max) if saturate else whole, dtype)
     low = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**limits.bits)
@@ -72,12 +77,12 @@ def translate(operand: Callable[[Any], Expression], node: Any) -> Expression:
     if not notes or source in (dtype, BOOL) or dtype == BOOL:
         return lambda lanes: cast(value(lanes), dtype)
     name, flag, noise = notes.get("round", ""), notes.get("sat"), notes.get("rbits", 0)
-    rounding, saturate = str(getattr(name, "value", name)), None if flag is None else bool(getattr(flag, "value", flag))
+    rounding, saturate = text(name), None if flag is None else bool(getattr(flag, "value", flag))
     if not is_float(dtype) and not is_float(source):
         rounding = ""
     elif rounding == "rs" and dtype.itemsize >= 4 and is_float(dtype) and (is_float(source) or source.itemsize < 4):
         rounding = ""
-    if rounding and rounding not in _TO_WHOLE and not (rounding == "rs" and is_float(dtype) and dtype.itemsize < 4):
+    if rounding and rounding not in TO_WHOLE and not (rounding == "rs" and is_float(dtype) and dtype.itemsize < 4):
         raise Fault(f"the reference interpreter has no rounding {rounding!r} from {source} to {dtype}")
     if not is_float(dtype):
         return lambda lanes: _to_integer(value(lanes), dtype, rounding, saturate)

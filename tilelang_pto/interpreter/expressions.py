@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
+from tilelang_pto import tir
 from tilelang_pto.interpreter import casts, numerics
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Slot, Value
 from tilelang_pto.interpreter.memory import Storage, Use, View
 from tilelang_pto.interpreter.numerics import BOOL, dtype_of
-
-tirx = tvm.tirx
+from tilelang_pto.tir import tirx
 
 ELEMENT = Slot("element")
 """The position within a slice, in a store such as `y[0:4] = x[4:8]`."""
 
 _LEAVES = (tirx.IntImm, tirx.FloatImm, tirx.Var)
+_PLAIN_CALLS = (*numerics.OPERATIONS, "if_then_else", "reinterpret")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +51,12 @@ class Expressions:
         self.inlined: dict[Any, Any] = {}
         self.reducers: dict[Any, numerics.Combiner] = {}
         self.ranges = tvm.arith.Analyzer()
+        self.in_threads = False
+        """Whether this is `T.SimtVF` code, which reaches global memory with no DMA."""
         self._intrinsics = intrinsics
         self._slots: dict[Any, Slot] = {}
         self._views: dict[Any, View] = {}
-        self._storages: dict[Any, Storage] = {}
+        self.storages: dict[Any, Storage] = {}
         self._computed: dict[Any, Slot] = {}
         """The parts of the current expression that have their value by the time the next part runs."""
 
@@ -61,16 +64,13 @@ class Expressions:
         return self._slots.setdefault(var, Slot(var.name))
 
     def is_declared(self, var: Any) -> bool:
-        return var in self._slots or var in self.inlined or var in self._storages
-
-    def share_storage(self, buffer: Any, storage: Storage) -> None:
-        self._storages[buffer.data] = storage
+        return var in self._slots or var in self.inlined or var in self.storages
 
     def view(self, buffer: Any) -> View:
         if buffer not in self._views:
             dtype, width = numerics.vector_type(str(buffer.dtype))
             held = numerics.widened(dtype) if buffer.data in self.reducers else dtype
-            storage = self._storages.setdefault(buffer.data, Storage())
+            storage = self.storages.setdefault(buffer.data, Storage())
             with self._given({}):  # A view outlives the expression that first mentions it.
                 shape, strides = self.each(buffer.shape), self.each(buffer.strides)
             self._views[buffer] = View(buffer.name, buffer.scope(), dtype, held, width, shape, strides, storage)
@@ -145,8 +145,11 @@ class Expressions:
                 stack += [(part, False) for part in reversed(_operands(node)) if not isinstance(part, _LEAVES)]
 
     def _translate(self, node: Any) -> Expression:
-        if isinstance(node, tirx.Call) and _function(node) in (*numerics.OPERATIONS, "if_then_else", "reinterpret"):
-            casts.check_attributes(node, f"T.{_function(node)}")
+        name = _function(node) if isinstance(node, tirx.Call) else type(node).__name__
+        if isinstance(node, tirx.Call) and name in _PLAIN_CALLS:
+            casts.check_attributes(node, f"T.{name}")
+        if name in numerics.OPERATIONS:
+            return self._operation(name, node)
         match node:
             case tirx.IntImm():
                 return constant(np.array(node.value).astype(dtype_of(node))[()])
@@ -161,14 +164,12 @@ class Expressions:
                 return casts.translate(self, node)
             case tirx.Select():
                 return _choice(self(node.condition), self(node.true_value), self(node.false_value), dtype_of(node))
-            case tirx.Call() if _function(node) == "if_then_else":
+            case tirx.Call() if name == "if_then_else":
                 return _choice(self(node.args[0]), self(node.args[1]), self(node.args[2]), dtype_of(node))
             case tirx.And():
                 return _choice(self(node.a), self(node.b), constant(np.False_), BOOL)
             case tirx.Or():
                 return _choice(self(node.a), constant(np.True_), self(node.b), BOOL)
-            case tirx.Not():
-                return self._operation("Not", node, [node.a])
             case tirx.Let():
                 self.inlined[node.var] = node.value
                 return self(node.body)
@@ -177,11 +178,14 @@ class Expressions:
             case tirx.Ramp():
                 base, stride = self(node.base), self(node.stride)
                 return lambda lanes: base(lanes) + stride(lanes) * lanes[ELEMENT]
+            case tirx.Call() if name == "infinity":
+                return constant(numerics.cast(np.float32("inf"), dtype_of(node), saturate=False))
+            case tirx.Call() if name == "reinterpret":
+                value, dtype = self(node.args[0]), dtype_of(node)
+                return lambda lanes: np.asarray(value(lanes)).view(dtype)
             case tirx.Call():
-                return self._call(node)
-        if type(node).__name__ not in numerics.OPERATIONS:
-            raise Fault(f"the reference interpreter does not know the expression {type(node).__name__}")
-        return self._operation(type(node).__name__, node, [node.a, node.b])
+                return self._intrinsics(self, node)
+        raise Fault(f"the reference interpreter does not know the expression {name}")
 
     def _variable(self, var: Any) -> Expression:
         if var in self.inlined:
@@ -190,8 +194,8 @@ class Expressions:
         self.used.append(slot)
         return lambda lanes: lanes[slot]
 
-    def _operation(self, name: str, node: Any, arguments: Any) -> Expression:
-        operands, dtype = self.each(arguments), dtype_of(node)
+    def _operation(self, name: str, node: Any) -> Expression:
+        operands, dtype = self.each(_operands(node)), dtype_of(node)
         needs_divisor = name in numerics.DIVISIONS and not numerics.is_float(dtype)
 
         def run(lanes: Lanes) -> Value:
@@ -202,17 +206,6 @@ class Expressions:
 
         return run
 
-    def _call(self, call: Any) -> Expression:
-        name = _function(call)
-        if name in numerics.OPERATIONS:
-            return self._operation(name, call, call.args)
-        if name == "infinity":
-            return constant(numerics.cast(np.float32("inf"), dtype_of(call), saturate=False))
-        if name == "reinterpret":
-            value, dtype = self(call.args[0]), dtype_of(call)
-            return lambda lanes: np.asarray(value(lanes)).view(dtype)
-        return self._intrinsics(self, call)
-
 
 def _function(call: Any) -> str:
     """The name of a call, without the namespace if that is TVM's or TileLang's own."""
@@ -222,20 +215,11 @@ def _function(call: Any) -> str:
 
 def _operands(node: Any) -> list[Any]:
     """The operands that every lane evaluates. Those of an intrinsic may not be values, so they are left to it."""
-    match node:
-        case tirx.BufferLoad():
-            return list(node.indices)
-        case tirx.Cast():
-            return [node.value]
-        case tirx.Select():
-            return [node.condition]
-        case tirx.And() | tirx.Or() | tirx.Not():
-            return [node.a]
-        case tirx.Call() if _function(node) in numerics.OPERATIONS:
-            return list(node.args)
-        case tirx.Call() if _function(node) in ("if_then_else", "reinterpret"):
-            return [node.args[0]]
-    return [node.a, node.b] if type(node).__name__ in numerics.OPERATIONS else []
+    if isinstance(node, tirx.Let) or isinstance(node, tirx.Call) and _function(node) not in _PLAIN_CALLS:
+        return []
+    if isinstance(node, tirx.Select):
+        return [node.condition]
+    return [part for part, guard in tir.operands(node) if guard is None]
 
 
 def _choice(condition: Expression, if_true: Expression, if_false: Expression, dtype: np.dtype) -> Expression:

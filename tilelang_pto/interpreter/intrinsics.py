@@ -13,7 +13,7 @@ from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
 from tilelang_pto.interpreter.loops import THREAD
 from tilelang_pto.interpreter.memory import Use
 from tilelang_pto.interpreter.numerics import COMBINERS, Combiner
-from tilelang_pto.interpreter.regions import text
+from tilelang_pto.tir import text
 
 _WARP = 32
 

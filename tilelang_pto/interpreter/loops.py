@@ -188,7 +188,7 @@ class Nest:
     has_registers: bool
     iteration: Slot = dataclasses.field(default_factory=lambda: Slot("iteration"))
     private: list[Storage] = dataclasses.field(default_factory=list)
-    in_doubt: dict[Storage, int] = dataclasses.field(default_factory=dict)
+    may_alias: dict[Storage, int] = dataclasses.field(default_factory=dict)
 
     def plan(self, mentions: collections.Counter[Storage], may_own: Callable[[Storage], bool]) -> None:
         """Sort the written buffers. Inner nests go first, and take the variables that they own out of `mentions`."""
@@ -202,7 +202,7 @@ class Nest:
                 self.private.append(storage)
                 del mentions[storage]
             elif any(access.use != Use.COMBINE for access in accesses) and not self._plainly_disjoint(accesses):
-                self.in_doubt[storage] = min(access.view.held.itemsize for access in accesses)
+                self.may_alias[storage] = min(access.view.held.itemsize for access in accesses)
 
     def _plainly_disjoint(self, accesses: Sequence[Access]) -> bool:
         """Whether every access is to the same element, and has each loop variable as one of its indices."""
@@ -248,8 +248,8 @@ class Nest:
                 self._trip(lane)
 
     def _run_together(self, lanes: Lanes) -> bool:
-        lanes, watch = lanes.scope(), Watch(self.iteration, self.in_doubt)
-        if self.in_doubt:
+        lanes, watch = lanes.scope(), Watch(self.iteration, self.may_alias)
+        if self.may_alias:
             lanes[WATCHES] = (*lanes[WATCHES], watch)
         try:
             self._trip(lanes)

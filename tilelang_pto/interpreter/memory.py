@@ -78,7 +78,7 @@ class Watch:
     _SEVERAL = -1
 
     def __init__(self, iteration: Slot, grains: dict[Storage, int]) -> None:
-        """`grains` has each storage in doubt, with the size of the narrowest element that the loop uses in it."""
+        """`grains` has each storage that iterations may share, with the size of the narrowest element used in it."""
         self._iteration = iteration
         self._grains = grains
         self._owners = {s: np.zeros((len(Use), len(s.data) // grains[s]), np.int32) for s in grains}

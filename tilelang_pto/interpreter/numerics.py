@@ -60,7 +60,7 @@ def as_float64(value: Value) -> Value:
 
 
 def cast(value: Value, dtype: np.dtype, saturate: bool = True) -> Value:
-    """A C-style conversion, with the cases that C leaves open settled as in the compiler.
+    """A C-style conversion, which defines what C leaves undefined as the compiler does.
 
     As in TileLang, an 8-bit float saturates and takes NaN for 0, unless `saturate` is off.
     """

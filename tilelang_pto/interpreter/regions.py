@@ -9,18 +9,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tilelang import tvm
 
 from tilelang_pto.interpreter.expressions import Expressions
 from tilelang_pto.interpreter.lanes import Expression, Lanes, Slot, Value
 from tilelang_pto.interpreter.loops import AMONG_THREADS
 from tilelang_pto.interpreter.memory import BLOCK_BYTES, Use, View
 from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
-from tilelang_pto.tir.tiles import is_reshape, transposed_axes, unstretched
+from tilelang_pto.tir import text
+from tilelang_pto.tir.tiles import COPIES, is_reshape, is_tile, long_axes, transposed_axes, unstretched
 
 DMA = Slot("DMA state")
-IN_THREADS = Slot("in threads")
-"""Whether this is `T.SimtVF` code, which reaches global memory with no DMA."""
 
 
 @dataclasses.dataclass
@@ -31,11 +29,6 @@ class DmaState:
     atomic: str | None = None
 
 
-def text(node: Any) -> str:
-    """A string operand, which TVM hands over either bare or as a `StringImm`."""
-    return str(getattr(node, "value", node))
-
-
 class Region:
     """A `tl.region` operand. Its methods take a single lane."""
 
@@ -44,7 +37,8 @@ class Region:
         self.view: View = expressions.access(load.buffer, use=use)
         self._starts = expressions.indices(load.buffer, [getattr(index, "base", index) for index in load.indices])
         self._extents = expressions.each(extents)
-        self.axes = [k for k, e in enumerate(extents) if not (isinstance(e, tvm.tirx.IntImm) and e.value == 1)]
+        self.axes = long_axes(call)
+        self.in_threads = expressions.in_threads
 
     def shape(self, lanes: Lanes) -> list[int]:
         return [max(int(extent(lanes)), 0) for extent in self._extents]
@@ -90,7 +84,7 @@ def _paired(lanes: Lanes, source: Region, target: Region, reshapes: bool) -> tup
             return np.empty(0, np.int64), np.empty(0, np.int64)
     elif math.prod(shapes[0]) != math.prod(shapes[1]):
         raise lanes.fault(f"cannot copy {shapes[0]} of {source.view.name} to {shapes[1]} of {target.view.name}")
-    offsets = Region.raw_offsets if clamps and not lanes[IN_THREADS] else Region.offsets
+    offsets = Region.raw_offsets if clamps and not source.in_threads else Region.offsets
     return offsets(source, lanes, shapes[0]).ravel(), offsets(target, lanes, shapes[1]).ravel()
 
 
@@ -152,7 +146,7 @@ def _transpose(expressions: Expressions, call: Any) -> Expression:
 
 def _atomic(kind: str, expressions: Expressions, call: Any) -> Expression:
     operand, target, combiner = call.args[0], Region(expressions, call.args[1], Use.COMBINE), COMBINERS[kind]
-    if not (isinstance(operand, tvm.tirx.Call) and operand.op.name == "tl.region"):
+    if not is_tile(operand):
         value = expressions(operand)
         return lambda lanes: target.view.combine(lanes, target.offsets(lanes), value(lanes), combiner)
     source, reshapes = Region(expressions, operand), is_reshape(*call.args[:2])
@@ -215,9 +209,7 @@ def _set_atomic(expressions: Expressions, call: Any) -> Expression:
 
 
 OPERATIONS: dict[str, Callable[[Expressions, Any], Expression]] = {
-    "tl.tileop.copy": _copy,
-    "tl.tileop.ascend_copy": _copy,
-    "tl.tileop.finalize_reducer_v2": _copy,
+    **dict.fromkeys((*COPIES, "tl.tileop.finalize_reducer_v2"), _copy),
     "tl.tileop.transpose": _transpose,
     "tl.tileop.fill": _fill,
     "tl.tileop.reducer_init": _reducer_init,

@@ -16,15 +16,12 @@ from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
 from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
-from tilelang_pto.interpreter.regions import IN_THREADS, text
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import KERNEL, SIMT, call_name, is_launch, nodes, text, tirx
 from tilelang_pto.tir.allocations import Allocation, allocations, reads_first
 from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
 from tilelang_pto.tir.outline import Outline
 from tilelang_pto.tir.spans import user_span
-
-tirx = tvm.tirx
 
 _JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
 _TOO_DEEP = "selects or statements nest past Python's recursion limit here; name the parts, or flatten the nest"
@@ -36,6 +33,16 @@ def _nothing(lanes: Lanes) -> None:
 
 def _is_parallel(node: Any) -> bool:
     return isinstance(node, tirx.For) and node.kind == tirx.ForKind.PARALLEL
+
+
+def _launches_subcores(node: Any) -> bool:
+    return is_launch(node) and node.node.thread_tag == "cthread"
+
+
+def _subcores(launch: Any) -> int:
+    """Unless something in a `T.Vector` block tells the sub-cores apart, one stands for both."""
+    differ = any(node.same_as(launch.node.var) or "atomic" in call_name(node) for node in nodes(launch.body))
+    return int(launch.value) if differ else 1
 
 
 def _steps(node: Any) -> int:
@@ -55,8 +62,8 @@ class Statements:
         self._jumps = 0
         self._nests: list[tuple[loops.Nest, Any]] = []
         self._sites: dict[Storage, Allocation] = {}
-        self._in_threads = False
         self._per_thread: set[Storage] = set()
+        self._subcore: Any = None
         self._depth = 0
         self._clock = loops.Clock()
 
@@ -66,12 +73,7 @@ class Statements:
         mentions = collections.Counter(access.view.storage for access in self.expressions.accesses)
         for nest, loop in self._nests:
             nest.plan(mentions, functools.partial(self._may_own, loop))
-
-        def run(lanes: Lanes) -> None:
-            lanes[IN_THREADS] = False
-            body(lanes)
-
-        return run
+        return body
 
     def _may_own(self, loop: Any, storage: Storage) -> bool:
         """Whether each iteration has a copy of a variable that only `loop` uses. In threads it is None.
@@ -123,14 +125,15 @@ class Statements:
                 return self._evaluate(node.value)
             case tirx.AssertStmt():
                 return intrinsics.assertion(self.expressions(node.condition), str(node.condition))
+            case tirx.SBlockRealize() if node.block.name_hint == KERNEL:
+                return self._kernel(node.block)
             case tirx.SBlockRealize():
                 return self(node.block)
             case tirx.SBlock():
                 return self._block(node)
-            case tirx.AttrStmt() if node.attr_key == "thread_extent" and node.node.thread_tag == "cthread":
-                # The sub-cores of a T.Vector block run one after the other, as cores do.
-                return self(tirx.For(node.node.var, 0, node.value, tirx.ForKind.SERIAL, node.body))
-            case tirx.AttrStmt() if node.attr_key == "thread_extent":
+            case tirx.AttrStmt() if _launches_subcores(node):
+                return self._subcore_part(node)
+            case tirx.AttrStmt() if is_launch(node):
                 return self._threads(node)
             case tirx.AttrStmt():
                 return self(node.body)
@@ -159,7 +162,7 @@ class Statements:
 
     def _bind(self, node: Any) -> Statement:
         value, expressions = node.value, self.expressions
-        if isinstance(value, tirx.Call) and value.op.name == "tl.launch_thread_idx":
+        if call_name(value) == "tl.launch_thread_idx":
             return _nothing
         # Pointers and slices are not values, and T.Persistent binds its indices ahead of the loop that they depend on.
         is_early = not all(map(expressions.is_declared, nodes(value, tirx.Var))) and not nodes(value, tirx.Let)
@@ -265,7 +268,7 @@ class Statements:
         has_registers = any(call.op.name.startswith("tl.vmi.") for call in nodes(node, tirx.Call))
         accesses = self.expressions.accesses[first_access:]
         nest = loops.Nest(axes, variables, body, accesses, self._depth == 0, has_registers)
-        self._nests.append((nest, None if self._in_threads else loop))
+        self._nests.append((nest, None if self.expressions.in_threads else loop))
         return nest
 
     def _lay_out(self, buffer: Any, layout: Any) -> None:
@@ -281,25 +284,41 @@ class Statements:
         view.layout = locate
         view.storage.least_bytes = max(view.storage.least_bytes, layout_size(buffer, layout) * view.held.itemsize)
 
+    def _kernel(self, block: Any) -> Statement:
+        """Each sub-core has its own UB and variables, so each runs the whole kernel, one after the other."""
+        counts = [_subcores(node) for node in nodes(block, tirx.AttrStmt) if _launches_subcores(node)]
+        if not counts:
+            return self(block)
+        self._subcore = tirx.Var("sub-core", "int32")
+        body = self(tirx.For(self._subcore, 0, max(counts), tirx.ForKind.SERIAL, block))
+        self._subcore = None
+        return body
+
+    def _subcore_part(self, launch: Any) -> Statement:
+        """The current sub-core's share of a launch. One around the whole kernel runs every sub-core in turn."""
+        first, count = 0, launch.value
+        if self._subcore is not None:
+            first, count = self._subcore, (self._subcore < launch.value).astype("int32")
+        return self(tirx.For(launch.node.var, first, count, tirx.ForKind.SERIAL, launch.body))
+
     def _block(self, node: Any) -> Statement:
         for key in ("reducer_info", "reducer_info_v2"):
             for data, info in node.annotations.get(key, {}).items():
                 self.expressions.reducers[data] = COMBINERS[text(info["op"])]
-        if node.name_hint == "tilelang_root":
+        if node.name_hint == KERNEL:
             self._sites = {
                 self.expressions.view(site.buffer).storage: site for site in allocations(Outline(node)).values()
             }
             for buffer, layout in ub_layouts(node).items():
                 self._lay_out(buffer, layout)
         views = [self.expressions.view(buffer) for buffer in node.alloc_buffers]
-        outer = self._in_threads
-        self._in_threads = in_threads = outer or node.name_hint == "SIMT_VF"
+        outer = self.expressions.in_threads
+        self.expressions.in_threads = outer or node.name_hint == SIMT
         body = self(node.body)
-        self._in_threads = outer
+        self.expressions.in_threads = outer
 
         def run(lanes: Lanes) -> None:
             lanes = lanes.scope()
-            lanes[IN_THREADS] = in_threads
             for view in views:
                 view.allocate(lanes)
             body(lanes)
@@ -309,7 +328,7 @@ class Statements:
     def _threads(self, node: Any) -> Statement:
         """A `T.SimtVF` body. Unless something in it tells threads apart, one thread stands for all of them."""
         expressions, ids = self.expressions, []
-        while isinstance(node, tirx.AttrStmt) and node.attr_key == "thread_extent":
+        while is_launch(node):
             ids.append((expressions.declare(node.node.var), int(node.value)))
             node = node.body
         first_access, first_use = len(expressions.accesses), len(expressions.used)

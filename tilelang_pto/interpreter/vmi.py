@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 from tilelang import tvm
 
+from tilelang_pto.interpreter.casts import TO_WHOLE, spacing_at
 from tilelang_pto.interpreter.expressions import Expressions, constant
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
 from tilelang_pto.interpreter.memory import BLOCK_BYTES, UNDEFINED_BYTE, Use, View
@@ -33,7 +34,7 @@ class _Call:
     def groups(self) -> int:
         return int(self.keywords.get("group", 1))
 
-    def masked(self, value: Value, mask: Value) -> np.ndarray:
+    def masked(self, value: Value, mask: Value = None) -> np.ndarray:
         value = cast(value, self.dtype)
         return value if mask is None else np.where(mask, value, self.dtype.type(0))
 
@@ -87,19 +88,17 @@ def _scatter(call: _Call, value: np.ndarray, pointer: _Pointer, offset: Value, o
     pointer.view.write(call.lanes, pointer.checked(call, offsets.astype(np.int64) + offset, mask), value[mask])
 
 
-def _binary(name: str, call: _Call, a: Value, b: Value, mask: Value = None) -> np.ndarray:
-    return call.masked(apply(name, call.dtype, a, cast(b, a.dtype)), mask)
-
-
-def _unary(name: str, call: _Call, a: Value, mask: Value = None) -> np.ndarray:
-    return call.masked(apply(name, call.dtype, a), mask)
+def _operation(name: str, count: int, call: _Call, *operands: Value) -> np.ndarray:
+    """A scalar operation on the first `count` operands. A mask may follow them."""
+    values = (cast(x, operands[0].dtype) for x in operands[:count])
+    return call.masked(apply(name, call.dtype, *values), *operands[count:])
 
 
 def _formula(function: Callable[..., Value], count: int, call: _Call, *operands: Value) -> np.ndarray:
     """`function` of the first `count` operands, rounded once. A mask may follow them."""
     dtype = operands[0].dtype
     exact = (cast(cast(x, dtype), F64 if is_float(dtype) else dtype) for x in operands[:count])
-    return call.masked(function(*exact), operands[count] if len(operands) > count else None)
+    return call.masked(function(*exact), *operands[count:])
 
 
 def _compare(call: _Call, a: Value, b: Value, seed: np.ndarray, predicate: str) -> np.ndarray:
@@ -123,28 +122,20 @@ def _convert(call: _Call, source: np.ndarray) -> np.ndarray:
         if saturates:
             top = float(ml_dtypes.finfo(dtype).max)
             exact = np.clip(np.nan_to_num(exact), -top, top)
-        rounded = exact if rounding == "R" or not from_float else _round_float(exact, dtype, rounding)
-        return cast(rounded, dtype, saturate=False)
-    exact, limits = _to_whole(exact, rounding), np.iinfo(dtype)
-    exact = np.nan_to_num(exact, posinf=limits.max, neginf=limits.min)
-    return (
-        (np.clip(exact, limits.min, limits.max) if saturates else np.fmod(exact, 2.0**32))
-        .astype(np.int64)
-        .astype(dtype)
-    )
+        if rounding != "R" and from_float:
+            spacing = spacing_at(exact, dtype)
+            exact = _to_whole(exact / spacing, rounding) * spacing
+        return cast(exact, dtype, saturate=False)
+    limits = np.iinfo(dtype)
+    whole = np.nan_to_num(_to_whole(exact, rounding), posinf=limits.max, neginf=limits.min)
+    whole = np.clip(whole, limits.min, limits.max) if saturates else np.fmod(whole, 2.0**32)
+    return whole.astype(np.int64).astype(dtype)
 
 
 def _to_whole(x: np.ndarray, rounding: str) -> np.ndarray:
-    names = {"R": "round", "A": "round_ties_away_from_zero", "Z": "trunc", "F": "floor", "C": "ceil"}
-    if rounding not in names:
+    if rounding not in TO_WHOLE or not rounding.isupper():
         raise Fault(f"the reference interpreter does not know vcvt's rounding {rounding!r}")
-    return OPERATIONS[names[rounding]](x)
-
-
-def _round_float(x: np.ndarray, dtype: np.dtype, rounding: str) -> np.ndarray:
-    info = ml_dtypes.finfo(dtype)
-    spacing = 2.0 ** (np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant)
-    return _to_whole(x / spacing, rounding) * spacing
+    return OPERATIONS[TO_WHOLE[rounding]](x)
 
 
 def _index(call: _Call, base: Value) -> np.ndarray:
@@ -187,8 +178,8 @@ _FORMULAS: dict[str, tuple[Callable[..., Value], int]] = {
 }
 
 _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: functools.partial(_binary, operation) for name, operation in _BINARY.items()},
-    **{name: functools.partial(_unary, operation) for name, operation in _UNARY.items()},
+    **{name: functools.partial(_operation, operation, 2) for name, operation in _BINARY.items()},
+    **{name: functools.partial(_operation, operation, 1) for name, operation in _UNARY.items()},
     **{name: functools.partial(_formula, *formula) for name, formula in _FORMULAS.items()},
     **{f"vc{kind}": functools.partial(_reduce, kind) for kind in ("add", "max", "min")},
     "vload": _load,

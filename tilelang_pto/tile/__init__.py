@@ -13,27 +13,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tilelang_pto.tile.expand import expand
+from tilelang_pto.tile.table import OPERATIONS
 
-__all__ = [
-    "add",
-    "cast",
-    "exp",
-    "exp2",
-    "fdiv",
-    "fill",
-    "fma",
-    "log2",
-    "maximum",
-    "minimum",
-    "mul",
-    "reciprocal",
-    "rsqrt",
-    "select",
-    "silu",
-    "sqrt",
-    "sub",
-    "zero",
-]
+__all__ = sorted(OPERATIONS)
 
 
 def _unary(name: str) -> Callable[..., None]:

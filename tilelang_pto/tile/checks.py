@@ -8,14 +8,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import tilelang.ascend.language as T
-from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.tile.operands import Tile
 from tilelang_pto.tile.table import OPERATIONS, Read, converted, kind_of, widened
-from tilelang_pto.tir import nodes
-
-tirx = tvm.tirx
+from tilelang_pto.tir import nodes, tirx
 
 
 class Call:
@@ -25,19 +22,14 @@ class Call:
         self._name = f"tile.{name}"
         self._operation = OPERATIONS[name]
         self._span = span
-        self._regions = [frame for frame in frames if isinstance(frame, (T.SimdVFFrame, T.SimtVFFrame))]
+        regions = [frame for frame in frames if isinstance(frame, (T.SimdVFFrame, T.SimtVFFrame))]
+        if not regions:
+            cause = "a tile operation is vector code, and only a vector function can run it"
+            raise self._refuse("region", "called outside a region", cause, "put it inside T.SimdVF or T.SimtVF")
+        self.in_simt = isinstance(regions[-1], T.SimtVFFrame)
 
     def _refuse(self, code: str, message: str, cause: str, fix: str) -> VectorizeError:
         return refusal(f"tile-{code}", self._span, f"{self._name}: {message}", cause=cause, fix=fix)
-
-    @property
-    def in_simt(self) -> bool:
-        return isinstance(self._regions[-1], T.SimtVFFrame)
-
-    def check_region(self) -> None:
-        if not self._regions:
-            cause = "a tile operation is vector code, and only a vector function can run it"
-            raise self._refuse("region", "called outside a region", cause, "put it inside T.SimdVF or T.SimtVF")
 
     def destination(self, dst: Any) -> Tile:
         if isinstance(dst, tirx.BufferLoad):

@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tilelang.ascend.language as T
-from tilelang import tvm
-from tilelang.ir import get_stmt_span
 from tilelang.language.eager.builder import Builder
 
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
@@ -18,9 +16,8 @@ from tilelang_pto.tile import simt
 from tilelang_pto.tile.checks import Call
 from tilelang_pto.tile.operands import Tile
 from tilelang_pto.tile.table import OPERATIONS
-from tilelang_pto.tir import nodes
-
-tirx = tvm.tirx
+from tilelang_pto.tir import nodes, text, tirx
+from tilelang_pto.tir.spans import span_of
 
 _PATH = "pto.tile"
 """The annotation that tells `explain` which operation a loop came from, and where its operands live."""
@@ -33,9 +30,9 @@ def expand(name: str, dst: Any, **operands: Any) -> None:
     builder = Builder.current()
     if builder is None:
         caller = sys._getframe(2)
-        Call(name, Span(caller.f_code.co_filename, caller.f_lineno), []).check_region()
-    call = Call(name, Span(builder.current_file, builder.current_line), builder.frames)
-    call.check_region()
+        call = Call(name, Span(caller.f_code.co_filename, caller.f_lineno), [])
+    else:
+        call = Call(name, Span(builder.current_file, builder.current_line), builder.frames)
     target = call.destination(dst)
     loop = _Loop(builder, name, target, call.sources(target, operands))
     with loop.frames:
@@ -110,13 +107,8 @@ class _Loop:
 
 def path_notes(func: Any) -> list[Diagnostic]:
     """A note for each tile operation of a front-end function, which says where its operands live."""
-    notes = []
-    for loop in nodes(func.body, tirx.For):
-        if _PATH in loop.annotations:
-            span, path = get_stmt_span(loop), loop.annotations[_PATH]
-            place = Span(span.source_name.name, span.line) if span else Span()
-            notes.append(Diagnostic("note", "tile-path", place, str(getattr(path, "value", path))))
-    return notes
+    loops = (loop for loop in nodes(func, tirx.For) if _PATH in loop.annotations)
+    return [Diagnostic("note", "tile-path", span_of(loop, Span()), text(loop.annotations[_PATH])) for loop in loops]
 
 
 def _path(name: str, target: Tile, sources: dict[str, Any]) -> str:

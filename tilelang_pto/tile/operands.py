@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,9 @@ import numpy as np
 from tilelang import tvm
 from tilelang.language.frame import get_let_value
 
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import UB_SCOPES, nodes, tirx
 
-tirx = tvm.tirx
-
-_STORAGES = {"local.fragment": "fragment", "shared": "UB", "shared.dyn": "UB", "global": "global memory"}
+_STORAGES = {"local.fragment": "fragment", **dict.fromkeys(UB_SCOPES, "UB"), "global": "global memory"}
 
 
 def _unfolded(expression: Any) -> Any:
@@ -138,9 +137,7 @@ class Tile:
         """A row of byte addresses for each element of `dst`."""
         shape = [_constant(extent) for extent in dst.extents]
         sizes = [_constant(size) for size in self.buffer.shape]
-        strides = [_constant(s) for s in self.buffer.strides] or [
-            int(np.prod(sizes[k + 1 :])) for k in range(len(sizes))
-        ]
+        strides = list(map(_constant, self.buffer.strides)) or [math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
         grid, offsets = np.indices(shape), np.zeros(shape, np.int64)
         for start, axis, stride in zip(self.starts, self.axes, strides, strict=True):
             offsets += (_constant(start) + (0 if axis is None else grid[axis])) * stride

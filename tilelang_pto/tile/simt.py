@@ -9,13 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tilelang import tvm
-
 from tilelang_pto.tile.operands import Tile, provable
 from tilelang_pto.tile.table import converted, intrinsic, kind_of
-from tilelang_pto.tir import nodes
-
-tirx = tvm.tirx
+from tilelang_pto.tir import nodes, tirx
 
 _PAIRWISE = (tirx.Call, tirx.Div, tirx.Max, tirx.Min)
 

@@ -7,9 +7,7 @@ import enum
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tilelang import tvm
-
-tirx = tvm.tirx
+from tilelang_pto.tir import tirx
 
 
 class Read(enum.Enum):
@@ -83,11 +81,7 @@ def _binary(node: Callable[[Any, Any], Any], kinds: tuple[str, ...] = NUMBERS) -
 
 OPERATIONS = {
     "reciprocal": _unary(lambda x: tirx.Div(tirx.const(1, x.dtype), x)),
-    "sqrt": _unary(intrinsic("sqrt")),
-    "rsqrt": _unary(intrinsic("rsqrt")),
-    "exp": _unary(intrinsic("exp")),
-    "exp2": _unary(intrinsic("exp2")),
-    "log2": _unary(intrinsic("log2")),
+    **{name: _unary(intrinsic(name)) for name in ("sqrt", "rsqrt", "exp", "exp2", "log2")},
     "silu": _unary(_silu, steps=3),
     "add": _binary(tirx.Add),
     "sub": _binary(tirx.Sub),

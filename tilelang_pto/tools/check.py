@@ -112,9 +112,8 @@ def check(
             trial.outputs = None if want is None else _outputs(kernel, meaning, trial.inputs, got, want, tolerance)
             result.notes += [note for note in dict.fromkeys(report.notes) if note not in result.notes]
             if style is SIGNED:  # One set of inputs is enough to find the bottleneck.
-                result.remarks += advice.remarks(
-                    advice.on_run(kernel, passed_on(trial.inputs, meaning, kernel), report)
-                )
+                found = advice.on_run(kernel, passed_on(trial.inputs, meaning, kernel), report)
+                result.remarks += advice.remarks(found)
     except (sim.SimError, interpreter.InterpreterError) as error:
         result.failures.append(str(error))
         return result
@@ -147,9 +146,8 @@ def _outputs(
         # So a zero's sign counts only if it also differs without fusion.
         with config.options(contract=False):
             TileLangKernel(kernel.func).simulate(passed_on(unfused := copy.deepcopy(inputs), meaning, kernel))
+        any_sign = dataclasses.replace(tolerance, signed_zeros=False)
         for index, name in enumerate(output.name for output in outputs):
             if not compare(name, unfused[name], want[name], tolerance).zero_signs:
-                outputs[index] = compare(
-                    name, got[name], want[name], dataclasses.replace(tolerance, signed_zeros=False)
-                )
+                outputs[index] = compare(name, got[name], want[name], any_sign)
     return outputs

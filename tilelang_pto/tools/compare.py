@@ -7,15 +7,12 @@ from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
-from tilelang import tvm
 
 from tilelang_pto.runtime.signature import Values
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import nodes, tirx
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.inputs import is_float
 from tilelang_pto.tools.kernels import Kernel, TileLangKernel
-
-tirx = tvm.tirx
 
 #: In float32, room for a reordered sum and the maths expansions.
 _FLOAT32_RTOL = 2e-5

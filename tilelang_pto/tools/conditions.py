@@ -9,10 +9,8 @@ from tilelang import tvm
 
 from tilelang_pto.runtime.evaluate import evaluate
 from tilelang_pto.runtime.signature import Signature
-from tilelang_pto.tir import call_name, nodes
+from tilelang_pto.tir import call_name, nodes, tirx
 from tilelang_pto.tir.outline import Outline
-
-tirx = tvm.tirx
 
 #: How far from a drawn value to look for one that the conditions allow.
 _REACH = 4096

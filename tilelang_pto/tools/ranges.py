@@ -14,11 +14,9 @@ from tilelang import tvm
 
 from tilelang_pto.runtime.evaluate import evaluate, free_names
 from tilelang_pto.runtime.signature import Signature, Values
-from tilelang_pto.tir import SIMD, call_name, rewrite
+from tilelang_pto.tir import SIMD, call_name, rewrite, tirx
 from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.tir.tiles import COPIES, is_tile
-
-tirx = tvm.tirx
 
 #: No range reaches past this, which keeps the bounds analysis clear of overflow.
 _LARGEST = 1 << 20

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic
-from tilelang_pto.mir.program import Block, Op, Program
+from tilelang_pto.mir.program import LOOPS, Block, Op, Program
 from tilelang_pto.runtime.signature import Values
 from tilelang_pto.sim.errors import Hazard
 from tilelang_pto.sim.timing import Profile
@@ -38,14 +38,14 @@ def _barriers(block: Block, loop: Op | None = None) -> Iterator[tuple[Op, Op | N
         if op.name == "mem_bar":
             yield op, loop
         for region in op.regions:
-            yield from _barriers(region, op if op.name in ("for", "while") else None)
+            yield from _barriers(region, op if op.name in LOOPS else None)
 
 
 def _is_fixed(scope: Op, program: Program) -> bool:
     """Whether a vector function touches the same bytes whatever the arguments, so that one run speaks for all."""
     run_time = run_time_values(program)
     for op in scope.regions[0].walk():
-        operands = op.operands[:3] if op.name in ("for", "if") else placement(op)
+        operands = op.conditions if op.regions else placement(op)
         if op.name == "while" or op.name.startswith("simd.") or not run_time.isdisjoint(operands):
             return False
     return True
@@ -73,9 +73,8 @@ def describe(kernel: Kernel, values: Values, report: sim.Report, profile: Profil
             yield Diagnostic("note", "barrier", span, f"{kind} orders {order}", related=related)
             launches = sum(times for launch, times in profile.launches.items() if launch.scope is scope)
             if loop is not None and profile.ops_by_line[line].total() > launches:
-                message = (
-                    f"a {kind} barrier runs in every iteration of the loop on line {kernel.span_of(loop.line).line}"
-                )
+                header = kernel.span_of(loop.line)
+                message = f"a {kind} barrier runs in every iteration of the loop on line {header.line}"
                 fix = "pass the value in a register, or split the loop so that one barrier between serves"
                 yield Diagnostic("remark", "barrier-in-loop", span, message, f"it orders {order}", fix, related)
         elif hazards is not None and not compiled and _is_fixed(scope, program) and profile.ops_by_line[line]:

@@ -41,9 +41,7 @@ def _busiest(profile: Profile, kernel: Kernel) -> tuple[Span, Counter[str]]:
     wanted = profile.ops_by_cause.get(profile.bottleneck) or profile.ops
     lines: dict[Span, Counter[str]] = {}
     for line, ops in profile.ops_by_line.items():
-        lines.setdefault(kernel.span_of(line), Counter()).update(
-            {op: count for op, count in ops.items() if op in wanted}
-        )
+        lines.setdefault(kernel.span_of(line), Counter()).update({op: n for op, n in ops.items() if op in wanted})
     return max(lines.items(), key=lambda item: sum(_weighed(item[1]).values()), default=(kernel.span, Counter()))
 
 

@@ -103,11 +103,8 @@ class Explanation(Record):
         return {title: [row for row in Counter(rows).most_common() if row[1] >= 0.5] for title, rows in tables.items()}
 
     def sections(self) -> Iterator[Section]:
-        yield Section(
-            f"{self.name}, on its busiest core",
-            [f"  note: {limit}" for limit in self.limits],
-            Table(self.summary(), "<"),
-        )
+        notes = [f"  note: {limit}" for limit in self.limits]
+        yield Section(f"{self.name}, on its busiest core", notes, Table(self.summary(), "<"))
         for title, rows in self.shares().items():
             yield Section(title, table=Table([(name, n, f"{n / (self.vf_cycles or 1):.0%}") for name, n in rows]))
         shown = (line for line in self.lines if line.notes or line.instructions)

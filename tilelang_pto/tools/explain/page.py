@@ -9,12 +9,11 @@ import ast
 import base64
 import hashlib
 import linecache
-from collections import defaultdict
 from importlib import resources
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, tostring
 
-from tilelang_pto.diagnostics import Diagnostic, Span
+from tilelang_pto.diagnostics import Span
 from tilelang_pto.tools.explain.timeline import TRACKS, Timeline, timelines
 from tilelang_pto.tools.record import add_element as _add
 
@@ -42,6 +41,12 @@ def _kernel_lines(spans: set[Span]) -> list[Span]:
     return sorted(shown)
 
 
+def _section(parent: Element, title: str) -> Element:
+    section = _add(parent, "section")
+    _add(section, "h2", title)
+    return section
+
+
 class _Page:
     """Elements that come from the same source line share a `data-line`, and a colour if that line runs anything."""
 
@@ -61,8 +66,7 @@ class _Page:
 
     def summary(self, parent: Element) -> None:
         explanation, cards = self._explanation, _add(parent, "div", kind="cards")
-        card = _add(cards, "section")
-        _add(card, "h2", "Busiest core")
+        card = _section(cards, "Busiest core")
         table = _add(card, "table")
         for label, value in explanation.summary():
             row = _add(table, "tr")
@@ -71,21 +75,17 @@ class _Page:
         for limit in explanation.limits:
             _add(card, "p", f"Note: {limit}.", "quiet")
         for title, rows in explanation.shares().items():
-            assert explanation.profile is not None
-            card = _add(cards, "section")
-            _add(card, "h2", title)
-            table = _add(card, "table")
+            table = _add(_section(cards, title), "table")
             for name, cycles in rows:
                 row = _add(table, "tr")
                 _add(row, "th", name)
                 _add(row, "td", f"{cycles:.0f}", "number")
-                share = min(1.0, cycles / explanation.profile.cycles)
+                share = min(1.0, cycles / (explanation.vf_cycles or 1))
                 _add(_add(row, "td", kind="bar"), "div", style=f"width: {share:.1%}")
                 _add(row, "td", f"{share:.0%}", "number quiet")
 
     def timeline(self, parent: Element, timeline: Timeline) -> None:
-        section, drawn = _add(parent, "section"), min(timeline.cycles, _DRAWN_CYCLES)
-        _add(section, "h2", f"Timeline of the {timeline.title}")
+        section, drawn = _section(parent, f"Timeline of the {timeline.title}"), min(timeline.cycles, _DRAWN_CYCLES)
         frame = _add(section, "div", kind="timeline")
         labels = _add(frame, "div", kind="tracks")
         for track in TRACKS:
@@ -111,12 +111,7 @@ class _Page:
         return cell
 
     def source(self, parent: Element) -> None:
-        section = _add(parent, "section")
-        _add(section, "h2", "Source")
-        listing, path = _add(section, "div", kind="listing"), None
-        remarks: defaultdict[Span, list[Diagnostic]] = defaultdict(list)
-        for remark in self._explanation.remarks:
-            remarks[remark.span].append(remark)
+        listing, path = _add(_section(parent, "Source"), "div", kind="listing"), None
         for span in self._numbers:
             if span.path != path:
                 _add(listing, "p", path := span.path, "quiet")
@@ -125,16 +120,14 @@ class _Page:
                 _add(cell, "p", f"{note.code}: {note.message}{f' ({note.cause})' if note.cause else ''}", "note")
             if line and line.instructions:
                 _add(cell, "p", f"runs: {line.work}", "note quiet")
-            for remark in remarks[span]:
+            for remark in (remark for remark in self._explanation.remarks if remark.span == span):
                 box = _add(cell, "div", kind="remark")
                 _add(box, "strong", f"{remark.code}: {remark.message}")
                 _add(box, "p", f"Cause: {remark.cause}")
                 _add(box, "p", f"Fix: {remark.fix}")
 
     def code(self, parent: Element) -> None:
-        section = _add(parent, "section")
-        _add(section, "h2", "PTODSL")
-        listing = _add(section, "div", kind="listing")
+        listing = _add(_section(parent, "PTODSL"), "div", kind="listing")
         for number, text in enumerate(self._explanation.kernel.source.split("\n"), 1):
             self._row(listing, number, text, self._explanation.kernel.origin(number))
 

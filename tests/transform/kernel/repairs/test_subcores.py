@@ -68,3 +68,21 @@ def test_sub_cores_that_do_the_same_work(atomic):
     y = np.zeros(32, np.int32)
     tilelang_pto.simulate(main, np.ones(32, np.int32), y)
     assert set(y) == {1 + atomic}
+
+
+@pytest.mark.parametrize("run", [tilelang_pto.simulate, tilelang_pto.reference])
+def test_a_buffer_that_two_vector_blocks_share_is_private_to_a_sub_core(run):
+    @T.prim_func
+    def main(X: T.Tensor((2, 32), "int32"), Y: T.Tensor((2, 32), "int32")):
+        with T.Kernel(1):
+            row = T.alloc_shared((32,), "int32")
+            with T.Vector() as reader:
+                T.copy(X[reader, :], row)
+                T.ascend_set_flag("MTE2_MTE3", 0)
+                T.ascend_wait_flag("MTE2_MTE3", 0)
+            with T.Vector() as writer:
+                T.copy(row, Y[writer, :])
+
+    x, y = np.arange(64, dtype=np.int32).reshape(2, 32), np.zeros((2, 32), np.int32)
+    run(main, x, y)
+    np.testing.assert_array_equal(y, x)
