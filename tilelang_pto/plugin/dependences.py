@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 from tilelang import ir, tvm
 
 from tilelang_pto import tir
-from tilelang_pto.tir import children, nodes
-from tilelang_pto.tir.regions import VECTORIZED
+from tilelang_pto.tir import children, nodes, tirx
+from tilelang_pto.tir.outline import Outline, outside_regions
+from tilelang_pto.tir.regions import is_vectorized
 from tilelang_pto.tir.tiles import extents_of, is_tile
 from tilelang_pto.transform.kernel.repairs.scheduler import is_one_task
-
-tirx = tvm.tirx
 
 _SET_REGISTER = "pto.set_register"
 _LOOP_HINTS, _KERNEL_HINTS = "conflict_hint", "tl.root_conflict_hints"
@@ -26,15 +25,7 @@ _IN_ANY_ROUND = -1
 
 
 def vectorized_regions(func: Any) -> list[Any]:
-    found = []
-
-    def visit(block: Any) -> Any:
-        if VECTORIZED in block.annotations:
-            found.append(block)
-        return block if tir.is_region(block) else None
-
-    tirx.stmt_functor.ir_transform(func.body, visit, None, ["tirx.SBlock"])
-    return found
+    return [site.stmt for site in Outline(func).walk(outside_regions) if is_vectorized(site.stmt)]
 
 
 def without_registers(func: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -68,8 +59,7 @@ def without_registers(func: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     if not names:
         return func, lambda func: func
-    body = tirx.stmt_functor.ir_transform(func.body, None, hide, ["tirx.BufferLoad", "tirx.BufferStore"])
-    return func.with_body(body, func.span), restore
+    return tir.rewrite(func, hide, *tir.ACCESSES), restore
 
 
 class _Use(NamedTuple):

@@ -13,14 +13,11 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from tilelang import tvm
 from tilelang.ascend.language import frame
 from tvm.tirx.script import builder
 
 from tilelang_pto.plugin import state
-from tilelang_pto.tir import nodes
-
-tirx = tvm.tirx
+from tilelang_pto.tir import nodes, tirx
 
 _LITERALS = (numbers.Real, tirx.IntImm, tirx.FloatImm)
 _LARGEST_STRIDE = 1 << 20

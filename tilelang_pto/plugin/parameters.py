@@ -12,11 +12,11 @@ from typing import Any
 
 from tilelang import ir, tvm
 
+from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.plugin import state
+from tilelang_pto.tir import tirx
 from tilelang_pto.tir.spans import user_span
-
-tirx = tvm.tirx
 
 _SHARED = "pto.shared_annotations"
 """For each parameter, the position of the last one with the same annotation."""
@@ -80,7 +80,6 @@ def _merged(func: Any) -> Any:
     buffers = [func.buffer_map.get(var) for var in func.params]
     pairs = zip(buffers, (buffers[int(last)] for last in func.attrs[_SHARED]), strict=True)
     kept = {own: last for own, last in pairs if own is not None}
-
     homes = {own.data: last.data for own, last in kept.items()}
 
     def move(use: Any) -> Any:
@@ -88,12 +87,9 @@ def _merged(func: Any) -> Any:
             return None
         if use.buffer not in kept:
             kept[use.buffer] = _on(use.buffer, homes[use.buffer.data])
-        if isinstance(use, tirx.BufferLoad):
-            return tirx.BufferLoad(kept[use.buffer], use.indices, use.predicate, use.span)
-        return tirx.BufferStore(kept[use.buffer], use.value, use.indices, use.predicate, ir.get_stmt_span(use))
+        return tir.replace(use, buffer=kept[use.buffer])
 
-    body = tirx.stmt_functor.ir_transform(func.body, None, move, ["tirx.BufferLoad", "tirx.BufferStore"])
-    body = tirx.stmt_functor.substitute(body, homes)
+    body = tirx.stmt_functor.substitute(tir.rewrite(func.body, move, *tir.ACCESSES), homes)
     buffer_map = {var: kept[buffer] for var, buffer in func.buffer_map.items()}
     return tirx.PrimFunc(func.params, body, func.ret_type, buffer_map, func.attrs, func.span).without_attr(_SHARED)
 

@@ -37,6 +37,5 @@ class CallBounds:
         try:
             reference(self._func, *(np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args))
         except (InterpreterError, TypeError, ValueError) as error:  # Any other fault is for the simulator to judge.
-            for span in lines:
-                if str(error).startswith(f"{span}:") and "is outside buffer" in str(error):
-                    raise SimError(f"{error}\n{span.line:5} | {span.text}") from None
+            if "is outside buffer" in str(error) and str(error).startswith(tuple(f"{span}:" for span in lines)):
+                raise SimError(str(error)) from None

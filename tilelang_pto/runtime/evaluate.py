@@ -7,7 +7,7 @@ from typing import Any
 
 from tilelang import tvm
 
-tirx = tvm.tirx
+from tilelang_pto.tir import tirx
 
 
 def free_names(expr: Any) -> set[str]:

@@ -16,11 +16,9 @@ from tilelang_pto import tir
 from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.mir.program import Extent
 from tilelang_pto.runtime import printer
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import nodes, tirx
 from tilelang_pto.tir.regions import VECTORIZED
 from tilelang_pto.tir.ub_buffers import Buffer, bits, identity, pointer_buffer, scalar_buffers
-
-tirx = tvm.tirx
 
 _BASE = re.compile(r"\bpto_extent_(\d+)_\b")
 _DEFINITION = re.compile(rf"\s*{_BASE.pattern} = ")
@@ -86,10 +84,7 @@ def _with_bases(func: Any, sizes: dict[str, set[int]], extents: list[Extent]) ->
                 element, storage, *rest = node.args
                 return tirx.Call(node.dtype, node.op, [element, base(storage, buffer), *rest])
         elif buffer := scalars.get(identity(node.buffer)):
-            new = view(node.buffer, base(node.buffer.data, buffer))
-            if isinstance(node, tirx.BufferLoad):
-                return tirx.BufferLoad(new, node.indices, node.predicate)
-            return tirx.BufferStore(new, node.value, node.indices, node.predicate)
+            return tir.replace(node, buffer=view(node.buffer, base(node.buffer.data, buffer)))
         return None
 
     def allocate(node: Any) -> Any:
@@ -98,7 +93,7 @@ def _with_bases(func: Any, sizes: dict[str, set[int]], extents: list[Extent]) ->
 
     kinds = ["tirx.SBlock", "tirx.Call", "tirx.BufferLoad", "tirx.BufferStore"]
     body = tirx.stmt_functor.ir_transform(func.body, enter, leave, kinds)
-    return func.with_body(tirx.stmt_functor.ir_transform(body, None, allocate, ["tirx.AllocBuffer"]))
+    return func.with_body(tir.rewrite(body, allocate, tirx.AllocBuffer))
 
 
 def marked_source(func: Any, device_mod: tvm.IRModule, source: str) -> str:

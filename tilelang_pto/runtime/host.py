@@ -16,9 +16,7 @@ from tilelang_pto.runtime import arrays
 from tilelang_pto.runtime.evaluate import evaluate
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim import SimError
-from tilelang_pto.tir import nodes
-
-tirx = tvm.tirx
+from tilelang_pto.tir import call_name, children, nodes, tirx
 
 # Fields of tvm_struct_get.
 _TENSOR_DATA, _ARGUMENT_VALUE = 1, 15
@@ -77,11 +75,9 @@ class Host:
         return Launch(entry, dict(zip(self._parameters[entry], args, strict=True)), 0)
 
     def _follow(self, stmt: Any, values: dict[Any, Any]) -> Iterator[Launch]:
-        if isinstance(stmt, tirx.SeqStmt):
-            for child in stmt.seq:
+        if isinstance(stmt, tirx.SeqStmt | tirx.AttrStmt):
+            for child in children(stmt):
                 yield from self._follow(child, values)
-        elif isinstance(stmt, tirx.AttrStmt):
-            yield from self._follow(stmt.body, values)
         elif isinstance(stmt, tirx.IfThenElse):
             taken = stmt.then_case if _value(stmt.condition, values) else stmt.else_case
             if taken is not None:
@@ -143,4 +139,4 @@ def _unpacked_arguments(func: tvm.tirx.PrimFunc) -> dict[Any, int]:
 
 
 def _callee(expr: Any) -> str:
-    return expr.args[0].value if isinstance(expr, tirx.Call) and expr.op.name == "tirx.tvm_call_packed" else ""
+    return expr.args[0].value if call_name(expr) == "tirx.tvm_call_packed" else ""

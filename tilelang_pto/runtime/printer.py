@@ -17,22 +17,12 @@ from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
-from tilelang_pto.tir import call_name, nodes
+from tilelang_pto.tir import call_name, nodes, rewrite, tirx
 from tilelang_pto.tir.spans import user_span
 from tilelang_pto.tir.ub_buffers import pointer_buffer
 
-tirx = tvm.tirx
-
 _MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["']""")
-_PRINTED = [
-    "tirx.Bind",
-    "tirx.BufferStore",
-    "tirx.Evaluate",
-    "tirx.For",
-    "tirx.IfThenElse",
-    "tirx.While",
-    "tirx.SBlock",
-]
+_PRINTED = (tirx.Bind, tirx.BufferStore, tirx.Evaluate, tirx.For, tirx.IfThenElse, tirx.While, tirx.SBlock)
 
 
 def source_lines(device_mod: tvm.IRModule, source: str, func: Any) -> dict[int, Span]:
@@ -109,10 +99,7 @@ def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
         spans.append(user_span(ir.get_stmt_span(stmt)))
         return tirx.SeqStmt([tirx.Evaluate(tirx.StringImm(f"tilelang_pto statement {len(spans) - 1}")), stmt])
 
-    marked = {
-        name: kernel.with_body(tirx.stmt_functor.ir_transform(kernel.body, None, mark, _PRINTED))
-        for name, kernel in mod.functions.items()
-    }
+    marked = {name: rewrite(kernel, mark, *_PRINTED) for name, kernel in mod.functions.items()}
     lines: list[str] = []
     origins: list[Span | None] = []
     origin = None

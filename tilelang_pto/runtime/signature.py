@@ -13,8 +13,7 @@ from tilelang import tvm
 
 from tilelang_pto.runtime import arrays
 from tilelang_pto.runtime.evaluate import evaluate, free_names, substituted
-
-tirx = tvm.tirx
+from tilelang_pto.tir import tirx
 
 Values = dict[str, Any]
 """Arrays, scalars and run-time sizes under the names that `Signature` gives them."""

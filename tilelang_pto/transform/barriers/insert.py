@@ -11,12 +11,11 @@ from tilelang.ir import get_stmt_span, make_span
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, report
+from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.transform.barriers.model import Access, Barrier, Kind, Loop
 from tilelang_pto.transform.barriers.place import Placer
 from tilelang_pto.transform.barriers.reader import BodyEnd, read_functions
-
-tirx = tvm.tirx
 
 _OPERANDS = ("condition", "min", "extent", "value")
 _NOUNS = {Kind.VLD: "load", Kind.VST: "store", Kind.LD: "scalar load", Kind.ST: "scalar store"}

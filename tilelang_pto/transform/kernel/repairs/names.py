@@ -10,10 +10,8 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.tir import nodes
+from tilelang_pto.tir import nodes, tirx
 from tilelang_pto.tir.loops import counter
-
-tirx = tvm.tirx
 
 # The printer itself avoids Python's keywords, `pto`, `tl` and `float`.
 _TAKEN = re.compile(r"range|zero_addr|tl_copy_pad_\d+|_tl_\w*|__(?!cond_\d)\w*")

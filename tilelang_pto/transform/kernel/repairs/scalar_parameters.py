@@ -6,7 +6,7 @@ from typing import Any
 
 from tilelang import tvm
 
-tirx = tvm.tirx
+from tilelang_pto.tir import tirx
 
 
 def WidenScalarParameters() -> Any:
