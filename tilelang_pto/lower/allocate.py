@@ -66,12 +66,12 @@ def _leave_ssa(body: Block) -> None:
 
 
 class _Liveness:
-    """Finds what is live round each loop, and which of the registers in `watched` cannot share."""
+    """Finds what is live around each loop, and which of the registers in `watched` cannot share."""
 
     def __init__(self, body: Block, watched: set[Value]) -> None:
         self.watched = watched
         self.conflicts: defaultdict[Value, set[Value]] = defaultdict(set)
-        self.round_loop: dict[Op, set[Value]] = {}
+        self.across_loop: dict[Op, set[Value]] = {}
         self._written = {result for op in _straight(body) for result in op.results if file_of(result) in CAPACITY}
         self._exposed: dict[Op, set[Value]] = {}
         self._scan(body.ops, set())
@@ -84,7 +84,7 @@ class _Liveness:
                 inside = [inner for region in op.regions for inner in region.ops]
                 if op not in self._exposed:
                     self._exposed[op] = self._scan(inside, set())
-                self.round_loop[op] = live = live | self._exposed[op]
+                self.across_loop[op] = live = live | self._exposed[op]
                 self._scan(inside, set(live))
                 live = set(live)
             else:
@@ -134,7 +134,7 @@ class _Interval:
 
 
 def _intervals(body: Block) -> list[_Interval]:
-    round_loop = _Liveness(body, set()).round_loop
+    across_loop = _Liveness(body, set()).across_loop
     found: dict[Value, _Interval] = {}
     positions = itertools.count(step=2)
 
@@ -156,7 +156,7 @@ def _intervals(body: Block) -> list[_Interval]:
                 visit(inner, weight * _LOOP_WEIGHT if op.name != "if" and op.attrs["kind"] != "inline" else weight)
             if op.name != "if":
                 end = next(positions)
-                for register in round_loop[op] & found.keys():
+                for register in across_loop[op] & found.keys():
                     found[register].start = min(found[register].start, position)
                     touch(register, end, 0)
 
@@ -234,7 +234,7 @@ def allocate(body: Block) -> Allocation:
     _leave_ssa(body)
     _coalesce(body)
     writes = Counter(result for op in _straight(body) for result in op.results)
-    # A pattern predicate is made again where it is needed, and never stored.
+    # A pattern predicate is rematerialized, never spilled.
     patterns = (op for op in _straight(body) if mnemonic(op) in ("pset", "pge"))
     constants = {op.results[0]: op for op in patterns if writes[op.results[0]] == 1}
     intervals = _intervals(body)

@@ -51,12 +51,9 @@ class _Lowering:
         if not isinstance(t, VType | MaskType):
             return [t]
         layout = self.plan.of(value)
-        one = (
-            VType(lanes_per_register(t.dtype), t.dtype)
-            if isinstance(t, VType)
-            else MaskType(REGISTER_BYTES // layout.slot)
-        )
-        return [one] * layout.registers(t.lanes)
+        if isinstance(t, MaskType):
+            return [MaskType(REGISTER_BYTES // layout.slot)] * layout.registers(t.lanes)
+        return [VType(lanes_per_register(t.dtype), t.dtype)] * layout.registers(t.lanes)
 
     def bind(self, value: Value, registers: list[Value]) -> Any:
         if isinstance(value.type, VType | MaskType):
@@ -148,7 +145,7 @@ class _Lowering:
         return sources
 
     def copies_out(self, op: Op, lowered: Op) -> tuple[list[Value], list[Any]]:
-        """New outputs of the phis of `lowered`, and what stands for each result of `op`, in copies of them."""
+        """New phi outputs for `lowered`, and the lowered value of each result of `op`, held in copies of them."""
         self.builder.line = op.line
         outputs, values = [], []
         for result in op.results:
@@ -191,7 +188,7 @@ class _Lowering:
         return self.close(op, lowered)
 
     def branch(self, op: Op) -> Sequence[Any]:
-        """It does not jump when its condition is constant or its arms only choose scalars."""
+        """A branch needs no jump when its condition is constant or its arms only choose scalars."""
         lowered = Op("if", tuple(self.scalars(op.conditions)), {}, op.line, regions=(Block(), Block()))
         for arm, region in zip(lowered.regions, op.regions, strict=True):
             with self.builder.within(lowered, arm):
@@ -215,7 +212,7 @@ def _loop_kind(op: Op) -> str:
 
 
 def _demote_loops(block: Block) -> float:
-    """Make software loops of those that hold a jump or nest too deep. Returns the levels used: all, by a jump."""
+    """Make software loops of those that hold a jump or nest too deep. Returns the depth; a jump makes it infinite."""
     levels = 0.0
     for op in (op for op in block.ops if op.regions):
         inside = max(map(_demote_loops, op.regions))

@@ -21,47 +21,26 @@ def expanding_pitch(lanes: int, groups: int, width: int, stride: object) -> floa
     return BLOCK_BYTES / size if fits else None
 
 
-@dataclasses.dataclass(frozen=True)
 class _Access:
     """What loads and stores have in common."""
 
-    call: Call
-    lanes: int
-    dtype: str
-    address: tuple[Any, ...]
-
-    @property
-    def plain(self) -> Layout:
-        return Layout.contiguous(itemsize(self.dtype))
-
-    @property
-    def spread(self) -> Layout:
-        return dataclasses.replace(self.plain, spread=True)
-
-    @property
-    def groups(self) -> int:
-        return self.call.attrs.get("group", 1)
-
-    @property
-    def stride(self) -> object:
-        return self.call.attrs.get("stride", 1)
-
-    @property
-    def strided(self) -> bool:
-        """Whether the groups lie apart in memory."""
-        return self.groups > 1 and self.stride != self.lanes // self.groups
-
-    @property
-    def in_blocks(self) -> bool:
-        """Whether each 32-byte block has an address of its own."""
-        short_rows = self.strided and self.lanes // self.groups * self.plain.width < REGISTER_BYTES
-        return short_rows or "block_stride" in self.call.attrs
+    def __init__(self, call: Call, lanes: int, dtype: str, address: tuple[Any, ...]) -> None:
+        self.call, self.lanes, self.dtype, self.address = call, lanes, dtype, address
+        self.plain = Layout.contiguous(itemsize(dtype))
+        self.spread = dataclasses.replace(self.plain, spread=True)
+        self.groups: int = call.attrs.get("group", 1)
+        self.stride = call.attrs.get("stride", 1)
+        #: Whether the groups lie apart in memory.
+        self.strided = self.groups > 1 and self.stride != lanes // self.groups
+        short_rows = self.strided and lanes // self.groups * self.plain.width < REGISTER_BYTES
+        #: Whether each 32-byte block has an address of its own.
+        self.in_blocks = short_rows or "block_stride" in call.attrs
 
     def whole_pairs(self, layout: Layout) -> bool:
         return layout.ways > 1 and self.lanes % layout.span == 0 and not self.strided
 
     def emit(self, op: str, lane: int, *inputs: Value, gives: str = "", mode: str = "") -> list[Value]:
-        """The piece that starts at `lane`: `row` strides and `displacement` elements, or `block` block strides, on."""
+        """Access the piece that starts at `lane`. Its offset is `displacement` elements, plus whole strides."""
         place: dict[str, Any] = {"displacement": lane}
         if self.strided:
             row, displacement = divmod(lane, self.lanes // self.groups)
@@ -136,7 +115,7 @@ def _load_broadcast(access: _Access) -> Wide:
     if pitch is not None and call.attrs["aligned"]:
         layout = Layout(width, pitch)
         return call.result(access.read("vlds", [0], mode="E2B") * layout.ways, layout)
-    slots = _load_slots(dataclasses.replace(access, lanes=groups))
+    slots = _load_slots(_Access(call, groups, access.dtype, access.address))
     return call.result(broadcast_groups(call.builder, slots, lanes, call.layout))
 
 
@@ -145,9 +124,8 @@ def _store(call: Call) -> list[Wide]:
     access = _Access(call, value.lanes, value.dtype, tuple(address))
     lanes, layout, plain = value.lanes, call.layout, access.plain
     if "second" in call.attrs:
-        for lane, *pair in zip(
-            access.starts(plain), value.parts(plain), call.attrs["second"].parts(plain), strict=True
-        ):
+        second = call.attrs["second"]
+        for lane, *pair in zip(access.starts(plain), value.parts(plain), second.parts(plain), strict=True):
             access.emit("vstsx2", 2 * lane, *pair)
     elif lanes <= SHORT and (mask is None or mask.full):
         _store_slots(access, value)
@@ -164,10 +142,9 @@ def _store(call: Call) -> list[Wide]:
             masks = [first_lanes(call.builder, len(held), stored.slot) for held in stored.lanes_by_register(lanes)]
         else:  # the mask is made for the value's layout, and follows the value through its shuffles
             masks = Shuffler(call.builder, lanes, "p").change(mask.parts(layout), layout, stored)
+        op, mode = "vsstb" if access.in_blocks else "vsts", f"PK_{stored.slot}" if packing else ""
         for lane, *pair in zip(access.starts(stored), value.parts(stored), masks, strict=True):
-            access.emit(
-                "vsstb" if access.in_blocks else "vsts", lane, *pair, mode=f"PK_{stored.slot}" if packing else ""
-            )
+            access.emit(op, lane, *pair, mode=mode)
     return []
 
 

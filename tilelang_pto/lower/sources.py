@@ -23,12 +23,8 @@ from tilelang_pto.mir.program import Value
 
 
 def _constant_predicate(builder: PhysicalBuilder, on: list[bool], slot: int) -> Value:
-    runs, start = [], 0
-    for is_on, run in itertools.groupby(on):
-        stop = start + len(list(run))
-        if is_on:
-            runs.append(lane_range(builder, start, stop, slot))
-        start = stop
+    edges = [lane for lane, (before, here) in enumerate(itertools.pairwise([False, *on, False])) if before != here]
+    runs = [lane_range(builder, start, stop, slot) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
     if not runs:
         return first_lanes(builder, 0, slot)
     return functools.reduce(lambda a, b: builder.one("por", "", a, b, gives="p"), runs)
@@ -49,9 +45,8 @@ def _create_mask(call: Call) -> list[Wide]:
         number = builder.one("vci", dtype, held[0], step=held.step)
         shift = period.bit_length() - 1
         group_start = builder.one("vshls", dtype, builder.one("vshrs", dtype, number, shift), shift)
-        below = builder.one(
-            "vcmps", dtype, builder.one("vsub", dtype, number, group_start), clamped, cmp="lt", gives="p"
-        )
+        within = builder.one("vsub", dtype, number, group_start)
+        below = builder.one("vcmps", dtype, within, clamped, cmp="lt", gives="p")
         return builder.one("pand", "", below, first_lanes(builder, len(held), slot), gives="p")
 
     def parts(layout: Layout) -> list[Value]:
@@ -104,9 +99,8 @@ def broadcast_groups(builder: PhysicalBuilder, value: Wide, lanes: int, layout: 
         if held[-1] // size == first:
             index = splat(builder, index_type, first)
         else:
-            index = builder.one(
-                "vshrs", index_type, builder.one("vci", index_type, 0), (size // held.step).bit_length() - 1
-            )
+            shift = (size // held.step).bit_length() - 1
+            index = builder.one("vshrs", index_type, builder.one("vci", index_type, 0), shift)
             index = builder.one("vadds", index_type, index, first) if first else index
         results.append(builder.one("vselr", dtype, source, index))
     return results

@@ -119,9 +119,8 @@ def lane_range(builder: PhysicalBuilder, start: int, stop: int, slot: int) -> Va
     below = first_lanes(builder, stop, slot)
     if start == 0:
         return below
-    return builder.one(
-        "pand", "", below, builder.one("pnot", "", first_lanes(builder, start, slot), gives="p"), gives="p"
-    )
+    above = builder.one("pnot", "", first_lanes(builder, start, slot), gives="p")
+    return builder.one("pand", "", below, above, gives="p")
 
 
 def all_true(builder: PhysicalBuilder, slot: int) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 import time
 from collections import Counter
@@ -118,33 +117,22 @@ def run_program(
     cycle_model.check_stack(program, limits.stack_bytes)
     arrays, values = arguments.bind(program, args)
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
-    start = functools.partial(
-        Run,
-        program,
-        grid=int(grid),
-        limits=limits,
-        listing=listing,
-        stale_loads=stale_loads,
-        timing=timing,
-        on_progress=bar,
-    )
+    settings = (int(grid), limits, listing, stale_loads, timing, bar)
     try:
         with np.errstate(all="ignore"):
-            run = start(GlobalMemory(arrays), foreseen={})
+            run = Run(program, GlobalMemory(arrays), *settings)
             report = _one_pass(run, values)
             if run.overwrites:
-                run = start(GlobalMemory(arrays), foreseen=run.overwrites, hazards=run.hazards)
+                run = Run(program, GlobalMemory(arrays), *settings, foreseen=run.overwrites, hazards=run.hazards)
                 report = _one_pass(run, values)
     finally:
         bar.close()
     for hazard in run.gm.races(program):
         run.report(hazard)
     report.hazards = list(run.hazards)
-    report.notes += program.notes
-    # Not an error: TileLang drops the parameters that a kernel does not use.
-    report.notes += [
-        f"argument {name} is no parameter of {program.name}" for name in args if name not in program.params
-    ]
+    # A spare argument is no error: TileLang drops the parameters that a kernel does not use.
+    spare = [f"argument {name} is no parameter of {program.name}" for name in args if name not in program.params]
+    report.notes += program.notes + spare
     if timing:
         report.vf_cycles = max(core_cycles(report), default=0)
     run.gm.commit()

@@ -29,20 +29,22 @@ def wrapper(dtype: str) -> Callable[[int], int]:
     return lambda x: ((x + half) & ones) - half
 
 
-class Undefining(NamedTuple):
+class IllegalOperand(NamedTuple):
     """The second operands for which an operation has no result. `holds` takes an int or an array."""
 
     holds: Callable[[Any], Any]
     message: str
 
 
-def fault_of(name: str, t: Any) -> Undefining | None:
+def fault_of(name: str, t: Any) -> IllegalOperand | None:
     """What can go wrong in operation `name` on operands of type `t`."""
     if name in DIVISIONS and isa.is_integer(t.dtype):
-        return Undefining(lambda divisor: divisor == 0, "integer division by zero")
+        return IllegalOperand(lambda divisor: divisor == 0, "integer division by zero")
     if name in ("shl", "shr"):
         width = isa.bits(t.dtype)
-        return Undefining(lambda count: (count < 0) | (count >= width), f"a shift count is outside 0 to {width - 1}")
+        return IllegalOperand(
+            lambda count: (count < 0) | (count >= width), f"a shift count is outside 0 to {width - 1}"
+        )
     return None
 
 

@@ -128,10 +128,6 @@ def _own_steps(block: Block) -> int:
     return direct_steps(block) + sum(map(_own_steps, inner))
 
 
-def _as_value(number: int | Array) -> int | Lanes:
-    return number if isinstance(number, int) else Lanes(number)
-
-
 def _for(code: Code, op: Op) -> None:
     body = op.regions[0]
     index, *carried = body.args
@@ -154,14 +150,13 @@ def _for(code: Code, op: Op) -> None:
         if cores.order:
             cores.decisions.append(trips)
         begin(cores, env)
-        env[index.id], env[state] = _as_value(start), (trips, step)
+        env[index.id], env[state] = start if isinstance(start, int) else Lanes(start), (trips, step)
         return None if trips else leave
 
     def latch(cores: Cores, env: Env) -> int | None:
         repeat(cores, env)
         cores.steps += cost
-        if cores.steps > cores.next_poll:
-            cores.poll(op)
+        cores.poll(op)
         trips, step = env[state]
         if trips == 1:
             return None
@@ -195,8 +190,7 @@ def _while(code: Code, op: Op) -> None:
         if not _decide(cores, op, env[test.results[0].id]):
             return leave
         cores.steps += cost
-        if cores.steps > cores.next_poll:
-            cores.poll(op)
+        cores.poll(op)
         env[trips] += 1
         env[earlier] = watch.check(cores, env, env[trips], env[earlier])
         cores.expect_end(op, env[began], env[trips])
@@ -249,6 +243,10 @@ def _vecscope(code: Code, op: Op) -> None:
     code.queued(V, fill)
 
 
+def all_undefined(data: Array, cause: Undefined) -> Lanes:
+    return Lanes(data, {cause: ~lanes.no_bits(data)})
+
+
 def _undefined(code: Code, op: Op) -> None:
     (result,) = op.results
     t = result.type
@@ -256,8 +254,7 @@ def _undefined(code: Code, op: Op) -> None:
         data = np.zeros((1, t.lanes), isa.lane_dtype(t.dtype) if isinstance(t, isa.VType) else np.bool_)
     else:
         data = scalars.literal(0, scalars.element(t))
-    cause = Undefined(op.line, "carries a variable that nothing has assigned")
-    code.env[result.id] = Lanes(data, {cause: ~lanes.no_bits(data)})
+    code.env[result.id] = all_undefined(data, Undefined(op.line, "carries a variable that nothing has assigned"))
 
 
 def _query(code: Code, op: Op) -> Step:
@@ -276,16 +273,17 @@ def _trap(code: Code, op: Op) -> Step:
     return trap
 
 
-def scalar_function(op: Op) -> Callable[[Sequence[int | Lanes]], Lanes]:
-    """A scalar operation on values of any shape, with their taint and deps."""
+def scalar_function(op: Op, meaning: Callable[..., Array] | None = None) -> Callable[[Sequence[int | Lanes]], Lanes]:
+    """A scalar operation on values of any shape, with their taint and deps. `meaning` is for those of SIMT alone."""
     types, result = [value.type for value in op.operands], op.results[0].type
-    function = scalars.on_arrays(op.name, op.attrs, types, result)
+    function = meaning or scalars.on_arrays(op.name, op.attrs, types, result)
     dtypes = [scalars.element(t) for t in types]
     fault = scalars.fault_of(op.name, types[0])
 
     def evaluate(operands: Sequence[int | Lanes]) -> Lanes:
         inputs = list(map(as_lanes, operands, dtypes))
         data = function(*(value.data for value in inputs))
+        data = data.astype(inputs[0].data.dtype) if meaning else data
 
         def rule(planes: list[Array]) -> Array:
             if op.name == "select":

@@ -17,7 +17,7 @@ from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined
 from tilelang_pto.sim.engine.order import ScopeOrder
 from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes
-from tilelang_pto.sim.engine.ub import Footprint, UnifiedBuffer
+from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits, UnifiedBuffer
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 
 #: Values by their id.
@@ -84,8 +84,8 @@ class Run:
     listing: bool
     stale_loads: bool
     timing: bool
-    foreseen: dict[int, list[Overwrite]]
     on_progress: Callable[[Cores], None]
+    foreseen: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
     overwrites: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
     hazards: dict[Hazard, None] = dataclasses.field(default_factory=dict)
     notes: dict[str, None] = dataclasses.field(default_factory=dict)
@@ -117,6 +117,11 @@ class Reschedule(Exception):
     """A step has finished, and put other tasks on top of its own."""
 
 
+def for_rows(value: Any, rows: Array) -> Any:
+    """A run-time value on some of the cores."""
+    return value.for_rows(rows) if isinstance(value, Lanes) else value
+
+
 @dataclasses.dataclass
 class Task:
     """A stretch of code to run: the kernel itself, or work that a waiting pipe has held back."""
@@ -126,7 +131,7 @@ class Task:
     end: int
 
     def for_rows(self, rows: Array) -> Task:
-        return Task([x.for_rows(rows) if isinstance(x, Lanes) else x for x in self.env], self.pc, self.end)
+        return Task([for_rows(x, rows) for x in self.env], self.pc, self.end)
 
 
 class Cores:
@@ -151,7 +156,7 @@ class Cores:
         self.control = 0
         self.steps = 0
         self.check_bytes = 0
-        self.next_poll = _POLL_STEPS
+        self._next_poll = _POLL_STEPS
         #: State that other modules keep for each core. Each value has a `for_rows` method.
         self.extras: dict[str, Any] = {}
 
@@ -194,9 +199,7 @@ class Cores:
             )
             raise self.error(op, message, cause.line)
 
-    def use(
-        self, op: Op, taint: Taint | None, active: Array | None, role: str | None
-    ) -> tuple[Undefined, Array] | None:
+    def use(self, op: Op, taint: Taint | None, active: Array | None, role: str | None) -> UndefinedBits | None:
         """The `active` lanes of a value are used as `role`. With no role they may be undefined: returns those bits."""
         undefined = None
         for cause, bits in (taint or {}).items():
@@ -244,7 +247,8 @@ class Cores:
             raise self.error(op, message + "\n  fix: check its loops, use a smaller grid, or raise Limits.check_bytes")
 
     def poll(self, op: Op) -> None:
-        """Called from loops now and then."""
-        self.expect_steps(op, 0)
-        self.next_poll = min(self.steps + _POLL_STEPS, self.run.limits.steps)
-        self.run.on_progress(self)
+        """Called on each trip of a loop. Now and then it checks the step limit and shows progress."""
+        if self.steps > self._next_poll:
+            self.expect_steps(op, 0)
+            self._next_poll = min(self.steps + _POLL_STEPS, self.run.limits.steps)
+            self.run.on_progress(self)

@@ -15,7 +15,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined
-from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.tracer.extents import Target, targets
 
@@ -66,7 +66,7 @@ def _strays(window: Window | None, where: Footprint) -> Array | None:
     return flagged if flagged.any() else None
 
 
-def read_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> tuple[Undefined, Array] | None:
+def read_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> UndefinedBits | None:
     """The bytes that a read takes from outside its buffer, and the cause that they carry."""
     window = _window(cores, op, env, writes=False)
     flagged = _strays(window, where)
@@ -76,8 +76,8 @@ def read_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> tup
 
 
 def write_outside(
-    cores: Cores, op: Op, where: Footprint, data: Array, undefined: tuple[Undefined, Array] | None, env: Env | None
-) -> tuple[Undefined, Array] | None:
+    cores: Cores, op: Op, where: Footprint, data: Array, undefined: UndefinedBits | None, env: Env | None
+) -> UndefinedBits | None:
     """Refuse a write outside its buffer. Returns the undefined bits of a write that passes.
 
     A hand-written store of a register may run past the end, as such code does on devices. What it changes there is

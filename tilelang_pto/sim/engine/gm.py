@@ -79,15 +79,12 @@ class GlobalMemory:
                 if region.private:
                     region.data[offset : offset + len(arrays[name])] = arrays[name]
                 self.windows[name] = Window(name, bases[name], arrays[name], region, offset)
-        self._by_number = {window.base >> _RANGE_BITS: window for window in self.windows.values()}
+        self.by_number = {window.base >> _RANGE_BITS: window for window in self.windows.values()}
 
     @staticmethod
     def number(address: Array) -> Array:
         """Which array each address is nearest to."""
         return (address + (1 << _RANGE_BITS - 1)) >> _RANGE_BITS
-
-    def window(self, number: int) -> Window | None:
-        return self._by_number.get(number)
 
     def commit(self) -> None:
         for window in self.windows.values():

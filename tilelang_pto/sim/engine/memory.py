@@ -13,10 +13,10 @@ from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import extents, lanes, pipes
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
 from tilelang_pto.sim.engine.gm import GmAccess, Region
-from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined
+from tilelang_pto.sim.engine.lanes import Deps, Lanes
 from tilelang_pto.sim.engine.order import Event
 from tilelang_pto.sim.engine.pipes import LANES, READ, WRITE, V
-from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 from tilelang_pto.sim.errors import Hazard, hazard_between
 
 #: Each race that a read meets, with the bytes of the read that it touches.
@@ -125,7 +125,7 @@ def write(
     pipe: int,
     where: Footprint,
     data: Array,
-    undefined: tuple[Undefined, Array] | None = None,
+    undefined: UndefinedBits | None = None,
     env: Env | None = None,
 ) -> None:
     """Write bytes to UB from `pipe`."""
@@ -183,13 +183,7 @@ def _meet(cores: Cores, op: Op, kind: str, where: Footprint, earlier: Event) -> 
 
 
 def scope_write(
-    cores: Cores,
-    op: Op,
-    kind: str,
-    where: Footprint,
-    data: Array,
-    undefined: tuple[Undefined, Array] | None,
-    deps: Deps,
+    cores: Cores, op: Op, kind: str, where: Footprint, data: Array, undefined: UndefinedBits | None, deps: Deps
 ) -> None:
     """A store of class `kind` in a SIMD vector function. `data` is bytes, in as many registers as `deps` has."""
     assert cores.order is not None
@@ -231,7 +225,7 @@ def gm_runs(
     numbers = run.gm.number(starts[:, 0])
     if (numbers != numbers[0]).any():
         raise Diverge(numbers)
-    window = run.gm.window(int(numbers[0]))
+    window = run.gm.by_number.get(int(numbers[0]))
     if window is None:
         raise cores.error(op, f"{op.bare_name} is out of range: its global address points into none of the arguments")
     starts = starts - window.base

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -122,31 +121,19 @@ class Pipes:
 
     def access(self, space: str, pipe: int, role: str, where: Footprint, stamp: int) -> list[tuple[int, str, Array]]:
         """Record an access. Returns the unordered ones that it meets: pipe, role, and a stamp or 0 for each byte."""
-        columns = where.columns()
-        met = list(self._unordered(space, pipe, role, where, columns))
+        columns, clock, met = where.columns(), self.clocks[pipe], []
+        for (place, other, did), latest in self._latest.items():
+            ordered = latest <= clock[other] or (other == pipe and IN_ORDER[pipe])
+            if ordered or place != space or WRITE not in (role, did):
+                continue
+            stamps = self._stamps[space, other, did]
+            if stamps[columns].max(initial=0) > clock[other]:
+                addresses = where.addresses()
+                racing = (addresses >= 0) & (stamps[addresses] > clock[other])
+                met.append((other, did, np.where(racing, stamps[addresses], 0)))
         key = (space, pipe, role)
         if key not in self._stamps:
             self._stamps[key] = np.zeros(SPACES[space].size or 0, np.int64)
         self._stamps[key][columns] = self._latest[key] = stamp
         self._top = max(self._top, where.hi)
         return met
-
-    def _unordered(
-        self, space: str, pipe: int, role: str, where: Footprint, columns: slice | Array
-    ) -> Iterator[tuple[int, str, Array]]:
-        clock = self.clocks[pipe]
-        for (place, other, did), latest in self._latest.items():
-            if (
-                latest > clock[other]
-                and place == space
-                and WRITE in (role, did)
-                and not (other == pipe and IN_ORDER[pipe])
-            ):
-                stamps = self._stamps[space, other, did]
-                if stamps[columns].max(initial=0) > clock[other]:
-                    addresses = where.addresses()
-                    yield (
-                        other,
-                        did,
-                        np.where((addresses >= 0) & (stamps[addresses] > clock[other]), stamps[addresses], 0),
-                    )

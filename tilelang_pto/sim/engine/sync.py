@@ -29,16 +29,12 @@ def _identifier(cores: Cores, op: Op, env: Env, count: int) -> int:
 
 
 def _flag(cores: Cores, op: Op, env: Env) -> Flag:
-    return (
-        PIPE_NAMES.index(op.attrs["source"]),
-        PIPE_NAMES.index(op.attrs["destination"]),
-        _identifier(cores, op, env, EVENT_IDS),
-    )
+    source, destination = (PIPE_NAMES.index(op.attrs[end]) for end in ("source", "destination"))
+    return source, destination, _identifier(cores, op, env, EVENT_IDS)
 
 
 def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
-    *pipes, event = _flag(cores, wait, env)
-    source, destination = (PIPE_NAMES[pipe] for pipe in pipes)
+    source, destination, event = wait.attrs["source"], wait.attrs["destination"], _flag(cores, wait, env)[2]
     message = (
         f"this wait_flag would hang: its flag is never set, so pipe {destination} waits for ever\n"
         f'  fix: give each wait its own pto.set_flag("{source}", "{destination}", event_id={event})'

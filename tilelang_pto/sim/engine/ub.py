@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 
 from tilelang_pto import isa
@@ -10,18 +12,20 @@ from tilelang_pto.sim.engine.lanes import Undefined, of_rows
 
 # Rows of exactly 256 KiB would all fall in the same cache sets.
 _ROW_BYTES = isa.UB_BYTES + 320
+#: Why some bits of a write are undefined, and which they are.
+UndefinedBits = tuple[Undefined, Array]
 
 
+@dataclasses.dataclass(eq=False, slots=True)
 class Footprint:
     """The bytes of one access, in the order of its data.
 
     They are `lo` to `hi` on every core, unless `index` lists them: (rows, bytes), with -1 for an inactive byte.
     """
 
-    __slots__ = ("hi", "index", "lo")
-
-    def __init__(self, lo: int, hi: int, index: Array | None = None) -> None:
-        self.lo, self.hi, self.index = lo, hi, index
+    lo: int
+    hi: int
+    index: Array | None = None
 
     @classmethod
     def of_bytes(cls, index: Array) -> Footprint:
@@ -117,7 +121,7 @@ class UnifiedBuffer:
             return Undefined(*list(self._origins)[number - 1])
         return Undefined(line, f"reads UB byte {address}, which nothing has written")
 
-    def write(self, where: Footprint, data: Array, undefined: tuple[Undefined, Array] | None = None) -> None:
+    def write(self, where: Footprint, data: Array, undefined: UndefinedBits | None = None) -> None:
         """`data` and the undefined bits are (rows, bytes), as long as `where` is."""
         self._top = max(self._top, where.hi)
         columns = where.columns()

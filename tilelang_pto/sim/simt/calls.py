@@ -82,7 +82,7 @@ class Body:
 
     def __init__(self, function: Callable[..., Any], max_threads: int, ast_rewrite: bool) -> None:
         require(0 < max_threads <= SIMT_THREADS, f"max_threads is 1 to {SIMT_THREADS}, not {max_threads}")
-        self._function, self._max_threads, self._ast_rewrite = function, max_threads, ast_rewrite
+        self.function, self.max_threads, self.ast_rewrite = function, max_threads, ast_rewrite
 
     def __getitem__(self, dims: Any) -> Callable[..., None]:
         return functools.partial(simt_launch, self, dims=dims if isinstance(dims, tuple) else (dims,))
@@ -91,20 +91,17 @@ class Body:
         """A plain call is a launch of one thread."""
         simt_launch(self, *args, **constants)
 
-    def launch(self, dims: Sequence[Any], args: Sequence[Any], constants: dict[str, Any]) -> None:
-        signature = inspect.signature(self._function)
-        bound = signature.bind(*args, **constants)
-        for name, parameter in signature.parameters.items():
-            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and name in bound.arguments:
-                bound.arguments[name] = _argument(name, bound.arguments[name], parameter.annotation)
-        function = with_device_control_flow(self._function) if self._ast_rewrite else self._function
-        with _launch(dims, self._max_threads, launched=True):
-            require(function(*bound.args, **bound.kwargs) is None, "a @pto.simt body returns nothing")
-
 
 def simt_launch(body: Any, *args: Any, dims: Sequence[Any] = (1, 1, 1), **constants: Any) -> None:
     require(isinstance(body, Body), "pto.simt_launch takes a function under @pto.simt")
-    body.launch(dims, args, constants)
+    signature = inspect.signature(body.function)
+    bound = signature.bind(*args, **constants)
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and name in bound.arguments:
+            bound.arguments[name] = _argument(name, bound.arguments[name], parameter.annotation)
+    function = with_device_control_flow(body.function) if body.ast_rewrite else body.function
+    with _launch(dims, body.max_threads, launched=True):
+        require(function(*bound.args, **bound.kwargs) is None, "a @pto.simt body returns nothing")
 
 
 class _Simt:
@@ -225,15 +222,10 @@ def resume(dtype: Any, *, slot: int) -> Traced:
     return emit("resume", (), t, slot=_slot("resume", slot, t))
 
 
-def _widened(x: Any, signedness: str) -> Traced:
-    return cast(
-        cast(x, DType(_read_as("a product", "i32", signedness))), DType(_read_as("a product", "i64", signedness))
-    )
-
-
 def mul_i32toi64(lhs: Any, rhs: Any, *, signedness: str) -> Traced:
     _payload("a widening multiply", lhs, _WORDS)
-    return cast(_widened(lhs, signedness) * _widened(rhs, signedness), DType("i64"))
+    narrow, wide = (DType(_read_as("a product", dtype, signedness)) for dtype in ("i32", "i64"))
+    return cast(cast(cast(lhs, narrow), wide) * cast(cast(rhs, narrow), wide), DType("i64"))
 
 
 def mulhi(lhs: Any, rhs: Any, *, signedness: str) -> Traced:

@@ -11,17 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.code import Code, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.endless import Watch
-from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
+from tilelang_pto.sim.engine.lanes import Lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.simt import memory, warps
@@ -61,8 +59,8 @@ def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
         return functools.partial(control, op, [_Body(code, region, uses) for region in op.regions])
     if op.name in _HANDLERS:
         return functools.partial(_HANDLERS[op.name], op=op)
-    if op.name in scalars.NAMES and isinstance(op.results[0].type, VecType):
-        return functools.partial(_each_element, op, scalar_function(op))
+    if op.name in _MATH or (op.name in scalars.NAMES and isinstance(op.results[0].type, VecType)):
+        return functools.partial(_each_element, op, scalar_function(op, _MATH.get(op.name)))
     shared = code.builders[op.name](code, op)
     if shared is None:
         return None
@@ -85,9 +83,10 @@ def _select_of_loads(op: Op, select: Callable[[Cores, Env], object], uses: Count
 
 
 def _each_element(op: Op, evaluate: Callable[[Sequence[Any]], Lanes], launch: SimtLaunch) -> None:
-    count = width(op.results[0].type)
-    columns = [parts(launch.env[value.id], count) for value in op.operands]
-    launch.env[op.results[0].id] = tuple(map(evaluate, zip(*columns, strict=True)))
+    (result,) = op.results
+    columns = [parts(launch.env[value.id], width(result.type)) for value in op.operands]
+    items = tuple(map(evaluate, zip(*columns, strict=True)))
+    launch.env[result.id] = items if isinstance(result.type, VecType) else items[0]
 
 
 def _assign(launch: SimtLaunch, targets: Sequence[Value], values: Sequence[Any]) -> None:
@@ -109,11 +108,6 @@ def _if(op: Op, arms: list[_Body], launch: SimtLaunch) -> None:
     _assign(launch, op.results, results)
 
 
-def _poll(launch: SimtLaunch, op: Op) -> None:
-    if launch.cores.steps > launch.cores.next_poll:
-        launch.cores.poll(op)
-
-
 def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     (body,) = bodies
     index, *carried = body.block.args
@@ -129,7 +123,7 @@ def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
         _assign(launch, [index, *carried], [position if isinstance(position, int) else Lanes(position), *state])
         state = _merged(mask, carried, body.run(launch, mask), state)
         position = position + step
-        _poll(launch, op)
+        launch.cores.poll(op)
     _assign(launch, op.results, state)
 
 
@@ -148,7 +142,7 @@ def _while(watch: Watch, op: Op, bodies: list[_Body], launch: SimtLaunch) -> Non
         earlier = watch.check(cores, launch.env, trip, earlier)
         results = body.run(launch, mask)
         state = _merged(mask, op.results, results, state)
-        _poll(launch, op)
+        launch.cores.poll(op)
         cores.expect_end(op, began, trip)
     launch.mask = outer
     _assign(launch, op.results, state)
@@ -214,26 +208,11 @@ def _extract(launch: SimtLaunch, op: Op) -> None:
 
 
 _MATH: dict[str, Callable[..., Array]] = {
-    **{name: getattr(np, name) for name in ("floor", "ceil", "rint")},
-    "round": numerics.round_away,
-    "pow": lambda x, y: numerics.narrow(x.astype(np.float64) ** y.astype(np.float64), x.dtype),
-    "fma": lambda x, y, acc: numerics.fused_multiply_add(*np.broadcast_arrays(acc, x, y)),
+    **{f"simt.{name}": getattr(np, name) for name in ("floor", "ceil", "rint")},
+    "simt.round": numerics.round_away,
+    "simt.pow": lambda x, y: numerics.narrow(x.astype(np.float64) ** y.astype(np.float64), x.dtype),
+    "simt.fma": lambda x, y, acc: numerics.fused_multiply_add(*np.broadcast_arrays(acc, x, y)),
 }
-
-
-def _math(launch: SimtLaunch, op: Op) -> None:
-    t = op.results[0].type
-
-    def evaluate(operands: Sequence[Any]) -> Lanes:
-        inputs = [as_lanes(x, t.dtype) for x in operands]
-        data = _MATH[op.bare_name](*(x.data for x in inputs)).astype(isa.scalar_dtype(t.dtype))
-        (taint,) = lanes.spread(inputs, lambda planes: lanes.whole_lanes(lanes.any_lane(planes), data))
-        return Lanes(data, taint)
-
-    if isinstance(t, VecType):
-        _each_element(op, evaluate, launch)
-    else:
-        launch.env[op.results[0].id] = evaluate([launch.env[value.id] for value in op.operands])
 
 
 def _trap(launch: SimtLaunch, op: Op) -> None:
@@ -255,7 +234,6 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(warps.NAMES, warps.collective),
     **{f"simt.atomic_{kind}": memory.atomic for kind in memory.ATOMICS},
     **{f"simt.{name}": _query for name in QUERIES},
-    **{f"simt.{name}": _math for name in _MATH},
 }
 
 

@@ -17,19 +17,14 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
-from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.cores import Cores, Env, for_rows
+from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.errors import hazard_between
 from tilelang_pto.sim.simt import races
 from tilelang_pto.sim.simt.types import LocalArray, VecType
 
 Scalar = int | Lanes
 EVERYONE: Array = np.ones((1, 1), np.bool_)
-
-
-def unset(dtype: str, line: int, origin: str) -> Lanes:
-    data = scalars.literal(0, dtype)
-    return Lanes(data, {Undefined(line, origin): ~lanes.no_bits(data)})
 
 
 def parts(value: Any, count: int) -> tuple[Scalar, ...]:
@@ -57,10 +52,6 @@ def shared(array: Array) -> Array:
     return array[:1] if len(array) > 1 and (array == array[0]).all() else array
 
 
-def _for_rows(value: Scalar, rows: Array) -> Scalar:
-    return value.for_rows(rows) if isinstance(value, Lanes) else value
-
-
 class Kept(NamedTuple):
     value: Scalar
     op: Op
@@ -78,9 +69,9 @@ class Registers:
 
     def for_rows(self, rows: Array) -> Registers:
         return Registers(
-            {slot: kept._replace(value=_for_rows(kept.value, rows)) for slot, kept in self.slots.items()},
+            {slot: kept._replace(value=for_rows(kept.value, rows)) for slot, kept in self.slots.items()},
             dict(self.dropped),
-            {array: [_for_rows(x, rows) for x in items] for array, items in self.fragments.items()},
+            {array: [for_rows(x, rows) for x in items] for array, items in self.fragments.items()},
         )
 
 

@@ -11,12 +11,14 @@ from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
+from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes, memory
-from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
+from tilelang_pto.sim.engine.code import all_undefined
+from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.simt import races
-from tilelang_pto.sim.simt.launch import EVERYONE, Scalar, SimtLaunch, blend, parts, unset
+from tilelang_pto.sim.simt.launch import EVERYONE, Scalar, SimtLaunch, blend, parts
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType, width
 
 ATOMICS: dict[str, Callable[..., Any]] = {
@@ -44,7 +46,8 @@ def allocate(launch: SimtLaunch, op: Op) -> None:
 def _items(launch: SimtLaunch, array: LocalArray) -> list[Scalar]:
     home = launch.arrays if array.owner else launch.registers.fragments
     if array not in home:
-        home[array] = [unset(array.dtype, array.line, "allocates an element that holds no value yet")] * array.size
+        cause = Undefined(array.line, "allocates an element that holds no value yet")
+        home[array] = [all_undefined(scalars.literal(0, array.dtype), cause)] * array.size
     return home[array]
 
 
@@ -119,11 +122,8 @@ class _Shared:
                 region, starts = memory.gm_runs(cores, self.op, V, somewhere, self.size, **settings)
                 starts[~mask] = -1  # the region's own record, where this marks an inactive run
             self._log(id(region), kind, starts, mask, data)
-            yield (
-                memory.runs_of(region.writable() if settings["writes"] else region.data, self.size),
-                mask,
-                starts[mask],
-            )
+            contents = region.writable() if settings["writes"] else region.data
+            yield memory.runs_of(contents, self.size), mask, starts[mask]
 
     def read(self, kind: int = races.READ) -> tuple[Lanes, ...]:
         launch, cores = self.launch, self.launch.cores

@@ -55,19 +55,12 @@ class Race(NamedTuple):
         return "WAR" if self.earlier.kind == READ else "RAW" if self.later.kind == READ else "WAW"
 
 
-class _Entries(NamedTuple):
-    """An access taken apart: one entry for each core, thread and granule."""
-
-    granule: Array
-    core: Array
-    thread: Array
-
-
-def _entries(access: ThreadAccess, size: int, cores: int, threads: int) -> _Entries:
+def _entries(access: ThreadAccess, size: int, cores: int, threads: int) -> tuple[Array, Array, Array]:
+    """The granule, core and thread of each piece of `size` bytes that an access touches."""
     steps = np.arange(access.count * access.itemsize // size)
     core, thread = np.nonzero(np.broadcast_to(access.mask, (cores, threads)))
     first = np.broadcast_to(access.address, (cores, threads))[core, thread] // size
-    return _Entries((first[:, None] + steps).ravel(), core.repeat(len(steps)), thread.repeat(len(steps)))
+    return (first[:, None] + steps).ravel(), core.repeat(len(steps)), thread.repeat(len(steps))
 
 
 def _values(access: ThreadAccess, size: int, cores: int, threads: int) -> Array:
@@ -93,7 +86,7 @@ def _contested(log: list[ThreadAccess], size: int, threads: int) -> Array:
     granule, core, thread = map(np.concatenate, zip(*parts, strict=True))
     if not len(granule):
         return granule
-    writes = np.repeat([access.kind != READ for access in log], [len(part.granule) for part in parts])
+    writes = np.repeat([access.kind != READ for access in log], [len(part[0]) for part in parts])
     key = granule * cores + core
     order = np.argsort(key, kind="stable")
     starts = np.flatnonzero(np.diff(key[order], prepend=-1))
@@ -140,9 +133,8 @@ class _History:
         """Whether all earlier accesses of one kind, if there are any, come before each new one."""
         lowest, highest = self.lowest[kind, place], self.highest[kind, place]
         one_warp = (lowest // WARP == thread // WARP) & (highest // WARP == thread // WARP)
-        return (
-            (highest < 0) | ((lowest == thread) & (highest == thread)) | (one_warp & (joined > self.time[kind, place]))
-        )
+        one_thread = (lowest == thread) & (highest == thread)
+        return (highest < 0) | one_thread | (one_warp & (joined > self.time[kind, place]))
 
     def add(
         self, number: int, access: ThreadAccess, place: Array, thread: Array, joined: Array, values: Array | None

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
-
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import SIMT_SLOTS
 from tilelang_pto.mir.program import CONTROL_FLOW, Block, Op, Program, Value
@@ -16,25 +13,15 @@ from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, width
 _ALLOWED = {*scalars.NAMES, *CONTROL_FLOW, "undefined", "trap", "load", "store", "get_block_idx", "get_block_num"}
 
 
-@dataclasses.dataclass(frozen=True)
-class _Launch:
-    op: Op
-    block: Block  # the block that holds it
-
-    def dominates(self, other: Op) -> bool:
-        later = Block(ops=self.block.ops[self.block.ops.index(self.op) :])
-        return any(op is other for op in _outside_launches(later))
-
-    @property
-    def dims(self) -> list[int | float | None]:
-        return [size.const for size in self.op.operands]
+def _dominated(program: Program, launch: Op) -> set[Op]:
+    """The operations that cannot be reached without passing `launch`."""
+    blocks = (program.body, *(region for op in program.body.walk() for region in op.regions))
+    ops = next(block.ops for block in blocks if launch in block.ops)
+    return set(Block(ops=ops[ops.index(launch) :]).walk())
 
 
-def _outside_launches(block: Block) -> Iterator[Op]:
-    for op in block.ops:
-        yield op
-        for region in () if op.name == "simt" else op.regions:
-            yield from _outside_launches(region)
+def _dims(launch: Op) -> list[int | float | None]:
+    return [size.const for size in launch.operands]
 
 
 def moved_value(op: Op) -> Value:
@@ -48,23 +35,20 @@ def _array(op: Op) -> LocalArray | None:
 
 
 def check_simt(program: Program) -> None:
-    outer = list(_outside_launches(program.body))
-    for op in outer:
-        if any(isinstance(value.type, LocalPtr) for value in op.inputs):
-            raise SimError.at(
-                program, op.line, "an alloc_buffer lives in threads' registers: only SIMT code can use it"
-            )
-    blocks = [program.body, *(region for op in outer if op.name != "simt" for region in op.regions)]
-    homes = {op: block for block in blocks for op in block.ops if op.name == "simt"}
-    launches = [_Launch(op, homes[op]) for op in outer if op.name == "simt"]
-    fragments: dict[LocalArray, list[tuple[_Launch, Op]]] = {}
+    launches = [op for op in program.body.walk() if op.name == "simt"]
+    inside = {op for launch in launches for op in launch.regions[0].walk()}
+    for op in program.body.walk():
+        if op not in inside and any(isinstance(value.type, LocalPtr) for value in op.inputs):
+            message = "an alloc_buffer lives in threads' registers: only SIMT code can use it"
+            raise SimError.at(program, op.line, message)
+    fragments: dict[LocalArray, list[tuple[Op, Op]]] = {}
     for launch in launches:
-        for op in launch.op.regions[0].walk():
-            if problem := _problem(op, launch.op):
+        for op in launch.regions[0].walk():
+            if problem := _problem(op, launch):
                 raise SimError.at(program, op.line, problem)
             if (array := _array(op)) and array.owner is None:
                 fragments.setdefault(array, []).append((launch, op))
-        _check_slots(program, launch.op.regions[0])
+        _check_slots(program, launch.regions[0])
     taken = 0
     for array in sorted(fragments, key=lambda array: array.line):
         each = slots_of(array.dtype)
@@ -72,7 +56,7 @@ def check_simt(program: Program) -> None:
         if taken > SIMT_SLOTS:
             message = f"persistent fragments need {taken} slots with this one, and there are {SIMT_SLOTS}"
             raise SimError.at(program, array.line, message)
-    for op in (op for launch in launches for op in launch.op.regions[0].ops if op.name == "simt.keep"):
+    for op in (op for launch in launches for op in launch.regions[0].ops if op.name == "simt.keep"):
         if op.attrs["slot"] < taken:
             raise SimError.at(program, op.line, f"the assembler gives slots 0 to {taken - 1} to persistent fragments")
 
@@ -107,9 +91,7 @@ def _check_slots(program: Program, body: Block) -> None:
             used |= slots
 
 
-def _resident_elements(
-    program: Program, array: LocalArray, uses: list[tuple[_Launch, Op]], launches: list[_Launch]
-) -> int:
+def _resident_elements(program: Program, array: LocalArray, uses: list[tuple[Op, Op]], launches: list[Op]) -> int:
     """Check one persistent fragment, and count the elements that get slots."""
 
     def require(condition: object, op: Op, problem: str) -> None:
@@ -117,16 +99,17 @@ def _resident_elements(
             raise SimError.at(program, op.line, f"the persistent fragment from line {array.line} {problem}", array.line)
 
     init = uses[0][0]
-    top_level = {op for launch in launches for op in launch.op.regions[0].ops}
+    dominated = _dominated(program, init)
+    top_level = {op for launch in launches for op in launch.regions[0].ops}
     resident: set[int] = set()
-    require(isa.is_integer(array.dtype) or isa.bits(array.dtype) > 8, init.op, f"cannot hold {array.dtype}")
+    require(isa.is_integer(array.dtype) or isa.bits(array.dtype) > 8, init, f"cannot hold {array.dtype}")
     for launch, op in uses:
         address, offset = (value.const for value in op.operands[-2:])
         count = width(moved_value(op).type)
         require(op in top_level, op, "is accessed in a run-time loop or under a branch")
         require(address is not None and offset is not None, op, "needs a constant offset")
         require(count in (1, 2, 4), op, f"takes accesses of 1, 2 or 4 elements, not {count}")
-        require(init.dominates(launch.op), op, f"is filled on line {init.op.line}, which this use may bypass")
+        require(launch in dominated, op, f"is filled on line {init.line}, which this use may bypass")
         first = address // isa.itemsize(array.dtype) + offset
         require(0 <= first <= array.size - count, op, f"has {array.size} elements, and this access starts at {first}")
         elements = set(range(first, first + count))
@@ -134,9 +117,8 @@ def _resident_elements(
             resident |= elements
         require(elements <= resident, op, "is used at an element that its first region has not stored")
     for launch in launches:
-        carries = "launched" not in launch.op.attrs and init.dominates(launch.op)
-        problem = (
-            f"is filled by a launch of {init.dims} threads, so every later region needs that size, not {launch.dims}"
-        )
-        require(not carries or launch.dims == init.dims, launch.op, problem)
+        carries = "launched" not in launch.attrs and launch in dominated
+        filled, own = _dims(init), _dims(launch)
+        problem = f"is filled by a launch of {filled} threads, so every later region needs that size, not {own}"
+        require(not carries or own == filled, launch, problem)
     return len(resident)

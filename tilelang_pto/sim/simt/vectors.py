@@ -60,11 +60,9 @@ def store(value: Any, destination: Any, offset: Any = 0, *, contiguous: int | No
         for i, scalar in enumerate(elements(value)):
             system.store(scalar, destination, offset + i if i else offset)
         return
-    dtype = pointer(destination).type.dtype
-    same_bits = (
-        isa.is_integer(dtype) and isa.is_integer(value.type.dtype) and isa.bits(dtype) == isa.bits(value.type.dtype)
-    )
-    require(value.type.dtype == dtype or same_bits, f"a store does not convert {value.type} to {dtype}; use pto.cast")
+    dtype, given = pointer(destination).type.dtype, value.type.dtype
+    same_bits = isa.is_integer(dtype) and isa.is_integer(given) and isa.bits(dtype) == isa.bits(given)
+    require(given == dtype or same_bits, f"a store does not convert {value.type} to {dtype}; use pto.cast")
     builder().emit("store", [coerce(value, VecType(dtype, size)), destination.value, integer(offset)])
 
 

@@ -1,6 +1,6 @@
 """The out-of-order vector core: in-order dispatch, renaming, two execution units, two UB ports and the barrier logic.
 
-Each running instruction counts the events that it still waits for. When the last one happens it is filed under the
+Each running instruction counts the events that it still waits for. When the last one happens it is scheduled for the
 cycle in which it becomes ready, so a cycle only looks at instructions that could start, and idle cycles are skipped.
 """
 
@@ -12,7 +12,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from tilelang_pto.isa.costs import WAIT_QUEUE, Unit
-from tilelang_pto.sim.timing.stream import VECTOR_LOAD, VECTOR_STORE, Instruction, Marker, Stream, barrier_sides
+from tilelang_pto.mir import program
+from tilelang_pto.sim.timing.stream import Instruction, Marker, Stream
 
 FIRST_DISPATCH = 19
 DRAIN = 12
@@ -34,8 +35,8 @@ FETCH_FIRST_MISS = 24
 FETCH_FIRST_LINES = 4
 FETCH_NEXT_MISS = 20
 # Cycles from a barrier's release to a held access, and from that access to the issue of the next barrier.
-HELD_STARTS = {VECTOR_LOAD: 1, VECTOR_STORE: 4}
-HELD_TO_NEXT_BARRIER = {VECTOR_LOAD: 3, VECTOR_STORE: 4}
+HELD_STARTS = {"VLD": 1, "VST": 4}
+HELD_TO_NEXT_BARRIER = {"VLD": 3, "VST": 4}
 
 START, COMPUTE, PORTS, LATENCY, BARRIERS, SCALAR, FETCH = CAUSES = (
     "start and drain",
@@ -99,16 +100,14 @@ class _Run:
             self.ready = other.issued + distance
 
 
+@dataclasses.dataclass(eq=False, slots=True)
 class _Register:
     """A physical register. Its name, its writer and each reader hold it, and it is free when the last lets go."""
 
-    __slots__ = ("file", "holders", "lag", "writer")
-
-    def __init__(self, file: str, writer: _Run, lag: int) -> None:
-        self.file = file
-        self.writer = writer
-        self.lag = lag
-        self.holders = 2
+    file: str
+    writer: _Run
+    lag: int
+    holders: int = 2
 
 
 class _ExecutionUnit:
@@ -167,8 +166,8 @@ class _Core:
         self.iteration_began = -_NEVER
         self.scalar_ready: dict[str, int] = {}
         self.scalar_free: defaultdict[int, int] = defaultdict(int)
-        self.unawaited: list[list[_Run]] = [[], [], [], []]  # by class of access
-        self.held_by: list[_Run | None] = [None] * 4
+        self.unawaited: defaultdict[str, list[_Run]] = defaultdict(list)  # by class of access
+        self.held_by: dict[str | None, _Run] = {}
         self.last_barrier: _Run | None = None
         self.last_held: list[_Run] = []
         self.open_barriers: list[_Run] = []
@@ -221,7 +220,7 @@ class _Core:
             else:
                 heappush(self.ready_access[min(unit, _GATHER)], run.order)
 
-    def file(self, run: _Run) -> None:
+    def schedule(self, run: _Run) -> None:
         """Schedule the wake-up of `run`. Compute needs a cycle to reach its unit's queue."""
         cycle = run.ready - (run.instruction.unit < _LOAD)
         self.wakeups[cycle if cycle > self.now else self.now + 1].append(run)
@@ -240,7 +239,7 @@ class _Core:
                 waiter.ready = now + distance
             waiter.pending -= 1
             if not waiter.pending:
-                self.file(waiter)
+                self.schedule(waiter)
         run.holds.clear()
         run.waiters.clear()
 
@@ -336,8 +335,7 @@ class _Core:
             self.block(self.scalar_ready.get(name, 0), SCALAR)
         if _SCATTER < instruction.unit < _BRANCH:
             self.block(self.scalar_free[instruction.unit], SCALAR)
-            barrier = None if instruction.access is None else self.held_by[instruction.access]
-            if barrier is not None:
+            if barrier := self.held_by.get(instruction.access):
                 if barrier.issued < 0:
                     return False
                 self.block(barrier.issued + 1, BARRIERS)
@@ -365,7 +363,7 @@ class _Core:
             self.run_scalar(run)
             return
         if not run.pending:
-            self.file(run)
+            self.schedule(run)
 
     def rename(self, run: _Run) -> None:
         instruction, names = run.instruction, self.names
@@ -389,9 +387,9 @@ class _Core:
             names[name] = register = _Register(name[0], run, index if instruction.cost.cross_lane else 0)
             run.holds.append(register)
 
-    def order_access(self, run: _Run, access: int) -> None:
+    def order_access(self, run: _Run, access: str) -> None:
         self.unawaited[access].append(run)
-        barrier = self.held_by[access]
+        barrier = self.held_by.get(access)
         if barrier is not None and access in HELD_STARTS:
             run.wait_for(barrier, HELD_STARTS[access])
             if barrier is self.last_barrier:
@@ -400,7 +398,7 @@ class _Core:
     def enter_barrier(self, run: _Run) -> None:
         """A barrier's one event is its release, so each limit on its issue is moved on by its latency."""
         latency = run.instruction.cost.latency
-        awaited, held = barrier_sides(run.instruction.mode)
+        awaited, held = program.BARRIERS[run.instruction.mode]
         run.ready = self.now + latency
         if self.last_barrier is not None:
             previous = self.last_barrier.instruction.cost
@@ -409,9 +407,8 @@ class _Core:
             assert other.instruction.access is not None
             run.wait_for(other, HELD_TO_NEXT_BARRIER[other.instruction.access] + latency)
         for access in awaited:
-            for other in self.unawaited[access]:
+            for other in self.unawaited.pop(access, ()):
                 run.wait_for(other, other.instruction.cost.latency + 1)
-            self.unawaited[access] = []
         for access in held:
             self.held_by[access] = run
         self.last_barrier, self.last_held = run, []

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tilelang_pto.isa.costs import cost_of
@@ -14,24 +14,11 @@ from tilelang_pto.mir.program import Block, Op, Value, reachable
 from tilelang_pto.sim.timing.stream import Instruction, Marker, Stream
 
 
-@dataclasses.dataclass
-class _Control:
-    """A loop or a branch. `enter` runs when it is reached, and `again` after each trip or `while` test."""
-
-    op: Op
-    enter: Stream
-    blocks: list[list[_Step]]
-    again: Stream
-
-
-_Step = Stream | _Control
-
-
 class Function:
     """One vector function, lowered and allocated. `scale` multiplies every assumed cost."""
 
     def __init__(self, scope: Op, scale: float = 1.0) -> None:
-        body = lower(scope)
+        self._body = body = lower(scope)
         self.allocation = allocate(body)
         self._scale = scale
         self._addresses = itertools.count()
@@ -43,7 +30,10 @@ class Function:
                     self._names.setdefault(result, f"{file_of(result)}{len(self._names)}")
                 else:
                     self._free_inputs.setdefault(result, []).extend(op.inputs)
-        self._steps = self._lay_out(body)
+        #: What runs when an operation is reached, and what runs again after each trip or `while` test of a loop.
+        self._entry: defaultdict[Op, Stream] = defaultdict(list)
+        self._latch: defaultdict[Op, Stream] = defaultdict(list)
+        self._lay_out(body)
         self.size = next(self._addresses)
 
     def _sources(self, registers: Sequence[Value]) -> list[str]:
@@ -62,46 +52,37 @@ class Function:
             name, price.scaled(self._scale), results, self._sources(inputs), address, mode_of(op), op.line
         )
 
-    def _lay_out(self, block: Block) -> list[_Step]:
-        steps: list[_Step] = []
-        for straight, group in itertools.groupby(block.ops, lambda op: not op.regions):
-            run = list(group)
-            steps += [[self._place(op) for op in run if mnemonic(op)]] if straight else map(self._control, run)
-        return steps
-
-    def _control(self, op: Op) -> _Control:
-        if op.attrs["kind"] == "hardware":
-            next(self._addresses)  # the instruction that opens the loop
-            return _Control(op, [Marker.OPEN], [self._lay_out(op.regions[0])], [Marker.BACK_EDGE])
-        jumps = op.attrs["kind"] == "software"
-        guarded = op.name != "while" and any(value.const is None for value in op.conditions)
-        enter: Stream = [self._place(op)] if jumps and guarded else []
-        blocks = list(map(self._lay_out, op.regions))
-        return _Control(op, enter, blocks, [self._place(op)] if jumps and op.name != "if" else [])
+    def _lay_out(self, block: Block) -> None:
+        for op in block.ops:
+            kind = op.attrs["kind"] if op.regions else None
+            guarded = kind == "software" and op.name != "while" and any(x.const is None for x in op.conditions)
+            if kind == "hardware":
+                next(self._addresses)  # the instruction that opens the loop
+                self._entry[op], self._latch[op] = [Marker.OPEN], [Marker.BACK_EDGE]
+            elif guarded or mnemonic(op):
+                self._entry[op] = [self._place(op)]
+            for region in op.regions:
+                self._lay_out(region)
+            if kind == "software" and op.name != "if":
+                self._latch[op] = [self._place(op)]
 
     def stream(self, decisions: Sequence[int]) -> Stream:
         """The instructions that run when loops and branches go as `decisions` says."""
-        stream: Stream = []
-        _follow(self._steps, iter(decisions), stream)
-        return stream
+        return list(self._follow(self._body, iter(decisions)))
 
-
-def _follow(steps: list[_Step], decisions: Iterator[int], stream: Stream) -> None:
-    for step in steps:
-        if isinstance(step, list):
-            stream += step
-            continue
-        stream += step.enter
-        if step.op.name == "if":
-            _follow(step.blocks[0 if next(decisions) else 1], decisions, stream)
-        elif step.op.name == "for":
-            for _ in range(next(decisions)):
-                _follow(step.blocks[0], decisions, stream)
-                stream += step.again
-        else:
-            while True:
-                _follow(step.blocks[0], decisions, stream)
-                stream += step.again
-                if not next(decisions):
-                    break
-                _follow(step.blocks[1], decisions, stream)
+    def _follow(self, block: Block, decisions: Iterator[int]) -> Iterator[Instruction | Marker]:
+        for op in block.ops:
+            yield from self._entry[op]
+            if op.name == "if":
+                yield from self._follow(op.regions[0 if next(decisions) else 1], decisions)
+            elif op.name == "for":
+                for _ in range(next(decisions)):
+                    yield from self._follow(op.regions[0], decisions)
+                    yield from self._latch[op]
+            elif op.name == "while":
+                while True:
+                    yield from self._follow(op.regions[0], decisions)
+                    yield from self._latch[op]
+                    if not next(decisions):
+                        break
+                    yield from self._follow(op.regions[1], decisions)

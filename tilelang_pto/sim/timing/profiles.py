@@ -14,18 +14,7 @@ from typing import Any
 from tilelang_pto.isa.costs import Basis, Unit, dma_cycles
 from tilelang_pto.mir.program import Launch, Program
 from tilelang_pto.sim.report import Report
-from tilelang_pto.sim.timing.core import (
-    BARRIERS,
-    CAUSES,
-    COMPUTE,
-    PORTS,
-    SCALAR,
-    START,
-    UB_PORTS,
-    CoreResult,
-    Event,
-    run_stream,
-)
+from tilelang_pto.sim.timing import core
 from tilelang_pto.sim.timing.function import Function
 from tilelang_pto.sim.timing.stream import Instruction
 
@@ -52,12 +41,12 @@ def _function(program: Program, launch: Launch) -> Function:
     return cache[key]
 
 
-def _timed(program: Program, launch: Launch) -> tuple[CoreResult, Counter[Any]]:
+def _timed(program: Program, launch: Launch) -> tuple[core.CoreResult, Counter[Any]]:
     """The core's result, and how often each instruction ran."""
     cache, key = _CACHE.setdefault(program, {}), (launch, _SCALE.get())
     if key not in cache:
         stream = _function(program, launch).stream(launch.decisions)
-        cache[key] = run_stream(stream), Counter(stream)
+        cache[key] = core.run_stream(stream), Counter(stream)
     return cache[key]
 
 
@@ -68,12 +57,12 @@ def launch_cycles(program: Program, launch: Launch) -> int:
 
 def core_cycles(report: Report) -> list[int]:
     cycles = functools.cache(functools.partial(launch_cycles, report.program))
-    return [sum(cycles(launch) * times for launch, times in core.items()) for core in report.launches]
+    return [sum(cycles(launch) * times for launch, times in counts.items()) for counts in report.launches]
 
 
-def launch_timeline(program: Program, launch: Launch) -> tuple[Event, ...]:
+def launch_timeline(program: Program, launch: Launch) -> tuple[core.Event, ...]:
     """Every instruction of one launch, with cycles counted from the launch."""
-    return run_stream(_function(program, launch).stream(launch.decisions), timeline=True).timeline
+    return core.run_stream(_function(program, launch).stream(launch.decisions), timeline=True).timeline
 
 
 @dataclasses.dataclass
@@ -82,7 +71,7 @@ class Profile:
 
     cycles: int = 0
     #: `cycles`, split by what filled or stalled them.
-    causes: dict[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(CAUSES, 0.0))
+    causes: dict[str, float] = dataclasses.field(default_factory=lambda: dict.fromkeys(core.CAUSES, 0.0))
     launches: Counter[Launch] = dataclasses.field(default_factory=Counter)
     #: Executed physical instructions, by line and name.
     ops_by_line: defaultdict[int | None, Counter[str]] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
@@ -115,7 +104,7 @@ class Profile:
     @property
     def vector_bottleneck(self) -> str:
         """The largest of `causes`."""
-        return max(self.causes, key=self.causes.__getitem__) if self.cycles else START
+        return max(self.causes, key=self.causes.__getitem__) if self.cycles else core.START
 
     @property
     def bottleneck(self) -> str:
@@ -125,8 +114,8 @@ class Profile:
     def _count(self, instruction: Instruction, count: int) -> None:
         cost = instruction.cost
         self.ops_by_line[instruction.line][instruction.op] += count
-        cause = COMPUTE if cost.unit < Unit.LOAD else PORTS if cost.unit <= Unit.SCATTER else SCALAR
-        self.ops_by_cause[BARRIERS if cost.unit is Unit.BARRIER else cause][instruction.op] += count
+        cause = core.COMPUTE if cost.unit < Unit.LOAD else core.PORTS if cost.unit <= Unit.SCATTER else core.SCALAR
+        self.ops_by_cause[core.BARRIERS if cost.unit is Unit.BARRIER else cause][instruction.op] += count
         if cost.basis is Basis.ASSUMED:
             self.assumed_ops[instruction.op] += count
         if instruction.mode == "spill":
@@ -143,7 +132,7 @@ def _demands(instruction: Instruction) -> Iterator[tuple[str, float]]:
         yield "issue slots", 1 / 2
         yield ("cross-lane", cost.interval) if cost.cross_lane else (cost.unit.name.lower(), cost.interval / 2)
     elif cost.unit <= Unit.SCATTER:
-        yield "UB ports", cost.ports / UB_PORTS
+        yield "UB ports", cost.ports / core.UB_PORTS
         if cost.unit is not Unit.LOAD:
             yield "store port" if cost.unit is Unit.STORE else "gather and scatter", cost.interval
     else:

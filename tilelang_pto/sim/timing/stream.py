@@ -1,4 +1,4 @@
-"""The instruction stream that the core runs: static instructions, with all that the core asks of them worked out."""
+"""The instruction stream that the core runs: static instructions, with their properties precomputed."""
 
 from __future__ import annotations
 
@@ -8,18 +8,16 @@ import functools
 from collections.abc import Sequence
 
 from tilelang_pto.isa.costs import Cost, Unit, forwarding
-from tilelang_pto.mir.program import BARRIERS
 
-VECTOR_LOAD, VECTOR_STORE, SCALAR_LOAD, SCALAR_STORE = range(4)
+#: The class of UB access that each unit makes, as barriers name it.
 _ACCESS_OF_UNIT = {
-    Unit.LOAD: VECTOR_LOAD,
-    Unit.GATHER: VECTOR_LOAD,
-    Unit.STORE: VECTOR_STORE,
-    Unit.SCATTER: VECTOR_STORE,
-    Unit.SCALAR_LOAD: SCALAR_LOAD,
-    Unit.SCALAR_STORE: SCALAR_STORE,
+    Unit.LOAD: "VLD",
+    Unit.GATHER: "VLD",
+    Unit.STORE: "VST",
+    Unit.SCATTER: "VST",
+    Unit.SCALAR_LOAD: "LD",
+    Unit.SCALAR_STORE: "ST",
 }
-_ACCESS_OF_NAME = {"VLD": VECTOR_LOAD, "VST": VECTOR_STORE, "LD": SCALAR_LOAD, "ST": SCALAR_STORE}
 
 
 class Marker(enum.Enum):
@@ -27,12 +25,6 @@ class Marker(enum.Enum):
 
     OPEN = enum.auto()
     BACK_EDGE = enum.auto()
-
-
-@functools.cache
-def barrier_sides(kind: str) -> tuple[tuple[int, ...], ...]:
-    """The classes of UB access that a barrier waits for, and those that it holds back."""
-    return tuple(tuple(_ACCESS_OF_NAME[name] for name in side) for side in BARRIERS[kind])
 
 
 @functools.cache

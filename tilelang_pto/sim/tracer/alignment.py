@@ -50,7 +50,7 @@ def _product(a: Residue, b: Residue) -> Residue:
 
 
 def _constant_factor(op: Op | None) -> tuple[int, Value] | None:
-    """The constant of a multiplication by one, and its other operand."""
+    """If `op` multiplies by a constant: that constant, and the other operand."""
     if op is not None and op.name == "mul":
         for factor, other in (op.operands, op.operands[::-1]):
             if isinstance(factor.const, int):
@@ -77,36 +77,32 @@ def _arithmetic(op: Op, of: Callable[[Value], Residue]) -> Residue:
     return _either(*inputs[-2:]) if name == "select" else _UNKNOWN
 
 
-class _Analysis:
-    def __init__(self) -> None:
-        self._known: dict[Value, Residue] = {}
+def _mark_aligned(body: Block) -> None:
+    known: dict[Value, Residue] = {}
 
-    def of(self, value: Value) -> Residue:
-        return _residue(0, value.const) if isinstance(value.const, int) else self._known.get(value, _UNKNOWN)
+    def of(value: Value) -> Residue:
+        return _residue(0, value.const) if isinstance(value.const, int) else known.get(value, _UNKNOWN)
 
-    def block(self, block: Block) -> None:
-        for op in block.ops:
-            if op.name == "for":
-                start, stop, step = op.operands[:3]
-                once = None not in (start.const, stop.const, step.const) and stop.const - start.const <= step.const
-                stride = _residue(0, 0) if once else _product(self.of(step), _UNKNOWN)
-                self._known[op.regions[0].args[0]] = _sum(self.of(start), stride)
-            for region in op.regions:
-                self.block(region)
-            if op.name == "if":
-                # Canonicalization makes a select of a branch that only chooses between values from outside it.
-                inside = {inner for region in op.regions for inner in region.walk()}
-                for result, *arms in op.phis:
-                    if inside.isdisjoint(arm.op for arm in arms):
-                        self._known[result] = _either(*map(self.of, arms))
-            elif op.name in ("vmi.vload", "vmi.vstore"):
-                base, offset = op.operands[:2] if op.name == "vmi.vload" else op.operands[1:3]
-                address = _sum(self.of(base), self.of(offset), isa.itemsize(base.type.dtype))
-                op.attrs["aligned"] = math.gcd(*address) % isa.BLOCK_BYTES == 0
-            elif op.bare_name == "vscatter":
-                op.attrs["aligned"] = math.gcd(*self.of(op.operands[1])) % isa.BLOCK_BYTES == 0
-            elif not op.regions and op.results and isinstance(op.results[0].type, isa.ScalarType | isa.PtrType):
-                self._known[op.results[0]] = _arithmetic(op, self.of)
+    for op in body.walk():
+        if op.name == "for":
+            start, stop, step = op.operands[:3]
+            once = None not in (start.const, stop.const, step.const) and stop.const - start.const <= step.const
+            stride = _residue(0, 0) if once else _product(of(step), _UNKNOWN)
+            known[op.regions[0].args[0]] = _sum(of(start), stride)
+        elif op.name == "if":
+            # Canonicalization makes a select of a branch that only chooses between values from outside it.
+            inside = {inner for region in op.regions for inner in region.walk()}
+            for result, *arms in op.phis:
+                if inside.isdisjoint(arm.op for arm in arms):
+                    known[result] = _either(*map(of, arms))
+        elif op.name in ("vmi.vload", "vmi.vstore"):
+            base, offset = op.operands[:2] if op.name == "vmi.vload" else op.operands[1:3]
+            address = _sum(of(base), of(offset), isa.itemsize(base.type.dtype))
+            op.attrs["aligned"] = math.gcd(*address) % isa.BLOCK_BYTES == 0
+        elif op.bare_name == "vscatter":
+            op.attrs["aligned"] = math.gcd(*of(op.operands[1])) % isa.BLOCK_BYTES == 0
+        elif not op.regions and op.results and isinstance(op.results[0].type, isa.ScalarType | isa.PtrType):
+            known[op.results[0]] = _arithmetic(op, of)
 
 
 def _needs_proof(store: Op) -> bool:
@@ -121,7 +117,7 @@ def _needs_proof(store: Op) -> bool:
 
 def prove_alignment(program: Program) -> None:
     """Set `aligned` on each VMI load and store and on each scatter, and refuse a masked store that is not."""
-    _Analysis().block(program.body)
+    _mark_aligned(program.body)
     for op in program.body.walk():
         if op.name == "vmi.vstore" and not op.attrs["aligned"] and _needs_proof(op):
             message = (

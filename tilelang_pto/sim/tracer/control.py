@@ -26,8 +26,7 @@ from tilelang_pto.sim.tracer.values import (
 State = dict[str, Any]
 
 
-def _is_vacant(x: Any) -> bool:
-    """Whether a variable holds only a placeholder."""
+def _is_placeholder(x: Any) -> bool:
     return x is None or isinstance(x, Unbound | isa.VType | isa.MaskType)
 
 
@@ -39,7 +38,7 @@ def _undefined(t: Any, block: Block, before: Op | None = None) -> Value:
 
 def _fitted(name: str, x: Any, t: Any) -> Value:
     """`x` as the value that a region gives back for a variable of type `t`."""
-    if _is_vacant(x):
+    if _is_placeholder(x):
         return _undefined(t, builder().blocks[-1])
     if isinstance(t, isa.ScalarType) and is_literal(x):
         return coerce(x, t)
@@ -63,9 +62,8 @@ class OpenLoop:
         self.state = dict(state)
         for name, x in state.items():
             if is_literal(x):
-                x = Traced(
-                    coerce(x, I1 if isinstance(x, bool) else I32 if isinstance(x, int) else isa.ScalarType("f32"))
-                )
+                t = I1 if isinstance(x, bool) else I32 if isinstance(x, int) else isa.ScalarType("f32")
+                x = Traced(coerce(x, t))
             if isinstance(x, Traced):
                 builder().check_visible(x.value)
                 self.state[name] = Traced(self._carry(name, x.value))
@@ -86,7 +84,7 @@ class OpenLoop:
         after = dict(state)
         for name, x in state.items():
             if name not in self._slots and isinstance(x, Traced) and x is not self.state.get(name):
-                require(_is_vacant(self.state.get(name)), f"`{name}` needs a typed value before the loop")
+                require(_is_placeholder(self.state.get(name)), f"`{name}` needs a typed value before the loop")
                 self._carry(name, _undefined(x.type, self._parent, self.op))
         for name, (initial, argument) in self._slots.items():
             self.op.operands += (initial,)
@@ -142,8 +140,8 @@ class Branch:
         if on is off or (is_literal(on) and type(on) is type(off) and on == off):
             return on
         types = [x.type for x in (on, off) if isinstance(x, Traced)]
-        if not types and (_is_vacant(on) or _is_vacant(off)):
-            return off if _is_vacant(on) else on
+        if not types and (_is_placeholder(on) or _is_placeholder(off)):
+            return off if _is_placeholder(on) else on
         require(types, f"`{name}` is a Python value in both arms of a run-time branch; give one a type with pto.const")
         t = I1 if I1 in types else types[0]
         for index, x in enumerate((on, off)):

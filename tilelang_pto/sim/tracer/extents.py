@@ -70,7 +70,7 @@ def _counts_versions(value: Value, versions: int) -> bool:
     if op.name == "for":
         start, stop = (bound.const for bound in op.operands[:2])
         return value is op.regions[0].args[0] and start == 0 and stop is not None and stop <= versions
-    return op.name in ("and", "rem", "mod") and op.operands[1].const == versions - (op.name == "and")
+    return op.name in ("and", "rem") and op.operands[1].const == versions - (op.name == "and")
 
 
 def _target(op: Op, position: int) -> Target | None:
@@ -80,7 +80,8 @@ def _target(op: Op, position: int) -> Target | None:
         return None
     terms = list(_terms(pointer, 1)) if extent.versions > 1 else []
     if extent.versions > 1 and later and later[0] and isinstance(later[0].type, isa.ScalarType):
-        terms += () if op.name.startswith(("mte_", "atomic")) else _terms(later[0], isa.itemsize(pointer.type.dtype))
+        size = isa.itemsize(pointer.type.dtype)
+        terms += () if op.name.startswith(("mte_", "simt.atomic")) else _terms(later[0], size)
     picks = [value for value, scale in terms if scale == extent.pitch and _counts_versions(value, extent.versions)]
     return Target(extent, picks[0] if len(picks) == 1 else None, pointer.type.dtype)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 
 _NESTED_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -20,14 +21,6 @@ class Effects:
     assigns: frozenset[str] = frozenset()
     kills: frozenset[str] = frozenset()
     updates: frozenset[str] = frozenset()
-
-    def then(self, later: Effects) -> Effects:
-        return Effects(
-            self.reads | (later.reads - self.kills),
-            self.assigns | later.assigns,
-            self.kills | later.kills,
-            self.updates | later.updates,
-        )
 
     def either(self, other: Effects) -> Effects:
         return Effects(
@@ -89,37 +82,34 @@ def is_device_loop(node: ast.AST) -> bool:
 
 
 class Analysis:
-    """Effects of statements, each worked out once."""
+    """Effects of statements, cached by node."""
 
     def __init__(self) -> None:
-        self._known: dict[ast.AST, Effects] = {}
+        self._of_node = functools.cache(self._compute)
 
-    def of(self, nodes: Iterable[ast.AST]) -> Effects:
-        """The effects of `nodes` run in order."""
+    def of(self, parts: Iterable[ast.AST | Effects]) -> Effects:
+        """The effects of `parts` run in order."""
         reads: set[str] = set()
         assigns: set[str] = set()
         kills: set[str] = set()
         updates: set[str] = set()
-        for node in nodes:
-            if node not in self._known:
-                self._known[node] = self._work_out(node)
-            effects = self._known[node]
+        for part in parts:
+            effects = part if isinstance(part, Effects) else self._of_node(part)
             reads |= effects.reads - kills
             assigns |= effects.assigns
             kills |= effects.kills
             updates |= effects.updates
         return Effects(*map(frozenset, (reads, assigns, kills, updates)))
 
-    def _work_out(self, node: ast.AST) -> Effects:
+    def _compute(self, node: ast.AST) -> Effects:
         if isinstance(node, ast.If):
-            return self.of([node.test]).then(self.of(node.body).either(self.of(node.orelse)))
+            return self.of([node.test, self.of(node.body).either(self.of(node.orelse))])
         if isinstance(node, ast.While):
-            return self.of([node.test]).then(self.of(node.body).either(Effects())).then(self.of(node.orelse))
+            return self.of([node.test, self.of(node.body).either(Effects()), *node.orelse])
         if isinstance(node, ast.For):
             body = self.of([node.target, *node.body])
             # A loop that is unrolled while tracing is taken to run.
-            body = body.either(Effects()) if is_device_loop(node) else body
-            return self.of([node.iter]).then(body).then(self.of(node.orelse))
+            return self.of([node.iter, body.either(Effects()) if is_device_loop(node) else body, *node.orelse])
         if isinstance(node, ast.With):
             return self.of([*node.items, *node.body])
         return _simple(node)

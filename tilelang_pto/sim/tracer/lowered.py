@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-from tilelang_pto.sim.tracer.builder import TraceError, builder, require
+from tilelang_pto.sim.tracer.builder import builder, require
 from tilelang_pto.sim.tracer.control import Branch, DeviceRange, OpenLoop, State, WhileLoop, counted_loop, if_then_else
 from tilelang_pto.sim.tracer.values import I1, INDEX, Traced, Unbound, cast, const, select
-
-__all__ = ["DeviceRange", "For", "If", "Stepper", "While", "conjunction", "disjunction", "flag", "refuse"]
-
-
-def refuse(message: str) -> NoReturn:
-    raise TraceError(message)
 
 
 def last_iteration_only(name: str) -> str:
@@ -108,32 +102,30 @@ class If:
         return self._variables.write(state)
 
 
-class _Rewritten:
+class _Loop(_Variables):
     loop: OpenLoop
-    _variables: _Variables
 
     def top(self) -> list[Any]:
-        return self._variables.write(self.loop.state)
+        return self.write(self.loop.state)
 
     def end(self, scope: Mapping[str, Any]) -> list[Any]:
-        return self._variables.write(self.loop.finish(self._variables.read(scope)))
+        return self.write(self.loop.finish(self.read(scope)))
 
 
-class For(_Rewritten):
+class For(_Loop):
     def __init__(self, bounds: DeviceRange, names: list[str], lists: list[str], scope: Mapping[str, Any]) -> None:
-        self._variables = _Variables(names, lists, scope)
-        state = self._variables.read(scope)
-        self.loop, self.index = counted_loop(bounds.start, bounds.stop, bounds.step, state, **bounds.hints)
+        super().__init__(names, lists, scope)
+        self.loop, self.index = counted_loop(bounds.start, bounds.stop, bounds.step, self.read(scope), **bounds.hints)
 
 
-class While(_Rewritten):
-    """If `counted`, it stands for a `for` with a jump, which carries an `overwritten` name that has a value."""
+class While(_Loop):
+    """If `counted`, it replaces a `for` with `break` or `continue`. Each `overwritten` name needs an initial value."""
 
     def __init__(
         self, names: list[str], lists: list[str], scope: Mapping[str, Any], counted: bool, overwritten: list[str]
     ) -> None:
-        self._variables = _Variables(names, lists, scope)
-        state = self._variables.read(scope)
+        super().__init__(names, lists, scope)
+        state = self.read(scope)
         for name in overwritten:
             require(not isinstance(state[name], Unbound), last_iteration_only(name))
         self.loop = WhileLoop(state, counted=counted or None)

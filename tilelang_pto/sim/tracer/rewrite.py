@@ -32,11 +32,9 @@ def _code(at: ast.AST, template: str, **holes: Any) -> list[ast.stmt]:
     class Fill(ast.NodeTransformer):
         def visit_Expr(self, node: ast.Expr) -> Any:
             filling = holes.get(getattr(node.value, "id", ""))
-            return (
-                (filling or [ast.copy_location(ast.Pass(), at)])
-                if isinstance(filling, list)
-                else self.generic_visit(node)
-            )
+            if not isinstance(filling, list):
+                return self.generic_visit(node)
+            return filling or [ast.copy_location(ast.Pass(), at)]
 
         def visit_Name(self, node: ast.Name) -> Any:
             return holes.get(node.id, node)
@@ -214,7 +212,7 @@ class _Lower:
         elif isinstance(node, ast.While) and not names and not body.updates:
             problem = "a device `while` needs at least one carried value"
         if problem:
-            return _code(node, f"{RUNTIME}.refuse({problem!r})")
+            return _code(node, f"{RUNTIME}.require(False, {problem!r})")
         handle = f"_loop_{next(self._numbers)}_"
         state = f"{names}, {sorted(body.updates)}, locals()"
         inner = self.block(node.body, body.reads.union(names))

@@ -63,10 +63,7 @@ def _infer(block: Block) -> None:
 
 
 def _localize(program: Program, scope: Op) -> None:
-    """Make again, inside `scope`, the registers that it takes from another.
-
-    Only pure ones can be, and only in an inferred scope.
-    """
+    """Rematerialize the registers that `scope` takes from another. They must be pure, and `scope` inferred."""
     body = scope.regions[0]
     ops = list(body.walk())
     own = set(ops)

@@ -23,7 +23,7 @@ _SPACE_NAMES = {spelling: name for name, space in SPACES.items() for spelling in
 
 @dataclasses.dataclass(frozen=True)
 class DType:
-    """`pto.f32` and its kin. Calling one makes a constant."""
+    """A dtype such as `pto.f32`. Calling one makes a constant."""
 
     name: str
 
@@ -54,7 +54,7 @@ def _comparison(predicate: str) -> Callable[[Traced, Any], Any]:
 
 
 class Traced:
-    """A run-time value in the kernel's hands."""
+    """A run-time value, as the kernel's Python code sees it."""
 
     __slots__ = ("value",)
     __array_ufunc__ = None
@@ -103,19 +103,17 @@ class Traced:
     __hash__ = object.__hash__
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Unbound:
     """Stands in a variable that has no value at this point, and says why when it is used."""
 
     reason: str
 
-    def __repr__(self) -> NoReturn:
-        raise TraceError(self.reason)
-
     def _refuse(self, *args: Any) -> NoReturn:
         raise TraceError(self.reason)
 
-    __bool__ = __index__ = __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = _refuse
+    __repr__ = __bool__ = __index__ = _refuse
+    __getitem__ = __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = _refuse
 
 
 def results(op: Op) -> Any:
