@@ -338,3 +338,9 @@ def test_the_manual_lists_every_remark():
     codes = {*re.findall(r'\(\s*"remark",\s+"([\w-]+)"', source), *re.findall(r'"(\w+-bound)"', source)}
     assert codes >= {"late-widening", "dma-bound"}
     assert {code for code in codes if f"`{code}`" not in (root / "docs/advice.md").read_text("utf-8")} == set()
+
+
+def test_a_line_with_several_barriers_gets_one_remark(cli):
+    explanation = explained(cli, histogram("for i in T.Parallel(128):\n    y[a[i]] += 1  # here"))
+    assert marked(explanation, "barrier-in-loop") == [True]
+    assert len(marked(explanation, "one-lane")) == 1

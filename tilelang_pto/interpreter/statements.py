@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from tilelang import tvm
-from tilelang.ir import get_prim_func_span, get_stmt_span
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.interpreter import intrinsics, loops
@@ -21,7 +20,7 @@ from tilelang_pto.tir.allocations import Allocation, allocations, reads_first
 from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
 from tilelang_pto.tir.outline import Outline
-from tilelang_pto.tir.spans import user_span
+from tilelang_pto.tir.spans import span_of
 
 _JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
 _TOO_DEEP = "selects or statements nest past Python's recursion limit here; name the parts, or flatten the nest"
@@ -58,7 +57,7 @@ class Statements:
     def __init__(self, func: Any) -> None:
         self.expressions = Expressions(intrinsics.translate)
         self._func = func
-        self._span = user_span(get_prim_func_span(func)) or Span()
+        self._span = span_of(func)
         self._jumps = 0
         self._nests: list[tuple[loops.Nest, Any]] = []
         self._sites: dict[Storage, Allocation] = {}
@@ -88,7 +87,7 @@ class Statements:
     def __call__(self, node: Any) -> Statement:
         """Translate one statement, so that a fault in it names its line, or else the nearest line around it."""
         outer = self._span
-        self._span = span = user_span(get_stmt_span(node)) or outer
+        self._span = span = span_of(node, outer)
         try:
             body = self._translate(node)
         except (Fault, RecursionError) as fault:

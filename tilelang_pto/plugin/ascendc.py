@@ -25,8 +25,7 @@ _LIMITS_OF_PTODSL = ("unknown-call", "subcore-flag", "tilelang")
 
 
 def _line(funcs: list[Any], region: Any = None) -> Span:
-    kernel = errors.kernel_span(tvm.IRModule({"kernel": funcs[0]}))
-    return kernel if region is None else span_of(region, kernel)
+    return span_of(funcs[0]) if region is None else span_of(region, span_of(funcs[0]))
 
 
 def _stores_scalars(parameters: str, body: str) -> bool:

@@ -10,13 +10,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from tilelang import ir, tvm
+from tilelang import tvm
 
 from tilelang_pto import tir
-from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto.diagnostics import refusal
 from tilelang_pto.plugin import state
 from tilelang_pto.tir import tirx
-from tilelang_pto.tir.spans import user_span
+from tilelang_pto.tir.spans import span_of
 
 _SHARED = "pto.shared_annotations"
 """For each parameter, the position of the last one with the same annotation."""
@@ -50,8 +50,7 @@ def finish_trace(stock: Any, builder: Any) -> Any:
 
 def _each(func_or_mod: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(func_or_mod, tvm.IRModule):
-        changed = {name: _each(func, change) for name, func in func_or_mod.functions.items()}
-        return tvm.IRModule(changed, func_or_mod.attrs, func_or_mod.global_infos)
+        return tir.map_functions(func_or_mod, change)
     return change(func_or_mod) if isinstance(func_or_mod, tirx.PrimFunc) else func_or_mod
 
 
@@ -61,7 +60,7 @@ def _apart(func: Any) -> Any:
         repeated = [var.name for var, data in zip(func.params, buffers, strict=True) if counts[data] > 1]
         raise refusal(
             "shared-annotation",
-            user_span(ir.get_prim_func_span(func)) or Span(),
+            span_of(func),
             f"the parameters {' and '.join(name.removesuffix('_handle') for name in repeated)} are one object",
             cause="they have one object as their type, and TileLang traced that object as both",
             fix="write the type out for each; for tensors it is enough to import tilelang_pto before the definition",

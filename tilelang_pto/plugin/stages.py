@@ -18,6 +18,7 @@ from tilelang_pto.plugin.interrupts import never_swallowed
 from tilelang_pto.runtime import extents
 from tilelang_pto.runtime.capacity import check_ub_size, noting_flags
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without_tvm_traceback
+from tilelang_pto.tir import map_functions
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.kernel.bounds import CheckBounds
 from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, names
@@ -72,11 +73,7 @@ def _run(steps: Sequence[Stage], mod: tvm.IRModule) -> tvm.IRModule:
 
 
 def _each_kernel(change: Callable[[Any], Any]) -> Stage:
-    def apply(mod: tvm.IRModule) -> tvm.IRModule:
-        changed = {name: change(func) if is_device_call(func) else func for name, func in mod.functions.items()}
-        return tvm.IRModule(changed, mod.attrs, mod.global_infos)
-
-    return apply
+    return lambda mod: map_functions(mod, lambda func: change(func) if is_device_call(func) else func)
 
 
 def _with_legal_dma_rows(*steps: Stage) -> Stage:

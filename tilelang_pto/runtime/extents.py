@@ -100,13 +100,13 @@ def marked_source(func: Any, device_mod: tvm.IRModule, source: str) -> str:
     """`source`, line for line, with each pointer into UB derived from `tl._in_buffer`. `func` is as it was written."""
     extents: list[Extent] = []
     sizes = _declared_sizes(func)
-    functions = {name: _with_bases(kernel, sizes, extents) for name, kernel in device_mod.functions.items()}
+    based = tir.map_functions(device_mod, lambda kernel: _with_bases(kernel, sizes, extents))
     if not extents:
         return source
     roots: dict[str, str] = {}
     marked: list[str] = []
     plain: list[str] = []
-    for line in printer.printed(tvm.IRModule(functions, device_mod.attrs)).split("\n"):
+    for line in printer.printed(based).split("\n"):
         if found := _DEFINITION.match(line):  # It follows that of the array that the buffer is part of.
             root = roots[found[1]] = plain[-1].partition("=")[0].strip()
             marked[-1] += f"; {found[0].strip()} tl._in_buffer({root}, *{tuple(extents[int(found[1])])!r})"

@@ -17,7 +17,7 @@ from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
-from tilelang_pto.tir import call_name, nodes, rewrite, tirx
+from tilelang_pto.tir import call_name, map_functions, nodes, rewrite, tirx
 from tilelang_pto.tir.spans import user_span
 from tilelang_pto.tir.ub_buffers import pointer_buffer
 
@@ -68,11 +68,7 @@ def _with_lines(mod: tvm.IRModule, func: Any) -> tvm.IRModule:
         return tirx.BufferStore(stmt.buffer, stmt.value, stmt.indices, stmt.predicate, spans[stmt])
 
     kinds = ["tirx.BufferStore", "tirx.Evaluate"]
-    placed = {
-        name: kernel.with_body(tirx.stmt_functor.ir_transform(kernel.body, place, None, kinds))
-        for name, kernel in mod.functions.items()
-    }
-    return tvm.IRModule(placed, mod.attrs)
+    return map_functions(mod, lambda f: f.with_body(tirx.stmt_functor.ir_transform(f.body, place, None, kinds)))
 
 
 def printed(device_mod: tvm.IRModule) -> str:
@@ -99,11 +95,10 @@ def _printed_lines(mod: tvm.IRModule, source: str) -> dict[int, Span]:
         spans.append(user_span(ir.get_stmt_span(stmt)))
         return tirx.SeqStmt([tirx.Evaluate(tirx.StringImm(f"tilelang_pto statement {len(spans) - 1}")), stmt])
 
-    marked = {name: rewrite(kernel, mark, *_PRINTED) for name, kernel in mod.functions.items()}
     lines: list[str] = []
     origins: list[Span | None] = []
     origin = None
-    for line in _print(tvm.IRModule(marked)).splitlines():
+    for line in _print(map_functions(mod, lambda kernel: rewrite(kernel, mark, *_PRINTED))).splitlines():
         if found := _MARK.fullmatch(line):
             origin = spans[int(found[1])]
         else:

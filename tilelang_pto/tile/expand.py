@@ -108,7 +108,7 @@ class _Loop:
 def path_notes(func: Any) -> list[Diagnostic]:
     """A note for each tile operation of a front-end function, which says where its operands live."""
     loops = (loop for loop in nodes(func, tirx.For) if _PATH in loop.annotations)
-    return [Diagnostic("note", "tile-path", span_of(loop, Span()), text(loop.annotations[_PATH])) for loop in loops]
+    return [Diagnostic("note", "tile-path", span_of(loop), text(loop.annotations[_PATH])) for loop in loops]
 
 
 def _path(name: str, target: Tile, sources: dict[str, Any]) -> str:

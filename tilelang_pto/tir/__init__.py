@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tilelang import tvm
@@ -158,6 +158,12 @@ def with_bodies(stmt: Any, *new: list[Any]) -> Any:
     """`stmt` around other statements: one list for each of its `bodies`."""
     pairs = zip(_BODIES[type(stmt)], new, strict=True)
     return replace(stmt, **{name: sequence(body) if body or name != "else_case" else None for name, body in pairs})
+
+
+def map_functions(mod: Any, change: Callable[[Any], Any]) -> Any:
+    """A module with `change(func)` for each of its TIR functions."""
+    changed = {name: change(func) if isinstance(func, tirx.PrimFunc) else func for name, func in mod.functions.items()}
+    return tvm.IRModule(changed, mod.attrs, mod.global_infos)
 
 
 def rewrite(root: Any, change: Any, *kinds: Any) -> Any:

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 import tilelang
-from tilelang.ir import get_buffer_span, get_stmt_span, span_to_location
+from tilelang.ir import get_buffer_span, get_prim_func_span, get_stmt_span, span_to_location
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.tir import accesses, nodes, tirx
@@ -20,6 +20,7 @@ _BLOCK_HEAD = re.compile(r"\s*(for|while|with|if|elif|else)\b[^#]*:\s*(#.*)?$")
 _ASSERT = re.compile(r"\s*assert\b")
 _FUNCTION = re.compile(r"\s*def\s")
 _DECLARATION = re.compile(r"\s*(\w+)\s*=[^=]*alloc_")
+_SPAN_GETTERS = {tirx.Buffer: get_buffer_span, tirx.PrimFunc: get_prim_func_span}
 _MACRO_PARAMETERS = ("buffer", "out", "src_buffer", "dst_buffer")
 
 
@@ -34,14 +35,14 @@ def user_span(span: Any) -> Span | None:
     return Span(*place) if place and not in_tilelang(place[0]) else None
 
 
-def span_of(node: Any, fallback: Span) -> Span:
-    """The line of a statement or buffer, unless it has none in the user's files."""
-    return user_span(get_buffer_span(node) if isinstance(node, tirx.Buffer) else get_stmt_span(node)) or fallback
+def span_of(node: Any, fallback: Span = Span()) -> Span:  # noqa: B008
+    """The line of a statement, a buffer or a function, unless it has none in the user's files."""
+    return user_span(_SPAN_GETTERS.get(type(node), get_stmt_span)(node)) or fallback
 
 
 def name_of(buffer: Any) -> str:
     """The author's name for a buffer, which a macro of TileLang's may have replaced with that of its parameter."""
-    declared = _DECLARATION.match(span_of(buffer, Span()).text) if buffer.name in _MACRO_PARAMETERS else None
+    declared = _DECLARATION.match(span_of(buffer).text) if buffer.name in _MACRO_PARAMETERS else None
     return declared[1] if declared else str(buffer.name)
 
 
@@ -60,7 +61,7 @@ def macro_call(stmt: Any, after: Span) -> Span | None:
 
     It follows the statement before it or, at the start of a macro of the user's, the declaration of an operand.
     """
-    anchors = [after, *(span_of(use.buffer, Span()) for use in accesses(nodes(stmt)))]
+    anchors = [after, *(span_of(use.buffer) for use in accesses(nodes(stmt)))]
     return next(filter(None, (_next_line(anchor, _MACRO_CALL) for anchor in anchors)), None)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tilelang import tvm
 
-from tilelang_pto.tir import call_name, in_ub, rewrite, tirx
+from tilelang_pto.tir import call_name, in_ub, rewrite, text, tirx
 
 _POINTER_TAG = "pto.buffer"
 _SCALAR_TAGS = "pto.scalar_buffers"
@@ -60,7 +60,7 @@ def bits(dtype: Any) -> int:
 def _parsed(tag: Any) -> Buffer | None:
     if tag is None:
         return None
-    start, stop, name = str(getattr(tag, "value", tag)).split(":", 2)
+    start, stop, name = text(tag).split(":", 2)
     return Buffer(name, int(start), int(stop))
 
 

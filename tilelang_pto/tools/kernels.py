@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tilelang import ir
 
 from tilelang_pto import isa, sim
 from tilelang_pto.diagnostics import Diagnostic, Span
@@ -21,7 +20,7 @@ from tilelang_pto.plugin import Build, build
 from tilelang_pto.runtime import arrays, assembler
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim.dialects import load
-from tilelang_pto.tir.spans import user_span
+from tilelang_pto.tir.spans import span_of
 from tilelang_pto.tools.conditions import Conditions
 from tilelang_pto.tools.errors import UsageError
 
@@ -66,7 +65,7 @@ class TileLangKernel(_Loaded):
             for p in self.signature.parameters
         ]
         self.scalar_names = [*(p.name for p in self.parameters if p.is_scalar), *self.signature.size_names]
-        self.span = user_span(ir.get_prim_func_span(func)) or Span()
+        self.span = span_of(func)
 
     @functools.cached_property
     def build(self) -> Build:

@@ -10,7 +10,7 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span, make_span
 
 from tilelang_pto import tir
-from tilelang_pto.diagnostics import Diagnostic, report
+from tilelang_pto.diagnostics import Diagnostic, Span, report
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.transform.barriers.model import Access, Barrier, Kind, Loop
@@ -33,12 +33,16 @@ def InsertMemBar() -> Any:
 def _insert(func: Any) -> Any:
     outline, added = Outline(func), dict[Site, list[Barrier]]()
     for function in read_functions(outline):
-        placer = Placer(function.body)
+        placer, remarked = Placer(function.body), set[Span]()
         for barrier in placer.place():
             place = barrier.node.site
             added.setdefault(place.owner if isinstance(place, BodyEnd) else place, []).append(barrier)
             for diagnostic in _remarks(barrier):
-                report(diagnostic)
+                if diagnostic.severity == "note":
+                    report(diagnostic)
+                elif diagnostic.span not in remarked:  # Unrolling gives one line several barriers with one fix.
+                    remarked.add(diagnostic.span)
+                    report(diagnostic)
         for barrier in placer.idle_barriers():
             report(_idle_remark(barrier))
     return outline.rebuild({site: functools.partial(_with_barriers, barriers) for site, barriers in added.items()})

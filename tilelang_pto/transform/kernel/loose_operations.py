@@ -32,10 +32,6 @@ def _operation(stmt: Any) -> str:
     return tir.call_name(stmt).removeprefix("tl.tileop.")
 
 
-def _operands(copy: Any) -> list[Any]:
-    return [region.args[0].buffer for region in copy.value.args[:2]]
-
-
 def _transposes(stmt: Any) -> bool:
     return _operation(stmt) in _COPIES and bool(int(stmt.value.annotations.get("transpose", 0)))
 
@@ -44,7 +40,7 @@ def _is_nz_packing(stmt: Any, layouts: dict[Any, Any]) -> bool:
     """Whether TileLang has vector code of its own for this copy."""
     if _operation(stmt) not in _COPIES or _transposes(stmt):
         return False
-    source, target = _operands(stmt)
+    source, target = (region.args[0].buffer for region in stmt.value.args[:2])
     if source in layouts or source.scope() not in tir.UB_SCOPES or target not in layouts or len(target.shape) < 2:
         return False
     shapes = [[getattr(extent, "value", None) for extent in extents_of(region)] for region in stmt.value.args[:2]]

@@ -88,4 +88,4 @@ def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
     def repaired(func: Any) -> Any:
         return _as_blocks(func, span) if _loses_a_subcore(func) else tir.rewrite(func, doubled, tirx.Call)
 
-    return tvm.IRModule({name: repaired(func) for name, func in mod.functions.items()}, mod.attrs, mod.global_infos)
+    return tir.map_functions(mod, repaired)
