@@ -36,6 +36,16 @@ def current() -> Options:
     return _CURRENT.get()
 
 
+@contextlib.contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give a context variable a value inside the `with` block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
 def _checked(name: str, value: Any) -> Any:
     if name == "disable_passes":
         return tuple(sorted({value} if isinstance(value, str) else set(value)))
@@ -64,8 +74,5 @@ def options(**changes: Any) -> Iterator[Options]:
         if name not in known:
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(known)}")
     chosen = dataclasses.replace(current(), **{name: _checked(name, value) for name, value in changes.items()})
-    token = _CURRENT.set(chosen)
-    try:
+    with setting(_CURRENT, chosen):
         yield chosen
-    finally:
-        _CURRENT.reset(token)

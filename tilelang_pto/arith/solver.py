@@ -16,7 +16,7 @@ _SIMPLE = 6
 
 
 def satisfiable(formula: Formula) -> bool:
-    """Exact for sums, `min`, `max`, and division by constants. In any doubt the answer is yes."""
+    """Exact for sums, `min`, `max`, and division by constants. Where it cannot decide, the answer is yes."""
     closed = formula
     if formula.size <= _SIMPLE:  # This spares most kernels the import of isl.
         for var in formula.variables:
@@ -25,7 +25,7 @@ def satisfiable(formula: Formula) -> bool:
 
 
 def extremes(term: Term, formula: Formula) -> tuple[float, float]:
-    """Bounds on `term` where `formula` holds. In any doubt they are wider."""
+    """Bounds on `term` where `formula` holds. Where it cannot decide, they are wider."""
     value = Var()
     return _IntegerSets(formula & equal(value.term, term)).extremes(value)
 
@@ -81,7 +81,7 @@ class _IntegerSets:
         return {}
 
     def _points(self) -> Any:
-        """None if there are none. Simple conditions go first: they often settle it, and they prune the others."""
+        """None if there are none. Simple conditions go first: they often decide it, and they prune the others."""
         found = functools.reduce(self._in_range, self._dimensions, self._isl.Set.universe(self._space))
         for item in sorted(self._formula.conjuncts, key=lambda item: item.size):
             found = found.intersect(self._set(item, True))

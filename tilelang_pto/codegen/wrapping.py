@@ -15,7 +15,7 @@ from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Computed, Expr
 from tilelang_pto.ir.linear import linear
 from tilelang_pto.isa import types
-from tilelang_pto.tir import opaque
+from tilelang_pto.tir import call_name, function_pass, opaque, rewrite
 
 _RING = ("add", "sub", "mul", "neg", "shl")
 _LARGEST_STRIDE = 1 << 20
@@ -83,14 +83,8 @@ def NarrowHiddenValues() -> Any:
     """A TVM pass, to run after TileLang's. Those widen an index that they cannot bound to 64 bits, hidden parts too."""
 
     def narrow(call: Any) -> Any:
-        if getattr(call.op, "name", "") != "tirx.reinterpret" or (call.dtype, call.args[0].dtype) != (
-            "uint32",
-            "int64",
-        ):
+        if call_name(call) != "tirx.reinterpret" or (call.dtype, call.args[0].dtype) != ("uint32", "int64"):
             return None
         return tirx.reinterpret("uint32", tirx.Cast("int32", call.args[0]))
 
-    def apply(func: Any, mod: Any, context: Any) -> Any:
-        return func.with_body(tirx.stmt_functor.ir_transform(func.body, None, narrow, ["tirx.Call"]), func.span)
-
-    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.NarrowHiddenValues")
+    return function_pass("NarrowHiddenValues", lambda func: rewrite(func, narrow, tirx.Call))

@@ -76,7 +76,7 @@ def extended(stock: backends.BackendModule) -> backends.BackendModule:
 
 
 def lower_noting_whose(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
-    with state.setting(_lowering_ours, _is_ours(context)):
+    with config.setting(_lowering_ours, _is_ours(context)):
         return stock(func_or_mod, context, **kwargs)
 
 

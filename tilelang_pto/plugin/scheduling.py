@@ -9,8 +9,8 @@ from typing import Any
 import z3
 from tilelang import tvm
 
+from tilelang_pto.config import setting
 from tilelang_pto.plugin import dependences, list_scheduler, output
-from tilelang_pto.plugin.state import setting
 
 _MOST_PAIRS_IN_SEQUENCE, _MOST_PAIRS_IN_LOOP = 15, 40
 """The solver chooses an order for each two tasks that share a pipe. Past so many it takes seconds, or gives up."""

@@ -23,18 +23,9 @@ def enabled() -> bool:
 
 
 @contextlib.contextmanager
-def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-@contextlib.contextmanager
 def disabled() -> Iterator[None]:
     """Compile with stock TileLang inside the `with` block. Other threads are not affected."""
-    with setting(_ENABLED, False):
+    with config.setting(_ENABLED, False):
         yield
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from tilelang import ir, tvm
 
+from tilelang_pto.config import setting
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.isa import machine
 from tilelang_pto.runtime.errors import kernel_span
@@ -23,14 +23,9 @@ _RELEASED = "pto.ub_flags"
 _flags: ContextVar[tuple[str, ...]] = ContextVar("tilelang_pto.ub_flags", default=())
 
 
-@contextlib.contextmanager
-def released_by(compile_flags: list[str]) -> Iterator[None]:
+def released_by(compile_flags: list[str]) -> contextlib.AbstractContextManager[None]:
     """Kernels compiled inside the block may use the reserved UB that these flags release."""
-    token = _flags.set(tuple(flag for flag in machine.RESERVED_UB_BYTES if flag in compile_flags))
-    try:
-        yield
-    finally:
-        _flags.reset(token)
+    return setting(_flags, tuple(flag for flag in machine.RESERVED_UB_BYTES if flag in compile_flags))
 
 
 def noting_flags(kernel: Any) -> Any:

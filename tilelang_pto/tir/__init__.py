@@ -166,6 +166,11 @@ def map_functions(mod: Any, change: Callable[[Any], Any]) -> Any:
     return tvm.IRModule(changed, mod.attrs, mod.global_infos)
 
 
+def function_pass(name: str, change: Callable[[Any], Any]) -> Any:
+    """The TVM pass `pto.NAME`, which applies `change` to each function."""
+    return tirx.transform.prim_func_pass(lambda func, _mod, _context: change(func), opt_level=0, name=f"pto.{name}")
+
+
 def rewrite(root: Any, change: Any, *kinds: Any) -> Any:
     """A function or statement with `change(node)` for each node of those types, innermost first. None keeps it."""
     if isinstance(root, tirx.PrimFunc):

@@ -16,7 +16,7 @@ from tilelang_pto import isa
 from tilelang_pto.diagnostics import Diagnostic
 from tilelang_pto.isa import Inactive, effects
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import Block, Op, Program, Value
+from tilelang_pto.mir.program import LOOPS, Block, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.tracer.extents import generated, targets
 from tilelang_pto.tools.kernels import Kernel
@@ -87,7 +87,7 @@ class _Interpreter:
 
     def _control(self, op: Op, budget: int) -> None:
         body, known = op.regions[-1], self._known(op.operands[:3])
-        if op.name not in ("for", "while"):
+        if op.name not in LOOPS:
             for region in [op.regions[not known[0]]] if op.name == "if" and known else op.regions:
                 self.block(region, budget)
                 self._pass(region.results, op.results, exact=bool(known))

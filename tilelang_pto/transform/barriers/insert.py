@@ -27,7 +27,7 @@ def InsertMemBar() -> Any:
     Before:  x[0:64] = a;  b = x[8:72]
     After:   x[0:64] = a;  mem_bar("VST_VLD");  b = x[8:72]
     """
-    return tirx.transform.prim_func_pass(lambda func, _mod, _context: _insert(func), 0, "pto.InsertMemBar")
+    return tir.function_pass("InsertMemBar", _insert)
 
 
 def _insert(func: Any) -> Any:

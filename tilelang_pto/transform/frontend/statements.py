@@ -104,7 +104,7 @@ class Importer(NestBuilder):
 
     def _line(self, node: Any) -> Span:
         """The user's line of `node`. A macro of TileLang's expands to copies in, the operation, and a copy out."""
-        span = span_of(node, Span())
+        span = span_of(node)
         if isinstance(node, (tirx.BufferStore, tirx.Bind)):
             span = own_line(node, span, self.span)
         if span.line or not isinstance(node, tirx.Evaluate):

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tilelang_pto import config, tir
 from tilelang_pto.codegen.backend import generate
-from tilelang_pto.diagnostics import Span, VectorizeError, collecting, refusal
+from tilelang_pto.diagnostics import VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Lowered
 from tilelang_pto.tir.allocations import ALLOCATION_DEPTHS, allocations
 from tilelang_pto.tir.layouts import LAYOUTS, ub_layouts
@@ -102,7 +102,7 @@ class _Kernel:
 
     def __init__(self, root: Any, around: Surroundings, name: str) -> None:
         self._outline, self._around, self._name = Outline(root), around, name
-        self._span = span_of(root, Span())
+        self._span = span_of(root)
         self._regions: dict[Site, _Mentions] = {}
         self._jumps = False
         self._private: set[Any] = set()
@@ -290,6 +290,4 @@ def VectorizeParallel() -> Any:
 
     Run it before TileLang's own passes. It reads `tilelang_pto.options` when it runs, and places no barriers.
     """
-    return tirx.transform.prim_func_pass(
-        lambda func, mod, context: _vectorize_kernels(func), opt_level=0, name="pto.VectorizeParallel"
-    )
+    return tir.function_pass("VectorizeParallel", _vectorize_kernels)

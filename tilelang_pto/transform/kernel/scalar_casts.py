@@ -98,11 +98,11 @@ def _with_expanded_casts(site: Site, stmt: Any) -> Any:
 def ExpandCasts() -> Any:
     """A TVM pass, to run after the vectorizer, which leaves no such cast in the regions that it compiles."""
 
-    def apply(func: Any, mod: Any, context: Any) -> Any:
+    def apply(func: Any) -> Any:
         if not _has_attributes(tir.nodes(func, tirx.Cast)):
             return func
         outline = Outline(func)
         sites = (site for site in outline.sites if _has_attributes(site.nodes))
         return outline.rebuild({site: functools.partial(_with_expanded_casts, site) for site in sites})
 
-    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.ExpandCasts")
+    return tir.function_pass("ExpandCasts", apply)

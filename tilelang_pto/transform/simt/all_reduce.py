@@ -33,7 +33,7 @@ def _split(call: Any) -> Any:
 def SplitWideAllReduce() -> Any:
     """A TVM pass on the final device TIR."""
 
-    def apply(func: Any, mod: Any, context: Any) -> Any:
+    def apply(func: Any) -> Any:
         return tir.rewrite(func, _split, tirx.Call) if simt_regions(Outline(func)) else func
 
-    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.SplitWideAllReduce")
+    return tir.function_pass("SplitWideAllReduce", apply)

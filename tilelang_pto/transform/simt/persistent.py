@@ -16,7 +16,7 @@ from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa.machine import SIMT_SLOTS
-from tilelang_pto.tir import SIMT, call_name, constant, nodes, tirx, variables, with_bodies
+from tilelang_pto.tir import SIMT, call_name, constant, function_pass, nodes, tirx, variables, with_bodies
 from tilelang_pto.tir.loops import is_expanded
 from tilelang_pto.tir.outline import Access, Outline, Site
 from tilelang_pto.tir.spans import span_of
@@ -229,7 +229,7 @@ def CheckPersistentFragments() -> Any:
     If the trouble comes from fragments that only one region needs, they move into it instead.
     """
 
-    def check(func: Any, mod: Any, context: Any) -> Any:
+    def check(func: Any) -> Any:
         if not simt_regions(outline := Outline(func)):
             return func
         with contextlib.suppress(VectorizeError):
@@ -238,4 +238,4 @@ def CheckPersistentFragments() -> Any:
         persistent_fragments(Outline(func := localized(outline)))
         return func
 
-    return tirx.transform.prim_func_pass(check, opt_level=0, name="pto.CheckPersistentFragments")
+    return function_pass("CheckPersistentFragments", check)

@@ -33,13 +33,8 @@ def working_set(outline: Outline, region: Site, moved: set[Any]) -> int:
         first, last = _nest(accesses[0]).order, accesses[-1].site.order
         readers = {_nest(access) for access in accesses if not access.is_store}
         if len(readers) > 1 or any(first < barrier < last for barrier in barriers):
-            held.append(
-                (
-                    first,
-                    last,
-                    math.prod(map(int, buffer.shape)) * buffer.dtype.lanes * math.ceil(buffer.dtype.bits / 32),
-                )
-            )
+            words = math.prod(map(int, buffer.shape)) * buffer.dtype.lanes * math.ceil(buffer.dtype.bits / 32)
+            held.append((first, last, words))
     live = [sum(words for first, last, words in held if first <= moment <= last) for moment, _, _ in held]
     return RESERVED + max(live, default=0)
 

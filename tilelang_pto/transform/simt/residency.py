@@ -21,7 +21,7 @@ import tilelang
 import tilelang.ascend.language as T
 from tilelang import tvm
 
-from tilelang_pto import config, diagnostics
+from tilelang_pto import config, diagnostics, tir
 from tilelang_pto.isa.machine import EVENT_IDS, SIMT_SLOTS
 from tilelang_pto.tir import SIMT, UB_SCOPES, call_name, handshake, is_block, replace, sequence, tirx, with_bodies
 from tilelang_pto.tir.outline import Access, Outline, Site
@@ -38,14 +38,14 @@ _REINTERPRETED = ("int32", "uint32")
 def PersistFragments() -> Any:
     """A TVM pass on the final device TIR; see the module. It does nothing unless `persist_fragments` is on."""
 
-    def transform(func: Any, mod: Any, context: Any) -> Any:
+    def transform(func: Any) -> Any:
         if not config.current().persist_fragments or not simt_regions(Outline(func)):
             return func
         outline = Outline(localized(Outline(func)))
         plan = _Plan(outline)
         return outline.rebuild(_edits(plan)) if plan.residents else func
 
-    return tirx.transform.prim_func_pass(transform, opt_level=0, name="pto.PersistFragments")
+    return tir.function_pass("PersistFragments", transform)
 
 
 @dataclasses.dataclass(eq=False)

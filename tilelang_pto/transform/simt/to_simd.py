@@ -8,7 +8,7 @@ from typing import Any
 from tilelang import tvm
 
 from tilelang_pto import config, diagnostics
-from tilelang_pto.tir import SIMD, call_name, is_launch, nodes, replace, rewrite, tirx, variables
+from tilelang_pto.tir import SIMD, call_name, function_pass, is_launch, nodes, replace, rewrite, tirx, variables
 from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.tir.regions import vector_function
 from tilelang_pto.transform.simt.launches import simt_regions, thread_ids
@@ -24,7 +24,7 @@ def SimtToSimd(vectorize: Callable[[Any], Any]) -> Any:
     `vectorize` is the pass that runs next. Each conversion is tried on it first, and a region that it refuses stays.
     """
 
-    def transform(func: Any, mod: Any, context: Any) -> Any:
+    def transform(func: Any) -> Any:
         if not config.current().simt_to_simd or not simt_regions(outline := Outline(func)):
             return func
         chosen: list[Site] = []
@@ -38,7 +38,7 @@ def SimtToSimd(vectorize: Callable[[Any], Any]) -> Any:
                 chosen += group
         return _converted(outline, chosen)
 
-    return tirx.transform.prim_func_pass(transform, opt_level=0, name="pto.SimtToSimd")
+    return function_pass("SimtToSimd", transform)
 
 
 def _sharing_groups(outline: Outline) -> list[list[Site]]:
@@ -46,14 +46,11 @@ def _sharing_groups(outline: Outline) -> list[list[Site]]:
     groups: list[tuple[list[Site], set[Any]]] = []
     for region in simt_regions(outline):
         buffers = [access.node.buffer for access in outline.accesses if access.site.region is region]
-        held = {
-            buffer.data for buffer in buffers if buffer.scope().startswith("local") and buffer.scope() != "local.var"
-        }
+        held = {each.data for each in buffers if each.scope().startswith("local") and each.scope() != "local.var"}
         linked = [group for group in groups if group[1] & held]
         groups = [group for group in groups if not group[1] & held]
-        groups.append(
-            ([*(site for sites, _ in linked for site in sites), region], held.union(*(data for _, data in linked)))
-        )
+        members = [site for sites, _ in linked for site in sites]
+        groups.append(([*members, region], held.union(*(data for _, data in linked))))
     return [sites for sites, _ in groups]
 
 
@@ -71,10 +68,8 @@ def _needs_threads(region: Site) -> tuple[str, str] | None:
         return "it uses a thread id", "index with T.Parallel loops alone"
     for call in nodes(_body(region.stmt), tirx.Call):
         if any(word in call_name(call) for word in _PER_THREAD_CALLS):
-            return (
-                f"it calls {call_name(call).rpartition('.')[2]}, which acts for each thread",
-                "move that call to a region of its own",
-            )
+            cause = f"it calls {call_name(call).rpartition('.')[2]}, which acts for each thread"
+            return cause, "move that call to a region of its own"
     return None
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang.ascend.pipeline import allow_autoschedule
-from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.outline import Outline, outside_simd
@@ -21,8 +20,8 @@ from tilelang_pto.transform.kernel.repairs.unsigned_loops import signed_counters
 def RepairKernel() -> Any:
     """A TVM pass, to run after the vectorizer and before TileLang's own."""
 
-    def apply(func: Any, mod: Any, context: Any) -> Any:
-        scheduled = bool(allow_autoschedule(context))
+    def apply(func: Any) -> Any:
+        scheduled = bool(allow_autoschedule())
 
         def kernel(root: Any) -> Any:
             awaited = Awaited(root)
@@ -36,4 +35,4 @@ def RepairKernel() -> Any:
         func = outline.rebuild({site: kernel for site in sites if tir.is_block(site.stmt, tir.KERNEL)})
         return func.with_body(ieee_floats(guarded_loops(func).body), func.span)
 
-    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.RepairKernel")
+    return tir.function_pass("RepairKernel", apply)

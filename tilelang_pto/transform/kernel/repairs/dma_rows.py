@@ -218,7 +218,7 @@ def space_rows(mod: tvm.IRModule, names: Collection[str]) -> tvm.IRModule:
         return outline.rebuild(edits)
 
     mod = tilelang.transform.LegalizeNegativeIndex()(mod)  # `x[i, -1]` counts from the end of the user's row.
-    return tirx.transform.prim_func_pass(apply, opt_level=0, name="pto.SpaceDmaRows")(mod)
+    return tir.function_pass("SpaceDmaRows", apply)(mod)
 
 
 def bad_pitch(mod: tvm.IRModule, name: str, pitch: Any, fallback: Span) -> VectorizeError:

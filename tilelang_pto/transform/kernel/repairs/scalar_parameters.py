@@ -6,14 +6,12 @@ from typing import Any
 
 from tilelang import tvm
 
-from tilelang_pto.tir import tirx
+from tilelang_pto.tir import function_pass, tirx
 
 
 def WidenScalarParameters() -> Any:
     """A TVM pass. A caller passes a Python float either way, and the kernel rounds it to the declared type."""
-    return tirx.transform.prim_func_pass(
-        lambda func, mod, context: _widened(func), opt_level=0, name="pto.WidenScalarParameters"
-    )
+    return function_pass("WidenScalarParameters", _widened)
 
 
 def _widened(func: tvm.tirx.PrimFunc) -> tvm.tirx.PrimFunc:
