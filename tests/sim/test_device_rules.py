@@ -67,9 +67,9 @@ def test_a_flag_is_one_bit(body, message):
 
 
 @pytest.mark.parametrize(
-    ("back", "doubted"), [("pass", True), ('flag("MTE3", "MTE2")', False), ('pto.pipe_barrier("ALL")', False)]
+    ("back", "noted"), [("pass", True), ('flag("MTE3", "MTE2")', False), ('pto.pipe_barrier("ALL")', False)]
 )
-def test_a_set_that_may_overtake_the_last_wait(back, doubted):
+def test_a_set_that_may_overtake_the_last_wait(back, noted):
     body = f"""
         for i in range(n):
             copy_in(X + i * 8, at(0) + i * 8, 32); {SET}
@@ -78,7 +78,7 @@ def test_a_set_that_may_overtake_the_last_wait(back, doubted):
     """
     y, report = launch(body)
     assert (y[:24] == X[:24]).all()
-    assert ["runs ahead" in note for note in report.notes] == [True] * doubted
+    assert ["runs ahead" in note for note in report.notes] == [True] * noted
 
 
 def test_a_flag_may_be_seeded_again_after_its_last_wait():

@@ -36,7 +36,7 @@ NEEDS = {
         "LD_VST",
         "v.vstore(v.vbrc(pto.load(x, 3), size=64), y, 0)\nBAR\nv.vstore(v.vload(x, 64, size=64), x, 0)",
     ),
-    "a load that feeds only the mask": (
+    "a load used only by the mask": (
         "VLD_VST",
         "m = v.vcmps(v.vload(x, 0, size=64), 5.0, full, 'gt')\nb = v.vload(x, 64, size=64)\nv.vstore(b, y, 0)\n"
         "BAR\nv.vstore(b, x, 0, m)",
@@ -59,7 +59,7 @@ NEEDS = {
         "for i in range(3):\n  v.vstore(v.vadds(v.vload(x, 0, size=64), 1.0, full), x, 0)\n  BAR\n"
         "v.vstore(v.vload(x, 0, size=64), y, 0)",
     ),
-    "a chain that also settles a later overwrite": (
+    "a chain that also orders a later overwrite": (
         "VST_VLD",
         "v.vstore(v.vload(x, 0, size=64), t, 0)\nBAR\nb = v.vload(t, 0, size=64)\nv.vstore(b, x, 0)\nv.vstore(b, y, 0)",
     ),

@@ -123,7 +123,7 @@ def run_program(
             run = Run(program, GlobalMemory(arrays), *settings)
             report = _one_pass(run, values)
             if run.overwrites:
-                run = Run(program, GlobalMemory(arrays), *settings, foreseen=run.overwrites, hazards=run.hazards)
+                run = Run(program, GlobalMemory(arrays), *settings, later_writes=run.overwrites, hazards=run.hazards)
                 report = _one_pass(run, values)
     finally:
         bar.close()

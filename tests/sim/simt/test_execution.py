@@ -202,3 +202,15 @@ def test_a_launch_needs_flags_like_any_work_on_the_vector_pipe():
     assert any("SIMT regions have no cycle model" in note for note in report.notes)
     with pytest.raises(sim.HazardError, match="set_flag"):
         run(body, ramp(32), prelude="FLAGS = False")
+
+
+def test_the_value_of_an_atomic_does_not_select_a_buffer_version():
+    body = """
+    counts = tl._in_buffer(ub, "counts", 0, 32, 2, 32, False)
+    for k in range(2):
+        with pto.simt(1, 1, 1):
+            pto.store(0, counts, 0)
+            pto.atomic_add(counts, (pto.cast(k, pto.i32) & 1) * 8)
+            pto.store(pto.load(counts, 0), y, k)
+    """
+    assert run(body, ramp(2, dtype=np.int32))[0].tolist() == [0, 8]

@@ -18,9 +18,12 @@ from tilelang_pto.sim.engine import extents, lanes, memory
 from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.compute import rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Deps, Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.lanes import Deps, Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import S
-from tilelang_pto.sim.engine.ub import Footprint
+from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
+
+#: For a grouped or block-strided access: each lane's distance in bytes, and the alignment that its rows need.
+_RowLayout = tuple[Array, int]
 
 
 def _addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[int | Array, Deps]]:
@@ -32,18 +35,17 @@ def _addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores,
         if type(base) is int and type(count) is int:
             return base + count * size, ()
         deps = lanes.joined([x for x in (base, count) if isinstance(x, Lanes)], 1)
-        return cores.sound(op, base, "an address") + cores.sound(op, count, "an address") * size, deps
+        return cores.defined(op, base, "an address") + cores.defined(op, count, "an address") * size, deps
 
     return address
 
 
-def _row_layout(cores: Cores, op: Op, env: Env, vector: isa.VType) -> tuple[Array, int] | None:
-    """For a grouped or block-strided access: each lane's distance in bytes, and the alignment that its rows need."""
+def _row_layout(cores: Cores, op: Op, env: Env, vector: isa.VType) -> _RowLayout | None:
     keyword = "block_stride" if "block_stride" in op.attrs else "stride"
     stride = op.attrs.get(keyword)
     if stride is None:
         return None
-    stride = cores.agreed(op, env[stride.id], "a stride") if isinstance(stride, Value) else stride
+    stride = cores.uniform(op, env[stride.id], "a stride") if isinstance(stride, Value) else stride
     size = isa.itemsize(vector.dtype)
     if keyword == "block_stride":
         row, pitch = isa.BLOCK_BYTES // size, stride * isa.BLOCK_BYTES
@@ -56,14 +58,7 @@ def _row_layout(cores: Cores, op: Op, env: Env, vector: isa.VType) -> tuple[Arra
 
 
 def _rows_at(
-    cores: Cores,
-    op: Op,
-    start: int | Array,
-    layout: tuple[Array, int],
-    size: int,
-    active: Array | None,
-    *,
-    writes: bool,
+    cores: Cores, op: Op, start: int | Array, layout: _RowLayout, size: int, active: Array | None, *, writes: bool
 ) -> Footprint:
     distances, align = layout
     if align > size:
@@ -106,21 +101,19 @@ def _vload(code: Code, op: Op) -> Step:
     return load
 
 
-def _stored_lanes(
-    cores: Cores, op: Op, value: Lanes, mask: Lanes | None
-) -> tuple[Array | None, tuple[Undefined, Array] | None]:
+def _stored_lanes(cores: Cores, op: Op, value: Lanes, mask: Lanes | None) -> tuple[Array | None, UndefinedBits | None]:
     """The lanes that a store may write (None for all), and the undefined bits that it leaves, as bytes."""
     active = None if mask is None or mask.prefix == value.data.shape[1] else mask.data
     undefined = None
     if mask is not None and (unsure := cores.use(op, mask.taint, None, None)):
-        # Nobody knows whether such a lane is written, so nobody knows what memory holds after it.
+        # A lane with an undefined mask bit may or may not be written, so its bytes become undefined.
         active, undefined = mask.data | unsure[1], (unsure[0], lanes.whole_lanes(unsure[1], value.data))
     if value.taint and (carried := cores.use(op, value.taint, active, None)):
         undefined = (carried[0], carried[1] | undefined[1]) if undefined else carried
     return active, undefined and (undefined[0], memory.as_bytes(undefined[1]))
 
 
-def _write(cores: Cores, op: Op, where: Footprint, value: Lanes, undefined: tuple[Undefined, Array] | None) -> None:
+def _write(cores: Cores, op: Op, where: Footprint, value: Lanes, undefined: UndefinedBits | None) -> None:
     data = memory.as_bytes(value.data)
     lane_by_lane = len(value.deps) == value.data.shape[1]
     deps = value.deps if lane_by_lane else lanes.regroup(value.deps, -(-data.shape[1] // isa.REGISTER_BYTES))
@@ -134,13 +127,13 @@ def _store_vector(
     value: Lanes,
     mask: Lanes | None,
     align: int,
-    layout: tuple[Array, int] | None = None,
+    rows: _RowLayout | None = None,
 ) -> None:
     active, undefined = _stored_lanes(cores, op, value, mask)
     size, count = value.data.itemsize, value.data.shape[1]
-    if layout is not None:
-        where = _rows_at(cores, op, start, layout, size, active, writes=True)
-        _check_collisions(cores, op, layout[0], np.ones((1, 1), np.bool_) if active is None else active, value)
+    if rows is not None:
+        where = _rows_at(cores, op, start, rows, size, active, writes=True)
+        _check_collisions(cores, op, rows[0], np.ones((1, 1), np.bool_) if active is None else active, value)
     elif active is None:
         where = memory.ub_bytes(cores, op, start, count * size, align, writes=True)
     elif mask is not None and mask.prefix is not None and isinstance(start, int):
@@ -295,7 +288,7 @@ def _store_by_mode(code: Code, op: Op) -> Step:
 def _scalar_in_ub(cores: Cores, op: Op, start: int | Array, size: int, *, writes: bool) -> Footprint:
     if cores.order is None and not isinstance(start, int):
         # The checks across pipes keep one record for the whole group.
-        start = cores.agreed(op, Lanes(start), "an address")
+        start = cores.uniform(op, Lanes(start), "an address")
     return memory.ub_bytes(cores, op, start, size, size, writes=writes)
 
 

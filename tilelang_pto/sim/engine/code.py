@@ -17,8 +17,8 @@ from tilelang_pto.mir.program import LOOPS, Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env, Task
-from tilelang_pto.sim.engine.endless import Watch
-from tilelang_pto.sim.engine.lanes import Fault, Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.endless import CycleDetector
+from tilelang_pto.sim.engine.lanes import Fault, Lanes, as_lanes
 from tilelang_pto.sim.engine.order import ScopeOrder
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import HazardError, SimError
@@ -117,7 +117,7 @@ def _least_steps(block: Block) -> int:
     for op in block.ops:
         if op.name == "vecscope":
             total += _least_steps(op.regions[0])
-        elif op.name == "for" and None not in (bounds := [value.const for value in op.conditions]):
+        elif op.name == "for" and None not in (bounds := [value.const for value in op.operands[:3]]):
             total += max(0, -((bounds[0] - bounds[1]) // bounds[2])) * _least_steps(op.regions[0])
     return total
 
@@ -137,14 +137,14 @@ def _for(code: Code, op: Op) -> None:
     code.block(body)
 
     def enter(cores: Cores, env: Env) -> int | None:
-        start, stop = (cores.sound(op, env[value.id], "a loop bound") for value in op.operands[:2])
-        step = cores.agreed(op, env[op.operands[2].id], "a loop bound")
+        start, stop = (cores.defined(op, env[value.id], "a loop bound") for value in op.operands[:2])
+        step = cores.uniform(op, env[op.operands[2].id], "a loop bound")
         if step <= 0:
             raise cores.error(op, f"a device loop needs a positive step, not {step}")
         trips = -((start - stop) // step)
         if not isinstance(trips, int):
             # Cores stay together when their bounds differ but their trip counts do not.
-            trips = cores.agreed(op, Lanes(np.maximum(trips, 0)), "a loop bound")
+            trips = cores.uniform(op, Lanes(np.maximum(trips, 0)), "a loop bound")
         trips = max(trips, 0)
         cores.expect_steps(op, trips * least)
         if cores.order:
@@ -171,7 +171,7 @@ def _for(code: Code, op: Op) -> None:
 
 
 def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
-    taken = cores.agreed(op, value, "a branch")
+    taken = cores.uniform(op, value, "a branch")
     if cores.order:
         cores.decisions.append(taken)
     return taken
@@ -180,7 +180,7 @@ def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
 def _while(code: Code, op: Op) -> None:
     test, body = op.regions
     began, trips, cost = code.slot(), code.slot(), _own_steps(test) + _own_steps(body)
-    begin, watch, earlier = _mover(op.operands, body.args), Watch(op), code.slot()
+    begin, detector, earlier = _mover(op.operands, body.args), CycleDetector(op), code.slot()
 
     def enter(cores: Cores, env: Env) -> None:
         begin(cores, env)
@@ -192,7 +192,7 @@ def _while(code: Code, op: Op) -> None:
         cores.steps += cost
         cores.poll(op)
         env[trips] += 1
-        env[earlier] = watch.check(cores, env, env[trips], env[earlier])
+        env[earlier] = detector.check(cores, env, env[trips], env[earlier])
         cores.expect_end(op, env[began], env[trips])
         return None
 
@@ -243,10 +243,6 @@ def _vecscope(code: Code, op: Op) -> None:
     code.queued(V, fill)
 
 
-def all_undefined(data: Array, cause: Undefined) -> Lanes:
-    return Lanes(data, {cause: ~lanes.no_bits(data)})
-
-
 def _undefined(code: Code, op: Op) -> None:
     (result,) = op.results
     t = result.type
@@ -254,7 +250,7 @@ def _undefined(code: Code, op: Op) -> None:
         data = np.zeros((1, t.lanes), isa.lane_dtype(t.dtype) if isinstance(t, isa.VType) else np.bool_)
     else:
         data = scalars.literal(0, scalars.element(t))
-    code.env[result.id] = all_undefined(data, Undefined(op.line, "carries a variable that nothing has assigned"))
+    code.env[result.id] = lanes.undefined(data, op.line, "carries a variable that nothing has assigned")
 
 
 def _query(code: Code, op: Op) -> Step:

@@ -127,12 +127,9 @@ def _illegal(op: Op, entry: isa.Instr, inputs: Sequence[Lanes]) -> tuple[lanes.C
 
 def _masked(op: Op, value: Lanes, mask: Lanes, inactive: Inactive) -> Lanes:
     """A result once its governing mask has acted."""
-    data = np.where(mask.data, bits_of(value.data), lanes.no_bits(value.data)).view(value.data.dtype)
-    taint = None
-    if value.taint or mask.taint:
-        (taint,) = lanes.spread(
-            [value, mask], lambda p: np.where(mask.data, p[0], p[0].dtype.type(0)) | whole_lanes(p[1], data)
-        )
+    none = lanes.no_bits(value.data)
+    data = np.where(mask.data, bits_of(value.data), none).view(value.data.dtype)
+    (taint,) = lanes.spread([value, mask], lambda p: np.where(mask.data, p[0], none) | whole_lanes(p[1], data))
     if inactive is Inactive.UNDEFINED:
         cause = Undefined(op.line, f"masks off lanes of {op.bare_name}, which then hold nothing definite")
         taint = lanes.with_cause(taint, cause, whole_lanes(~mask.data, data))
@@ -184,7 +181,7 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
         for k, (out, data) in enumerate(zip(outs, results, strict=True)):
             taint = None
             if tainted:
-                (taint,) = lanes.spread(inputs, lambda p, k=k, data=data: _pick(rule(function, inputs, p, data), k))  # type: ignore[misc]
+                (taint,) = lanes.spread(inputs, lambda p: _pick(rule(function, inputs, p, data), k))  # noqa: B023
             if checked:
                 taint = lanes.with_cause(taint, *_illegal(op, entry, inputs))
             env[out] = Lanes(data, taint, deps[k])
@@ -195,6 +192,7 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
 
 
 def _pick(outcome: Any, k: int) -> Any:
+    """The taint of result `k`. A rule may give one array for all the results."""
     return outcome[k] if isinstance(outcome, tuple) else outcome
 
 
@@ -261,7 +259,7 @@ def _step(op: Op, entry: isa.Instr, forced: bool | None) -> Step:
 
 
 def _stray_lanes_undefined(op: Op, select: Step) -> Step:
-    """A device wraps a permutation's index. Where the vectorizer made it of a gather, that is outside the table."""
+    """A device wraps the index of a `vselr`. In one that replaces a gather, such an index is out of bounds."""
     (table, index), out = op.operands, op.results[0].id
     cause = Undefined(op.line, "looks up an index outside its table", op)
 
@@ -270,9 +268,8 @@ def _stray_lanes_undefined(op: Op, select: Step) -> Step:
         stray = bits_of(env[index.id].data) >= table.type.lanes
         if stray.any():
             value, stray = env[out], stray & (env[index.id].tainted() == 0)
-            env[out] = Lanes(
-                value.data, lanes.with_cause(value.taint, cause, whole_lanes(stray, value.data)), value.deps
-            )
+            taint = lanes.with_cause(value.taint, cause, whole_lanes(stray, value.data))
+            env[out] = Lanes(value.data, taint, value.deps)
 
     return step
 

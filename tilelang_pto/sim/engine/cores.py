@@ -14,7 +14,7 @@ from tilelang_pto.isa import machine
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Copy, Launch, Op, Program
 from tilelang_pto.sim.engine.gm import GlobalMemory
-from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined
+from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined, value_for_rows
 from tilelang_pto.sim.engine.order import ScopeOrder
 from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits, UnifiedBuffer
@@ -74,7 +74,7 @@ class Run:
 
     A write may race with a load that ran long before, and that matters only if the raced lanes are used. So a first
     pass collects such writes in `overwrites`, by the stamp of the load or of its launch. If there are any, a second
-    pass gets them as `foreseen`, and marks the lanes as they are loaded.
+    pass gets them as `later_writes`, and marks the lanes as they are loaded.
     """
 
     program: Program
@@ -85,7 +85,7 @@ class Run:
     stale_loads: bool
     timing: bool
     on_progress: Callable[[Cores], None]
-    foreseen: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
+    later_writes: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
     overwrites: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
     hazards: dict[Hazard, None] = dataclasses.field(default_factory=dict)
     notes: dict[str, None] = dataclasses.field(default_factory=dict)
@@ -107,7 +107,7 @@ class Run:
 
 
 class Diverge(Exception):
-    """The cores disagree. Raised before a step has any effect; it runs again for each set with equal `keys`."""
+    """The cores disagree. FlagSet before a step has any effect; it runs again for each set with equal `keys`."""
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
@@ -115,11 +115,6 @@ class Diverge(Exception):
 
 class Reschedule(Exception):
     """A step has finished, and put other tasks on top of its own."""
-
-
-def for_rows(value: Any, rows: Array) -> Any:
-    """A run-time value on some of the cores."""
-    return value.for_rows(rows) if isinstance(value, Lanes) else value
 
 
 @dataclasses.dataclass
@@ -131,7 +126,7 @@ class Task:
     end: int
 
     def for_rows(self, rows: Array) -> Task:
-        return Task([for_rows(x, rows) for x in self.env], self.pc, self.end)
+        return Task([value_for_rows(x, rows) for x in self.env], self.pc, self.end)
 
 
 class Cores:
@@ -212,7 +207,7 @@ class Cores:
                 self.reject(op, cause, f"{role}{self.on_core(bits)}")
         return undefined
 
-    def sound(self, op: Op, value: int | Lanes, role: str) -> int | Array:
+    def defined(self, op: Op, value: int | Lanes, role: str) -> int | Array:
         """An integer scalar that must be defined: an int if the cores agree, else a column."""
         if not isinstance(value, Lanes):
             return value
@@ -220,9 +215,9 @@ class Cores:
         data = value.data.astype(np.int64, copy=False)
         return int(data[0, 0]) if len(data) == 1 or (data == data[0]).all() else data
 
-    def agreed(self, op: Op, value: int | Lanes, role: str) -> int:
-        """Like `sound`, but splits the group if the cores disagree."""
-        known = self.sound(op, value, role)
+    def uniform(self, op: Op, value: int | Lanes, role: str) -> int:
+        """Like `defined`, but splits the group if the cores disagree."""
+        known = self.defined(op, value, role)
         if isinstance(known, int):
             return known
         raise Diverge(known[:, 0])

@@ -37,7 +37,7 @@ def _check_shape(cores: Cores, op: Op, env: Env, length: int, levels: list[int])
     if levels[0] > DMA_ROWS:
         raise cores.error(op, f"{op.name} has {levels[0]} rows, and a DMA takes {DMA_ROWS}\n  fix: split the copy")
     pitch = levels[2 if op.name == "mte_gm_ub" else 1]
-    padded = "pad" in op.attrs and any(cores.agreed(op, env[op.attrs[side].id], "a DMA size") for side in _SIDES)
+    padded = "pad" in op.attrs and any(cores.uniform(op, env[op.attrs[side].id], "a DMA size") for side in _SIDES)
     if levels[0] > 1 and pitch % isa.BLOCK_BYTES and (padded or pitch != length):
         message = (
             f"{op.name} has {'padded ' * padded}rows of {length} bytes that lie {pitch} bytes apart in UB; the pitch "
@@ -49,7 +49,7 @@ def _check_shape(cores: Cores, op: Op, env: Env, length: int, levels: list[int])
 
 def _rows(cores: Cores, op: Op, env: Env) -> _Rows | None:
     """The rows of a transfer, if it has any. Only global addresses may differ within a group of cores."""
-    length, *levels = (cores.agreed(op, env[value.id], "a DMA size") for value in op.operands[2:])
+    length, *levels = (cores.uniform(op, env[value.id], "a DMA size") for value in op.operands[2:])
     if min(length, *levels[::3]) < 0:
         raise cores.error(op, f"{op.name} has a negative length or count")
     total = length * int(np.prod(levels[::3], dtype=object))
@@ -61,7 +61,7 @@ def _rows(cores: Cores, op: Op, env: Env) -> _Rows | None:
         _check_shape(cores, op, env, length, levels)
     ends = []
     for side, pointer in enumerate(op.operands[:2], 1):
-        known = cores.agreed if pointer.type.space == "ub" else cores.sound
+        known = cores.uniform if pointer.type.space == "ub" else cores.defined
         address = known(op, env[pointer.id], "an address")
         offsets = np.zeros((1, 1), np.int64)
         for count, step in zip(levels[::3], levels[side::3], strict=True):
@@ -85,7 +85,7 @@ def _load(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
     left = right = 0
     if "pad" in op.attrs:
         size = isa.itemsize(op.operands[1].type.dtype)
-        left, right = (cores.agreed(op, env[op.attrs[side].id], "a DMA size") * size for side in _SIDES)
+        left, right = (cores.uniform(op, env[op.attrs[side].id], "a DMA size") * size for side in _SIDES)
         if min(left, right) < 0:
             raise cores.error(op, f"{op.name} has a negative amount of padding")
         if not (rows.destinations % isa.BLOCK_BYTES).any():  # the pad value also fills the row's last block

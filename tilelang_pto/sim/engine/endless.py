@@ -31,7 +31,7 @@ def _frozen(value: Any) -> Hashable:
     return (value.data.shape, value.data.tobytes()) if isinstance(value, Lanes) else value
 
 
-class Watch:
+class CycleDetector:
     """Finds a cycle by Brent's method: each state is compared with that of the last trip that was a power of two."""
 
     def __init__(self, loop: Op) -> None:

@@ -55,7 +55,7 @@ def _window(cores: Cores, op: Op, env: Env | None, *, writes: bool) -> Window | 
     return Window(target, extent.start + version * extent.pitch, extent.size)
 
 
-def _strays(window: Window | None, where: Footprint) -> Array | None:
+def _out_of_bounds(window: Window | None, where: Footprint) -> Array | None:
     """Which bytes of an access are outside its buffer, if any are."""
     if window is None or (
         type(window.start) is int and window.start <= where.lo <= where.hi <= window.start + window.size
@@ -69,7 +69,7 @@ def _strays(window: Window | None, where: Footprint) -> Array | None:
 def read_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> UndefinedBits | None:
     """The bytes that a read takes from outside its buffer, and the cause that they carry."""
     window = _window(cores, op, env, writes=False)
-    flagged = _strays(window, where)
+    flagged = _out_of_bounds(window, where)
     if window is None or flagged is None:
         return None
     return Undefined(op.line, f"reads {window.place(where.addresses(), flagged)}", op), flagged
@@ -86,7 +86,7 @@ def write_outside(
     window = _window(cores, op, env, writes=True)
     if window and "pad" in op.attrs:  # A pad value fills the last block.
         window = window._replace(size=window.size + -window.size % isa.BLOCK_BYTES)
-    flagged = _strays(window, where)
+    flagged = _out_of_bounds(window, where)
     if window is None or flagged is None:
         return undefined
     addresses = where.addresses()

@@ -44,16 +44,14 @@ Taint = dict[Cause, Array]
 Deps = tuple[int, ...]
 
 
+@dataclasses.dataclass(eq=False, slots=True)
 class Lanes:
-    """`data` is (rows, lanes) and never changes. A mask whose first `prefix` lanes are on, and no others, says so."""
+    """`data` is (rows, lanes) and never changes. `prefix` is n for a mask with exactly its first n lanes on."""
 
-    __slots__ = ("data", "deps", "prefix", "taint")
-
-    def __init__(self, data: Array, taint: Taint | None = None, deps: Deps = (), prefix: int | None = None) -> None:
-        self.data = data
-        self.taint = taint
-        self.deps = deps
-        self.prefix = prefix
+    data: Array
+    taint: Taint | None = None
+    deps: Deps = ()
+    prefix: int | None = None
 
     def for_rows(self, rows: Array) -> Lanes:
         taint = self.taint and {cause: of_rows(bits, rows) for cause, bits in self.taint.items()}
@@ -62,6 +60,14 @@ class Lanes:
     def tainted(self) -> Array:
         """The bits that any cause taints."""
         return functools.reduce(operator.or_, (self.taint or {}).values(), no_bits(self.data))
+
+
+def value_for_rows(value: Any, rows: Array) -> Any:
+    return value.for_rows(rows) if isinstance(value, Lanes) else value
+
+
+def undefined(data: Array, line: int, origin: str) -> Lanes:
+    return Lanes(data, {Undefined(line, origin): ~no_bits(data)})
 
 
 def of_rows(array: Array, rows: Array) -> Array:

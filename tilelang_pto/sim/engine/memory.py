@@ -77,10 +77,10 @@ def _across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, 
     return races
 
 
-def _foreseen(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
+def _later_races(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
     """The races with later writes that the first pass found."""
     races = []
-    for later in cores.run.foreseen.get(key, ()):
+    for later in cores.run.later_writes.get(key, ()):
         near = later.where.lo < where.hi and where.lo < later.where.hi
         if near and not _listed(cores, "WAR", op, later.op, later.cure) and later.cores[0] in cores.ids:
             rows = np.searchsorted(cores.ids, later.cores)
@@ -156,7 +156,7 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
         stamp = cores.stamp(V, op)
         closed, stores = cores.order.load(op, kind, part, stamp, after[k])
         deps.append(closed)
-        found = _foreseen(cores, op, part, stamp) if cores.run.foreseen else []
+        found = _later_races(cores, op, part, stamp) if cores.run.later_writes else []
         for store in stores:
             cure = _barrier(store.kind, kind)
             if not _listed(cores, "RAW", store.op, op, cure) and (hit := store.where.covers(part.addresses())).any():
@@ -164,8 +164,8 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
         for hazard, hit in found:
             races.append((hazard, np.pad(hit, ((0, 0), (k * size, total - (k + 1) * size)))))
     races += _across_pipes(cores, op, V, LANES, where, stamp)
-    if cores.run.foreseen:
-        races += _foreseen(cores, op, where, cores.launch_stamps[-1])
+    if cores.run.later_writes:
+        races += _later_races(cores, op, where, cores.launch_stamps[-1])
     active = total if where.index is None else np.count_nonzero(where.index >= 0)
     cores.run.ub_bytes_read += int(active) * (len(cores.ids) if where.shared else 1)
     value = _loaded(cores, op, where, races, lenient=kind == "VLD")
@@ -173,8 +173,8 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
     return value
 
 
-def _meet(cores: Cores, op: Op, kind: str, where: Footprint, earlier: Event) -> None:
-    """A store meets an earlier access that nothing orders before it."""
+def _check_unordered(cores: Cores, op: Op, kind: str, where: Footprint, earlier: Event) -> None:
+    """Check a store against an earlier access that nothing orders before it."""
     cure = _barrier(earlier.kind, kind)
     if earlier.kind in ("VLD", "LD"):
         cores.run.overwrites.setdefault(earlier.stamp, []).append(Overwrite(cores.ids, op, where, cure))
@@ -193,7 +193,7 @@ def scope_write(
     for part, after in zip(_parts(cores, op, where, len(deps), data.shape[1] // len(deps)), deps, strict=True):
         for earlier in cores.order.store(op, kind, part, cores.stamp(V, op), after):
             if earlier.stamp < start:
-                _meet(cores, op, kind, part, earlier)
+                _check_unordered(cores, op, kind, part, earlier)
     if where.index is None:
         data = data[:, : where.hi - where.lo]
         undefined = undefined and (undefined[0], undefined[1][:, : where.hi - where.lo])

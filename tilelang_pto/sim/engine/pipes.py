@@ -28,7 +28,7 @@ Flag = tuple[int, int, int]
 _START: Clock = (0,) * len(PIPE_NAMES)
 
 
-class Raised(NamedTuple):
+class FlagSet(NamedTuple):
     """One `set_flag`: what is complete by then, its line, and how much work its pipe had been given."""
 
     clock: Clock
@@ -52,9 +52,9 @@ class Pipes:
     def __init__(self) -> None:
         self.clocks = [_START] * len(PIPE_NAMES)
         #: The flags that are set. Only a run that lists its hazards can have several sets of one.
-        self.flags: dict[Flag, deque[Raised]] = {}
+        self.flags: dict[Flag, deque[FlagSet]] = {}
         #: For each flag, the last set that a wait has consumed, and the stamp of that wait.
-        self._consumed: dict[Flag, tuple[Raised, int]] = {}
+        self._consumed: dict[Flag, tuple[FlagSet, int]] = {}
         self._issued = [0] * len(PIPE_NAMES)
         self._work = [0] * len(PIPE_NAMES)
         self._time = 0
@@ -92,7 +92,7 @@ class Pipes:
         return tuple(self._issued[p] if p == pipe else known for p, known in enumerate(self.clocks[pipe]))
 
     def set_flag(self, flag: Flag, line: int) -> None:
-        self.flags.setdefault(flag, deque()).append(Raised(self._drained(flag[0]), line, self._work[flag[0]]))
+        self.flags.setdefault(flag, deque()).append(FlagSet(self._drained(flag[0]), line, self._work[flag[0]]))
 
     def wait_flag(self, flag: Flag) -> None:
         pipe, raised = flag[1], self.flags[flag].popleft()

@@ -35,7 +35,7 @@ def _get_ctrl(code: Code, op: Op) -> Step:
 
 def _set_ctrl(code: Code, op: Op) -> Step:
     def step(cores: Cores, env: Env) -> None:
-        control = cores.agreed(op, env[op.operands[0].id], "the CTRL register")
+        control = cores.uniform(op, env[op.operands[0].id], "the CTRL register")
         if control & ~(_GLOBAL | _INTEGERS_WRAP | _FLOATS_OVERFLOW | _PRESET):
             raise cores.error(op, f"only bits 48, 59 and 60 of CTRL are simulated, and this sets {control:#x}")
         cores.control = control

@@ -22,7 +22,7 @@ def _mem_bar(code: Code, op: Op) -> Step:
 
 
 def _identifier(cores: Cores, op: Op, env: Env, count: int) -> int:
-    number = cores.agreed(op, env[op.operands[0].id], "a flag or buffer id")
+    number = cores.uniform(op, env[op.operands[0].id], "a flag or buffer id")
     if not 0 <= number < count:
         raise cores.error(op, f"the id of {op.name} is 0 to {count - 1}, not {number}")
     return number
@@ -110,7 +110,7 @@ def _buffer(code: Code, op: Op) -> Step:
     pipe = PIPE_NAMES.index(op.attrs["pipe"])
 
     def step(cores: Cores, env: Env) -> None:
-        buffer, mode = _identifier(cores, op, env, BUFFER_IDS), cores.agreed(op, env[op.operands[1].id], "a mode")
+        buffer, mode = _identifier(cores, op, env, BUFFER_IDS), cores.uniform(op, env[op.operands[1].id], "a mode")
         if pipe in cores.held:
             raise cores.error(op, f"{op.name} behind a wait_flag that has no earlier set_flag is not simulated")
         if op.name == "rls_buf":

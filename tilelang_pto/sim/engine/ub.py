@@ -73,7 +73,7 @@ class Footprint:
 class UnifiedBuffer:
     """One row of bytes for each core.
 
-    `_sound` marks the bytes that are defined on every core. Only where it is 0 does `_known` matter, which has a 1
+    `_defined` marks the bytes that are defined on every core. Only where it is 0 does `_known` matter, which has a 1
     for each defined bit; so a kernel that meets nothing undefined pays one search of a bytearray for each access.
     """
 
@@ -84,8 +84,8 @@ class UnifiedBuffer:
         if keep_stale:
             self.data.fill(0xFF)
         self._known = np.zeros((cores, _ROW_BYTES), np.uint8)
-        self._sound_bytes = bytearray(_ROW_BYTES)
-        self._sound = np.frombuffer(self._sound_bytes, np.bool_)
+        self._defined_bytes = bytearray(_ROW_BYTES)
+        self._defined = np.frombuffer(self._defined_bytes, np.bool_)
         self._origin = np.zeros(_ROW_BYTES, np.int32)
         self._origins: dict[tuple[int, str], int] = {}
         self._top = 0
@@ -96,7 +96,7 @@ class UnifiedBuffer:
         for mine, theirs in ((self.data, copy.data), (self._known, copy._known), (self.stale, copy.stale)):
             if mine is not None and theirs is not None:
                 theirs[:, :top] = mine[rows, :top]
-        copy._sound[:top], copy._origin[:top], copy._origins = self._sound[:top], self._origin[:top], self._origins
+        copy._defined[:top], copy._origin[:top], copy._origins = self._defined[:top], self._origin[:top], self._origins
         return copy
 
     @staticmethod
@@ -108,10 +108,10 @@ class UnifiedBuffer:
         return np.take(array, where.index + np.arange(len(array))[:, None] * _ROW_BYTES)
 
     def undefined_bits(self, where: Footprint) -> Array | None:
-        if self._sound_bytes.find(0, where.lo, where.hi) < 0:
+        if self._defined_bytes.find(0, where.lo, where.hi) < 0:
             return None
         addresses = where.addresses()
-        bits = np.where(self._sound[addresses] | (addresses < 0), np.uint8(0), ~self.take(self._known, where))
+        bits = np.where(self._defined[addresses] | (addresses < 0), np.uint8(0), ~self.take(self._known, where))
         return bits if bits.any() else None
 
     def origin(self, where: Footprint, bits: Array, line: int) -> Undefined:
@@ -138,14 +138,14 @@ class UnifiedBuffer:
         if self.stale is not None:
             self.stale[target] = self.data[target]
         self.data[target] = data
-        if bits is None and (where.shared or self._sound[columns].all()):
-            self._sound[columns] = True
+        if bits is None and (where.shared or self._defined[columns].all()):
+            self._defined[columns] = True
             return
         if not where.shared:
             columns = np.unique(columns)  # type: ignore[arg-type]
-            self._known[:, columns[self._sound[columns]]] = 0xFF
+            self._known[:, columns[self._defined[columns]]] = 0xFF
         self._known[target] = 0xFF if bits is None else ~bits
-        self._sound[columns] = (self._known[:, columns] == 0xFF).all(axis=0)
+        self._defined[columns] = (self._known[:, columns] == 0xFF).all(axis=0)
         if undefined:
             key = (undefined[0].line, undefined[0].origin)
             self._origin[columns] = self._origins.setdefault(key, len(self._origins) + 1)

@@ -18,7 +18,7 @@ from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.code import Code, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.endless import Watch
+from tilelang_pto.sim.engine.endless import CycleDetector
 from tilelang_pto.sim.engine.lanes import Lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import SimError
@@ -55,7 +55,7 @@ class _Body:
 
 def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
     if op.regions:
-        control = functools.partial(_while, Watch(op)) if op.name == "while" else _CONTROL[op.name]
+        control = functools.partial(_while, CycleDetector(op)) if op.name == "while" else _CONTROL[op.name]
         return functools.partial(control, op, [_Body(code, region, uses) for region in op.regions])
     if op.name in _HANDLERS:
         return functools.partial(_HANDLERS[op.name], op=op)
@@ -99,7 +99,7 @@ def _merged(mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence
 
 
 def _if(op: Op, arms: list[_Body], launch: SimtLaunch) -> None:
-    test = launch.sound(op, op.operands[0], "a branch") != 0
+    test = launch.defined(op, op.operands[0], "a branch") != 0
     on, off = launch.narrowed(test), launch.narrowed(np.logical_not(test))
     if on is None or off is None:
         results = arms[on is None].run(launch, launch.mask)
@@ -111,7 +111,7 @@ def _if(op: Op, arms: list[_Body], launch: SimtLaunch) -> None:
 def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     (body,) = bodies
     index, *carried = body.block.args
-    position, stop, step = (launch.sound(op, value, "a loop bound") for value in op.operands[:3])
+    position, stop, step = (launch.defined(op, value, "a loop bound") for value in op.operands[:3])
     if launch.narrowed(step <= 0) is not None:
         raise launch.cores.error(op, f"a device loop needs a positive step, and has none in {launch.first(step <= 0)}")
     trips = np.where(launch.mask, -((position - stop) // np.maximum(step, 1)), 0)
@@ -127,7 +127,7 @@ def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     _assign(launch, op.results, state)
 
 
-def _while(watch: Watch, op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
+def _while(detector: CycleDetector, op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     test, body = bodies
     cores, outer, began = launch.cores, launch.mask, launch.cores.steps
     state = [launch.env[value.id] for value in op.operands]
@@ -135,11 +135,11 @@ def _while(watch: Watch, op: Op, bodies: list[_Body], launch: SimtLaunch) -> Non
     for trip in itertools.count(1):
         _assign(launch, body.block.args, state)
         test.run(launch, launch.mask)
-        mask = launch.narrowed(launch.sound(op, test.block.results[0], "a branch") != 0)
+        mask = launch.narrowed(launch.defined(op, test.block.results[0], "a branch") != 0)
         if mask is None:
             break
         launch.mask = mask
-        earlier = watch.check(cores, launch.env, trip, earlier)
+        earlier = detector.check(cores, launch.env, trip, earlier)
         results = body.run(launch, mask)
         state = _merged(mask, op.results, results, state)
         launch.cores.poll(op)
@@ -241,7 +241,7 @@ def _simt(code: Code, op: Op) -> None:
     body = _Body(code, op.regions[0], op.regions[0].use_counts())
 
     def run(cores: Cores, env: Env) -> None:
-        dims = tuple(cores.agreed(op, env[size.id], "a launch size") for size in op.operands)
+        dims = tuple(cores.uniform(op, env[size.id], "a launch size") for size in op.operands)
         if min(dims) < 1 or math.prod(dims) > op.attrs["max_threads"]:
             raise cores.error(op, f"a launch has 1 to {op.attrs['max_threads']} threads, not {dims}")
         cores.pipes.issue(V)

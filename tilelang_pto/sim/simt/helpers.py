@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import WARP
+from tilelang_pto.isa.types import value_range
 from tilelang_pto.sim.simt.calls import PTO
 from tilelang_pto.sim.simt.vectors import Vec, each_element, elements, load, store
 from tilelang_pto.sim.tracer.builder import by_name, require
@@ -66,8 +64,7 @@ class _AllReduce:
         dtype = like.type.dtype
         if self.kind == "add":
             return const(0, dtype=like.type)
-        limits = np.iinfo(isa.scalar_dtype(dtype)) if isa.is_integer(dtype) else None
-        low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+        low, high = value_range("s" + dtype if dtype[0] == "i" else dtype)
         return const(low if self.kind == "max" else high, dtype=like.type)
 
     def butterfly(self, x: Traced, span: int) -> Traced:

@@ -7,6 +7,7 @@ agree. A short vector is a tuple of scalars. A mask says which threads run, and 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -17,14 +18,14 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
-from tilelang_pto.sim.engine.cores import Cores, Env, for_rows
+from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.errors import hazard_between
 from tilelang_pto.sim.simt import races
 from tilelang_pto.sim.simt.types import LocalArray, VecType
 
 Scalar = int | Lanes
-EVERYONE: Array = np.ones((1, 1), np.bool_)
+ALL_THREADS: Array = np.ones((1, 1), np.bool_)
 
 
 def parts(value: Any, count: int) -> tuple[Scalar, ...]:
@@ -34,7 +35,7 @@ def parts(value: Any, count: int) -> tuple[Scalar, ...]:
 
 def blend(mask: Array, on: Any, off: Any, t: Any) -> Any:
     """`on` in the threads of `mask`, and `off` in the others."""
-    if mask is EVERYONE or on is off:
+    if mask is ALL_THREADS or on is off:
         return on
     if isinstance(t, VecType):
         return tuple(_blend(mask, a, b, t.dtype) for a, b in zip(parts(on, t.size), parts(off, t.size), strict=True))
@@ -69,9 +70,9 @@ class Registers:
 
     def for_rows(self, rows: Array) -> Registers:
         return Registers(
-            {slot: kept._replace(value=for_rows(kept.value, rows)) for slot, kept in self.slots.items()},
+            {slot: kept._replace(value=lanes.value_for_rows(kept.value, rows)) for slot, kept in self.slots.items()},
             dict(self.dropped),
-            {array: [for_rows(x, rows) for x in items] for array, items in self.fragments.items()},
+            {array: [lanes.value_for_rows(x, rows) for x in items] for array, items in self.fragments.items()},
         )
 
 
@@ -80,7 +81,7 @@ class SimtLaunch:
         self.cores, self.env, self.dims = cores, env, dims
         self.threads = math.prod(dims)
         self.shape = (len(cores.ids), self.threads)
-        self.mask = EVERYONE
+        self.mask = ALL_THREADS
         self.registers: Registers = cores.extras.setdefault("simt", Registers())
         self.kept: dict[int, Kept] = {}
         self.arrays: dict[LocalArray, list[Scalar]] = {}
@@ -88,13 +89,14 @@ class SimtLaunch:
         self.logs: dict[int | None, list[races.ThreadAccess]] = {}
         #: The latest execution of each memory operation.
         self.latest: dict[Op, list[races.ThreadAccess]] = {}
-        self.time = cores.check_bytes = 0
+        self.clock = itertools.count(1)
+        cores.check_bytes = 0
         self.joined = np.zeros((1, 1), np.int64)
 
     def lanes(self, value: Value) -> Lanes:
         return as_lanes(self.env[value.id], scalars.element(value.type))
 
-    def sound(self, op: Op, value: Value, role: str) -> int | Array:
+    def defined(self, op: Op, value: Value, role: str) -> int | Array:
         """An integer that must be defined in every running thread: an int if they all agree."""
         known = self.env[value.id]
         if not isinstance(known, Lanes):
@@ -105,7 +107,7 @@ class SimtLaunch:
     def narrowed(self, condition: Any) -> Array | None:
         """The running threads in which `condition` holds; None if there are none."""
         mask = self.mask & condition
-        return EVERYONE if mask.all() else shared(mask) if mask.any() else None
+        return ALL_THREADS if mask.all() else shared(mask) if mask.any() else None
 
     def running_cores(self) -> int:
         return self.shape[0] if len(self.mask) == 1 else int(self.mask.any(axis=1).sum())
@@ -115,11 +117,7 @@ class SimtLaunch:
         flagged = np.broadcast_to(flagged & self.mask, self.shape)
         return f"thread {np.argwhere(flagged)[0][1]}{self.cores.on_core(flagged)}"
 
-    def tick(self) -> int:
-        self.time += 1
-        return self.time
-
-    def report_races(self, synchronized: Any = EVERYONE) -> None:
+    def report_races(self, synchronized: Any = ALL_THREADS) -> None:
         """Examine the logged accesses, and forget those of the cores that have reached a barrier."""
         run = self.cores.run
         for memory, log in self.logs.items():

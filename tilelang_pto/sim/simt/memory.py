@@ -13,12 +13,11 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes, memory
-from tilelang_pto.sim.engine.code import all_undefined
-from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 from tilelang_pto.sim.simt import races
-from tilelang_pto.sim.simt.launch import EVERYONE, Scalar, SimtLaunch, blend, parts
+from tilelang_pto.sim.simt.launch import ALL_THREADS, Scalar, SimtLaunch, blend, parts
 from tilelang_pto.sim.simt.types import LocalArray, LocalPtr, VecType, width
 
 ATOMICS: dict[str, Callable[..., Any]] = {
@@ -35,8 +34,8 @@ ATOMICS: dict[str, Callable[..., Any]] = {
 
 
 def _address(launch: SimtLaunch, op: Op, pointer: Value, offset: Value | None) -> int | Array:
-    steps = 0 if offset is None else launch.sound(op, offset, "an address")
-    return launch.sound(op, pointer, "an address") + steps * isa.itemsize(pointer.type.dtype)
+    steps = 0 if offset is None else launch.defined(op, offset, "an address")
+    return launch.defined(op, pointer, "an address") + steps * isa.itemsize(pointer.type.dtype)
 
 
 def allocate(launch: SimtLaunch, op: Op) -> None:
@@ -46,8 +45,8 @@ def allocate(launch: SimtLaunch, op: Op) -> None:
 def _items(launch: SimtLaunch, array: LocalArray) -> list[Scalar]:
     home = launch.arrays if array.owner else launch.registers.fragments
     if array not in home:
-        cause = Undefined(array.line, "allocates an element that holds no value yet")
-        home[array] = [all_undefined(scalars.literal(0, array.dtype), cause)] * array.size
+        origin = "allocates an element that holds no value yet"
+        home[array] = [lanes.undefined(scalars.literal(0, array.dtype), array.line, origin)] * array.size
     return home[array]
 
 
@@ -62,9 +61,8 @@ def _local_places(launch: SimtLaunch, op: Op, count: int) -> Iterator[tuple[int,
         places = [(int(first), active & (index == first)) for first in np.unique(index[active])]
     for first, mask in places:
         if not 0 <= first <= array.size - count:
-            message = (
-                f"{op.name} at element {first} in {launch.first(mask)} is out of range: the buffer has {array.size}"
-            )
+            place = f"element {first} in {launch.first(mask)}"
+            message = f"{op.name} at {place} is out of range: the buffer has {array.size}"
             raise launch.cores.error(op, message, array.line)
         yield first, mask
 
@@ -82,18 +80,16 @@ class _Shared:
         # A vector access is typed as a whole, so it needs the alignment of its whole size.
         self.align = self.size if self.size.bit_count() == 1 else self.dtype.itemsize
         if (misaligned := self.mask & (self.address % self.align != 0)).any():
-            message = (
-                f"this {op.bare_name} in {launch.first(misaligned)} is misaligned: it must be {self.align}-byte aligned"
-            )
-            raise launch.cores.error(op, message)
-        self.dense = launch.mask is EVERYONE and bool((np.diff(self.address) == self.size).all())
+            message = f"this {op.bare_name} in {launch.first(misaligned)} is misaligned"
+            raise launch.cores.error(op, f"{message}: it must be {self.align}-byte aligned")
+        self.dense = launch.mask is ALL_THREADS and bool((np.diff(self.address) == self.size).all())
         launch.latest[op] = []
 
     def _log(self, key: int | None, kind: int, address: Array, mask: Array, data: Array | None) -> None:
         launch, touched = self.launch, address[mask]
         hull = (int(touched.min()), int(touched.max()) + self.size)
         access = races.ThreadAccess(
-            self.op, kind, address, mask, self.dtype.itemsize, self.count, hull, data, launch.tick(), launch.joined
+            self.op, kind, address, mask, self.dtype.itemsize, self.count, hull, data, next(launch.clock), launch.joined
         )
         launch.cores.remember(self.op, access.nbytes)
         launch.logs.setdefault(key, []).append(access)

@@ -88,4 +88,4 @@ def collective(launch: SimtLaunch, op: Op) -> None:
         launch.env[op.results[0].id] = moved if len(moved) > 1 else moved[0]
     else:
         launch.env[op.results[0].id] = _across_warp(launch, items[0], reduce if family == "redux" else _VOTES[kind])
-    launch.joined = np.where(launch.mask, launch.tick(), launch.joined)
+    launch.joined = np.where(launch.mask, next(launch.clock), launch.joined)
