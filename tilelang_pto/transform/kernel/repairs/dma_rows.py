@@ -210,7 +210,7 @@ def _survey(func: Outline, names: Collection[str]) -> tuple[list[_Dma], set[Any]
 def space_rows(mod: tvm.IRModule, names: Collection[str]) -> tvm.IRModule:
     """Repair, where that can be done, the DMAs on the UB buffers with these names."""
 
-    def apply(func: Any, _mod: Any, _context: Any) -> Any:
+    def apply(func: Any) -> Any:
         outline, edits = Outline(func), {}
         dmas, cut = _survey(outline, names)
         for kernel in (site for site in outline.walk(outside_regions) if tir.is_block(site.stmt, tir.KERNEL)):
