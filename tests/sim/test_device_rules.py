@@ -82,7 +82,7 @@ def test_a_set_that_may_overtake_the_last_wait(back, noted):
 
 
 def test_a_flag_may_be_seeded_again_after_its_last_wait():
-    assert not launch(f"for _ in range(n):\n  {SET}\n  {WAIT}")[1].notes
+    assert not launch(f"for i in range(n):\n  {SET}\n  copy_in(X, at(0) + i * 8, 32)\n  {WAIT}")[1].notes
 
 
 def live(count, lanes=64):

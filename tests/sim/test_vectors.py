@@ -18,6 +18,7 @@ LANE = np.arange(64)
         ("v.vload(x, 8, size=64, dist_mode='dintlv')[1]", 2 * LANE + 9),
         ("v.vload(x, 0, size=64, group=8, stride=16)", LANE // 8 * 16 + LANE % 8),
         ("v.vload(x, 0, size=64, block_stride=2)", LANE // 8 * 16 + LANE % 8),
+        ("v.channel_split(v.vload(x, 0, size=128, block_stride=2), 2)[0]", LANE // 4 * 16 + LANE % 4 * 2),
         ("v.vload(x, 1, size=64, group=4, stride=1, dist_mode='brc')", LANE // 16 + 1),
         ("v.vbrc(v.vload(x, 0, size=8, group=8, stride=8), size=64, group=8)", LANE // 8 * 8),
         ("v.vgather(x, v.vmul(v.vci(pto.i32(0), size=64), 3, full), v.create_mask(9, size=64))", LANE * 3 * (LANE < 9)),

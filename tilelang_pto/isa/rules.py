@@ -219,8 +219,6 @@ def _access_form(call: Call, vector: VType, dist_modes: tuple[str, ...]) -> tupl
     require(("group" in attrs) == ("stride" in attrs), "group= and stride= come together")
     forms = ("group" in attrs) + ("block_stride" in attrs) + (mode is not None)
     require(forms <= 1 + (mode == "brc" and "group" in attrs), "group, block_stride and dist_mode exclude one another")
-    if "block_stride" in attrs:
-        require(vector.registers == 1, f"block_stride works on one register, not {vector}")
     if mode == "dintlv":
         require(vector.nbytes % REGISTER_BYTES == 0, f"dist_mode='dintlv' needs whole registers, not {vector}")
     stride = attrs.get("stride")
@@ -257,6 +255,8 @@ def store(call: Call) -> Types:
     call.masks_cover(vector.lanes)
     groups, stride = _access_form(call, vector, ("continuous", "intlv", "dintlv"))
     row = vector.nbytes // groups
+    if "block_stride" in call.attrs:
+        require(vector.registers == 1, f"a store with block_stride takes one register, not {vector}")
     require(mask is None or "group" not in call.attrs, "a grouped store takes no mask")
     if groups == vector.lanes:
         require(groups == 1 or stride is None or stride > 0, "the stride must be positive")

@@ -29,11 +29,10 @@ _START: Clock = (0,) * len(PIPE_NAMES)
 
 
 class FlagSet(NamedTuple):
-    """One `set_flag`: what is complete by then, its line, and how much work its pipe had been given."""
+    """One `set_flag`: what is complete by then, and its line."""
 
     clock: Clock
     line: int
-    work: int
 
 
 def cure(first: int, second: int) -> str:
@@ -53,8 +52,8 @@ class Pipes:
         self.clocks = [_START] * len(PIPE_NAMES)
         #: The flags that are set. Only a run that lists its hazards can have several sets of one.
         self.flags: dict[Flag, deque[FlagSet]] = {}
-        #: For each flag, the last set that a wait has consumed, and the stamp of that wait.
-        self._consumed: dict[Flag, tuple[FlagSet, int]] = {}
+        #: For each flag, how much work its source pipe had been given at the last wait, and that wait's stamp.
+        self._consumed: dict[Flag, tuple[int, int]] = {}
         self._issued = [0] * len(PIPE_NAMES)
         self._work = [0] * len(PIPE_NAMES)
         self._time = 0
@@ -92,20 +91,20 @@ class Pipes:
         return tuple(self._issued[p] if p == pipe else known for p, known in enumerate(self.clocks[pipe]))
 
     def set_flag(self, flag: Flag, line: int) -> None:
-        self.flags.setdefault(flag, deque()).append(FlagSet(self._drained(flag[0]), line, self._work[flag[0]]))
+        self.flags.setdefault(flag, deque()).append(FlagSet(self._drained(flag[0]), line))
 
     def wait_flag(self, flag: Flag) -> None:
         pipe, raised = flag[1], self.flags[flag].popleft()
         self.clocks[pipe] = _later(self.clocks[pipe], raised.clock)
-        self._consumed[flag] = raised, self._tick(pipe)
+        self._consumed[flag] = self._work[flag[0]], self._tick(pipe)
 
     def may_overtake(self, flag: Flag) -> bool:
         """Whether a set that announces new work can run before the wait that consumes the previous set."""
         source, destination, _ = flag
         if destination in (S, source) or flag not in self._consumed:
             return False
-        previous, wait = self._consumed[flag]
-        return previous.work < self._work[source] and self._drained(source)[destination] < wait
+        work, wait = self._consumed[flag]
+        return work < self._work[source] and self._drained(source)[destination] < wait
 
     def acquire(self, pipe: int, buffer: int) -> None:
         self.clocks[pipe] = _later(self.clocks[pipe], self._buffers.get(buffer, _START))
