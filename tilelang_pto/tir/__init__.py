@@ -171,8 +171,12 @@ def function_pass(name: str, change: Callable[[Any], Any]) -> Any:
     return tirx.transform.prim_func_pass(lambda func, _mod, _context: change(func), opt_level=0, name=f"pto.{name}")
 
 
-def rewrite(root: Any, change: Any, *kinds: Any) -> Any:
-    """A function or statement with `change(node)` for each node of those types, innermost first. None keeps it."""
+def rewrite(root: Any, change: Any, *kinds: Any, skip: tuple[str, ...] = ()) -> Any:
+    """A function or statement with `change(node)` for each node of those types, innermost first. None keeps it.
+
+    It stays out of the blocks named in `skip`, for which `kinds` must include `SBlock`.
+    """
     if isinstance(root, tirx.PrimFunc):
-        return root.with_body(rewrite(root.body, change, *kinds), root.span)
-    return tirx.stmt_functor.ir_transform(root, None, change, [f"tirx.{kind.__name__}" for kind in kinds])
+        return root.with_body(rewrite(root.body, change, *kinds, skip=skip), root.span)
+    enter = (lambda node: node if is_block(node, *skip) else None) if skip else None
+    return tirx.stmt_functor.ir_transform(root, enter, change, [f"tirx.{kind.__name__}" for kind in kinds])

@@ -9,14 +9,7 @@ from typing import Any, Literal
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, stamp
-from tilelang_pto.ir.stmt import (
-    For,
-    If,
-    Stmt,
-    Store,
-    clone,
-    loop_var,
-)
+from tilelang_pto.ir.stmt import For, If, Stmt, Store, clone, loop_var
 from tilelang_pto.isa import types
 from tilelang_pto.transform.frontend.expressions import Expressions
 from tilelang_pto.transform.frontend.storage import Storage, dtype_of

@@ -14,14 +14,7 @@ import numpy as np
 from tvm import tirx
 
 from tilelang_pto import tir
-from tilelang_pto.arith.formulas import (
-    FALSE,
-    TRUE,
-    Formula,
-    less,
-    non_negative,
-    within,
-)
+from tilelang_pto.arith.formulas import FALSE, TRUE, Formula, less, non_negative, within
 from tilelang_pto.arith.grid import grid, is_small
 from tilelang_pto.arith.solver import first_point, satisfiable
 from tilelang_pto.arith.terms import ZERO, Term, Var, constant

@@ -12,13 +12,7 @@ from collections.abc import Iterable
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import Block, For, Stmt, clone, loop_var, rewrite, walk
-from tilelang_pto.transform.analysis.dependence import (
-    accesses,
-    block_accesses,
-    conflict,
-    defined,
-    must_follow,
-)
+from tilelang_pto.transform.analysis.dependence import accesses, block_accesses, conflict, defined, must_follow
 
 _LOOK_BACK = 24
 _MAX_BODY = 400

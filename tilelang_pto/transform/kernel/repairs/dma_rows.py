@@ -41,15 +41,12 @@ class _Tile(NamedTuple):
     buffer: Any
     starts: list[Any]
     extents: list[Any]
+    axes: list[int]
+    """Those along which it has more than one element."""
 
     @classmethod
     def of(cls, call: Any) -> _Tile:
-        return cls(call, call.args[0].buffer, list(call.args[0].indices), list(call.args[2:]))
-
-    @property
-    def axes(self) -> list[int]:
-        """Those along which it has more than one element."""
-        return long_axes(self.call)
+        return cls(call, call.args[0].buffer, list(call.args[0].indices), list(call.args[2:]), long_axes(call))
 
     def fits(self, axis: int, facts: tvm.arith.Analyzer) -> bool:
         return bool(facts.can_prove(self.starts[axis] + self.extents[axis] <= self.buffer.shape[axis]))
@@ -165,9 +162,8 @@ def _respaced(kernel: Site, dmas: list[_Dma], cut: Collection[Any]) -> dict[Site
     staged: dict[Site, tuple[Any, Any]] = {}
     for dma in dmas:
         buffer, pads = dma.ub.buffer, int(dma.site.stmt.value.annotations.get("data_select", 0))
-        scheduled = allow_autoschedule() and not any(
-            is_one_task(up.stmt) for up in dma.site.ancestors if up.inside(kernel)
-        )
+        in_task = any(is_one_task(up.stmt) for up in dma.site.ancestors if up.inside(kernel))
+        scheduled = allow_autoschedule() and not in_task
         if any(key in {buffer, buffer.data} for key in root.annotations.get(LAYOUTS, {})):
             continue  # A DMA moves such a buffer's bytes as they lie, and a region goes by its indices.
         can_stage = scheduled and not pads and buffer not in cut and 8 <= buffer.dtype.bits <= 32
@@ -199,10 +195,8 @@ def _survey(func: Outline, names: Collection[str]) -> tuple[list[_Dma], set[Any]
             if _spaced(shape, dma.axis, dma.ub.buffer.dtype) != shape:
                 dmas.append(dma)
         for tile in map(_Tile.of, filter(is_tile, getattr(site.stmt.value, "args", ()))):
-            ends = zip(tile.starts, tile.extents, tile.buffer.shape, strict=False)
-            if any(
-                isinstance(n, tirx.IntImm) and not facts.can_prove(at + n <= size) for at, n, size in list(ends)[1:]
-            ):
+            ends = list(zip(tile.starts, tile.extents, tile.buffer.shape, strict=False))[1:]
+            if any(isinstance(n, tirx.IntImm) and not facts.can_prove(at + n <= size) for at, n, size in ends):
                 cut.add(tile.buffer)
     return dmas, cut
 

@@ -114,9 +114,6 @@ class _Rewriter:
             b = _opaque(b)
         return None if a.same_as(node.a) and b.same_as(node.b) else kind(a, b)
 
-    def enter(self, node: Any) -> Any:
-        return node if tir.is_block(node, tir.SIMD) else None
-
     def leave(self, node: Any) -> Any:
         match node:
             case tirx.Bind() if _is_float(node.var):
@@ -135,5 +132,4 @@ class _Rewriter:
 
 
 def ieee_floats(body: Any) -> Any:
-    rewriter = _Rewriter()
-    return tirx.stmt_functor.ir_transform(body, rewriter.enter, rewriter.leave, [f"tirx.{name}" for name in _VISITED])
+    return tir.rewrite(body, _Rewriter().leave, *(getattr(tirx, name) for name in _VISITED), skip=(tir.SIMD,))

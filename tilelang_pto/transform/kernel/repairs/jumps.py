@@ -51,11 +51,7 @@ def _exit(condition: Any, origin: Any) -> Any:
 
 def _plain_breaks(block: Any) -> Any:
     """The scheduler takes `T.loop_break()` for work of the scalar pipe, and refuses a block that uses two pipes."""
-
-    def plain(stmt: Any) -> Any:
-        return _jump(_BREAK) if tir.call_name(stmt) == _EXIT else None
-
-    return tir.rewrite(block, plain, tirx.Evaluate)
+    return tir.rewrite(block, lambda stmt: _jump(_BREAK) if tir.call_name(stmt) == _EXIT else None, tirx.Evaluate)
 
 
 def _early_exits(steps: list[Any], awaited: Awaited) -> list[Any]:

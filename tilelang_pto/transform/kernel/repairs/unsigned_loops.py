@@ -20,9 +20,6 @@ from tilelang_pto.tir.loops import bounded_count, rounds
 
 
 def signed_counters(body: Any) -> Any:
-    def enter(block: Any) -> Any:
-        return block if tir.is_region(block) else None
-
     def signed(loop: Any) -> Any:
         if not isinstance(loop, tirx.For) or loop.kind == tirx.ForKind.THREAD_BINDING or loop.step is not None:
             return None
@@ -34,4 +31,4 @@ def signed_counters(body: Any) -> Any:
         extent = bounded_count(count).astype("int32")  # TileLang refuses accesses under a cast that may wrap.
         return tirx.For(var, 0, extent, loop.kind, inside, annotations=loop.annotations, span=get_stmt_span(loop))
 
-    return tirx.stmt_functor.ir_transform(body, enter, signed, ["tirx.SBlock", "tirx.For"])
+    return tir.rewrite(body, signed, tirx.SBlock, tirx.For, skip=(tir.SIMD, tir.SIMT))
