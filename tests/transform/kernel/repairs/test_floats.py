@@ -21,14 +21,15 @@ def operands(dtype):
     return np.array(PAIRS, dtype).T.copy()
 
 
-def run(place, dtype, rows, step):
+def run(place, dtype, rows, step, result=None):
     """Runs the macro `step(y, i, a, b)` for each pair of values."""
+    result = result or dtype
 
     @T.prim_func
-    def main(X: T.Tensor((2, N), dtype), Y: T.Tensor((rows, N), dtype)):
+    def main(X: T.Tensor((2, N), dtype), Y: T.Tensor((rows, N), result)):
         with T.Kernel(1):
             x = T.alloc_shared((2, N), dtype)
-            y = T.alloc_shared((rows, N), dtype)
+            y = T.alloc_shared((rows, N), result)
             T.copy(X, x)
             if place == "simt":
                 with T.SimtVF(threads=32):
@@ -39,7 +40,7 @@ def run(place, dtype, rows, step):
                     step(y, i, x[0, i], x[1, i])
             T.copy(y, Y)
 
-    y = np.zeros((rows, N), dtype)
+    y = np.zeros((rows, N), result)
     tilelang_pto.simulate(main, operands(dtype), y)
     return y
 
@@ -157,3 +158,17 @@ def test_a_test_of_a_parameter_reaches_a_region():
         y = np.zeros(64, np.float32)
         tilelang_pto.simulate(main, y, loss)
         assert (y == expected).all()
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_comparisons_of_float8(place, dtype):
+    @T.macro
+    def step(y, i, a, b):
+        y[0, i] = T.if_then_else(a != a, 1, 0)
+        y[1, i] = T.if_then_else(a >= b, 0, 1)
+        y[2, i] = T.if_then_else(a == b, 1, 0)
+        y[3, i] = T.if_then_else(a < tirx.const(-1, dtype), 1, 0)
+
+    a, b = operands(dtype).astype("float32")
+    assert_same(run(place, dtype, 4, step, "int32"), np.array([a != a, ~(a >= b), a == b, a < -1], np.int32))

@@ -13,11 +13,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 
 from tilelang_pto import tir
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
+#: The largest magnitude, as bits, that is not NaN.
+_LAST_NUMBER = {"float8_e4m3fn": 0x7E, "float8_e5m2": 0x7C}
 _COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 _VISITED = ("SBlock", "Bind", "IfThenElse", "While", "Call", "Cast", "Add", "Sub", "Mul", "Div", *_COMPARISONS)
 #: The leaf that stands for every integer that is converted to a float.
@@ -26,6 +29,21 @@ _INTEGER = "integer"
 
 def _is_float(value: Any) -> bool:
     return str(value.dtype) in _FLOATS
+
+
+def _compare_float8(node: Any) -> Any:
+    """PTODSL neither compares nor widens an 8-bit float, so compare sign and magnitude."""
+    if isinstance(node, tirx.NE):
+        return tirx.Not(_compare_float8(tirx.EQ(node.a, node.b)))
+    numbers, keys = [], []
+    for side in (node.a, node.b):
+        if isinstance(side, tirx.FloatImm):
+            bits = tirx.const(int(np.array(side.value, str(side.dtype)).view(np.uint8)), "int32")
+        else:
+            bits = tirx.reinterpret("uint8", side).astype("int32")
+        numbers.append(bits & 127 <= _LAST_NUMBER[str(side.dtype)])
+        keys.append((bits & 127) * (1 - (bits >> 7) * 2))
+    return tirx.all(*numbers, type(node)(*keys))
 
 
 def _opaque(value: Any) -> Any:
@@ -126,6 +144,8 @@ class _Rewriter:
                 return self._classify(node)
             case tirx.expr.CmpExpr() if _is_float(node.a):
                 return self._compare(type(node), node.a, node.b)
+            case tirx.expr.CmpExpr() if str(node.a.dtype) in _LAST_NUMBER:
+                return _compare_float8(node)
             case tirx.expr.BinaryOpExpr() if _is_float(node):
                 return self._arithmetic(node)
         return None
