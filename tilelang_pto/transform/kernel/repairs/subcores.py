@@ -71,8 +71,24 @@ def _as_blocks(kernel: Any, span: Span) -> Any:
     return tir.rewrite(kernel, launch, tirx.AttrStmt).with_attr("thread_extent", extents)
 
 
+def _with_own_threads(func: Any) -> Any:
+    """TileLang copies a `T.SimtVF` region for each sub-core, and its printer refuses two with one thread variable."""
+    seen = set()
+
+    def launch(stmt: Any) -> Any:
+        if not _tag(stmt).startswith("threadIdx"):
+            return None
+        if (old := stmt.node.var) not in seen:
+            return seen.add(old)
+        axis = tirx.IterVar(stmt.node.dom, tirx.Var(old.name, old.dtype), tirx.IterVar.ThreadIndex, _tag(stmt))
+        return tir.replace(stmt, node=axis, body=tirx.stmt_functor.substitute(stmt.body, {old: axis.var}))
+
+    return tir.rewrite(func, launch, tirx.AttrStmt)
+
+
 def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
     """Takes the host and device functions as TileLang's passes leave them."""
+    mod = tir.map_functions(mod, _with_own_threads)
     kernels = {str(func.attrs["global_symbol"]): func for func in mod.functions.values() if _loses_a_subcore(func)}
     if not kernels:
         return mod
