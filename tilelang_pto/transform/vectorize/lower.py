@@ -443,7 +443,8 @@ def _in_order(loop: For) -> Diagnostic:
     return dataclasses.replace(
         _one_at_a_time(loop),
         cause="depending on the data, one iteration may read an element that another writes",
-        fix='if that never happens, say so with T.Parallel(..., annotations={"pto.independent": True})',
+        fix='if that never happens, say so with T.Parallel(..., annotations={"pto.independent": True}); '
+        "else, for a few targets, loop over them and compare",
     )
 
 
