@@ -162,3 +162,17 @@ def test_many_rows_are_split(rows, count):
 
     x, y = run(main, (count, 5), "float16")
     np.testing.assert_array_equal(y, np.pad(x[:, 1:4], ((0, 0), (0, 2))))
+
+
+def test_an_index_still_runs_on_into_the_next_row():
+    @T.prim_func
+    def main(X: T.Tensor((4, 10), "float32"), Y: T.Tensor((4, 10), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((4, 10), "float32")
+            T.copy(X, x)
+            with T.SimtVF(threads=64):
+                for i in T.Parallel(40):
+                    x[0, i] = -1
+            T.copy(x[:, :7], Y[:, :7])
+
+    assert run(main, (4, 10))[1].tolist() == [[-1] * 7 + [0] * 3] * 4

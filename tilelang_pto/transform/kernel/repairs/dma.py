@@ -40,13 +40,13 @@ _DMAS = {
 }
 
 
-def _is_pure_integer(value: Any) -> bool:
+def is_pure_integer(value: Any) -> bool:
     return str(value.dtype).startswith(("int", "bool")) and not tir.nodes(value, (tirx.BufferLoad, tirx.Call))
 
 
 def calls_with_facts(kernel: Outline, facts: tvm.arith.Analyzer) -> Iterator[Site]:
     """The calls that are statements outside regions. At each, `facts` knows the loops and branches around it."""
-    sites = walk_with_facts(kernel.top, facts, outside_regions, _is_pure_integer)
+    sites = walk_with_facts(kernel.top, facts, outside_regions, is_pure_integer)
     return (site for site in sites if isinstance(site.stmt, tirx.Evaluate))
 
 

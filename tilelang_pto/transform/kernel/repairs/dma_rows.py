@@ -26,11 +26,12 @@ from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.isa import BLOCK_BYTES
 from tilelang_pto.tir.layouts import LAYOUTS
-from tilelang_pto.tir.outline import Outline, Site, outside_regions, walk
+from tilelang_pto.tir.loops import walk_with_facts
+from tilelang_pto.tir.outline import Outline, Site, outside_regions, outside_simd, walk
 from tilelang_pto.tir.regions import in_region, is_vector_code
 from tilelang_pto.tir.spans import span_of
 from tilelang_pto.tir.tiles import COPIES, is_tile, long_axes, written
-from tilelang_pto.transform.kernel.repairs.dma import calls_with_facts
+from tilelang_pto.transform.kernel.repairs.dma import calls_with_facts, is_pure_integer
 from tilelang_pto.transform.kernel.repairs.scheduler import is_one_task
 
 
@@ -154,6 +155,18 @@ def _is_written_before(dma: _Dma, kernel: Site) -> bool:
     return any(buffer.data.same_as(dma.ub.buffer.data) for buffer in written(earlier))
 
 
+def _may_run_on(buffer: Any, kernel: Site) -> bool:
+    """Whether scalar or SIMT code may index past the end of a row, which reaches the next only if they are packed."""
+    facts = tvm.arith.Analyzer()
+    return any(
+        not facts.can_prove(index < size)
+        for site in walk_with_facts([kernel], facts, outside_simd, is_pure_integer)
+        for node in site.nodes
+        if isinstance(node, tir.ACCESSES) and node.buffer.same_as(buffer)
+        for index, size in list(zip(node.indices, buffer.shape, strict=True))[1:]
+    )
+
+
 def _respaced(kernel: Site, dmas: list[_Dma], cut: Collection[Any]) -> dict[Site, Any]:
     """The edits to one kernel."""
     root = kernel.stmt
@@ -170,7 +183,7 @@ def _respaced(kernel: Site, dmas: list[_Dma], cut: Collection[Any]) -> dict[Site
         can_grow = buffer in owned and buffer not in cut and _is_only_indexed(buffer, root)
         keeps_old_values = dma.loads and _is_written_before(dma, kernel)
         starts_in_mid_row = not tvm.arith.Analyzer().can_prove_equal(dma.ub.starts[dma.axis], 0)  # Maybe off a block.
-        if can_stage and (keeps_old_values or starts_in_mid_row or not can_grow):
+        if can_stage and (keeps_old_values or starts_in_mid_row or not can_grow or _may_run_on(buffer, kernel)):
             staged[dma.site] = _staged(dma)
         elif can_grow:
             shapes[buffer] = _spaced(shapes.get(buffer) or _shape(buffer) or [], dma.axis, buffer.dtype)
