@@ -176,3 +176,16 @@ def test_an_index_still_runs_on_into_the_next_row():
             T.copy(x[:, :7], Y[:, :7])
 
     assert run(main, (4, 10))[1].tolist() == [[-1] * 7 + [0] * 3] * 4
+
+
+def test_rows_that_an_index_runs_over_do_not_grow():
+    @T.prim_func
+    def main(X: T.Tensor((4, 5), "int64"), Y: T.Tensor((4, 5), "int64")):
+        with T.Kernel(1):
+            x = T.alloc_shared((4, 5), "int64")
+            for i in T.serial(20):
+                x[0, i] = i
+            T.copy(x[:, :3], Y[:, :3])
+
+    with pytest.raises(tilelang_pto.VectorizeError, match="dma-pitch"):
+        tilelang_pto.emit(main)

@@ -181,9 +181,10 @@ def _respaced(kernel: Site, dmas: list[_Dma], cut: Collection[Any]) -> dict[Site
             continue  # A DMA moves such a buffer's bytes as they lie, and a region goes by its indices.
         can_stage = scheduled and not pads and buffer not in cut and 8 <= buffer.dtype.bits <= 32
         can_grow = buffer in owned and buffer not in cut and _is_only_indexed(buffer, root)
+        can_grow = can_grow and not _may_run_on(buffer, kernel)
         keeps_old_values = dma.loads and _is_written_before(dma, kernel)
         starts_in_mid_row = not tvm.arith.Analyzer().can_prove_equal(dma.ub.starts[dma.axis], 0)  # Maybe off a block.
-        if can_stage and (keeps_old_values or starts_in_mid_row or not can_grow or _may_run_on(buffer, kernel)):
+        if can_stage and (keeps_old_values or starts_in_mid_row or not can_grow):
             staged[dma.site] = _staged(dma)
         elif can_grow:
             shapes[buffer] = _spaced(shapes.get(buffer) or _shape(buffer) or [], dma.axis, buffer.dtype)
