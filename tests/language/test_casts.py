@@ -102,6 +102,14 @@ def test_overflow_of_float16_follows_the_rounding():
     )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "values", "expected"),
+    [("float8_e4m3fn", [479, 480, -1e6], [448, NAN, NAN]), ("float16", [65535, 65536, -1e6], [65504, INF, -INF])],
+)
+def test_without_saturation_truncation_overflows_too(dtype, values, expected):
+    assert_values(converted(np.float32(values), dtype, {"round": "rz", "sat": False})[0], expected)
+
+
 def test_float_to_integer():
     x = np.float32([2.5, -2.5, 3.5, 0.1, 2**32 + 1024, -3e9, INF, NAN])
     got = converted(x, "int32", *({"round": name} for name in DIRECTED), {"sat": False})

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilelang import tvm
 from tvm import tirx
 
 from tilelang_pto.ir.bounds import exact_interval
@@ -79,12 +80,25 @@ def parameter(value: Any) -> Any:
     return tirx.stmt_functor.ir_transform(tirx.Evaluate(value), None, hide).value
 
 
-def NarrowHiddenValues() -> Any:
-    """A TVM pass, to run after TileLang's. Those widen an index that they cannot bound to 64 bits, hidden parts too."""
+def RetypeHiddenValues() -> Any:
+    """A TVM pass, to run after TileLang's, which may leave a hidden value with a type that cannot be reinterpreted.
 
-    def narrow(call: Any) -> Any:
-        if call_name(call) != "tirx.reinterpret" or (call.dtype, call.args[0].dtype) != ("uint32", "int64"):
-            return None
-        return tirx.reinterpret("uint32", tirx.Cast("int32", call.args[0]))
+    They widen an index that they cannot bound to 64 bits. And a value that they fold to a constant is printed untyped.
+    """
 
-    return function_pass("NarrowHiddenValues", lambda func: rewrite(func, narrow, tirx.Call))
+    def retype(func: Any) -> Any:
+        folded = []
+
+        def mend(call: Any) -> Any:
+            if call_name(call) != "tirx.reinterpret" or str(call.dtype) not in ("int32", "uint32"):
+                return None
+            if isinstance(value := call.args[0], tirx.IntImm):
+                folded.append(call)
+                return tirx.const(types.represent(int(value), "si32" if call.dtype == "int32" else "ui32"), call.dtype)
+            return tirx.reinterpret(call.dtype, tirx.Cast("int32", value)) if value.dtype == "int64" else None
+
+        func = rewrite(func, mend, tirx.Call)
+        # TileLang simplifies once more before it prints, which must not make new constants of hidden values.
+        return retype(tirx.transform.Simplify()(tvm.IRModule({"main": func}))["main"]) if folded else func
+
+    return function_pass("RetypeHiddenValues", retype)

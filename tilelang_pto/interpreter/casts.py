@@ -42,9 +42,9 @@ def _to_float(value: Value, dtype: np.dtype, rounding: str, saturate: bool | Non
     else:
         function = TO_WHOLE[rounding or "rn"]
         result = OPERATIONS[function](exact / spacing) * spacing
-        # A finite value does not overflow in the direction that it is rounded away from.
-        low = -top if function in ("trunc", "ceil") else -np.inf
-        high = top if function in ("trunc", "floor") else np.inf
+        # A finite value does not overflow in the direction that it is rounded away from, unless `sat=False` says so.
+        low = -top if function in ("trunc", "ceil") and saturate is not False else -np.inf
+        high = top if function in ("trunc", "floor") and saturate is not False else np.inf
         result = np.where(np.isfinite(exact), np.clip(result, low, high), exact)
     if dtype.itemsize == 2 and (rounding == "rs" if saturate is None else saturate):
         result = np.clip(result, -top, top)

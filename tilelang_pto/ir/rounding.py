@@ -55,7 +55,8 @@ def _to_narrow_precision(x: Expr, dtype: str, mode: Mode) -> Expr:
     else:
         up = b.and_(_up(b.lt(bits, 0), mode.rounding), b.lt(value(0), size))
         rounded = b.select(up, value(tail + 1), value(0))
-        rounded = b.select(_up(b.lt(bits, 0), mode.rounding), rounded, b.minimum(rounded, float(info.max)))
+        if mode.saturate is not False:  # Without saturation the machine overflows in every direction.
+            rounded = b.select(_up(b.lt(bits, 0), mode.rounding), rounded, b.minimum(rounded, float(info.max)))
     signed = b.bitcast(b.or_(b.bitcast(rounded, "si32"), b.and_(bits, -(2**31))), "f32")
     return b.select(b.lt(size, math.inf), signed, x)
 

@@ -12,7 +12,7 @@ from tilelang.engine.lower import is_device_call
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from tilelang_pto import config, diagnostics
-from tilelang_pto.codegen.wrapping import NarrowHiddenValues
+from tilelang_pto.codegen.wrapping import RetypeHiddenValues
 from tilelang_pto.plugin import ascendc, output
 from tilelang_pto.plugin.interrupts import never_swallowed
 from tilelang_pto.runtime import extents
@@ -44,7 +44,7 @@ def stages(options: config.Options) -> list[Stage]:
             RepairKernel(),
             _tilelang_passes,
         ),
-        NarrowHiddenValues(),
+        RetypeHiddenValues(),
         # Only now is it known which elements each SIMT thread holds.
         simt.CheckPersistentFragments(),
         simt.PersistFragments(),
