@@ -236,3 +236,13 @@ def test_scalar_code_and_threads_wrap():
     y, z, *_ = results(body, blank((len(WRAPPING), 8), "int32"), blank(32, "int32"), in_region=False)
     np.testing.assert_array_equal(y, wrapped(np.arange(8)))
     np.testing.assert_array_equal(z, _hash(np.arange(32, dtype=np.int32)) % 1000)
+
+
+def test_a_product_outside_regions_whose_constants_overflow():
+    def body(y, n):
+        y[0] = (n + 2) * 1073741824
+        y[1] = 1073741824 * (n - 6)
+
+    func, args = kernel(body, blank(8, "int32"), np.int32(1), in_region=False)
+    tilelang_pto.simulate(func, *args)
+    assert args[0][:2].tolist() == [-(2**30), -(2**30)]

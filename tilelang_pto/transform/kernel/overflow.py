@@ -67,6 +67,13 @@ class _Ranges:
         return opaque(value) if low < -_LIMIT or high >= _LIMIT else value
 
 
+def _multiplies_out_too_far(value: Any, factor: Any) -> bool:
+    """Whether a constant in `value`, times `factor`, leaves int32. TileLang fails on such a literal."""
+    if not isinstance(value, (tirx.Add, tirx.Sub, tirx.Mul)) or str(value.dtype) != "int32":
+        return False
+    return any(abs((tir.constant(part) or 0) * (tir.constant(factor) or 0)) >= _LIMIT for part in (value.a, value.b))
+
+
 def with_wrapping_scalars(body: Any) -> Any:
     """`T.SimdVF` regions see to their own integers. A tensor beyond int32 needs the indices that TileLang widens."""
     buffers = {use.buffer for use in tir.accesses(Outline(body).nodes(outside_simd))}
@@ -81,8 +88,10 @@ def with_wrapping_scalars(body: Any) -> Any:
         return None
 
     def leave(node: Any) -> Any:
-        if isinstance(node, (*_ORDERED, tirx.Mul)):  # TileLang fails if it multiplies out to a factor beyond int32.
+        if isinstance(node, (*_ORDERED, tirx.Mul)):
             a, b = ranges.hidden(node.a), ranges.hidden(node.b)
+            if isinstance(node, tirx.Mul):
+                a, b = (opaque(x) if _multiplies_out_too_far(x, y) else x for x, y in ((a, b), (b, a)))
             return None if a.same_as(node.a) and b.same_as(node.b) else type(node)(a, b)
         if isinstance(node, tirx.Cast) and not node.annotations:
             value = ranges.hidden(node.value)
