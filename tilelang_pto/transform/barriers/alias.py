@@ -22,6 +22,8 @@ from tilelang_pto.transform.barriers.model import LANE, Access, Dependence, Kind
 _FAR = 1 << 40
 # A hull costs about as much as this many exact tests of a pair.
 _MISSES_BEFORE_HULL = 3
+# Rounded addresses from data cost the solver up to a tenth of a second a pair. Later such pairs are taken to meet.
+_MOST_HARD_PAIRS = 150
 
 Envelope = tuple[Term, int]
 """A start that does not depend on the lane, and a length."""
@@ -48,6 +50,11 @@ class Footprint:
     def intricate(self) -> bool:
         """Whether anything but sums decides the bytes."""
         return self.address.size > 1 or any(item.size > 1 for item in self.active.conjuncts)
+
+    @functools.cached_property
+    def rounds_data(self) -> bool:
+        """Whether a run-time value goes through a division or a clamp on its way to the address."""
+        return any(var.runtime for op in self.address.operations for var in op.variables)
 
     def renamed(self, names: Mapping[Var, Term]) -> Footprint:
         lane = _lane(self.lane.lo, self.lane.hi, True)
@@ -161,6 +168,7 @@ class Aliases:
         self._envelopes = {bit: found.envelope() for bit, found in self._footprints.items()}
         self._overlaps: dict[Dependence, Formula] = {}
         self._misses: collections.Counter[int] = collections.Counter()
+        self._hard_pairs = 0
         self._satisfiable = functools.cache(satisfiable)
         self._hull = functools.cache(lambda bit: self._footprints[bit].hull())
         self._later = functools.cache(lambda bit, loop: self._footprints[bit].renamed(loop.later if loop else {}))
@@ -211,10 +219,14 @@ class Aliases:
     def overlap(self, dependence: Dependence) -> Formula:
         """The pairs of executions that meet. The later one is in the variables of `carrier.later`."""
         if dependence not in self._overlaps:
-            found = FALSE if self._apart(dependence) else self._overlap(dependence)
-            if not self._satisfiable(found):
+            bits = dependence.earlier.bit, dependence.later.bit
+            hard = all(self._footprints[bit].rounds_data for bit in bits)
+            self._hard_pairs += hard
+            if hard and self._hard_pairs > _MOST_HARD_PAIRS:
+                found = self._both_run(dependence)
+            elif self._apart(dependence) or not self._satisfiable(found := self._overlap(dependence)):
                 found = FALSE
-                self._misses.update((dependence.earlier.bit, dependence.later.bit))
+                self._misses.update(bits)
             self._overlaps[dependence] = found
         return self._overlaps[dependence]
 
@@ -229,12 +241,16 @@ class Aliases:
         gap = _later_start(later_start, dependence.carrier) - start
         return not self._satisfiable(within(gap, 1 - later_length, length))
 
-    def _overlap(self, dependence: Dependence) -> Formula:
-        carrier = dependence.carrier
-        a = self._footprints[dependence.earlier.bit]
-        b = self._later(dependence.later.bit, carrier)
+    def _pair(self, dependence: Dependence) -> tuple[Footprint, Footprint]:
+        return self._footprints[dependence.earlier.bit], self._later(dependence.later.bit, dependence.carrier)
+
+    def _both_run(self, dependence: Dependence) -> Formula:
+        (a, b), carrier = self._pair(dependence), dependence.carrier
         ordered = [less(carrier.var.term, carrier.later[carrier.var])] if carrier else []
-        context = all_of((a.active, b.active, *ordered))
+        return all_of((a.active, b.active, *ordered))
+
+    def _overlap(self, dependence: Dependence) -> Formula:
+        (a, b), context = self._pair(dependence), self._both_run(dependence)
         listed = meetings(Side(a.lane, a.address, a.size), Side(b.lane, b.address, b.size), context)
         if listed is not None:
             return listed
