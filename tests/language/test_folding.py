@@ -246,3 +246,11 @@ def test_a_product_outside_regions_whose_constants_overflow():
     func, args = kernel(body, blank(8, "int32"), np.int32(1), in_region=False)
     tilelang_pto.simulate(func, *args)
     assert args[0][:2].tolist() == [-(2**30), -(2**30)]
+
+
+def test_a_loop_whose_extent_is_positive_only_by_wrapping():
+    def body(y, n):
+        for i, j in T.Parallel(T.clamp((-INT_MAX - n) // 4, 0, 3), 64):
+            y[i, j] = i
+
+    assert results(body, blank((4, 64), "int32"), np.int32(3))[0][:, 0].tolist() == [0, 1, 2, 7]

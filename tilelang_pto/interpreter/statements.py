@@ -222,7 +222,8 @@ class Statements:
 
     def _axis(self, loop: Any) -> loops.Axis:
         expressions = self.expressions
-        if not expressions.is_declared(loop.loop_var):
+        # A loop that TVM takes for empty may run, if its extent wraps. Its variable must not count as negative then.
+        if not expressions.is_declared(loop.loop_var) and expressions.ranges.const_int_bound(loop.extent).max_value > 0:
             expressions.ranges.bind(loop.loop_var, tvm.ir.Range.from_min_extent(loop.min, loop.extent))
         step = 1 if loop.step is None else int(loop.step)
         return loops.Axis(expressions.declare(loop.loop_var), expressions(loop.min), expressions(rounds(loop)), step)
