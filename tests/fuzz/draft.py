@@ -30,6 +30,7 @@ class Buffer:
     base: "Buffer | None" = None
     written: bool = False
     tolerance: tuple | None = None
+    local: bool = False
 
     @property
     def storage(self):

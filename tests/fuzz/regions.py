@@ -5,6 +5,7 @@ import math
 
 import ml_dtypes
 import numpy as np
+from hypothesis import assume
 
 from tests.fuzz import addresses, copies, statements
 from tests.fuzz.addresses import window
@@ -67,6 +68,7 @@ def _wider(k, dtype):
 def reduce(k):
     shape = tile_shape(k)
     source, buffer = _number(k, shape)
+    assume(not buffer.storage.local)  # TileLang does not trace a reduction of, or into, a local array.
     dim = len(shape) - 1 - k.pick((0, 0, *range(len(shape))))
     kept = (*shape[:dim], *([1] if len(shape) == 1 or k.chance(15) else []), *shape[dim + 1 :])
     kinds = ["sum", "max", "min", "sum", "max", "absmax", "abssum"]
@@ -77,7 +79,8 @@ def reduce(k):
         k.write(f"T.reduce_{kind}({source}, {result.name}, dim={dim})")
         k.visible.append(result)
     else:
-        target, _ = window(k, kept, dtype, writes=True, avoid=[buffer])
+        target, owner = window(k, kept, dtype, writes=True, avoid=[buffer])
+        assume(not owner.storage.local)
         k.write(
             f"T.reduce_{kind}({source}, {target}, dim={dim}{', clear=False' * (kind != 'abssum' and k.chance(40))})"
         )

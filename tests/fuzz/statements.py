@@ -61,7 +61,7 @@ def restart(k):
 def scratch(k):
     """A small array, of which each iteration of the enclosing parallel loops has its own."""
     kind, size = k.pick(("local", "fragment", "shared")), k.pick((2, 1, 3, 4))
-    buffer = Buffer(k.fresh("t"), (size,), k.any_dtype(), written=True)
+    buffer = Buffer(k.fresh("t"), (size,), k.any_dtype(), written=True, local=kind == "local")
     k.write(f'{buffer.name} = T.alloc_{kind}({buffer.shape}, "{buffer.dtype}")')
     for nest in k.nests:
         nest.claims[buffer] = (buffer, {})
