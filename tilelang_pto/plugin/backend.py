@@ -53,7 +53,7 @@ def extended(stock: backends.BackendModule) -> backends.BackendModule:
 
     def build_module(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
         if state.enabled():  # Refuse bad text with its line, before the toolchain sees it.
-            print_module(mod, target)
+            printer.check_for_device(mod, print_module(mod, target).inspect_source())
         return codegen.build(mod, target)
 
     def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> dict[str, str]:
@@ -113,4 +113,6 @@ def _log_choice(missing: str) -> None:
 def create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: Any, *args: Any) -> Any:
     if kernel.execution_backend == "sim":
         return SimAdapter(func, out_idx, artifact)
+    if _is_ours(kernel.backend_context):  # The "pto" adapter builds from the text.
+        printer.check_for_device(artifact.device_mod, artifact.kernel_source)
     return stock(kernel, func, out_idx, artifact, *args)

@@ -18,10 +18,12 @@ from tilelang.engine.lower import _prepare_device_codegen_mod
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
 from tilelang_pto.tir import call_name, map_functions, nodes, rewrite, tirx
+from tilelang_pto.tir.printed_calls import SIMULATOR
 from tilelang_pto.tir.spans import user_span
 from tilelang_pto.tir.ub_buffers import pointer_buffer
 
 _MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["']""")
+_SIMULATOR_CALL = re.compile(rf"\b{re.escape(SIMULATOR)}\.(\w+)\(")
 _PRINTED = (tirx.Bind, tirx.BufferStore, tirx.Evaluate, tirx.For, tirx.IfThenElse, tirx.While, tirx.SBlock)
 
 
@@ -140,3 +142,16 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
             fix="compute it in a T.Parallel loop of a T.SimdVF region, or write it with exp, log and sqrt",
         )
     return printed
+
+
+def check_for_device(device_mod: tvm.IRModule, source: str) -> None:
+    """Refuse to hand `source` to the real toolchain if it has a call that only the simulator knows."""
+    if found := _SIMULATOR_CALL.search(source):
+        line = source.count("\n", 0, found.start()) + 1
+        raise refusal(
+            "unknown-call",
+            _printed_lines(_prepare_device_codegen_mod(device_mod), source).get(line, kernel_span(device_mod)),
+            f"PTODSL has no `{found[1]}`",
+            cause="the simulator runs this call, but the PTO toolchain cannot build it for a device",
+            fix='build stock TileLang\'s AscendC with target="asc", or simulate with execution_backend="sim"',
+        )

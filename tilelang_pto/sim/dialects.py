@@ -62,14 +62,19 @@ _PRECISE = family(
 #: `ptodsl.pto`, and `tilelang.contrib.ptodsl`.
 PTO = _merged(loader.PTO, values.PTO, control.PTO, system.PTO, vmi.PTO, simd.PTO, calls.PTO, vectors.PTO, split.PTO)
 TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE)
+#: `tl.sim`: what stock TileLang's AscendC has and PTODSL lacks. Only the simulator runs text that calls these.
+SIMULATOR_ONLY = _merged(
+    {},
+)
 #: Run in order on each traced program. They may refuse it.
 CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, notes.add_notes)
 #: What builds the steps of each operation.
 STEPS = _merged(code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, compute.STEPS, access.STEPS, saturation.STEPS)
 
+_TL = Namespace("tl", **TL, sim=Namespace("tl.sim", **SIMULATOR_ONLY))
 _PACKAGES = {
     "ptodsl": Namespace("ptodsl", pto=Namespace("pto", **PTO), scalar=Namespace("scalar", **split.SCALAR)),
-    "tilelang": Namespace("tilelang", contrib=Namespace("tilelang.contrib", ptodsl=Namespace("tl", **TL))),
+    "tilelang": Namespace("tilelang", contrib=Namespace("tilelang.contrib", ptodsl=_TL)),
 }
 
 

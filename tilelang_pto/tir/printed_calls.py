@@ -1,0 +1,27 @@
+"""Calls that TileLang's PTO printer has no handler for. It prints an external call as it is named, so we name it.
+
+Make them after the barrier pass, which refuses what it does not know. Strings print as strings, and constants as
+Python numbers without a type.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang_pto.tir import tirx
+
+SIMULATOR = "tl.sim"
+"""The namespace of the calls that only the simulator has. `sim/dialects.py` lists them."""
+
+
+def ptodsl_call(dtype: Any, function: str, *args: Any, pure: bool = False) -> Any:
+    """Prints as `function(*args)`. For a keyword or a dtype, let `function` be a lambda in parentheses.
+
+    A `pure` call reads no memory and has no effect, so TileLang may move, repeat or drop it.
+    """
+    return (tirx.call_pure_extern if pure else tirx.call_extern)(str(dtype), function, *args)
+
+
+def simulator_call(dtype: Any, name: str, *args: Any, pure: bool = False) -> Any:
+    """Prints as `tl.sim.NAME(*args)`, for what PTODSL cannot say. A build for a device refuses such text."""
+    return ptodsl_call(dtype, f"{SIMULATOR}.{name}", *args, pure=pure)
