@@ -25,6 +25,9 @@ _COMMANDS = {
         Both run on the same seeded inputs. Parameters pair up by name, or else by position. The exit status is 0 when
         the outputs agree, however much the code differs.""",
 }
+_EXEC = """Run a Python program, such as a test suite, with a virtual NPU.
+    It finds torch_npu and tensors on "npu", and its Ascend kernels run in the simulator with every check on. Child
+    processes inherit this. The exit status is the program's."""
 _SWITCHES = {
     "contract": "let a*b + c become one fused instruction",
     "barriers": "insert memory barriers",
@@ -79,6 +82,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("explain", "--trace", metavar="FILE", help="write the timeline as a trace for Perfetto")
     for command in commands.values():
         _add_compiler_options(command)
+    usage = "%(prog)s FILE [ARGS]\n       %(prog)s -m MODULE [ARGS]"
+    program = subparsers.add_parser("exec", help=_EXEC.partition("\n")[0], description=_EXEC, usage=usage)
+    program.add_argument("program", metavar="FILE", help="a script, or whatever else `python` takes")
     return parser
 
 

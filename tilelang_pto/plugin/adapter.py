@@ -13,8 +13,9 @@ from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
-from tilelang_pto.runtime import arrays
+from tilelang_pto.runtime import arrays, npu
 from tilelang_pto.runtime.compiled import Build
+from tilelang_pto.runtime.npu import memory
 from tilelang_pto.tir import nodes
 from tilelang_pto.tir.spans import user_span
 
@@ -36,8 +37,9 @@ class SimAdapter(BaseKernelAdapter):
         values = signature.bind(args, self.result_idx)
         self.build.run(values)
         outputs = [signature.parameters[index] for index in self.result_idx]
-        if any(map(arrays.is_tensor, args)):
+        if npu.is_active() or any(map(arrays.is_tensor, args)):
             results = [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]
+            results = [*map(memory.on_device, results)] if npu.is_active() else results
         else:
             results = [values[output.name] for output in outputs]
         return results if len(results) > 1 else next(iter(results), None)

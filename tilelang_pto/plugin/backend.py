@@ -19,7 +19,7 @@ from tilelang.backend.pass_pipeline import PassPipeline
 from tilelang_pto import config
 from tilelang_pto.plugin import output, stages, state
 from tilelang_pto.plugin.adapter import SimAdapter
-from tilelang_pto.runtime import printer
+from tilelang_pto.runtime import npu, printer
 from tilelang_pto.tir.ub_buffers import keep_buffer_bounds
 
 _lowering_ours: ContextVar[bool] = ContextVar("tilelang_pto.lowering_ours", default=False)
@@ -37,6 +37,11 @@ def normalize_ascend(target: Any) -> tvm.target.Target | None:
         if isinstance(target, dict) and target.get("kind") == "ascend" and "keys" not in target:
             return output.undecided(tvm.target.Target(target))
     return ascend.normalize_ascend_target(target)
+
+
+def detect_ascend() -> tvm.target.Target | None:
+    """What "auto" means on a machine with an NPU: stock TileLang on a real one, and "ascend" on the virtual one."""
+    return normalize_ascend("ascend") if npu.is_active() else ascend._detect_ascend_target()
 
 
 def extended(stock: backends.BackendModule) -> backends.BackendModule:
@@ -91,7 +96,10 @@ def merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:
-    if output.backend_name(requested) == "auto":
+    if npu.is_active():
+        if _is_ours(backends.create_backend_context(output.or_default(target), target_host)):
+            requested = "sim"
+    elif output.backend_name(requested) == "auto":
         target = output.or_default(target)
         if _is_ours(backends.create_backend_context(target, target_host)):
             present = {"ptoas on PATH": output.has_ptoas(), "NPU": output.has_npu()}

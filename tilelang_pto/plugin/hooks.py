@@ -15,7 +15,11 @@ from tilelang.ascend import transform as passes
 from tilelang.ascend.transform import z3_scheduler
 from tilelang.autotuner import tuner
 from tilelang.backend import module as backends
-from tilelang.backend.target import register_target_execution_normalizer, register_target_normalizer
+from tilelang.backend.target import (
+    register_target_detector,
+    register_target_execution_normalizer,
+    register_target_normalizer,
+)
 from tilelang.language.eager.builder import Builder
 from tvm.tirx.script import builder as script
 
@@ -94,6 +98,7 @@ def _wrapped(stock: Any, hook: Callable[..., Any]) -> Callable[..., Any]:
 
 def install() -> None:
     register_target_normalizer("ascend", backend.normalize_ascend, override=True)
+    register_target_detector("ascend", backend.detect_ascend, override=True)
     register_target_execution_normalizer("tilelang_pto", routing.for_execution_backend)
     backends._BACKENDS["pto"] = backend.extended(backends.get_backend("pto"))
     tilelang.cache._pto_dispatch_map["sim"] = SimKernelCache()

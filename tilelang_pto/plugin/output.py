@@ -16,6 +16,7 @@ from tilelang.contrib.bisheng import normalize_options
 
 from tilelang_pto import config, tir
 from tilelang_pto.plugin import state
+from tilelang_pto.runtime import npu
 from tilelang_pto.tir.regions import is_float_operation, is_vector_code, needs_vectorizer
 
 UNDECIDED = "pto-or-ascendc"
@@ -34,7 +35,7 @@ class Choice(NamedTuple):
 
 def has_npu() -> bool:
     """Whether torch sees a real NPU."""
-    return bool(ascend.check_ascend_availability())
+    return not npu.is_active() and bool(ascend.check_ascend_availability())
 
 
 def has_ptoas() -> bool:

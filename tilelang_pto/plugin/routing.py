@@ -17,7 +17,7 @@ from tilelang_pto import config
 from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.isa import machine
 from tilelang_pto.plugin import ascendc, output, parameters, state
-from tilelang_pto.runtime import capacity
+from tilelang_pto.runtime import capacity, npu
 
 
 def _functions(func_or_mod: Any) -> list[Any]:
@@ -52,6 +52,9 @@ def _names_ascend(target: Any) -> bool:
 
 def cached(stock: Any, func: Any = None, *args: Any, target: Any = None, **settings: Any) -> Any:
     """`tilelang.compile`, and through it `@tilelang.jit`, the threads of `par_compile` and the autotuner."""
+    if npu.is_active() and determine_target(output.or_default(target), return_object=True).kind.name == "ascend":
+        target = "ascend" if output.or_default(target) == "auto" else target
+        settings["execution_backend"] = "sim"
     backend, flags = settings.get("execution_backend"), (settings.get("pass_configs"), settings.get("compile_flags"))
 
     def compiled(choice: output.Choice) -> Any:

@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from tilelang import tvm
 
+from tilelang_pto.runtime import npu
+from tilelang_pto.runtime.npu import memory
+
 _TORCH_BITS = {1: torch.uint8, 2: torch.int16}
 
 
@@ -37,6 +40,8 @@ def as_numpy(value: Any, name: str) -> np.ndarray:
         return value
     if not is_tensor(value):
         raise TypeError(f"{name} must be a NumPy array or a CPU torch tensor, not {type(value).__name__}")
+    if value.device.type == "npu" and npu.is_active():
+        value = memory.on_host(value)
     if value.device.type != "cpu":
         raise ValueError(
             f"{name} is on device {value.device}, but this kernel was compiled for the simulator, which takes CPU "

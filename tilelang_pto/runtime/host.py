@@ -58,7 +58,7 @@ class Host:
     def launches(self, values: Values) -> list[Launch]:
         """The launches of a call whose checked arguments are `values`, in order."""
         flat = {name: arrays.flat_memory(v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
-        scope = {var: flat[name] for var, name in self._names.items()}
+        scope = {var: flat[name] for var, name in self._names.items() if name in flat}
         found = (launch for body in self._scopes for launch in self._follow(body, scope))
         launches = list(itertools.islice(found, _MOST_LAUNCHES + 1))
         if len(launches) > _MOST_LAUNCHES:
@@ -95,6 +95,9 @@ class Host:
             if not _value(stmt.condition, values):
                 raise ArgumentError(f"the arguments break the kernel's assertion `{stmt.condition}`")
         elif isinstance(stmt, tirx.Evaluate) and _callee(stmt.value) in self._kernels:
+            for arg in stmt.value.args[1:]:
+                if arg in self._names and values.get(arg, 0) is None:
+                    raise TypeError(f"{self._names[arg]} is None, but the kernel uses it")
             yield self._launch(_callee(stmt.value), [_value(arg, values) for arg in stmt.value.args[1:]])
         elif not (isinstance(stmt, tirx.DeclBuffer) or isinstance(getattr(stmt, "value", None), tirx.IntImm)):
             raise _not_on_the_host(stmt)

@@ -99,6 +99,10 @@ class Signature:
                 f"{self.name}({names}) takes {len(given)} argument{'s' * (len(given) != 1)}, not {len(args)}"
             )
         values = self.resolve({parameter.name: value for parameter, value in zip(given, args, strict=True)})
+        for parameter in given:
+            if values[parameter.name] is None:  # As in TileLang, a size that only such a tensor has is 0.
+                for size in (*(parameter.sizes or ()), *parameter.steps):
+                    values.update(dict.fromkeys(free_names(size) - set(values), 0))
         for index in outputs:
             values[self.parameters[index].name] = _allocate(self.parameters[index], values)
         return values
@@ -106,7 +110,7 @@ class Signature:
     def resolve(self, given: Mapping[str, Any], any_strides: bool = False) -> Values:
         """Check some of the arguments, given by name, and add the run-time sizes that they imply."""
         values = dict(given)
-        present = [parameter for parameter in self.parameters if parameter.name in given]
+        present = [p for p in self.parameters if p.name in given and (p.is_scalar or given[p.name] is not None)]
         for parameter in present:
             convert = _scalar if parameter.is_scalar else _array
             values[parameter.name] = convert(parameter, given[parameter.name])

@@ -1,0 +1,43 @@
+"""The virtual NPU of `tilelang-pto exec`: what a program finds in place of the driver and of `torch_npu`.
+
+`exec` starts Python with `site/` on its path. There `sitecustomize` calls `activate`, and `torch_npu` is the backend
+that PyTorch loads as it would the real one. Until then nothing here imports torch, so child processes start quickly.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from tilelang_pto.runtime.npu import driver
+
+_HERE = Path(__file__).parent
+_SITE = str(_HERE / "site")
+_active = False
+
+
+def is_active() -> bool:
+    """Whether this process runs with the virtual NPU."""
+    return _active
+
+
+def environment(base: Mapping[str, str]) -> dict[str, str]:
+    """`base`, changed so that a Python started with it has the virtual NPU."""
+    first = {"PYTHONPATH": _SITE, "PATH": str(_HERE / "bin")}
+    rest = {"PYTHONPATH": base.get("PYTHONPATH", ""), "PATH": base.get("PATH", os.defpath)}
+    paths = {
+        name: [path for path in rest[name].split(os.pathsep) if rest[name] and path != first[name]] for name in rest
+    }
+    return {**base, **{name: os.pathsep.join([first[name], *paths[name]]) for name in first}}
+
+
+def activate() -> None:
+    """Give this process the virtual NPU. TileLang looks for devices when it is imported, so this must come before."""
+    global _active
+    if not _active:
+        _active = True
+        driver.show_device_files()
+        if _SITE not in sys.path:
+            sys.path.insert(0, _SITE)
