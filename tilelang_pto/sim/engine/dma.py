@@ -103,11 +103,11 @@ def _load(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
         padded[..., left : left + rows.length] = data
         data = padded
     # What follows a row in its last block is filler, unless another row of this transfer lands there.
-    ends = rows.destinations + length if where.index is not None else np.full((1, 1), where.hi)
+    ends = rows.destinations + length if where.starts is not None else np.full((1, 1), where.hi)
     if (ends % isa.BLOCK_BYTES).any():
         spare = ends[..., None] + np.arange(isa.BLOCK_BYTES)
         spare = spare[spare - ends[..., None] < (-ends % isa.BLOCK_BYTES)[..., None]]
-        spare = np.setdiff1d(spare, where.addresses())[None] if where.index is not None else spare[None]
+        spare = np.setdiff1d(spare, where.addresses())[None] if where.starts is not None else spare[None]
         junk = np.full(spare.shape, 0xFF, np.uint8)
         cause = Undefined(op.line, "leaves filler in the rest of a row's last 32-byte block")
         cores.ub.write(Footprint.of_bytes(spare), junk, (cause, junk))

@@ -147,7 +147,7 @@ def _parts(cores: Cores, op: Op, where: Footprint, registers: int, size: int) ->
 def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int, after: Deps) -> Lanes:
     """The bytes of a load of class `kind` in a SIMD vector function. They fill `registers` equally."""
     assert cores.order is not None
-    total = where.hi - where.lo if where.index is None else where.index.shape[1]
+    total = where.nbytes
     size = total // registers
     races: Races = []
     deps = []
@@ -166,7 +166,7 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
     races += _across_pipes(cores, op, V, LANES, where, stamp)
     if cores.run.later_writes:
         races += _later_races(cores, op, where, cores.launch_stamps[-1])
-    active = total if where.index is None else np.count_nonzero(where.index >= 0)
+    active = total if where.starts is None else np.count_nonzero(where.starts >= 0) * where.size
     cores.run.ub_bytes_read += int(active) * (len(cores.ids) if where.shared else 1)
     value = _loaded(cores, op, where, races, lenient=kind == "VLD")
     value.deps = tuple(deps)
@@ -187,14 +187,14 @@ def scope_write(
 ) -> None:
     """A store of class `kind` in a SIMD vector function. `data` is bytes, in as many registers as `deps` has."""
     assert cores.order is not None
-    if where.index is not None:
-        cores.remember(op, where.index.nbytes)
+    if where.starts is not None:
+        cores.remember(op, where.starts.nbytes)
     start = cores.stamp(V, op)
     for part, after in zip(_parts(cores, op, where, len(deps), data.shape[1] // len(deps)), deps, strict=True):
         for earlier in cores.order.store(op, kind, part, cores.stamp(V, op), after):
             if earlier.stamp < start:
                 _check_unordered(cores, op, kind, part, earlier)
-    if where.index is None:
+    if where.starts is None:
         data = data[:, : where.hi - where.lo]
         undefined = undefined and (undefined[0], undefined[1][:, : where.hi - where.lo])
     write(cores, op, V, where, data, undefined)

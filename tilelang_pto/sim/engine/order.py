@@ -35,13 +35,13 @@ def _buckets(where: Footprint) -> dict[int, int]:
     if where.lo >= where.hi:
         return {}
     first, last = where.lo // _BUCKET, (where.hi - 1) // _BUCKET
-    if where.index is None:
+    if where.starts is None:
         bits = ((1 << where.hi - where.lo) - 1) << where.lo % _BUCKET
         if first == last:
             return {first: bits}
         return {b: bits >> (b - first) * _BUCKET & (1 << _BUCKET) - 1 for b in range(first, last + 1)}
     touched = np.zeros((last + 1 - first, _BUCKET), np.bool_)
-    touched.reshape(-1)[where.index[where.index >= 0] - first * _BUCKET] = True
+    touched.reshape(-1)[where.columns() - first * _BUCKET] = True
     packed = np.packbits(touched, axis=1, bitorder="little")
     return {first + b: int.from_bytes(packed[b], "little") for b in np.flatnonzero(packed.any(axis=1)).tolist()}
 

@@ -16,58 +16,88 @@ _ROW_BYTES = isa.UB_BYTES + 320
 UndefinedBits = tuple[Undefined, Array]
 
 
+def _runs(array: Array, size: int) -> Array:
+    """A flat view of a contiguous array of bytes, in which element `k` is the `size` bytes from `k` on."""
+    return np.ndarray((array.size - size + 1,), f"u{size}" if size in (1, 2, 4, 8) else f"V{size}", array, strides=(1,))
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Footprint:
     """The bytes of one access, in the order of its data.
 
-    They are `lo` to `hi` on every core, unless `index` lists them: (rows, bytes), with -1 for an inactive byte.
+    They are `lo` to `hi` on every core, unless `starts` lists runs of `size` bytes: (rows, runs), with `-size` for
+    an inactive run.
     """
 
     lo: int
     hi: int
-    index: Array | None = None
+    starts: Array | None = None
+    size: int = 1
+    _columns: Array | None = None
 
     @classmethod
     def of_bytes(cls, index: Array) -> Footprint:
-        hi = int(index.max(initial=-1)) + 1
-        return cls(int(index.min(initial=hi, where=index >= 0)), hi, index)
+        return cls.of_elements(index, 1)
 
     @classmethod
     def of_elements(cls, starts: Array, size: int, active: Array | None = None) -> Footprint:
         """Runs of `size` bytes at `starts`, which is (rows, runs). Active ones must not be negative."""
-        index = starts[..., None] + np.arange(size)
-        if active is not None:
-            index = np.where(active[..., None], index, -1)
-        return cls.of_bytes(index.reshape(len(index), -1))
+        if size == 0:
+            return cls(0, 0)
+        if active is not None and (len(active) > len(starts) or not active.all()):
+            starts = np.where(active, starts, -size)
+        hi = int(starts.max(initial=-size)) + size
+        lo = int(starts.min(initial=hi))
+        return cls(lo if lo >= 0 else int(starts.min(initial=hi, where=starts >= 0)), hi, starts, size)
 
     @property
     def shared(self) -> bool:
         """Whether all cores touch the same bytes."""
-        return self.index is None or len(self.index) == 1
+        return self.starts is None or len(self.starts) == 1
+
+    @property
+    def nbytes(self) -> int:
+        """The length of its data on one core."""
+        return self.hi - self.lo if self.starts is None else self.starts.shape[1] * self.size
 
     def addresses(self) -> Array:
-        return np.arange(self.lo, self.hi)[None] if self.index is None else self.index
+        """(rows, bytes), negative for an inactive byte."""
+        if self.starts is None:
+            return np.arange(self.lo, self.hi)[None]
+        return (self.starts[..., None] + np.arange(self.size)).reshape(len(self.starts), -1)
 
     def columns(self) -> slice | Array:
         """An index for the bytes that any core touches."""
-        return slice(self.lo, self.hi) if self.index is None else self.index[self.index >= 0]
+        if self.starts is None:
+            return slice(self.lo, self.hi)
+        if self._columns is None:
+            touched = np.zeros(self.hi - self.lo + self.size, np.bool_)
+            runs = _runs(touched, self.size)
+            runs[self.starts[self.starts >= 0] - self.lo] = np.ones(self.size, np.uint8).view(runs.dtype)
+            self._columns = np.flatnonzero(touched) + self.lo
+        return self._columns
 
     def part(self, start: int, stop: int) -> Footprint:
         """The bytes from position `start` to `stop` of the data."""
-        if self.index is None:
+        if self.starts is None:
             return Footprint(min(self.lo + start, self.hi), min(self.lo + stop, self.hi))
-        return Footprint.of_bytes(self.index[:, start:stop])
+        run, within = divmod(start, self.size)
+        if self.shared and within + stop - start <= self.size and (first := int(self.starts[0, run])) >= 0:
+            return Footprint(first + within, first + within + stop - start)
+        if within or stop % self.size:
+            return Footprint.of_bytes(np.maximum(self.addresses()[:, start:stop], -1))
+        return Footprint.of_elements(self.starts[:, run : stop // self.size], self.size)
 
     def for_rows(self, rows: Array) -> Footprint:
-        return self if self.index is None else Footprint.of_bytes(of_rows(self.index, rows))
+        return self if self.starts is None else Footprint.of_elements(of_rows(self.starts, rows), self.size)
 
     def covers(self, addresses: Array) -> Array:
         """Which of `addresses`, (rows, bytes), this access touches on the same core."""
         inside = (addresses >= self.lo) & (addresses < self.hi)
-        if self.index is None:
+        if self.starts is None:
             return inside
-        rows = 0 if self.shared else np.arange(len(self.index))[:, None] * _ROW_BYTES
-        return inside & np.isin(addresses + rows, self.index + rows)
+        rows = 0 if self.shared else np.arange(len(self.starts))[:, None] * _ROW_BYTES
+        return inside & np.isin(addresses + rows, self.addresses() + rows)
 
 
 class UnifiedBuffer:
@@ -101,17 +131,30 @@ class UnifiedBuffer:
 
     @staticmethod
     def take(array: Array, where: Footprint) -> Array:
-        if where.index is None:
+        if where.starts is None:
             return array[:, where.lo : where.hi].copy()
-        if where.shared:
-            return np.take(array, where.index[0], axis=1)
-        return np.take(array, where.index + np.arange(len(array))[:, None] * _ROW_BYTES)
+        places = where.starts + np.arange(len(array))[:, None] * _ROW_BYTES
+        return _runs(array, where.size)[places.ravel()].view(np.uint8).reshape(len(array), -1)
+
+    @staticmethod
+    def _put(array: Array, where: Footprint, data: Array) -> None:
+        if where.starts is None:
+            array[:, where.lo : where.hi] = data
+            return
+        runs, places = _runs(array, where.size), where.starts + np.arange(len(array))[:, None] * _ROW_BYTES
+        data = np.ascontiguousarray(data).view(runs.dtype)
+        if (active := where.starts >= 0).all():
+            runs[places] = data
+        else:
+            active = np.broadcast_to(active, places.shape)
+            runs[places[active]] = np.broadcast_to(data, places.shape)[active]
 
     def undefined_bits(self, where: Footprint) -> Array | None:
-        if self._defined_bytes.find(0, where.lo, where.hi) < 0:
+        if self._defined_bytes.find(0, where.lo, where.hi) < 0 or self._defined[where.columns()].all():
             return None
         addresses = where.addresses()
-        bits = np.where(self._defined[addresses] | (addresses < 0), np.uint8(0), ~self.take(self._known, where))
+        bits = ~self.take(self._known, where)
+        bits *= ~self._defined[addresses] & (addresses >= 0)
         return bits if bits.any() else None
 
     def origin(self, where: Footprint, bits: Array, line: int) -> Undefined:
@@ -124,28 +167,17 @@ class UnifiedBuffer:
     def write(self, where: Footprint, data: Array, undefined: UndefinedBits | None = None) -> None:
         """`data` and the undefined bits are (rows, bytes), as long as `where` is."""
         self._top = max(self._top, where.hi)
-        columns = where.columns()
-        target: tuple[slice | Array, slice | Array] = (slice(None), columns)
-        bits = undefined and undefined[1]
-        if where.index is not None:
-            active = where.index >= 0
-            if where.shared:
-                data, bits = data[:, active[0]], None if bits is None else bits[:, active[0]]
-            else:
-                target = (np.nonzero(active)[0], columns)
-                data = np.broadcast_to(data, active.shape)[active]
-                bits = None if bits is None else np.broadcast_to(bits, active.shape)[active]
+        columns, bits = where.columns(), undefined and undefined[1]
         if self.stale is not None:
-            self.stale[target] = self.data[target]
-        self.data[target] = data
+            self._put(self.stale, where, self.take(self.data, where))
+        self._put(self.data, where, data)
         if bits is None and (where.shared or self._defined[columns].all()):
             self._defined[columns] = True
             return
         if not where.shared:
-            columns = np.unique(columns)  # type: ignore[arg-type]
-            self._known[:, columns[self._defined[columns]]] = 0xFF
-        self._known[target] = 0xFF if bits is None else ~bits
-        self._defined[columns] = (self._known[:, columns] == 0xFF).all(axis=0)
+            self._known[:, columns[self._defined[columns]]] = 0xFF  # type: ignore[index]
+        self._put(self._known, where, np.full((1, where.nbytes), 0xFF, np.uint8) if bits is None else ~bits)
+        self._defined[columns] = self._known[:, columns].min(axis=0) == 0xFF
         if undefined:
             key = (undefined[0].line, undefined[0].origin)
             self._origin[columns] = self._origins.setdefault(key, len(self._origins) + 1)
