@@ -1,0 +1,1 @@
+"""Runs other projects' test suites, unedited, on the virtual NPU."""

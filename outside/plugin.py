@@ -1,0 +1,93 @@
+"""The pytest plugin that chooses an outside suite's cases and records how each one ends."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.assertion import rewrite
+
+from outside import cases
+from outside.waiver import Waiver
+
+_LAUNCHED = pytest.StashKey[set[str]]()
+_BEGAN = pytest.StashKey[float]()
+_CHOICES = {
+    "all": list,
+    "variants": cases.variants,
+    "vector": lambda items: [i for i in cases.first_and_last(items) if cases.uses_device(i) and not cases.uses_cube(i)],
+    "cube": lambda items: [i for i in cases.first_and_last(items) if cases.uses_device(i) and cases.uses_cube(i)],
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--cases", choices=list(_CHOICES), default="all")
+    parser.addoption("--small", action="store_true", help="run on few tokens")
+    parser.addoption("--waive-text", action="store_true", help="drop asserts on generated text")
+    parser.addoption("--record", type=Path, help="add a line of JSON for each case, and leave out those that it has")
+
+
+def read_records(path: Path) -> dict[str, dict[str, Any]]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    return {record["test"]: record for record in map(json.loads, lines)}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.waive_text:
+        stock = rewrite.rewrite_asserts
+
+        def waiving(tree: ast.Module, *rest: Any) -> None:
+            stock(Waiver().visit(tree), *rest)
+
+        patch = pytest.MonkeyPatch()
+        patch.setattr(rewrite, "rewrite_asserts", waiving)
+        patch.setattr(rewrite, "PYC_TAIL", ".waived" + rewrite.PYC_TAIL)
+        config.add_cleanup(patch.undo)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    done = read_records(config.option.record) if config.option.record else {}
+    chosen = _CHOICES[config.option.cases]([item for item in items if not item.get_closest_marker("skip")])
+    items[:] = [item for item in chosen if item.nodeid not in done]
+    if config.option.small:
+        for item in items:
+            cases.shrink(item)
+
+
+@pytest.fixture(autouse=True)
+def _note_launches(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Learn which files the kernels that a case launches are written in."""
+    from tilelang_pto.runtime.compiled import Build
+    from tilelang_pto.tir.spans import span_of
+
+    launched, stock = request.node.stash.setdefault(_LAUNCHED, set()), Build.run
+
+    def run(build: Build, *args: Any, **settings: Any) -> Any:
+        launched.add(span_of(build.func).path.removeprefix(f"{request.config.rootpath}/"))
+        return stock(build, *args, **settings)
+
+    monkeypatch.setattr(Build, "run", run)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report, path = (yield), item.config.option.record
+    began = item.stash.setdefault(_BEGAN, time.process_time())
+    if path and (call.when == "call" or not report.passed):
+        record = {
+            "test": item.nodeid,
+            "outcome": report.outcome,
+            "seconds": round(time.process_time() - began, 2),
+            "kernels": sorted(item.stash.get(_LAUNCHED, set())),
+            "error": re.sub(r"\s+", " ", call.excinfo.exconly())[:600] if call.excinfo else "",
+        }
+        with path.open("a", encoding="utf-8") as file:
+            print(json.dumps(record), file=file)
+    return report
