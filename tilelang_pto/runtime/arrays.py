@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -60,6 +63,35 @@ def as_tensor(array: np.ndarray, dtype: str) -> torch.Tensor:
     """The inverse of `as_numpy`, for an array that holds the TileLang type `dtype`."""
     bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
     return bits.view(tvm.DataType(dtype).as_torch())
+
+
+def memory_of(storages: Iterable[torch.UntypedStorage]) -> list[np.ndarray]:
+    """The bytes of CPU storages. One that lies inside another is left out."""
+    found, end = [], 0
+    for storage in sorted(storages, key=lambda storage: (storage.data_ptr(), -storage.nbytes())):
+        if storage.nbytes() and storage.data_ptr() >= end:
+            end = storage.data_ptr() + storage.nbytes()
+            # Not `Tensor.numpy`, after which torch would refuse to resize the user's storage.
+            data = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
+            data.owner = storage  # type: ignore[attr-defined]
+            found.append(np.frombuffer(data, np.uint8))
+    return found
+
+
+def live_memory() -> list[np.ndarray]:
+    """The bytes of every tensor that Python holds and that the simulator takes."""
+    tensors = [value for value in gc.get_objects() if issubclass(type(value), torch.Tensor)]
+    with torch._C.DisableTorchFunction():
+        storages = [tensor.untyped_storage() for tensor in tensors if torch._C._has_storage(tensor)]
+    real = (storage for storage in storages if storage.device.type == "cpu" and _has_memory(storage))
+    return memory_of([*real, *memory.live_storages()])
+
+
+def _has_memory(storage: torch.UntypedStorage) -> bool:
+    try:
+        return storage.data_ptr() != 0
+    except RuntimeError:  # It belongs to a wrapper around other tensors.
+        return False
 
 
 def unwritten(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

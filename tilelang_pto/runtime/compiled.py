@@ -12,7 +12,7 @@ from tilelang import tvm
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic, Span
-from tilelang_pto.runtime import capacity, extents, printer
+from tilelang_pto.runtime import arrays, capacity, extents, printer
 from tilelang_pto.runtime.call_bounds import CallBounds
 from tilelang_pto.runtime.host import Host, Launch
 from tilelang_pto.runtime.signature import Signature, Values
@@ -55,6 +55,7 @@ class Build:
 
     def run(self, values: Values, **settings: Any) -> sim.Report:
         """Simulate a call that `signature.bind` has checked. `settings` go to `sim.run_source`."""
+        settings = {"live_memory": arrays.live_memory, **settings}
         launches = self._host.launches(values)
         self._bounds.check(values)
         if not launches:  # A branch on the host skipped them all: report on an empty grid.

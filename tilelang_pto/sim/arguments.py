@@ -60,6 +60,15 @@ def _scalar(name: str, value: Any, dtype: str) -> int | Lanes:
     return wrapped
 
 
+def makes_pointers(program: Program) -> bool:
+    """Whether the kernel turns an integer into a pointer to global memory."""
+    casts = ((op.operands[0], op.results[0].type) for op in program.body.walk() if op.name == "castptr")
+    return any(
+        isinstance(to, isa.PtrType) and to.space == "gm" and not isinstance(getattr(value, "type", None), isa.PtrType)
+        for value, to in casts
+    )
+
+
 def bind(program: Program, args: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int | Lanes]]:
     """The bytes of each array argument, and the value of each scalar one."""
     if missing := [name for name in program.params if name not in args]:

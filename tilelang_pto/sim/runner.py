@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -108,6 +108,7 @@ def run_program(
     stale_loads: bool = False,
     limits: Limits = Limits(),  # noqa: B008
     progress: bool | None = None,
+    live_memory: Callable[[], Sequence[np.ndarray]] = tuple,
 ) -> Report:
     """Run a traced kernel. See `run_source`."""
     if not isinstance(grid, numbers.Integral) or not 0 <= grid <= limits.grid:
@@ -116,14 +117,17 @@ def run_program(
         raise SimError(f"hazards is 'raise' or 'list', not {hazards!r}")
     cycle_model.check_stack(program, limits.stack_bytes)
     arrays, values = arguments.bind(program, args)
+    others = live_memory() if arguments.makes_pointers(program) else ()
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
     settings = (int(grid), limits, listing, stale_loads, timing, bar)
     try:
         with np.errstate(all="ignore"):
-            run = Run(program, GlobalMemory(arrays), *settings)
+            run = Run(program, GlobalMemory(arrays, others), *settings)
             report = _one_pass(run, values)
             if run.overwrites:
-                run = Run(program, GlobalMemory(arrays), *settings, later_writes=run.overwrites, hazards=run.hazards)
+                run = Run(
+                    program, GlobalMemory(arrays, others), *settings, later_writes=run.overwrites, hazards=run.hazards
+                )
                 report = _one_pass(run, values)
     finally:
         bar.close()
@@ -159,6 +163,7 @@ def run_source(
     - `hazards="list"` collects hazards in the report instead of raising `HazardError`;
     - `stale_loads=True` also does, and gives an unfenced load the value from before the store;
     - `limits=Limits(...)` changes where a run stops;
+    - `live_memory` returns the flat byte arrays that a kernel may reach by address, as through a table of pointers;
     - `progress=True` or `False` overrides showing progress only on a terminal.
     """
     if not isinstance(text, str):

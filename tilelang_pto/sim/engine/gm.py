@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from tilelang_pto.mir.program import Op, Program
 from tilelang_pto.sim.engine import pipes
 from tilelang_pto.sim.errors import Hazard, hazard_between
 
-#: Each array has an address range of its own, so a pointer is an integer and says which array it came from.
-_RANGE_BITS = 48
+#: Each argument has an address range of its own, so a pointer is an integer and says which array it came from.
+#: Range 0 has the addresses of this process.
+_RANGE_BITS = 50
+_FIRST_OTHER = 1 << 64 - _RANGE_BITS
 
 
 class GmAccess(NamedTuple):
@@ -47,7 +49,7 @@ class Region:
 
 @dataclasses.dataclass
 class Window:
-    """One array argument."""
+    """One array that the kernel can reach."""
 
     name: str
     base: int
@@ -57,34 +59,66 @@ class Window:
     written: bool = False
 
 
-class GlobalMemory:
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        """`arrays` are flat views of bytes."""
-        bases = {name: (number + 1) << _RANGE_BITS for number, name in enumerate(arrays)}
-        starts = {name: array.ctypes.data for name, array in arrays.items()}
-        clusters: list[list[str]] = []
-        end = 0
-        for name in sorted(arrays, key=starts.__getitem__):
-            if not clusters or starts[name] >= end:
-                clusters.append([])
-            clusters[-1].append(name)
-            end = max(end, starts[name] + len(arrays[name]))
-        self.windows: dict[str, Window] = {}
-        for cluster in clusters:
-            offsets = {name: starts[name] - starts[cluster[0]] for name in cluster}
-            region = Region(arrays[cluster[0]], private=len(cluster) > 1)
-            if region.private:
-                region.data = np.empty(max(offsets[name] + len(arrays[name]) for name in cluster), np.uint8)
-            for name, offset in offsets.items():
-                if region.private:
-                    region.data[offset : offset + len(arrays[name])] = arrays[name]
-                self.windows[name] = Window(name, bases[name], arrays[name], region, offset)
-        self.by_number = {window.base >> _RANGE_BITS: window for window in self.windows.values()}
+def _address(array: Array) -> int:
+    return array.ctypes.data
 
-    @staticmethod
-    def number(address: Array) -> Array:
-        """Which array each address is nearest to."""
-        return (address + (1 << _RANGE_BITS - 1)) >> _RANGE_BITS
+
+def _overlapping(arrays: Mapping[int, Array]) -> list[list[int]]:
+    """The keys, in groups whose arrays overlap. Each group starts with the longest of those that start first."""
+    clusters: list[list[int]] = []
+    end = 0
+    for key in sorted(arrays, key=lambda key: (_address(arrays[key]), -len(arrays[key]))):
+        if not clusters or _address(arrays[key]) >= end:
+            clusters.append([])
+        clusters[-1].append(key)
+        end = max(end, _address(arrays[key]) + len(arrays[key]))
+    return clusters
+
+
+class GlobalMemory:
+    def __init__(self, arrays: Mapping[str, Array], others: Sequence[Array] = ()) -> None:
+        """`arrays` are the arguments. `others` are reached by their addresses in this process, as `data_ptr()` gives
+        them, and do not overlap one another. All are flat views of bytes."""
+        self.windows: dict[str, Window] = {}
+        self.by_number: dict[int, Window] = {}
+        self._others = sorted((other for other in others if len(other)), key=_address)
+        self._starts = np.array([*map(_address, self._others)], np.int64)
+        self._ends = self._starts + np.array([*map(len, self._others)], np.int64)
+        wanted = {number: (name, number << _RANGE_BITS, arrays[name]) for number, name in enumerate(arrays, 1)}
+        for array in arrays.values():  # Memory that an argument shares must be in its region from the start.
+            for index in np.flatnonzero((self._starts < _address(array) + len(array)) & (self._ends > _address(array))):
+                wanted[_FIRST_OTHER + int(index)] = self._other(index)
+        self._open(wanted)
+
+    def _other(self, index: int) -> tuple[str, int, Array]:
+        return f"the tensor at {self._starts[index]:#x}", int(self._starts[index]), self._others[index]
+
+    def _open(self, wanted: Mapping[int, tuple[str, int, Array]]) -> None:
+        """Make a window for each name, base and array."""
+        arrays = {number: array for number, (_, _, array) in wanted.items()}
+        for cluster in _overlapping(arrays):
+            offsets = {number: _address(arrays[number]) - _address(arrays[cluster[0]]) for number in cluster}
+            size = max(offsets[number] + len(arrays[number]) for number in cluster)
+            region = Region(arrays[cluster[0]], private=size > len(arrays[cluster[0]]))
+            if region.private:
+                region.data = np.empty(size, np.uint8)
+            for number, offset in offsets.items():
+                name, base, array = wanted[number]
+                if region.private:
+                    region.data[offset : offset + len(array)] = array
+                self.windows[name] = self.by_number[number] = Window(name, base, array, region, offset)
+
+    def number(self, address: Array) -> Array:
+        """For each address, the key in `by_number` of the argument that it is nearest to, or of the array it is in."""
+        numbers = (address + (1 << _RANGE_BITS - 1)) >> _RANGE_BITS
+        if not self._others or numbers.all():
+            return numbers
+        index = np.searchsorted(self._starts, address, side="right") - 1
+        inside = (index >= 0) & (address < self._ends[index])
+        for found in np.unique(index[inside]).tolist():
+            if _FIRST_OTHER + found not in self.by_number:
+                self._open({_FIRST_OTHER + found: self._other(found)})
+        return np.where(inside, _FIRST_OTHER + index, numbers)
 
     def commit(self) -> None:
         for window in self.windows.values():
