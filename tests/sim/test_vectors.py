@@ -76,7 +76,7 @@ def test_cores_with_their_own_addresses_masks_and_trip_counts():
         ("v.vstore(v.vload(x, 0, size=64), y, 0, v.vcmps(v.vload(t, 0, size=64), 1.0, full, 'lt'))", "global memory"),
         ("v.vgather(x, v.vload(at(4096, pto.ui32), 0, size=64), full)", "an address"),
         ("v.vload(x, pto.load(at(4096, pto.si32), 0), size=64)", "an address"),
-        ("if pto.load(at(4096, pto.si32), 0) > 0:\n  pto.mem_bar('VV_ALL')", "a branch"),
+        ("if pto.load(at(4096, pto.si32), 0) > 0:\n  pto.trap()", "a branch"),
     ],
 )
 def test_undefined_data(body, reaches):

@@ -35,7 +35,7 @@ class SimAdapter(BaseKernelAdapter):
     def _call(self, *args: Any) -> Any:
         signature = self.build.signature
         values = signature.bind(args, self.result_idx)
-        self.build.run(values)
+        self.build.run(values, poison=True)
         outputs = [signature.parameters[index] for index in self.result_idx]
         if npu.is_active() or any(map(arrays.is_tensor, args)):
             results = [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]

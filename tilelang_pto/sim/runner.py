@@ -106,6 +106,7 @@ def run_program(
     *,
     hazards: Literal["raise", "list"] = "raise",
     stale_loads: bool = False,
+    poison: bool = False,
     limits: Limits = Limits(),  # noqa: B008
     progress: bool | None = None,
     live_memory: Callable[[], Sequence[np.ndarray]] = tuple,
@@ -119,7 +120,7 @@ def run_program(
     arrays, values = arguments.bind(program, args)
     others = live_memory() if arguments.makes_pointers(program) else ()
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
-    settings = (int(grid), limits, listing, stale_loads, timing, bar)
+    settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
     try:
         with np.errstate(all="ignore"):
             run = Run(program, GlobalMemory(arrays, others), *settings)
@@ -162,6 +163,7 @@ def run_source(
 
     - `hazards="list"` collects hazards in the report instead of raising `HazardError`;
     - `stale_loads=True` also does, and gives an unfenced load the value from before the store;
+    - `poison=True` lets undefined data reach global memory, with all its bits set;
     - `limits=Limits(...)` changes where a run stops;
     - `live_memory` returns the flat byte arrays that a kernel may reach by address, as through a table of pointers;
     - `progress=True` or `False` overrides showing progress only on a terminal.

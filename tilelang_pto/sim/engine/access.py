@@ -329,7 +329,7 @@ def _store(code: Code, op: Op) -> Step:
         start, value = address(cores, env)[0], as_lanes(env[source.id], pointer.type.dtype)
         data = memory.as_bytes(value.data)
         if pointer.type.space == "gm":
-            cores.use(op, value.taint, None, "global memory")
+            data = memory.as_bytes(cores.exported(op, value))
             runs, starts = _scalar_in_gm(cores, op, start, size, writes=True)
             runs[starts] = data
             return

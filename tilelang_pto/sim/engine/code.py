@@ -15,7 +15,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.hardware import PIPE_NAMES
 from tilelang_pto.mir.program import LOOPS, Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.engine import lanes
+from tilelang_pto.sim.engine import bounds, doubt, lanes
 from tilelang_pto.sim.engine.cores import Cores, Env, Task
 from tilelang_pto.sim.engine.endless import CycleDetector
 from tilelang_pto.sim.engine.lanes import Fault, Lanes, as_lanes
@@ -46,6 +46,9 @@ class Code:
         self.steps: list[Any] = []
         self.ops: list[Op | None] = []
         self.env: Env = [_constant(value) for value in program.values]
+        self._doubtful = doubt.maybe_undefined(program)
+        #: How many branches around the step being added may have an undefined condition.
+        self._doubts = 0
         self.block(program.body)
 
     def add(self, step: Step | None, op: Op | None = None) -> int:
@@ -63,8 +66,13 @@ class Code:
         for op in block.ops:
             if op.name not in self.builders:
                 raise SimError.at(self.program, op.line, f"{op.bare_name} is not simulated here")
+            if self._doubts and doubt.is_harmful(op):
+                self.add(doubt.refusal(op))
+            doubtful = op.name == "if" and op.operands[0] in self._doubtful
+            self._doubts += doubtful
             if step := self.builders[op.name](self, op):
-                self.add(step, op)
+                self.add(doubt.at_any_address(op, step, self._doubtful), op)
+            self._doubts -= doubtful
 
     def waiting(self, queue: list[Task]) -> Op:
         """The `wait_flag` at the head of a pipe's queue."""
@@ -80,6 +88,7 @@ class Code:
 
         def hold(cores: Cores, env: Env) -> int | None:
             if pipe in cores.held or (ready and not ready(cores, env)):
+                doubt.refuse(cores)
                 queue = cores.held.setdefault(pipe, [])
                 queue.append(Task(env.copy(), start, end))
                 if len(queue) > _QUEUE_DEPTH:
@@ -207,12 +216,28 @@ def _while(code: Code, op: Op) -> None:
 def _if(code: Code, op: Op) -> None:
     on, off = op.regions
     test = op.operands[0].id
-    code.add(lambda cores, env: None if _decide(cores, op, env[test]) else skip + 1)
+    give_on, give_off = (_mover(arm.results, op.results) for arm in op.regions)
+
+    def enter(cores: Cores, env: Env) -> int | None:
+        if type(env[test]) is not int and doubt.begin(cores, op, env[test]):
+            return None
+        return None if _decide(cores, op, env[test]) else middle + 1
+
+    def leave_on(cores: Cores, env: Env) -> int | None:
+        if cores.doubts and cores.doubts[-1].branch is op:
+            doubt.turn(cores)
+            return None
+        give_on(cores, env)
+        return end + 1
+
+    def leave_off(cores: Cores, env: Env) -> int | None:
+        return (doubt.end if cores.doubts and cores.doubts[-1].branch is op else give_off)(cores, env)
+
+    code.add(enter)
     code.block(on)
-    skip = code.add(None)
+    middle = code.add(leave_on)
     code.block(off)
-    end = code.add(_mover(off.results, op.results)) + 1
-    code.steps[skip] = _mover(on.results, op.results, end)
+    end = code.add(leave_off)
 
 
 def _vecscope(code: Code, op: Op) -> None:
@@ -282,6 +307,9 @@ def scalar_function(op: Op, meaning: Callable[..., Array] | None = None) -> Call
         data = data.astype(inputs[0].data.dtype) if meaning else data
 
         def rule(planes: list[Array]) -> Array:
+            if op.name in ("and", "or"):  # A clean 0 decides a bit of `and`, and a clean 1 one of `or`.
+                left, right = (lanes.bits_of(x.data if op.name == "and" else ~x.data) | x.tainted() for x in inputs)
+                return planes[0] & right | planes[1] & left
             if op.name == "select":
                 planes = [planes[0], np.where(inputs[0].data, planes[1], planes[2])]
             return lanes.whole_lanes(lanes.any_lane(planes), data)
@@ -290,7 +318,8 @@ def scalar_function(op: Op, meaning: Callable[..., Array] | None = None) -> Call
         if fault and (illegal := fault.holds(inputs[1].data)).any():
             illegal = illegal & (inputs[1].tainted() == 0)
             taint = lanes.with_cause(taint, Fault(op.line, fault.message), lanes.whole_lanes(illegal, data))
-        return Lanes(data, taint, lanes.joined(inputs, 1))
+        value = Lanes(data, taint, lanes.joined(inputs, 1))
+        return bounds.of_result(op, inputs, value) if taint else value
 
     return evaluate
 
@@ -317,7 +346,7 @@ def _scalar(code: Code, op: Op) -> Step:
 
     def other(cores: Cores, env: Env) -> None:
         operands = [env[i] for i in ids]
-        if Lanes in map(type, operands):
+        if any([isinstance(x, Lanes) for x in operands]):  # noqa: C419
             general(cores, env)
         else:
             env[out] = on_ints(*operands)

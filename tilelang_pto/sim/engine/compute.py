@@ -261,7 +261,7 @@ def _step(op: Op, entry: isa.Instr, forced: bool | None) -> Step:
 def _stray_lanes_undefined(op: Op, select: Step) -> Step:
     """A device wraps the index of a `vselr`. In one that replaces a gather, such an index is out of bounds."""
     (table, index), out = op.operands, op.results[0].id
-    cause = Undefined(op.line, "looks up an index outside its table", op)
+    cause = lanes.Stray(op.line, "looks up an index outside its table", op)
 
     def step(cores: Cores, env: Env) -> None:
         select(cores, env)

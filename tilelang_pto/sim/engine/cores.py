@@ -14,8 +14,8 @@ from tilelang_pto.isa import machine
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Copy, Launch, Op, Program
 from tilelang_pto.sim.engine.gm import GlobalMemory
-from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Taint, Undefined, value_for_rows
-from tilelang_pto.sim.engine.order import ScopeOrder
+from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Stray, Taint, Undefined, bits_of, value_for_rows
+from tilelang_pto.sim.engine.order import Path, ScopeOrder
 from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits, UnifiedBuffer
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
@@ -68,6 +68,18 @@ class Overwrite(NamedTuple):
     cure: str
 
 
+class Doubt(NamedTuple):
+    """A branch whose condition is undefined, so that both of its arms run."""
+
+    branch: Op
+    cause: Undefined
+    #: Inside a vector function: the order that the other arm starts from, or has left.
+    other: Path | None
+    #: Whether the order was `partial` before, and how many of the launch's decisions count.
+    partial: bool
+    decisions: int
+
+
 @dataclasses.dataclass
 class Run:
     """What all cores share.
@@ -84,6 +96,7 @@ class Run:
     listing: bool
     stale_loads: bool
     timing: bool
+    poison: bool
     on_progress: Callable[[Cores], None]
     later_writes: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
     overwrites: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
@@ -142,6 +155,8 @@ class Cores:
         self.pipes = Pipes()
         #: The order inside the running SIMD vector function.
         self.order: ScopeOrder | None = None
+        #: The doubtful branches that are running, the innermost last.
+        self.doubts: tuple[Doubt, ...] = ()
         self.launch_stamps: list[int] = []
         self.decisions: list[int] = []
         self.launches: Counter[Launch] = Counter()
@@ -202,10 +217,21 @@ class Cores:
             if not bits.any():
                 continue
             if role is None and isinstance(cause, Undefined):
-                undefined = (undefined[0], undefined[1] | bits) if undefined else (cause, bits)
+                blamed = undefined[0] if undefined and not isinstance(cause, Stray) else cause
+                undefined = blamed, undefined[1] | bits if undefined else bits
             else:
                 self.reject(op, cause, f"{role}{self.on_core(bits)}")
         return undefined
+
+    def exported(self, op: Op, value: Lanes, active: Array | None = None) -> Array:
+        """The data that a store of `value` leaves in global memory. Undefined bits are an error, or poison."""
+        undefined = self.use(op, value.taint, active, None if self.run.poison else "global memory")
+        if undefined is None:
+            return value.data
+        if isinstance(undefined[0], Stray):
+            self.reject(op, undefined[0], f"global memory{self.on_core(undefined[1])}")
+        poisoned: Array = (bits_of(value.data) | undefined[1]).view(value.data.dtype)
+        return poisoned
 
     def defined(self, op: Op, value: int | Lanes, role: str) -> int | Array:
         """An integer scalar that must be defined: an int if the cores agree, else a column."""

@@ -119,13 +119,14 @@ def _store(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
     where = _in_ub(cores, op, rows.sources, rows.length, writes=False)
     region, starts = memory.gm_runs(cores, op, pipe, rows.destinations, rows.length, writes=True, atomic=bool(combine))
     value = memory.read(cores, op, pipe, where)
-    cores.use(op, value.taint, None, "global memory")
-    data = value.data.reshape(*starts.shape, rows.length)
+    data = cores.exported(op, value).reshape(*starts.shape, rows.length)
     target = memory.runs_of(region.writable(), rows.length)
     if combine is None:
         target[starts] = data
         return
     dtype = isa.scalar_dtype(cores.atomic.get("dtype", op.operands[1].type.dtype))
+    if dtype.kind in "iu":  # Poison would not show in a sum of integers.
+        cores.use(op, value.taint, None, "global memory")
     if rows.length % dtype.itemsize:
         raise cores.error(op, f"an atomic store of {rows.length} bytes is not a whole number of {dtype} elements")
     for start, row in zip(starts.ravel(), data.reshape(-1, rows.length), strict=True):

@@ -14,7 +14,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Lanes, Undefined
+from tilelang_pto.sim.engine.lanes import Lanes, Stray, Undefined
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.tracer.extents import Target, targets
@@ -51,6 +51,8 @@ def _window(cores: Cores, op: Op, env: Env | None, *, writes: bool) -> Window | 
     if target.version is None:
         return Window(target, extent.start, extent.size if extent.versions == 1 else extent.versions * extent.pitch)
     version = (cores.tasks[-1].env if env is None else env)[target.version.id]
+    if isinstance(version, Lanes) and version.taint:
+        return Window(target, extent.start, extent.versions * extent.pitch)
     version = version.data[:, :1].astype(np.int64) if isinstance(version, Lanes) else version
     return Window(target, extent.start + version * extent.pitch, extent.size)
 
@@ -66,13 +68,19 @@ def _out_of_bounds(window: Window | None, where: Footprint) -> Array | None:
     return flagged if flagged.any() else None
 
 
+def _may_overrun(window: Window, op: Op) -> bool:
+    """Hand-written vector code moves whole registers, whatever the size of the buffer."""
+    return window.target.extent.hand_written and op.name.startswith(("vmi.", "simd."))
+
+
 def read_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> UndefinedBits | None:
     """The bytes that a read takes from outside its buffer, and the cause that they carry."""
     window = _window(cores, op, env, writes=False)
     flagged = _out_of_bounds(window, where)
     if window is None or flagged is None:
         return None
-    return Undefined(op.line, f"reads {window.place(where.addresses(), flagged)}", op), flagged
+    kind = Undefined if _may_overrun(window, op) else Stray
+    return kind(op.line, f"reads {window.place(where.addresses(), flagged)}", op), flagged
 
 
 def write_outside(
@@ -91,14 +99,25 @@ def write_outside(
         return undefined
     addresses = where.addresses()
     starts_inside = ((addresses >= 0) & ~flagged).any(axis=1) | ~flagged.any(axis=1)
-    if not (window.target.extent.hand_written and op.name.startswith(("vmi.", "simd.")) and starts_inside.all()):
+    if not (_may_overrun(window, op) and starts_inside.all()):
         raise window.error(cores, op, "writes", addresses, flagged)
     ub = cores.ub
     old = ub.undefined_bits(where)
     left = np.where(ub.take(ub.data, where) == data, np.uint8(0) if old is None else old, np.uint8(0xFF))
     bits = np.where(flagged, left, undefined[1] if undefined else np.uint8(0))
     inherited = undefined and np.any(np.where(flagged, 0, undefined[1])) and undefined[0]
-    return inherited or Undefined(op.line, f"writes {window.place(addresses, flagged)}"), bits
+    return inherited or Stray(op.line, f"writes {window.place(addresses, flagged)}"), bits
+
+
+def check_start(cores: Cores, op: Op, env: Env) -> None:
+    """Refuse a load whose first element is outside its buffer."""
+    if window := _window(cores, op, env, writes=False):
+        pointer, offset = op.operands[:2]
+        steps = cores.defined(op, env[offset.id], "an address") if offset and type(offset.type) is isa.ScalarType else 0
+        base = cores.defined(op, env[pointer.id], "an address")
+        start = np.atleast_2d(base + steps * isa.itemsize(pointer.type.dtype))
+        if (flagged := window.outside(start)).any():
+            raise window.error(cores, op, "reads", start, flagged)
 
 
 def _before_narrowing(offsets: Value) -> Value:

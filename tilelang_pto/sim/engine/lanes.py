@@ -29,6 +29,10 @@ class Undefined:
     key: Any = None
 
 
+class Stray(Undefined):
+    """Undefined bits that come of an access outside its buffer. Unlike the others, they never pass as poison."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Fault:
     """Lanes that an instruction got illegal operands for. Like raced lanes, they are an error once used."""
@@ -60,6 +64,13 @@ class Lanes:
     def tainted(self) -> Array:
         """The bits that any cause taints."""
         return functools.reduce(operator.or_, (self.taint or {}).values(), no_bits(self.data))
+
+
+def common_deps(values: Sequence[Lanes], foreign: Sequence[int]) -> Deps:
+    """The deps of a value that is one of `values`. Each comes from a path on which its `foreign` events are absent."""
+    registers = max(len(value.deps) for value in values)
+    each = ([deps | absent for deps in regroup(x.deps, registers)] for x, absent in zip(values, foreign, strict=True))
+    return tuple(functools.reduce(operator.and_, column) for column in zip(*each, strict=True))
 
 
 def value_for_rows(value: Any, rows: Array) -> Any:

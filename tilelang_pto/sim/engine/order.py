@@ -8,6 +8,9 @@ sets include what their members come after, which makes the order transitive.
 from __future__ import annotations
 
 import copy
+import functools
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +32,16 @@ class Event(NamedTuple):
     stamp: int
     #: The bytes touched on any core: a bit for each, by bucket.
     buckets: dict[int, int]
+
+
+class Path(NamedTuple):
+    """The order as one way through a branch or loop has left it."""
+
+    before: dict[str, int]
+    so_far: dict[str, int]
+    #: The events of other paths, up to number `seen`. All later ones are of other paths too.
+    foreign: int
+    seen: int
 
 
 def _buckets(where: Footprint) -> dict[int, int]:
@@ -61,12 +74,33 @@ class ScopeOrder:
         self._open: dict[tuple[int, int], int] = {}
         #: By bucket and bytes: the loads that an earlier store to those bytes has been compared with.
         self._compared: dict[tuple[int, int], int] = {}
+        self._foreign = 0
+        #: Whether another path runs beside this one, so that a store here does not replace those before it.
+        self.partial = False
 
     def for_rows(self, rows: Array) -> ScopeOrder:
         twin = ScopeOrder()
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
         twin.events = [e if e.where.shared else e._replace(where=e.where.for_rows(rows)) for e in self.events]
         return twin
+
+    def leave(self) -> Path:
+        """The running path, to come back to after others have added their events."""
+        return Path(dict(self._before), dict(self._so_far), self._foreign, len(self.events))
+
+    def foreign(self, path: Path) -> int:
+        """The events that do not happen on `path`."""
+        return path.foreign | (1 << len(self.events)) - (1 << path.seen)
+
+    def enter(self, paths: Sequence[Path]) -> None:
+        """Go on from all of `paths`. An event comes before another if it does on each path that it happens on."""
+
+        def on_all(sets: Sequence[int]) -> int:
+            return functools.reduce(operator.and_, map(operator.or_, sets, map(self.foreign, paths)))
+
+        self._before = {kind: on_all([path.before[kind] for path in paths]) for kind in _CLASSES}
+        self._so_far = {kind: on_all([path.so_far[kind] for path in paths]) for kind in _CLASSES}
+        self._foreign = on_all([0] * len(paths))
 
     def barrier(self, kind: str) -> None:
         earlier, later = BARRIERS[kind]
@@ -120,21 +154,22 @@ class ScopeOrder:
         """Add a store. Returns the unordered loads and stores that may overlap it."""
         buckets = _buckets(where)
         bit, closed = self._add(Event(op, kind, where, stamp, buckets), after)
+        kill = where.shared and not self.partial
         found: list[int] = []
         for bucket, touched in buckets.items():
             read, readers = self._loads.get(bucket, (0, 0))
             compared = self._compared.get((bucket, touched), 0)
             if read & touched and (unordered := readers & ~(closed | compared)):
-                loads, finished = self._aliasing(unordered, bucket, touched, kill=where.shared)
+                loads, finished = self._aliasing(unordered, bucket, touched, kill=kill)
                 found += loads
                 self._loads[bucket] = (read, readers ^ finished)
-                if where.shared:
+                if kill:
                     self._compared[bucket, touched] = compared | unordered
             written, writers = self._stores.get(bucket, (0, 0))
             if written & touched:
-                # A store that differs between cores kills nothing, so it need not look at the ordered ones.
-                candidates = writers if where.shared else writers & ~closed
-                stores, finished = self._aliasing(candidates, bucket, touched, kill=where.shared)
+                # A store that kills nothing need not look at the ordered ones.
+                candidates = writers if kill else writers & ~closed
+                stores, finished = self._aliasing(candidates, bucket, touched, kill=kill)
                 found += [position for position in stores if not closed >> position & 1]
                 writers ^= finished
             self._stores[bucket] = (written | touched, writers | bit)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.engine.lanes import Undefined, of_rows
+from tilelang_pto.sim.engine.lanes import Stray, Undefined, of_rows
 
 # Rows of exactly 256 KiB would all fall in the same cache sets.
 _ROW_BYTES = isa.UB_BYTES + 320
@@ -117,7 +117,9 @@ class UnifiedBuffer:
         self._defined_bytes = bytearray(_ROW_BYTES)
         self._defined = np.frombuffer(self._defined_bytes, np.bool_)
         self._origin = np.zeros(_ROW_BYTES, np.int32)
-        self._origins: dict[tuple[int, str], int] = {}
+        self._origins: dict[tuple[type[Undefined], int, str], int] = {}
+        #: Set on a path that an undefined condition has chosen: whatever is written there becomes undefined.
+        self.doubt: Undefined | None = None
         self._top = 0
 
     def for_rows(self, rows: Array) -> UnifiedBuffer:
@@ -127,6 +129,7 @@ class UnifiedBuffer:
             if mine is not None and theirs is not None:
                 theirs[:, :top] = mine[rows, :top]
         copy._defined[:top], copy._origin[:top], copy._origins = self._defined[:top], self._origin[:top], self._origins
+        copy.doubt = self.doubt
         return copy
 
     @staticmethod
@@ -158,15 +161,22 @@ class UnifiedBuffer:
         return bits if bits.any() else None
 
     def origin(self, where: Footprint, bits: Array, line: int) -> Undefined:
-        """Why the first undefined byte that an access on `line` reads is so."""
-        address = np.broadcast_to(where.addresses(), bits.shape).flat[np.flatnonzero(bits)[0]]
-        if number := self._origin[address]:
-            return Undefined(*list(self._origins)[number - 1])
-        return Undefined(line, f"reads UB byte {address}, which nothing has written")
+        """Why the undefined bytes that an access on `line` reads are so: a stray access, else the first one's cause."""
+        addresses = where.addresses()
+        addresses = addresses[bits != 0] if len(addresses) > 1 else addresses[0, bits.any(axis=0)]
+        numbers = self._origin[addresses]
+        for (kind, *place), number in self._origins.items():
+            if kind is Stray and number in numbers:
+                return Stray(*place)  # type: ignore[arg-type]
+        if numbers[0]:
+            return Undefined(*list(self._origins)[numbers[0] - 1][1:])
+        return Undefined(line, f"reads UB byte {addresses[0]}, which nothing has written")
 
     def write(self, where: Footprint, data: Array, undefined: UndefinedBits | None = None) -> None:
         """`data` and the undefined bits are (rows, bytes), as long as `where` is."""
         self._top = max(self._top, where.hi)
+        if self.doubt:
+            undefined = self.doubt, np.full((1, where.nbytes), 0xFF, np.uint8)
         columns, bits = where.columns(), undefined and undefined[1]
         if self.stale is not None:
             self._put(self.stale, where, self.take(self.data, where))
@@ -179,5 +189,5 @@ class UnifiedBuffer:
         self._put(self._known, where, np.full((1, where.nbytes), 0xFF, np.uint8) if bits is None else ~bits)
         self._defined[columns] = self._known[:, columns].min(axis=0) == 0xFF
         if undefined:
-            key = (undefined[0].line, undefined[0].origin)
+            key = (type(undefined[0]), undefined[0].line, undefined[0].origin)
             self._origin[columns] = self._origins.setdefault(key, len(self._origins) + 1)

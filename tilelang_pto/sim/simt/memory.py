@@ -150,6 +150,8 @@ class _Shared:
 
     def write(self, items: Sequence[Lanes], kind: int = races.WRITE) -> None:
         cores = self.launch.cores
+        if not self.in_ub and kind == races.WRITE:
+            items = [Lanes(cores.exported(self.op, item, self.mask)) for item in items]
         data = self._interleaved([item.data for item in items])
         found = [cores.use(self.op, item.taint, self.mask, None if self.in_ub else "global memory") for item in items]
         if not self.in_ub:

@@ -1,0 +1,138 @@
+"""Undefined data that does no harm is no error, and each such case beside the fault that is still caught."""
+
+import numpy as np
+import pytest
+import tilelang
+import tilelang.ascend.language as T
+
+import tilelang_pto
+from tests.sim.kernels import kernel, run, scalar_results, simulate
+from tilelang_pto import sim
+
+JUNK = "junk = pto.load(at(4096, pto.si32), 0)\n"
+KEEP = "\nv.vstore(v.vload(x, 64, size=64), y, 0)"
+ROW = np.arange(64, 128)
+DISCARDED = {
+    "chosen scalar": "n = pto.si32(3)\nif junk > 0:\n  n = pto.si32(5)\nr = v.vbrc(pto.cast(n, pto.f32), size=64)",
+    "chosen register": "r = v.vload(x, 0, size=64)\nif junk > 0:\n  r = v.vadds(r, 1.0, full)",
+    "chosen row": "r = v.vload(x, pto.select(junk > 0, pto.si32(64), pto.si32(0)), size=64)",
+    "masked index": "r = v.vload(x, (junk & 3) * 64, size=64)",
+    "clamped index": "r = v.vload(x + pto.max(pto.min(junk, 6), 0) * 64, 0, size=64)",
+    "store in one arm": """v.vstore(v.vload(x, 0, size=64), t, 0)
+pto.mem_bar("VV_ALL")
+if junk > 0:
+  v.vstore(v.vload(x, 64, size=64), t, 0)
+pto.mem_bar("VST_VLD")
+r = v.vload(t, 0, size=64)""",
+    "store in both arms": """if junk > 0:
+  v.vstore(v.vload(x, 64, size=64), t, 0)
+else:
+  v.vstore(v.vload(x, 0, size=64), t, 0)
+pto.mem_bar("VST_VLD")
+r = v.vload(t, 0, size=64)""",
+}
+
+
+@pytest.mark.parametrize("body", DISCARDED.values(), ids=DISCARDED)
+def test_an_undefined_choice_is_harmless_and_its_result_undefined(body):
+    assert (run(JUNK + body + KEEP) == ROW).all()
+    with pytest.raises(sim.SimError, match="undefined data reaches global memory: .* UB byte 4096"):
+        run(JUNK + body + "\nv.vstore(r, y, 0)")
+
+
+def test_only_the_cores_with_undefined_data_are_in_doubt():
+    body = """
+        if core < 2:
+            pto.store(core, at(4096, pto.si32), 0)
+        r = v.vload(x, 0, size=64)
+        if pto.load(at(4096, pto.si32), 0) > 0:
+            r = v.vload(x, 64, size=64)
+        v.vstore(r, y, 0)
+    """
+    y, _ = simulate(body, np.tile(np.arange(128), (3, 1)), poison=True, timing=True)
+    assert (y[0] == ROW - 64).all() and (y[1] == ROW).all() and (y[2].view(np.int32) == -1).all()
+
+
+@pytest.mark.parametrize(
+    "address", ["pto.select(junk > 0, pto.si32(1 << 16), pto.si32(0))", "(junk & 1) * 64 - 64", "pto.min(junk, 0)"]
+)
+def test_a_choice_that_may_be_out_of_bounds(address):
+    with pytest.raises(sim.SimError, match="undefined data reaches an address"):
+        run(JUNK + f"v.vload(x, {address}, size=64)" + KEEP)
+
+
+def test_a_choice_that_may_be_misaligned_or_is_stored_to():
+    load = "pto.vlds(x, (junk & 1) * {}, pto.vreg_type(64, pto.f32))"
+    assert (run(JUNK + load.format(8) + KEEP) == ROW).all()
+    for body in (load.format(4), "v.vstore(v.vload(x, 0, size=64), t, (junk & 1) * 64)"):
+        with pytest.raises(sim.SimError, match="undefined data reaches an address"):
+            run(JUNK + body + KEEP)
+
+
+def test_a_barrier_in_one_arm_orders_nothing_after_the_branch():
+    body = "v.vstore(v.vload(x, 64, size=64), t, 0)\nif junk > 0:\n  pto.mem_bar('VST_VLD')\n{}"
+    body = JUNK + body + "v.vstore(v.vload(t, 0, size=64), y, 0)"
+    assert (run(body.format("else:\n  pto.mem_bar('VV_ALL')\n")) == ROW).all()
+    with pytest.raises(sim.HazardError, match="RAW"):
+        run(body.format(""))
+
+
+@pytest.mark.parametrize("harm", ["pto.store(1, Y, 0)", 'flag("V", "MTE3")', "copy_out(at(0, pto.si32), Y, 4)"])
+def test_a_harmful_path(harm):
+    for guard in ("if junk > 0:\n  if n > 0:\n    {}", "if (junk > 0) & (n > 0):\n  {}"):
+        assert scalar_results(JUNK + guard.format(harm), n=0) == [0]
+        with pytest.raises(sim.SimError, match="undefined data reaches a branch that decides whether"):
+            scalar_results(JUNK + guard.format(harm), n=1)
+
+
+def test_poison_reaches_global_memory_but_no_integer_sum():
+    body = 'pto.store(7, at(0, pto.si32), 0)\nflag("S", "MTE3")\n{}\ncopy_out(at(0, pto.si32), Y, 8)\n'
+    body += "pto.store(pto.load(at(0, pto.si32), 1), Y, 2)"
+    y = np.zeros(3, np.int32)
+    sim.run_source(kernel(body.format(""), 'Y: pto.ptr(pto.si32, "gm")'), {"Y": y}, poison=True)
+    assert y.tolist() == [7, -1, -1]
+    with pytest.raises(sim.SimError, match="undefined data reaches global memory"):
+        sim.run_source(kernel(body.format("pto.set_atomic_add()"), 'Y: pto.ptr(pto.si32, "gm")'), {"Y": y}, poison=True)
+
+
+def test_unwritten_padding_is_poison_in_a_compiled_kernel_and_an_error_in_simulate():
+    @T.prim_func
+    def ragged(X: T.Tensor((64,), "float32"), Y: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            x, y = T.alloc_shared((64,), "float32"), T.alloc_shared((64,), "float32")
+            T.copy(X, x)
+            with T.SimdVF():
+                for i in T.Parallel(50):
+                    y[i] = x[i] + 1
+            T.copy(y, Y)
+
+    x, y = np.ones(64, np.float32), np.zeros(64, np.float32)
+    tilelang.compile(ragged, target="ascend")(x, y)
+    assert (y[:50] == 2).all() and (y[50:].view(np.int32) == -1).all()
+    with pytest.raises(sim.SimError, match="undefined data reaches global memory"):
+        tilelang_pto.simulate(ragged, x, y)
+
+
+def test_dead_rows_may_choose_a_row_of_a_table_but_none_outside_it():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def choose(
+        Flags: T.Tensor((n,), "bool"), Table: T.Tensor((2, 64), "float32"), Y: T.Tensor((n, 64), "float32"), k: T.int32
+    ):
+        with T.Kernel(1):
+            flags, table = T.alloc_shared((32,), "bool"), T.alloc_shared((2, 64), "float32")
+            y = T.alloc_shared((8, 64), "float32")
+            T.copy(Flags[0:8], flags[0:8])
+            T.copy(Table, table)
+            with T.SimdVF():
+                for r in T.serial(8):
+                    which = T.alloc_var("int32", init=T.if_then_else(flags[r], k, 0))
+                    T.simd.vsts(y[r, 0], T.simd.vld(table[which, 0]))
+            T.copy(y, Y[0:8, :])
+
+    compiled = tilelang.compile(choose, out_idx=[2], target="ascend")
+    flags, table = np.array([True, False, False, True, True]), np.arange(128, dtype=np.float32).reshape(2, 64)
+    assert (compiled(flags, table, 1) == table[flags.astype(int)]).all()
+    with pytest.raises(sim.SimError, match="(?s)undefined data reaches an address.*outside table"):
+        compiled(np.zeros(5, bool), table, 2)
