@@ -69,7 +69,9 @@ SIMULATOR_ONLY = _merged(
 #: Run in order on each traced program. They may refuse it.
 CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, notes.add_notes)
 #: What builds the steps of each operation.
-STEPS = _merged(code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, compute.STEPS, access.STEPS, saturation.STEPS)
+STEPS = _merged(
+    code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, rng.STEPS, compute.STEPS, access.STEPS, saturation.STEPS
+)
 
 _TL = Namespace("tl", **TL, sim=Namespace("tl.sim", **SIMULATOR_ONLY))
 _PACKAGES = {
