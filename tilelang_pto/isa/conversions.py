@@ -51,6 +51,24 @@ CONVERSIONS: dict[tuple[str, str], Conversion] = {
 }
 
 
+#: What the physical `vcvt` converts each dtype to. Rounding to odd is for f32 to f16 alone.
+REGISTER_CONVERSIONS = {
+    "f32": ("f16", "bf16", *FP8, "si64", "si32", "si16"),
+    "f16": ("f32", "bf16", *FP8, "si32", "si16", "si8", "ui8"),
+    "bf16": ("f32", "f16", *FP8, "si32"),
+    "bf16x2": FP4_PAIRS,
+    **dict.fromkeys(FP8, ("f32",)),
+    **dict.fromkeys(FP4_PAIRS, ("bf16x2",)),
+    "si64": ("f32", "si32"),
+    "si32": ("f32", "si64", "si16", "ui16", "ui8"),
+    "ui32": ("si16", "ui16", "ui8"),
+    "si16": ("f32", "f16", "si32", "ui32", "ui8"),
+    "ui16": ("ui32", "ui8"),
+    "si8": ("f16", "si32", "si16"),
+    "ui8": ("f16", "ui32", "ui16"),
+}
+
+
 def _signless_as_unsigned(dtype: str) -> str:
     return "u" + dtype if dtype in INTEGERS and dtype[0] == "i" else dtype
 
@@ -90,13 +108,21 @@ def to_integer(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Ar
     return np.where(limited & (whole >= info.max), to.type(info.max), wrapped)
 
 
+def _as_float64(x: Array) -> Array:
+    """Exact, or for long integers rounded to odd, so that rounding the result again is as good as rounding once."""
+    if x.dtype.kind in "iu" and x.itemsize == 8:
+        low = x & 0x7FF
+        x = np.where((x >= 1 << 53) | (x < -(1 << 53)), x - low | (low != 0).astype(x.dtype) << 11, x)
+    return x.astype(np.float64)
+
+
 def to_float(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Array:
     """Floats or integers to floats. Saturation turns NaN into 0."""
     if rounding == "R" and numerics.is_floating(x):
         # The last line rounds to nearest even by itself.
         rounded = x.astype(np.float32, copy=False)
     else:
-        rounded = numerics.round_to(x.astype(np.float64), to, rounding)
+        rounded = numerics.round_to(_as_float64(x), to, rounding)
     if saturate:
         largest = float(numerics.float_info(to).max)
         rounded = np.where(np.isnan(rounded), 0.0, np.clip(rounded, -largest, largest))

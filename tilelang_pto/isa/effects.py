@@ -6,6 +6,7 @@ A lane here is a NumPy array of lane numbers or a symbolic term, so the maps use
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -95,8 +96,8 @@ class Mode(NamedTuple):
 
     #: The bytes that it covers, from `size`.
     span: Callable[[int], int]
-    #: From the lanes in UB to those of the registers, or back for a store. None if it is not simulated.
-    arrange: Callable[..., Any] | None
+    #: From the lanes in UB to those of the registers, or back for a store.
+    arrange: Callable[..., Any]
     #: From a lane and `size`, the lane's offset in bytes. None for a predicate, which is packed as bits.
     offset: Callable[[Any, int], Any] | None = None
     #: The bytes at that offset, as a multiple of `size`.
@@ -137,15 +138,29 @@ STORES = {
 }
 PAIR_LOADS = {"DINTLV": _dense(2, lambda x: numerics.split_channels(x, channels=2))}
 PAIR_STORES = {"INTLV": _dense(2, numerics.merge_channels)}
+_to_bits, _to_bytes = (functools.partial(f, axis=1, bitorder="little") for f in (np.unpackbits, np.packbits))
 PREDICATE_LOADS = {
-    "NORM": Mode(_registers(1 / 8), lambda x: np.unpackbits(x, axis=1, bitorder="little")),
-    "US": Mode(_registers(1 / 16), None),
-    "DS": Mode(_registers(1 / 4), None),
+    "NORM": Mode(_registers(1 / 8), _to_bits),
+    "US": Mode(_registers(1 / 16), lambda x: _filled(_to_bits(x))),
+    "DS": Mode(_registers(1 / 4), lambda x: numerics.every(_to_bits(x), 2)),
 }
 PREDICATE_STORES = {
-    "NORM": Mode(_registers(1 / 8), lambda x: np.packbits(x, axis=1, bitorder="little")),
-    "PK": Mode(_registers(1 / 16), None),
+    "NORM": Mode(_registers(1 / 8), _to_bytes),
+    "PK": Mode(_registers(1 / 16), lambda x: _to_bytes(numerics.every(x, 2))),
 }
+#: The modes whose width TileLang takes from the elements, with the widths that each has.
+_ELEMENT_WIDTHS = {
+    **dict.fromkeys(("ONEPT", "UNPK", "DINTLV"), (8, 16, 32)),
+    **dict.fromkeys(("US", "DS"), (8, 16)),
+    "NORM": (8, 16, 32, 64),
+    "E2B": (16, 32),
+}
+
+
+def by_element(dist: str, size: int) -> str:
+    """The distribution that a `T.simd` call means on elements of `size` bytes, whatever width it is spelled with."""
+    name, sized, _ = dist.partition("_B")
+    return f"{name}_B{8 * size}" if sized and 8 * size in _ELEMENT_WIDTHS.get(name, ()) else dist
 
 
 class Addressing(enum.Enum):
@@ -167,6 +182,4 @@ class MemoryAccess(NamedTuple):
         name, _, width = spelled.partition("_B")
         if width not in ("", "8", "16", "32", "64"):
             return None, size
-        if name != "NORM":  # which moves the lanes as they are, whatever width it is spelled with
-            size = int(width) // 8 if width else 1 if name == "UNPK4" else size
-        return self.modes.get(name), size
+        return self.modes.get(name), int(width) // 8 if width else 1 if name == "UNPK4" else size

@@ -6,10 +6,10 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilelang_pto.isa import effects, rules
-from tilelang_pto.isa.types import IsaError, MaskType, PtrType, ScalarType, Type, VType, is_integer
+from tilelang_pto.isa.types import IsaError, MaskType, PtrType, ScalarType, Type, VType, bits, is_integer
 
 
 class Kind(enum.Enum):
@@ -129,6 +129,22 @@ class Cost:
         return dataclasses.replace(self, latency=latency, interval=interval)
 
 
+class IllegalOperand(NamedTuple):
+    """The second operands for which an operation has no result. `holds` takes an int or an array."""
+
+    holds: Callable[[Any], Any]
+    message: str
+
+
+def zero_divisor(dtype: str) -> IllegalOperand | None:
+    return IllegalOperand(lambda divisor: divisor == 0, "integer division by zero") if is_integer(dtype) else None
+
+
+def stray_count(dtype: str) -> IllegalOperand:
+    width = bits(dtype)
+    return IllegalOperand(lambda count: (count < 0) | (count >= width), f"a shift count is outside 0 to {width - 1}")
+
+
 #: Given a call's operand types, result types and keywords, the function from operand lanes to result lanes.
 Meaning = Callable[[Sequence[Any], Sequence[Any], Mapping[str, Any]], Callable[..., Any]]
 
@@ -153,6 +169,8 @@ class Instr:
     access: effects.MemoryAccess | None = None
     #: A rule, or what gives a call's rule or its function from the source's tainted lanes to the result's.
     taint: Taint | Callable[..., Any] = Taint.LANE
+    #: From the first operand's dtype, the values of the second that leave a lane without a result, if any.
+    illegal: Callable[[str], IllegalOperand | None] = lambda dtype: None
     #: The operation on integers and masks that analyses evaluate it as, if any.
     fold: str = ""
     #: The result dtypes on which the core's mode can force the keyword `forced` of `meaning` to saturate or not.

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tilelang_pto.isa.conversions import CONVERSIONS, conversion_options
+from tilelang_pto.isa.conversions import REGISTER_CONVERSIONS, conversion_options
 from tilelang_pto.isa.effects import pattern_lanes
 from tilelang_pto.isa.machine import BLOCK_BYTES, LEGAL_LANES, REGISTER_BYTES
 from tilelang_pto.isa.numerics import COMPARISONS, ROUNDINGS
@@ -40,7 +40,7 @@ class Call:
     def vector(self, lanes: Any, dtype: str) -> VType:
         """A vector type that this instruction works on."""
         require(dtype in self.dtypes, f"it does not take {dtype}, only {', '.join(self.dtypes)}")
-        return VType(legal_lanes(lanes), dtype)
+        return VType(lanes if lanes == lanes_per_register(dtype) else legal_lanes(lanes), dtype)
 
     def needs(self, keyword: str) -> Any:
         require(keyword in self.attrs, f"{keyword}= is required")
@@ -304,7 +304,7 @@ def one_of(call: Call, keyword: str, *allowed: Any) -> None:
 def shift(call: Call) -> Types:
     """The count may differ from the source in signedness."""
     source, count, _ = call.operands
-    require(count.dtype in INTEGERS and count.lanes == source.lanes, f"a {count} cannot shift a {source}")
+    require(is_integer(count.dtype) and count.lanes == source.lanes, f"a {count} cannot shift a {source}")
     return (call.vector(source.lanes, source.dtype),)
 
 
@@ -350,11 +350,18 @@ def register_histogram(call: Call) -> Types:
 PARTS = {"EVEN": 0, "ODD": 1, "P0": 0, "P1": 1, "P2": 2, "P3": 3}
 
 
+def signed(dtype: str) -> str:
+    """What the physical `vcvt` takes a dtype for: a signless integer is signed."""
+    return "s" + dtype if dtype[0] == "i" else dtype
+
+
 def register_convert(call: Call) -> Types:
     source, result = call.operands[0], register(call.needs("to_dtype"))
-    for dtype in () if (source.dtype, result.dtype) in CONVERSIONS else (source.dtype, result.dtype):
-        require(is_float(dtype) or dtype in INTEGERS, f"a physical vcvt with {dtype} is not simulated")
-    one_of(call, "rnd", None, *ROUNDINGS)
+    of, to = signed(source.dtype), signed(result.dtype)
+    require("hif8" not in (of, to), "a conversion with hif8 is not simulated")
+    targets = REGISTER_CONVERSIONS.get(of, ())
+    require(to in targets, f"there is no conversion from {of} to {to}, only to {', '.join(targets) or 'nothing'}")
+    one_of(call, "rnd", None, *(name for name in ROUNDINGS if name != "O" or (of, to) == ("f32", "f16")))
     one_of(call, "sat", None, "SAT", "NOSAT")
     ratio = max(source.lanes, result.lanes) // min(source.lanes, result.lanes)
     fits = ratio == 1 or PARTS.get(call.attrs.get("part", ""), ratio) < ratio
@@ -372,7 +379,11 @@ def _offsets(offsets: VType, lanes: int) -> None:
 
 
 def register_gather(call: Call) -> Types:
-    (result,) = loaded(call)
+    """Bytes arrive in lanes of 16 bits."""
+    (result,), dtype = loaded(call), call.operands[0].dtype
+    if dtype in INT8 and "result_vreg_type" not in call.attrs:
+        result = register(dtype.replace("8", "16"))
+    require(bits(result.dtype) in (16, 32), f"it gathers into lanes of 16 or 32 bits, not {result.dtype}")
     _offsets(call.operands[1], result.lanes)
     return (result,)
 
@@ -383,8 +394,9 @@ def block_gather(call: Call) -> Types:
 
 
 def register_scatter(call: Call) -> Types:
+    """Of bytes, it stores the even lanes."""
     value, destination, offsets, _ = call.operands
-    require(value.lanes == offsets.lanes, f"a scatter of {value} with {offsets.lanes} offsets is not simulated")
-    _offsets(offsets, value.lanes)
+    require(bits(value.dtype) <= 32, f"it scatters elements of 8, 16 or 32 bits, not {value.dtype}")
+    _offsets(offsets, min(value.lanes, lanes_per_register("ui16")))
     require(bits(value.dtype) == bits(destination.dtype), f"{value} does not fit the pointer")
     return ()

@@ -15,9 +15,35 @@ import numpy as np
 
 from tilelang_pto.isa import conversions, effects, numerics, rules
 from tilelang_pto.isa.effects import Addressing, MemoryAccess, is_upper
-from tilelang_pto.isa.instr import Basis, Cost, Inactive, Instr, Meaning, Taint, Unit, operands, plain
+from tilelang_pto.isa.instr import (
+    Basis,
+    Cost,
+    IllegalOperand,
+    Inactive,
+    Instr,
+    Meaning,
+    Taint,
+    Unit,
+    operands,
+    plain,
+    zero_divisor,
+)
 from tilelang_pto.isa.machine import BLOCKS, REGISTER_BYTES
-from tilelang_pto.isa.types import INT8, INT16, INT32, LANE_DTYPES, Array, MaskType, lane_dtype
+from tilelang_pto.isa.types import (
+    FLOATS,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    INTEGERS,
+    LANE_DTYPES,
+    REGISTER_DTYPES,
+    Array,
+    MaskType,
+    is_integer,
+    lane_dtype,
+    scalar_dtype,
+)
 from tilelang_pto.isa.vmi import INSTRUCTIONS, NUMBERS, REAL, WORDS, Function, saturating
 
 Attrs = Mapping[str, Any]
@@ -67,9 +93,36 @@ def _to_part(t: Any, attrs: Attrs, x: Array) -> Array:
 
 def _convert(operands: Sequence[Any], results: Sequence[Any], attrs: Attrs) -> Function:
     (t,), saturate = results, attrs.get("forced", attrs.get("sat") == "SAT")
-    options = {"source": operands[0].dtype, "target": t.dtype, "rounding": attrs.get("rnd", "R"), "saturate": saturate}
-    zero = np.zeros(1, lane_dtype(t.dtype))
-    return lambda x, active: _to_part(t, attrs, np.where(active, conversions.convert(x, **options), zero))
+    source, target = (rules.signed(dtype) for dtype in (operands[0].dtype, t.dtype))
+    options = {"source": source, "target": target, "rounding": attrs.get("rnd", "R"), "saturate": saturate}
+    zero, held = np.zeros(1, lane_dtype(t.dtype)), lane_dtype(source)
+
+    def convert(x: Array, active: Array) -> Array:
+        converted = conversions.convert(x.view(held), **options).view(zero.dtype)
+        return _to_part(t, attrs, np.where(active, converted, zero))
+
+    return convert
+
+
+def _divide(operands: Sequence[Any], results: Sequence[Any], attrs: Attrs) -> Function:
+    """Integers are signed, and round towards zero."""
+    if not is_integer(results[0].dtype):
+        return INSTRUCTIONS["vdiv"].meaning(operands, results, attrs)  # type: ignore[misc]
+    signed = scalar_dtype(results[0].dtype)
+
+    def divide(lhs: Array, rhs: Array) -> Array:
+        quotient = lhs.view(signed) / np.where(rhs == 0, 1, rhs.view(signed)).astype(np.float64)
+        return quotient.astype(np.int64).astype(lhs.dtype)
+
+    return divide
+
+
+def _shift(name: str, *costs: Cost, **fields: Any) -> Instr:
+    """Unlike VMI's, these define a count beyond the width: it shifts every bit out."""
+    move = numerics.shift_left if name.startswith("vshl") else numerics.shift_right
+    meaning = plain(lambda x, count: move(x, np.minimum(numerics.raw(count), 8 * x.itemsize)))
+    negative = IllegalOperand(lambda count: count < 0, "a shift count is negative")
+    return _like(name, *costs, meaning=meaning, dtypes=INTEGERS + INT64, illegal=lambda dtype: negative, **fields)
 
 
 def _histogram(t: Any, attrs: Attrs, acc: Array, source: Array, active: Array | None, *, cumulative: bool) -> Array:
@@ -89,7 +142,7 @@ def _bitwise(name: str) -> Meaning:
 
 
 def _entry(name: str, text: str, meaning: Meaning | None, *costs: Cost, **fields: Any) -> Instr:
-    return Instr(name, operands(text), fields.pop("dtypes", LANE_DTYPES), meaning, costs=costs, **fields)
+    return Instr(name, operands(text), fields.pop("dtypes", REGISTER_DTYPES), meaning, costs=costs, **fields)
 
 
 def _like(name: str, *costs: Cost, vmi: str = "", **fields: Any) -> Instr:
@@ -99,6 +152,7 @@ def _like(name: str, *costs: Cost, vmi: str = "", **fields: Any) -> Instr:
     inactive = Inactive.ZERO if entry.inactive is Inactive.UNDEFINED else entry.inactive
     keywords = tuple(keyword for keyword in entry.keywords if keyword != "pmode")
     shared = {"operands": required, "inactive": inactive, "keywords": keywords, "physical": ""}
+    shared |= {"dtypes": REGISTER_DTYPES} if entry.dtypes == LANE_DTYPES else {}
     return dataclasses.replace(entry, name=name, costs=costs, **{**shared, **fields})
 
 
@@ -158,6 +212,8 @@ _SUM = _add(7, dtypes=_FLOAT), _add(7, 1, _INFERRED)
 _PRODUCT = _mul(8, dtypes=_FLOAT), _mul(8, 2, _INFERRED, dtypes=_INT), _mul(8, 1, _INFERRED)
 _FUSED = _mul(9, 2, _INFERRED, dtypes=_INT), _mul(9, 1, _INFERRED)
 _DIVISION = _slow(22, 8, dtypes="f16"), _slow(17, 4)
+# The assembler expands it into about 50 instructions, most of which wait for the one before.
+_INTEGER_DIVISION = _slow(200, 32, _ASSUMED, dtypes=_INT)
 _EXTREME = _tree(16, dtypes=_B32), _tree(17, 2)
 _BLOCK_EXTREME = _tree(13, dtypes=_B32), _tree(14, 2)
 _HISTOGRAM = _across(24, 8, _ASSUMED)
@@ -212,15 +268,20 @@ _ENTRIES = (
               Cost(Unit.BARRIER, 18, 21, mode="VLD_VST"), Cost(Unit.BARRIER, 18, 22, _ASSUMED),
               ptodsl=None, tir=("mem_bar kind",)),
     # Arithmetic and logic.
-    *(_like(name, *_SUM) for name in ("vadd", "vsub", "vadds")),
-    *(_like(name, *_PRODUCT) for name in ("vmul", "vmuls", "vneg")),
-    *(_like(name, _SIMPLE) for name in ("vmax", "vmin", "vmaxs", "vmins", "vcmp", "vcmps", "vshls", "vshrs")),
-    *(_like(name, _LIKELY_SIMPLE, rule=rules.shift) for name in ("vshl", "vshr")),
-    _like("vand", _SIMPLE, dtypes=LANE_DTYPES, meaning=_bitwise("vand")),
-    *(_like(name, _LIKELY_SIMPLE, dtypes=LANE_DTYPES, meaning=_bitwise(name)) for name in ("vor", "vxor", "vnot")),
+    *(_like(name, *_SUM, dtypes=NUMBERS + INT64) for name in ("vadd", "vsub")),
+    _like("vadds", *_SUM),
+    *(_like(name, *_PRODUCT, dtypes=WORDS + FLOATS) for name in ("vmul", "vmuls")),
+    _like("vneg", *_PRODUCT),
+    *(_like(name, _SIMPLE) for name in ("vmax", "vmin", "vmaxs", "vmins", "vcmp", "vcmps")),
+    *(_shift(name, _SIMPLE) for name in ("vshls", "vshrs")),
+    *(_shift(name, _LIKELY_SIMPLE, rule=rules.shift) for name in ("vshl", "vshr")),
+    _like("vand", _SIMPLE, dtypes=REGISTER_DTYPES, meaning=_bitwise("vand")),
+    *(_like(name, _LIKELY_SIMPLE, dtypes=REGISTER_DTYPES, meaning=_bitwise(name)) for name in ("vor", "vxor", "vnot")),
     *(_like(name, _mul(8, 1, _INFERRED)) for name in ("vlrelu", "vprelu")),
     *(_like(name, _CARRY) for name in ("vaddc", "vsubc", "vaddcs", "vsubcs")),
-    *(_like(name, *_DIVISION) for name in ("vdiv", "vsqrt")),
+    _like("vdiv", _INTEGER_DIVISION, *_DIVISION, dtypes=(*REAL, "si16", "i16", "si32", "i32"), meaning=_divide,
+          illegal=zero_divisor),
+    _like("vsqrt", *_DIVISION),
     _like("vabs", _add(5, dtypes=_FLOAT), _add(7, 1, _INFERRED)),
     _entry("vabsdif", "lhs rhs mask", plain(lambda a, b: np.abs(a - b)), _add(7, 1, _INFERRED), dtypes=NUMBERS,
            ptodsl=None, non_negative=True),
@@ -237,7 +298,8 @@ _ENTRIES = (
     _entry("vcvt", "source mask", _convert, _cvt(7, dtypes="f32>b?f16|b?f16>f32"),
            _cvt(7, 2, dtypes=f"({_INT})>({_INT})"), _cvt(8, 2, _INFERRED, dtypes=".*f[48].*"), _cvt(8, 2),
            rule=rules.register_convert, inactive=Inactive.ZERO_SOURCE, keywords=("to_dtype", "rnd", "sat", "part"),
-           taint=_shaped(_to_part), saturates=LANE_DTYPES, ptodsl="source to_dtype mask", tir=("vcvt source mask",)),
+           taint=_shaped(_to_part), saturates=REGISTER_DTYPES, ptodsl="source to_dtype mask",
+           tir=("vcvt source mask",)),
     # Across lanes.
     _reducing("vcadd", numerics.reduce_add, lambda lanes: 1, _tree(22, dtypes="f32"), _tree(16, dtypes=_INT), _tree(24),
               rule=rules.register_sum, fold="reduce_add"),

@@ -34,6 +34,8 @@ FP8 = ("f8e4m3", "f8e5m2")
 FP4_PAIRS = ("f4e2m1x2", "f4e1m2x2")
 #: Everything that a vector can hold.
 LANE_DTYPES = (*INTEGERS, *FLOATS, *FP8, *FP4_PAIRS, "bf16x2", "f8e8m0", "hif8")
+#: Everything that a physical register can hold.
+REGISTER_DTYPES = LANE_DTYPES + INT64
 
 _SCALAR_FLOATS = frozenset(FLOATS + FP8)
 _SCALAR_INTEGERS = frozenset((*INTEGERS, *INT64, "i1", "index"))

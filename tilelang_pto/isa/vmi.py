@@ -10,7 +10,7 @@ import numpy as np
 
 from tilelang_pto.isa import conversions, effects, numerics, rules
 from tilelang_pto.isa.effects import Addressing, MemoryAccess
-from tilelang_pto.isa.instr import Inactive, Instr, Meaning, Taint, operands, plain
+from tilelang_pto.isa.instr import Inactive, Instr, Meaning, Taint, operands, plain, stray_count
 from tilelang_pto.isa.types import (
     FLOATS,
     INT8,
@@ -89,6 +89,7 @@ _unmasked = functools.partial(_masked, inactive=Inactive.UNMASKED, keywords=())
 _moving = functools.partial(_unmasked, taint=Taint.MOVE)
 _retyped = functools.partial(_moving, keywords=("to_dtype",), ptodsl="source to_dtype")
 _logic = functools.partial(_masked, rule=rules.logic)
+_shifting = functools.partial(_masked, taint=Taint.SHIFT, illegal=stray_count)
 _carrying = functools.partial(_masked, rule=rules.with_carry, inactive=Inactive.UNDEFINED, keywords=(), results=2)
 _comparing = functools.partial(_masked, rule=rules.compare, keywords=("cmp", "pmode"), fold="compare")
 _counting = functools.partial(
@@ -122,8 +123,8 @@ _ENTRIES = (
     _logic("vor", _LOGIC, INTEGERS, plain(np.bitwise_or), taint=Taint.OR, fold="or"),
     _logic("vxor", _LOGIC, INTEGERS, plain(np.bitwise_xor), taint=Taint.BIT, fold="xor"),
     _logic("vnot", "source:logical mask?", INTEGERS, plain(np.invert), taint=Taint.BIT, fold="not"),
-    _masked("vshl", _BINARY, INTEGERS, plain(numerics.shift_left), taint=Taint.SHIFT, fold="shl"),
-    _masked("vshr", _BINARY, INTEGERS, plain(numerics.shift_right), taint=Taint.SHIFT, fold="shr"),
+    _shifting("vshl", _BINARY, INTEGERS, plain(numerics.shift_left), fold="shl"),
+    _shifting("vshr", _BINARY, INTEGERS, plain(numerics.shift_right), fold="shr"),
     _masked("vabs", _UNARY, SIGNED + FLOATS, plain(np.abs), fold="abs", non_negative=True),
     _masked("vneg", _UNARY, INTEGERS + REAL, plain(np.negative), fold="neg"),
     _masked("vrelu", _UNARY, ("si32", *REAL), plain(numerics.relu), fold="relu", non_negative=True),
@@ -135,8 +136,8 @@ _ENTRIES = (
     _arithmetic("vmuls", _WITH_SCALAR, WORDS + REAL, np.multiply, fold="mul"),
     _masked("vmaxs", _WITH_SCALAR, NUMBERS, plain(numerics.maximum), fold="max"),
     _masked("vmins", _WITH_SCALAR, NUMBERS, plain(numerics.minimum), fold="min"),
-    _masked("vshls", _WITH_COUNT, INTEGERS, plain(numerics.shift_left), taint=Taint.SHIFT, fold="shl"),
-    _masked("vshrs", _WITH_COUNT, INTEGERS, plain(numerics.shift_right), taint=Taint.SHIFT, fold="shr"),
+    _shifting("vshls", _WITH_COUNT, INTEGERS, plain(numerics.shift_left), fold="shl"),
+    _shifting("vshrs", _WITH_COUNT, INTEGERS, plain(numerics.shift_right), fold="shr"),
     # Fused. An operand named `acc` may survive in the inactive lanes.
     _arithmetic("vmula", "acc lhs rhs mask", NUMBERS, numerics.fused_multiply_add, inactive=Inactive.UNDEFINED),
     _arithmetic("vaxpy", "x acc alpha:scalar mask", REAL,

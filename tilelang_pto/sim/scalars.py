@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa import conversions, numerics
+from tilelang_pto.isa.instr import IllegalOperand, stray_count, zero_divisor
 from tilelang_pto.isa.types import Array
 
 DIVISIONS = frozenset({"div", "floordiv", "ceildiv", "rem"})
@@ -29,23 +30,11 @@ def wrapper(dtype: str) -> Callable[[int], int]:
     return lambda x: ((x + half) & ones) - half
 
 
-class IllegalOperand(NamedTuple):
-    """The second operands for which an operation has no result. `holds` takes an int or an array."""
-
-    holds: Callable[[Any], Any]
-    message: str
-
-
 def fault_of(name: str, t: Any) -> IllegalOperand | None:
     """What can go wrong in operation `name` on operands of type `t`."""
-    if name in DIVISIONS and isa.is_integer(t.dtype):
-        return IllegalOperand(lambda divisor: divisor == 0, "integer division by zero")
-    if name in ("shl", "shr"):
-        width = isa.bits(t.dtype)
-        return IllegalOperand(
-            lambda count: (count < 0) | (count >= width), f"a shift count is outside 0 to {width - 1}"
-        )
-    return None
+    if name in DIVISIONS:
+        return zero_divisor(t.dtype)
+    return stray_count(t.dtype) if name in ("shl", "shr") else None
 
 
 def _truncated(a: Any, b: Any) -> Any:

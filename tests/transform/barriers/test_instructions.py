@@ -76,10 +76,10 @@ def test_a_merging_instruction_keeps_the_old_lanes(start, needed):
     assert barriers_of(region) == [("VST_VLD", 0)] * needed
 
 
-@pytest.mark.parametrize(("dist", "needed"), [("E2B_B16", False), ("E2B_B32", True)])
-def test_a_load_mode_counts_in_its_own_width(dist, needed):
+@pytest.mark.parametrize(("at", "needed"), [(7, True), (8, False)])
+def test_a_load_mode_counts_in_the_width_of_its_elements(at, needed):
     def region(x, y, z, ix, n):
-        S.vsts(x[4], S.vdup(T.float32(1), "float32"), dist="ONEPT_B32")
-        S.vsts(y[0], S.vld(x[0], dist))
+        S.vsts(x[at], S.vdup(T.float32(1), "float32"), dist="ONEPT_B32")
+        S.vsts(y[0], S.vld(x[0], "E2B_B16"))
 
     assert barriers_of(region) == [("VST_VLD", 0)] * needed

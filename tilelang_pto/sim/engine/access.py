@@ -215,6 +215,8 @@ def _scatter(code: Code, op: Op) -> Step:
 
     def step(cores: Cores, env: Env) -> None:
         value, base = env[source.id], address(cores, env)[0]
+        if source.type.lanes > offsets.type.lanes:  # A register of bytes has an offset for each even lane.
+            (value,) = rearranged([value], lambda x: numerics.every(x, 2), source.type)
         starts, active = _indexed(cores, op, base, env[offsets.id], env[mask.id], size)
         extents.check_indices(cores, op, env, base, offsets, active, writes=True)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=True, active=active)
@@ -280,7 +282,7 @@ def _store_by_mode(code: Code, op: Op) -> Step:
     def store(cores: Cores, env: Env) -> None:
         (value,) = rearranged([env[source.id] for source in sources], arrange, None)
         mask = env[masks[0].id] if masks and not one_lane else None
-        _store_vector(cores, op, address(cores, env)[0], value, mask, size if one_lane else isa.BLOCK_BYTES)
+        _store_vector(cores, op, address(cores, env)[0], value, mask, min(mode.span(size), isa.BLOCK_BYTES))
 
     return store
 

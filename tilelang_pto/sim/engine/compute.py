@@ -107,22 +107,17 @@ def _interleaved_deps(entry: isa.Instr, inputs: Sequence[Lanes], registers: int)
     return [lanes.regroup(row, registers)] * 2
 
 
-def _may_be_illegal(entry: isa.Instr, source: Value, index: Value) -> bool:
-    if entry.taint is Taint.PERMUTE:  # The index wraps at the end of the register, which a short vector does not fill.
-        return bool(source.type.nbytes < isa.REGISTER_BYTES)
-    return index.const is None or not 0 <= index.const < isa.bits(source.type.dtype)
-
-
-def _illegal(op: Op, entry: isa.Instr, inputs: Sequence[Lanes]) -> tuple[lanes.Cause, Array]:
-    """The lanes whose shift count or `vselr` index is out of range."""
-    source, index = inputs
-    if entry.taint is Taint.PERMUTE:
-        cause: lanes.Cause = Undefined(op.line, "selects a lane that the vector does not have")
-        limit = source.data.shape[1]
-    else:
-        limit = 8 * source.data.itemsize
-        cause = Fault(op.line, f"a shift count of {op.bare_name} is outside 0 to {limit - 1} in an active lane")
-    return cause, whole_lanes((bits_of(index.data) >= limit) & (index.tainted() == 0), source.data)
+def _illegal(op: Op, entry: isa.Instr, sources: Sequence[Value]) -> tuple[lanes.Cause, Function] | None:
+    """If the second operand can leave a lane without a result: the cause, and the test for such values."""
+    t = sources[0].type
+    # The index wraps at the end of the register, which a short vector does not fill.
+    if entry.taint is Taint.PERMUTE and t.nbytes < isa.REGISTER_BYTES:
+        return Undefined(op.line, "selects a lane that the vector does not have"), lambda x: bits_of(x) >= t.lanes
+    illegal = entry.illegal(t.dtype) if isinstance(t, isa.VType) else None
+    if illegal is None or (sources[1].const is not None and not illegal.holds(sources[1].const)):
+        return None
+    cause = Fault(op.line, f"{illegal.message} in an active lane of {op.bare_name}")
+    return cause, lambda x: illegal.holds(x.view(f"i{x.itemsize}"))
 
 
 def _masked(op: Op, value: Lanes, mask: Lanes, inactive: Inactive) -> Lanes:
@@ -160,8 +155,8 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
     width, interleaves = op.results[0].type.lanes, entry.lanes in (effects.interleaved, effects.deinterleaved)
     registers = _registers(op.results[0].type) or max(_registers(value.type) for value in sources)
     registers = 0 if width <= _MOST_GROUPS else registers  # A short vector stays in as many as it came in.
-    checked = rule is _indexed and _may_be_illegal(entry, *sources)
-    simple = len(outs) == 1 and not checked
+    illegal = _illegal(op, entry, sources)
+    simple = len(outs) == 1 and not illegal
 
     def step(cores: Cores, env: Env) -> None:
         inputs = [fetch(env) for fetch in fetchers]
@@ -182,8 +177,9 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
             taint = None
             if tainted:
                 (taint,) = lanes.spread(inputs, lambda p: _pick(rule(function, inputs, p, data), k))  # noqa: B023
-            if checked:
-                taint = lanes.with_cause(taint, *_illegal(op, entry, inputs))
+            if illegal:
+                stray = illegal[1](inputs[1].data) & (inputs[1].tainted() == 0)
+                taint = lanes.with_cause(taint, illegal[0], whole_lanes(stray, data))
             env[out] = Lanes(data, taint, deps[k])
             if governing is not None and governing.prefix != width:
                 env[out] = _masked(op, env[out], governing, entry.inactive)

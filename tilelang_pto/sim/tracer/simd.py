@@ -16,6 +16,7 @@ from tilelang_pto.sim.tracer.values import (
     DType,
     Traced,
     binary,
+    castptr,
     dtype_name,
     integer,
     is_literal,
@@ -45,13 +46,12 @@ def _predicate_lanes(entry: isa.Instr, masks: list[Value], data: list[Any], attr
     if "bits" in attrs:
         return _BITS // int(attrs["bits"])
     if entry.access and entry.access.modes and vectors:
-        mode, size = entry.access.mode(attrs.get("dist"), isa.itemsize(vectors[0].dtype))
-        return masks[0].type.lanes if mode is effects.STORES["NORM"] else isa.REGISTER_BYTES // size
+        return isa.REGISTER_BYTES // entry.access.mode(attrs.get("dist"), isa.itemsize(vectors[0].dtype))[1]
     if vectors:
         return vectors[-1].lanes
     if entry.access is None and (data or "to_dtype" in attrs):
         return isa.lanes_per_register(attrs.get("to_dtype") or data[0].dtype)
-    return masks[0].type.lanes if len(masks) > 1 else isa.REGISTER_BYTES
+    return max(mask.type.lanes for mask in masks) if len(masks) > 1 else isa.REGISTER_BYTES
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +74,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     types = entry.result_types([value.type for value in values.values()], attrs)
     if entry.access and entry.access.modes:
         mode, _ = entry.access.mode(attrs.get("dist"), 1)
-        require(mode and mode.arrange, f"distribution {attrs.get('dist')} is not simulated")
+        require(mode, f"{name} has no distribution {attrs.get('dist')} in the simulator")
     attrs.pop("result_vreg_type", None)
     return results(builder().emit("simd." + name, [*values.values()], types, **attrs))
 
@@ -109,6 +109,19 @@ class _Tail(Traced):
 def make_mask(dtype: Any, value: Any) -> Any:
     width = isa.bits(dtype_name(dtype))
     return _sized("pset", width, value) if isinstance(value, str) else _Tail(width, value)
+
+
+def _bytes(base: Any) -> Any:
+    """The offset of a predicate's load or store counts bytes."""
+    return castptr(base, isa.PtrType("ui8", pointer(base, "ub").type.space))
+
+
+def plds(source: Any, offset: Any = 0, **options: Any) -> Traced:
+    return call("plds", _bytes(source), offset, **options)
+
+
+def psts(mask: Any, destination: Any, offset: Any = 0, **options: Any) -> None:
+    call("psts", mask, _bytes(destination), offset, **options)
 
 
 def vcgadd(x: Any, mask: Any) -> Traced:
@@ -178,7 +191,7 @@ PTO: dict[str, Any] = {
     **family(call, *(entry.name for entry in _OFFERED if entry.name not in _SIZED)),
     **{f"{name}_b{width}": functools.partial(_sized, name, width) for name in _SIZED for width in _WIDTHS},
     **{f"plt_b{width}": functools.partial(_Tail, width) for width in _WIDTHS},
-    **by_name(pbitcast, make_mask, vcgadd, vdup, vcvt, vsstb, vreg_type),
+    **by_name(pbitcast, make_mask, plds, psts, vcgadd, vdup, vcvt, vsstb, vreg_type),
     **{f"mask_b{width}": isa.MaskType(_BITS // width) for width in _WIDTHS},
     **{title: Namespace(f"pto.{title}", **members) for title, members in _ENUMS.items()},
     "mask_type": lambda granularity="b32": isa.MaskType(_BITS // int(granularity.removeprefix("b"))),

@@ -59,6 +59,9 @@ def read(
     if entry.name == "mem_bar":
         return builder.barrier(call.args["kind"])
     physical = name.startswith("tl.simd.")
+    if "dist" in call.args:
+        element = next((call.args[name].width for name in ("value", "low") if name in call.args), shape.width)
+        call.args["dist"] = effects.by_element(call.args["dist"], element)
     call = _with_masks(builder, call) if physical else call
     if entry.access:
         results = _access(builder, call, entry.access)
@@ -252,7 +255,7 @@ def _access(builder: Builder, call: _Call, access: effects.MemoryAccess) -> list
     shape = Shape(stored[0].lanes, stored[0].width) if stored else call.shape
     base = args["destination" if access.writes else "source"]
     pointer, moved = _pointers(builder, args, base, shape.width)
-    shape, offset, size = _layout(call, access, shape, base.width)
+    shape, offset, size = _layout(call, access, shape, shape.width if stored else base.width)
     if mask and access.modes and access.mode(args.get("dist"), size)[0] is effects.STORES["1PT"]:
         mask = builder.lanewise(shape, [mask], may=less(_LANE, 1), is_mask=True)
     elif mask and (args.get("block_stride") or args.get("strides") or access.addressing is Addressing.INDEXED_BLOCKS):
