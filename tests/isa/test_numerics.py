@@ -105,3 +105,22 @@ def test_histograms():
     acc, source = np.ones((1, 128), np.uint16), np.array([[0, 2, 2, 200]], np.uint8)
     assert numerics.histogram(acc, source, None, cumulative=False)[0, :4].tolist() == [2, 1, 3, 1]
     assert numerics.histogram(acc, source, source > 0, cumulative=True)[0, :4].tolist() == [1, 1, 3, 3]
+
+
+@pytest.mark.parametrize("target", ["f8e4m3", "f8e5m2"])
+@pytest.mark.parametrize("rounding", "RAZ")
+@pytest.mark.parametrize("saturate", [False, True])
+def test_the_table_for_float8_rounds_once(target, rounding, saturate):
+    upper = np.arange(1 << 16, dtype=np.uint32)[None] << 16
+    x = (upper + np.array([[0], [1], [0x8000], [0xFFFF]], np.uint32)).view(np.float32)
+    with np.errstate(all="ignore"):
+        got = conversions.convert(x, source="f32", target=target, rounding=rounding, saturate=saturate)
+        assert got.tobytes() == conversions.to_float(x, got.dtype, rounding, saturate).tobytes()
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sine_and_cosine_are_those_of_float64(name):
+    anything = np.random.default_rng(0).integers(0, 1 << 32, 100_000, np.uint32).view(np.float32)
+    x = np.concatenate([anything, np.float32(np.arange(100_000) * np.pi / 2), np.float32([0, -0.0, np.inf])])[None]
+    with np.errstate(all="ignore"):
+        assert getattr(numerics, name)(x).tobytes() == np.float32(getattr(np, name)(np.float64(x))).tobytes()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -96,10 +98,14 @@ def conversion_options(source: str, target: str, rounding: str | None, saturate:
 
 def to_integer(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Array:
     """Floats or integers to integers. NaN gives 0, an infinity gives the limit."""
+    if not (saturate or numerics.is_floating(x)):
+        return x.astype(to)
     info = np.iinfo(to)
     if not numerics.is_floating(x):
-        return (np.clip(x.astype(np.int64), info.min, info.max) if saturate else x).astype(to)
+        return np.clip(x.astype(np.int64), info.min, info.max).astype(to)
     whole = numerics.ROUNDINGS[rounding](x.astype(np.float64))
+    if info.min <= whole.min(initial=0) and whole.max(initial=0) < float(info.max):
+        return whole.astype(to)
     limited = np.isinf(whole) | saturate
     low_bits = np.fmod(np.nan_to_num(whole), 2.0**info.bits)
     size = np.abs(low_bits).astype(np.uint64)
@@ -118,14 +124,15 @@ def _as_float64(x: Array) -> Array:
 
 def to_float(x: Array, to: np.dtype[Any], rounding: str, saturate: bool) -> Array:
     """Floats or integers to floats. Saturation turns NaN into 0."""
-    if rounding == "R" and numerics.is_floating(x):
+    if rounding == "R" and (numerics.is_floating(x) or (to == np.float32 and x.itemsize <= 4)):
         # The last line rounds to nearest even by itself.
         rounded = x.astype(np.float32, copy=False)
     else:
         rounded = numerics.round_to(_as_float64(x), to, rounding)
     if saturate:
         largest = float(numerics.float_info(to).max)
-        rounded = np.where(np.isnan(rounded), 0.0, np.clip(rounded, -largest, largest))
+        if not -largest <= rounded.min(initial=0) <= rounded.max(initial=0) <= largest:
+            rounded = np.where(np.isnan(rounded), 0.0, np.clip(rounded, -largest, largest))
     return rounded.astype(to)
 
 
@@ -138,19 +145,40 @@ def _unpack_fp4(x: Array, source: str) -> Array:
     return values.astype(ml_dtypes.bfloat16).view(np.uint32)
 
 
-def _pack_fp4(x: Array, target: str, rounding: str) -> Array:
-    values = np.ascontiguousarray(x).view(ml_dtypes.bfloat16).astype(np.float64)
+def _fp4_codes(x: Array, target: str, rounding: str) -> Array:
+    values = x.astype(np.float64)
     values = np.where(np.isnan(values), 0.0, values)
     # Codes rise with the magnitude, so rounding a value is rounding its position among them.
     position = np.copysign(np.interp(np.abs(values), _FP4_MAGNITUDES[target], np.arange(8)), values)
-    codes = (np.abs(numerics.ROUNDINGS[rounding](position)) + 8 * np.signbit(values)).astype(np.uint8)
-    return codes[..., 0::2] | codes[..., 1::2] << 4
+    codes: Array = np.abs(numerics.ROUNDINGS[rounding](position)) + 8 * np.signbit(values)
+    return codes.astype(np.uint8)
+
+
+@functools.cache
+def _table(function: Callable[..., Array], dtype: np.dtype[Any], *options: Any) -> Array:
+    """`function` of every value of a dtype of 8 or 16 bits."""
+    return function(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)[None], *options)[0]
+
+
+def _looked_up(function: Callable[..., Array], x: Array, *options: Any) -> Array:
+    return _table(function, x.dtype, *options).take(numerics.raw(x).astype(np.intp), mode="wrap")
+
+
+def _upper_half(x: Array) -> Array:
+    """Float32 as bfloat16, rounded to odd: rounding that to float8 is as good as rounding once."""
+    word = numerics.raw(x)
+    return (((word & 0xFFFF) + 0xFFFF | word) >> 16).astype(np.uint16).view(ml_dtypes.bfloat16)
 
 
 def convert(x: Array, *, source: str, target: str, rounding: str, saturate: bool) -> Array:
-    """The lanes of `vcvt`."""
+    """The lanes of `vcvt`. NumPy is slow on short floats, so their results come from tables."""
     if source in FP4_PAIRS:
-        return _unpack_fp4(x, source)
+        return _looked_up(_unpack_fp4, x, source)
     if target in FP4_PAIRS:
-        return _pack_fp4(x, target, rounding)
-    return (to_float if is_float(target) else to_integer)(x, lane_dtype(target), rounding, saturate)
+        codes = _looked_up(_fp4_codes, numerics.reinterpret(x, to=lane_dtype("bf16")), target, rounding)
+        return (numerics.raw(codes, 2) | numerics.raw(codes, 2) >> 4).astype(np.uint8)
+    if (source, target, rounding) == ("bf16", "f32", "R") and not saturate:
+        return (numerics.raw(x).astype(np.uint32) << 16).view(np.float32)
+    x = _upper_half(x) if source == "f32" and target in FP8 else x
+    function, options = to_float if is_float(target) else to_integer, (lane_dtype(target), rounding, saturate)
+    return _looked_up(function, x, *options) if x.itemsize <= 2 and is_float(source) else function(x, *options)

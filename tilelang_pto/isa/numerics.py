@@ -6,6 +6,7 @@ Callers silence NumPy's floating-point warnings: overflow and NaN are ordinary r
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,12 @@ import numpy as np
 
 from tilelang_pto.isa.types import Array
 
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
-def raw(x: Array) -> Array:
-    """The same lanes as unsigned bit patterns."""
-    return x.view(f"u{x.itemsize}")
+
+def raw(x: Array, together: int = 1) -> Array:
+    """The same lanes as unsigned bit patterns, or several of them `together` as one."""
+    return x.view(_UNSIGNED[x.itemsize * together])
 
 
 def is_floating(x: Array) -> bool:
@@ -63,54 +66,94 @@ def narrow(x: Array, dtype: np.dtype[Any]) -> Array:
     return (x if dtype in (np.float32, np.float16) else round_to(x, dtype)).astype(dtype)
 
 
+def _sum_rounded_to_odd(a: Array, b: Array) -> Array:
+    """Of float64 values. Rounding this sum to a narrower type is as good as rounding the exact one."""
+    total = a + b
+    part = total - a
+    lost = (a - (total - part)) + (b - part)
+    if not lost.any():
+        return total
+    inexact = np.isfinite(total) & (lost != 0) & (raw(total) & 1 == 0)
+    return np.where(inexact, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
 def fused_multiply_add(acc: Array, lhs: Array, rhs: Array) -> Array:
     """`acc + lhs * rhs` with one rounding."""
     if not is_floating(acc):
         return acc + lhs * rhs
-    product = lhs.astype(np.float64)
-    product = product * (product if rhs is lhs else rhs.astype(np.float64))
-    addend = acc.astype(np.float64)
-    total = product + addend
-    if acc.dtype == np.float32:
-        # The float64 sum has rounded already. That matters only if it landed on a float32 tie or a subnormal.
-        result = total.astype(np.float32)
-        tie = (total.view(np.uint64).astype(np.uint32) << 3) == 0x80000000
-        if not tie.any() and not ((raw(result) << 1) - 1 < 0x01000000).any():
-            return result
-    part = total - product
-    lost = (product - (total - part)) + (addend - part)
-    inexact = np.isfinite(total) & (lost != 0) & (raw(total) & 1 == 0)
-    return narrow(np.where(inexact, np.nextafter(total, np.copysign(np.inf, lost)), total), acc.dtype)
+    product = np.multiply(lhs, rhs, dtype=np.float64)
+    if acc.dtype != np.float32:
+        return narrow(_sum_rounded_to_odd(product, acc.astype(np.float64)), acc.dtype)
+    total = product + acc
+    result = total.astype(np.float32)
+    # The float64 sum has rounded already. That matters only if it landed on a float32 tie or a subnormal.
+    unsure = (raw(total).astype(np.uint32) << 3 == 0x80000000) | ((raw(result) << 1) - 1 < 0x01000000)
+    if len(lanes := np.flatnonzero(unsure)):
+        terms = (np.broadcast_to(x, total.shape).take(lanes).astype(np.float64) for x in (product, acc))
+        result.put(lanes, _sum_rounded_to_odd(*terms))
+    return result
 
 
 def flush(x: Array) -> Array:
     """Subnormals become zero of the same sign."""
-    tiny = np.abs(x) < float_info(x.dtype).tiny
-    return np.where(tiny, np.copysign(x.dtype.type(0), x), x) if tiny.any() else x
+    below = (raw(x) << 1) - 1  # Without the sign. A zero wraps round to the top.
+    normal = (2 << float_info(x.dtype).nmant) - 1
+    if below.min(initial=normal) >= normal:
+        return x
+    return select(below < normal, (raw(x) & 1 << 8 * x.itemsize - 1).view(x.dtype), x)
 
 
 def flushing(function: Callable[..., Array]) -> Callable[..., Array]:
     """A 1-ulp instruction: the correctly rounded result, with subnormal inputs and results flushed."""
+    work = np.float32 if function in (np.divide, np.sqrt) else np.float64  # IEEE 754 has these two round correctly.
 
     def run(*operands: Array) -> Array:
-        return flush(function(*(flush(x).astype(np.float64) for x in operands)).astype(operands[0].dtype))
+        return flush(function(*(flush(x).astype(work, copy=False) for x in operands)).astype(operands[0].dtype))
 
     return run
 
 
+def _by_tangent(function: np.ufunc, numerator: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """NumPy has vector code for a float64 tangent, and none for a sine or cosine."""
+
+    def run(x: Array) -> Array:
+        angle = x.astype(np.float64)
+        if x.dtype != np.float32:
+            return narrow(function(angle), x.dtype)
+        tangent = np.tan(angle * 0.5)
+        near = numerator(tangent) / (1 + tangent * tangent)
+        result: Array = (near + 2.0**-46).astype(np.float32)
+        unsure = np.flatnonzero(result != (near - 2.0**-46).astype(np.float32))
+        result.put(unsure, function(angle.take(unsure)))
+        return result
+
+    return run
+
+
+#: Rounded once from float64.
+sin, cos = _by_tangent(np.sin, lambda t: t + t), _by_tangent(np.cos, lambda t: 1 - t * t)
 exp = flushing(np.exp)
 
 
 def exp_difference(x: Array, largest: Array) -> Array:
-    return exp(x.astype(np.float32) - largest.astype(np.float32))
+    return exp(np.subtract(x, largest, dtype=np.float32))
+
+
+def _plainly_ordered(x: Array) -> bool:
+    """Whether these floats have neither a sign nor a NaN, so that they order as their bits do."""
+    return bool(raw(x).max(initial=0) <= raw(np.array(float_info(x.dtype).max)))
 
 
 def _extreme(pick: np.ufunc, merge_signs: np.ufunc) -> Callable[[Array, Array], Array]:
     def run(lhs: Array, rhs: Array) -> Array:
+        if not is_floating(lhs):
+            return pick(lhs, rhs)
+        if lhs.itemsize < 4 and lhs.dtype == rhs.dtype and _plainly_ordered(lhs) and _plainly_ordered(rhs):
+            return pick(raw(lhs), raw(rhs)).view(lhs.dtype)
         result = pick(lhs, rhs)
-        if is_floating(result) and (equal := lhs == rhs).any():
-            return np.where(equal, merge_signs(raw(lhs), raw(rhs)).view(result.dtype), result)
-        return result
+        if (raw(result) << 1).min(initial=1):  # Only zeros are equal with different bits.
+            return result
+        return select(lhs == rhs, merge_signs(raw(lhs), raw(rhs)).view(result.dtype), result)
 
     return run
 
@@ -137,7 +180,8 @@ def shift_right(x: Array, count: Array) -> Array:
 
 
 def select(mask: Array, on: Array, off: Array) -> Array:
-    return np.where(mask, raw(on), raw(off)).view(on.dtype)
+    """Without `np.where`, which mispredicts a branch in every other lane."""
+    return ((raw(on) ^ raw(off)) * mask ^ raw(off)).view(on.dtype)
 
 
 def multiply_long(lhs: Array, rhs: Array, *, signed: bool) -> tuple[Array, Array]:
@@ -181,10 +225,11 @@ def _limit(dtype: np.dtype[Any], *, high: bool) -> Any:
 def _reduction(combine: Callable[[Array, Array], Array], identity: Callable[[Any], Any]) -> Callable[..., Array]:
     def run(x: Array, mask: Array | None, *, group: int) -> Array:
         if mask is not None:
-            x = np.where(mask, x, np.array(identity(x.dtype), x.dtype))
-        while x.shape[-1] > group:
-            x = combine(x[..., 0::2], x[..., 1::2])
-        return x
+            x = select(mask, x, np.full(1, identity(x.dtype), x.dtype))
+        shape, x = (*x.shape[:-1], min(group, x.shape[-1])), x.reshape(-1)
+        while len(x) > math.prod(shape):
+            x = combine(x[0::2], x[1::2])
+        return x.reshape(shape)
 
     return run
 
@@ -217,20 +262,33 @@ def broadcast(value: Array, *, size: int) -> Array:
 
 
 def merge_channels(*channels: Array) -> Array:
-    return np.stack(np.broadcast_arrays(*channels), axis=-1).reshape(-1, len(channels) * channels[0].shape[-1])
+    first, count = channels[0], len(channels)
+    if first.itemsize * count in (2, 4):
+        merged = functools.reduce(np.bitwise_or, (raw(spaced(x, count, k), count) for k, x in enumerate(channels)))
+    else:
+        merged = np.stack(np.broadcast_arrays(*map(raw, channels)), axis=-1)
+    return merged.view(first.dtype).reshape(-1, count * first.shape[-1])
 
 
 def split_channels(source: Array, *, channels: int) -> tuple[Array, ...]:
-    return tuple(np.ascontiguousarray(source[..., c::channels]) for c in range(channels))
+    return tuple(every(source, channels, c) for c in range(channels))
 
 
 def every(x: Array, ratio: int, part: int = 0) -> Array:
-    return np.ascontiguousarray(x[:, part::ratio])
+    if x.itemsize * ratio not in _UNSIGNED or x.shape[1] % ratio or not x.flags.c_contiguous:
+        return np.ascontiguousarray(x[:, part::ratio])
+    wide = raw(x, ratio) >> 8 * x.itemsize * part if part else raw(x, ratio)
+    return wide.astype(_UNSIGNED[x.itemsize]).view(x.dtype)
 
 
 def spaced(x: Array, ratio: int, part: int = 0) -> Array:
     """Each lane at place `part` of `ratio` lanes, among zeros."""
-    return merge_channels(*(x if k == part else np.zeros_like(x) for k in range(ratio)))
+    if x.itemsize * ratio not in _UNSIGNED:
+        return merge_channels(*(x if k == part else np.zeros_like(x) for k in range(ratio)))
+    wide = raw(x).astype(_UNSIGNED[x.itemsize * ratio], order="C")
+    if part:
+        wide <<= 8 * x.itemsize * part
+    return wide.view(x.dtype)
 
 
 def resampled(x: Array, lanes: int, part: int = 0) -> Array:
@@ -241,8 +299,9 @@ def resampled(x: Array, lanes: int, part: int = 0) -> Array:
 
 def placed(x: Array, lanes: int, *, upper: bool = False) -> Array:
     """`x` at one end of this many lanes, and zeros in the rest."""
-    rest = lanes - x.shape[1]
-    return np.pad(x, ((0, 0), (rest, 0) if upper else (0, rest)))
+    whole, first = np.zeros((len(x), lanes), x.dtype), (lanes - x.shape[1]) * upper
+    whole[:, first : first + x.shape[1]] = x
+    return whole
 
 
 def squeeze(x: Array, mask: Array | None) -> Array:
@@ -258,7 +317,8 @@ def with_position(value: Array, x: Array, mask: Array | None) -> Array:
 
 
 def interleave(lhs: Array, rhs: Array) -> tuple[Array, ...]:
-    return tuple(np.ascontiguousarray(half) for half in np.split(merge_channels(lhs, rhs), 2, axis=-1))
+    merged, lanes = merge_channels(lhs, rhs), lhs.shape[-1]
+    return merged[:, :lanes].copy(), merged[:, lanes:].copy()
 
 
 def deinterleave(lhs: Array, rhs: Array) -> tuple[Array, ...]:
@@ -278,5 +338,8 @@ def zip_halves(low: Array, high: Array, *, to: np.dtype[Any]) -> Array:
 
 
 def permute(source: Array, index: Array) -> Array:
-    source, index = np.broadcast_arrays(source, raw(index).astype(np.intp) % source.shape[-1])
-    return np.take_along_axis(source, index, axis=-1)
+    lanes = source.shape[-1]
+    index = raw(index) & lanes - 1 if lanes.bit_count() == 1 and lanes <= 256 else raw(index).astype(np.intp) % lanes
+    if len(index) == 1:
+        return source.take(index[0], axis=1)
+    return source.take(index.astype(np.intp) + np.arange(0, source.size, lanes)[:, None])

@@ -98,8 +98,11 @@ def _convert(operands: Sequence[Any], results: Sequence[Any], attrs: Attrs) -> F
     zero, held = np.zeros(1, lane_dtype(t.dtype)), lane_dtype(source)
 
     def convert(x: Array, active: Array) -> Array:
+        if x.shape[1] > t.lanes:
+            x, active = _to_part(t, attrs, x), _to_part(t, attrs, active)
         converted = conversions.convert(x.view(held), **options).view(zero.dtype)
-        return _to_part(t, attrs, np.where(active, converted, zero))
+        whole = len(active) == 1 and active.all()
+        return _to_part(t, attrs, converted if whole else numerics.select(active, converted, zero))
 
     return convert
 

@@ -82,7 +82,9 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "rem": np.fmod,
     "minimum": numerics.minimum,
     "maximum": numerics.maximum,
-    **{name: _rounded_once(getattr(np, name)) for name in ("exp", "log", "sqrt", "sin", "cos")},
+    **{name: _rounded_once(getattr(np, name)) for name in ("exp", "log", "sqrt")},
+    "sin": numerics.sin,
+    "cos": numerics.cos,
 }
 NAMES = frozenset({*_ON_INTS, *_ON_FLOATS, "cmp", "addptr"})
 
