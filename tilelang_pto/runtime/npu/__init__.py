@@ -25,12 +25,12 @@ def is_active() -> bool:
 
 def environment(base: Mapping[str, str]) -> dict[str, str]:
     """`base`, changed so that a Python started with it has the virtual NPU."""
-    first = {"PYTHONPATH": _SITE, "PATH": str(_HERE / "bin")}
-    rest = {"PYTHONPATH": base.get("PYTHONPATH", ""), "PATH": base.get("PATH", os.defpath)}
-    paths = {
-        name: [path for path in rest[name].split(os.pathsep) if rest[name] and path != first[name]] for name in rest
-    }
-    return {**base, **{name: os.pathsep.join([first[name], *paths[name]]) for name in first}}
+    # torch.compile has no code generator for this device, so what it is given runs as written.
+    changed = {"TORCHDYNAMO_DISABLE": "1", "PATH": os.defpath, **base}
+    for name, folder in (("PYTHONPATH", _SITE), ("PATH", str(_HERE / "bin"))):
+        rest = changed[name].split(os.pathsep) if changed.get(name) else []
+        changed[name] = os.pathsep.join([folder, *(path for path in rest if path != folder)])
+    return changed
 
 
 def activate() -> None:

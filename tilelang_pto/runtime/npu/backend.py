@@ -5,44 +5,42 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
-from tilelang_pto.runtime.npu import memory, module, operators
+from tilelang_pto.runtime.npu import autocast, memory, module, operators, seeds, streams
 
+#: Kernels stay registered for as long as their library lives.
 _libraries: list[torch.library.Library] = []
+#: Those of `torch.accelerator` that would ask C++ for the device's allocator or its streams.
+_ACCELERATOR = """synchronize empty_cache memory_allocated max_memory_allocated memory_reserved max_memory_reserved
+    memory_stats reset_peak_memory_stats"""
 
 
-def _is_npu(device: Any) -> bool:
-    return device is not None and torch.device(device).type == "npu"
-
-
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, torch._C.Generator)
-
-
-class Generator(torch.Generator, metaclass=_AnyGenerator):
-    """`torch.Generator`, which a backend in Python cannot extend. The NPU's generators are the CPU's kind."""
-
-    def __new__(cls, device: Any = "cpu") -> Any:
-        return super().__new__(cls, "cpu") if _is_npu(device) else torch._C.Generator(device)
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device("npu", 0)
-
-
-def _new_storage(cls: type, *args: Any, device: Any = None, **kwargs: Any) -> torch.UntypedStorage:
-    """Nor can it have an allocator, which `torch.load` and `copy.deepcopy` ask for."""
-    if _is_npu(device):
+def _new_storage(cls: type, *args: Any, **kwargs: Any) -> torch.UntypedStorage:
+    device = kwargs.get("device")
+    if device is not None and torch.device(device).type == "npu":
+        module.check_device(kwargs.pop("device"))
         return memory.adopt(torch._C.StorageBase.__new__(cls, *args, **kwargs))
-    return torch._C.StorageBase.__new__(cls, *args, **kwargs, **({} if device is None else {"device": device}))
+    return torch._C.StorageBase.__new__(cls, *args, **kwargs)
+
+
+def _record_stream(tensor: torch.Tensor, stream: streams.Stream) -> None:
+    pass
 
 
 def install() -> None:
-    _setup_privateuseone_for_python_backend("npu", module)
-    _libraries.extend(operators.register())
-    torch.Generator = Generator
-    torch.UntypedStorage.__new__ = _new_storage
+    set_up = getattr(backend_registration, "_setup_privateuseone_for_python_backend", None)
+    if set_up is None:
+        raise ImportError(f"the virtual NPU needs a newer PyTorch than {torch.__version__}; it is tested with 2.13")
+    set_up("npu", module)
+    _libraries.extend(torch.library.Library(name, "IMPL") for name in ("_", "aten"))
+    operators.register(*_libraries)
+    autocast.register(*_libraries)
+    # The extension point has no place for generators, streams or an allocator.
+    torch.Generator = seeds.Generator
+    torch.Tensor.record_stream = _record_stream
+    torch.UntypedStorage.__new__ = staticmethod(_new_storage)
+    for name in _ACCELERATOR.split():
+        setattr(torch.accelerator, name, getattr(module, name))
     # Backward passes stay on the caller's thread, where Ctrl-C and our options reach the kernels that they call.
     torch.autograd.set_multithreading_enabled(False)

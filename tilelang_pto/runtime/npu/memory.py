@@ -2,59 +2,85 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from typing import Any
 
 import torch
 
-_DEVICE = "npu:0"
-_CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
+CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _SET = torch.ops.aten.set_.source_Storage_storage_offset
 
-_live: weakref.WeakSet[Any] = weakref.WeakSet()
+
+@dataclasses.dataclass
+class Usage:
+    """Bytes in NPU storages."""
+
+    now: int = 0
+    peak: int = 0
+
+
+usage = Usage()
+#: The storages that the device can address, by a weak reference, with the bytes that each counts for.
+_live: dict[weakref.ref[Any], int] = {}
+
+
+def _keep_track(storage: torch.UntypedStorage, size: int) -> None:
+    def release(reference: weakref.ref[Any], live: Any = _live, usage: Usage = usage) -> None:
+        usage.now -= live.pop(reference)  # It may run while Python exits, when the module's names are gone.
+
+    _live[weakref.ref(storage, release)] = size
+    usage.now += size
+    usage.peak = max(usage.peak, usage.now)
 
 
 def adopt(host: torch.UntypedStorage) -> torch.UntypedStorage:
     """The NPU storage that owns `host` from now on."""
-    storage = torch._C._construct_storage_from_data_pointer(host.data_ptr(), torch.device(_DEVICE), host.nbytes())
+    storage = torch._C._construct_storage_from_data_pointer(host.data_ptr(), torch.device("npu", 0), host.nbytes())
     storage.host = host  # torch keeps a storage's attributes for as long as any tensor uses it.
-    _live.add(storage)
+    _keep_track(storage, host.nbytes())
     return storage
 
 
+def pin(host: torch.UntypedStorage) -> None:
+    host.pinned = True
+    _keep_track(host, 0)
+
+
+def is_pinned(tensor: torch.Tensor) -> bool:
+    return getattr(tensor.untyped_storage(), "pinned", False)
+
+
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
-    if not hasattr(storage, "host"):  # torch made it itself, over memory that it keeps alive.
-        storage.host = torch._C._construct_storage_from_data_pointer(
-            storage.data_ptr(), torch.device("cpu"), storage.nbytes()
-        )
+    if storage.device.type == "cpu":
+        return storage
+    if not hasattr(storage, "host"):  # torch made this one itself, as from DLPack, and keeps its memory alive.
+        cpu = torch.device("cpu")
+        storage.host = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), cpu, storage.nbytes())
     return storage.host
 
 
 def live_storages() -> list[torch.UntypedStorage]:
-    """The CPU side of all that is allocated."""
-    return [storage.host for storage in _live]
+    """All that a kernel can address, as CPU storages: the NPU's memory, and pinned memory."""
+    return [host_storage(storage) for reference in _live.copy() if (storage := reference()) is not None]
 
 
 def point(tensor: torch.Tensor, storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
     """Make `tensor` the part of `storage` that `like` is of its own. No element is touched."""
-    _SET.redispatch(_CPU_KERNEL, tensor, storage, like.storage_offset(), like.shape, like.stride())
+    _SET.redispatch(CPU_KERNEL, tensor, storage, like.storage_offset(), like.shape, like.stride())
+    if like.is_conj() or like.is_neg():
+        torch._C._set_conj(tensor, like.is_conj())
+        torch._C._set_neg(tensor, like.is_neg())
     return tensor
 
 
 def on_host(tensor: torch.Tensor) -> torch.Tensor:
     """A CPU tensor over the memory of an NPU tensor."""
-    empty = torch.empty_strided((0,), (1,), dtype=tensor.dtype, device="cpu")
-    return _with_signs(point(empty, host_storage(tensor.untyped_storage()), tensor), tensor)
+    blank = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    return point(blank, host_storage(tensor.untyped_storage()), tensor)
 
 
 def on_device(tensor: torch.Tensor, storage: torch.UntypedStorage | None = None) -> torch.Tensor:
     """An NPU tensor that takes over the memory of a CPU tensor, or shares it if `storage` has it already."""
     storage = adopt(tensor.untyped_storage()) if storage is None else storage
-    return _with_signs(point(torch._C._acc.create_empty_tensor((0,), tensor.dtype), storage, tensor), tensor)
-
-
-def _with_signs(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    if like.is_conj() or like.is_neg():
-        torch._C._set_conj(tensor, like.is_conj())
-        torch._C._set_neg(tensor, like.is_neg())
-    return tensor
+    return point(torch._C._acc.create_empty_tensor((0,), tensor.dtype), storage, tensor)

@@ -2,48 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tilelang_pto.runtime.npu import memory, module
+from tilelang_pto.runtime.npu import graphs, memory, module, seeds
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
-_CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
 
 #: These only describe memory anew, so their CPU kernels serve any device.
-_VIEWS = "as_strided view _reshape_alias unfold view_as_real view_as_complex".split()
-#: These take CPU tensors beside NPU ones: as the other side of a copy, or as indices.
-_MIXING = set("copy_ index index_put_ _index_put_impl_ _has_compatible_shallow_copy_type is_set_to".split())
+_DESCRIBING = """as_strided view _reshape_alias unfold view_as_real view_as_complex is_set_to
+    set_.source_Storage set_.source_Storage_storage_offset set_.source_Tensor""".split()
+#: torch has generic forms of these, but they ask for more than a backend in Python has, or round differently.
+_NOT_GENERIC = """convolution convolution_backward native_layer_norm native_group_norm""".split()
+#: These take indices or lengths on the CPU.
+_MIXING = {"index", "index_put_", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward"}
 
 
 class _Call:
-    """The arguments of one operator, moved to the CPU, and its results, moved back."""
+    """Moves the arguments of one operator to the CPU, and its results back."""
 
     def __init__(self) -> None:
-        self.pairs: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self.mixed = False
+        self._pairs: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.has_cpu_tensor = False
 
     def to_host(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             if not value.is_npu:
-                self.mixed |= value.ndim > 0 and value.is_cpu
+                self.has_cpu_tensor |= value.ndim > 0 and value.is_cpu
                 return value
-            host = next((host for tensor, host in self.pairs if tensor is value), None)
+            host = next((host for tensor, host in self._pairs if tensor is value), None)
             if host is None:
-                self.pairs.append((value, host := memory.on_host(value)))
+                self._pairs.append((value, host := memory.on_host(value)))
             return host
         if isinstance(value, list | tuple):
             return [self.to_host(item) for item in value]
         if isinstance(value, torch.device) and value.type == "npu":
-            module.index_of(value)
+            module.check_device(value)
             return _CPU
-        if isinstance(value, torch.UntypedStorage) and value.device.type == "npu":
-            self.pairs.append((memory.on_device(torch.empty(0, device=_CPU), value), None))
-            return memory.host_storage(value)
         return value
 
     def to_device(self, value: Any) -> Any:
@@ -51,98 +52,126 @@ class _Call:
             return type(value)(map(self.to_device, value))
         if not isinstance(value, torch.Tensor):
             return value
-        for tensor, host in self.pairs:
-            if host is value:
-                return tensor
-        return memory.on_device(value, self._storage_of(value))
+        argument = next((tensor for tensor, host in self._pairs if host is value), None)
+        return memory.on_device(value, self._storage_of(value)) if argument is None else argument
 
     def _storage_of(self, host: torch.Tensor) -> torch.UntypedStorage:
         """The NPU storage of a result, which may be an argument's."""
         wanted = host.untyped_storage()
-        for tensor, _ in self.pairs:
+        for tensor, _ in self._pairs:
             storage = tensor.untyped_storage()
-            if storage.host is wanted:
-                if (storage.data_ptr(), storage.nbytes()) != (wanted.data_ptr(), wanted.nbytes()):
-                    return memory.adopt(wanted)
+            if storage.host is wanted and storage.nbytes() == wanted.nbytes():
                 return storage
         return memory.adopt(wanted)
 
     def follow_resizes(self) -> None:
-        for tensor, host in self.pairs:
-            if host is not None and _placement(tensor) != _placement(host):
+        for tensor, host in self._pairs:
+            if (tensor.data_ptr(), tensor.shape, tensor.stride()) != (host.data_ptr(), host.shape, host.stride()):
                 memory.point(tensor, self._storage_of(host), host)
 
 
-def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel is below the user's modes, such as that of `torch.set_default_device`."""
+
+    def below_modes(*args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return function(*args, **kwargs)
+
+    return below_modes
 
 
-def _run_on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunction():
-        call = _Call()
-        host_args, host_kwargs = call.to_host(args), {name: call.to_host(value) for name, value in kwargs.items()}
-        if call.mixed and op._opname not in _MIXING:
-            raise RuntimeError(
-                f"Expected all tensors to be on the same device, but found at least two devices, npu:0 and cpu! "
-                f"(in {op.name()})"
-            )
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            with module.drawing():
-                result = op(*host_args, **host_kwargs)
-        else:
-            result = op(*host_args, **host_kwargs)
-        if op._schema.is_mutable:
-            call.follow_resizes()
-        return call.to_device(result)
+def _with_numbers_as_tensors(op: Any, args: list[Any]) -> list[Any]:
+    """torch hands a Python kernel the 2 of `x ** 2` as a number, which only some operators take back."""
+    if torch._C._should_allow_numbers_as_tensors(op._opname):
+        return args
+    tensor = next((arg for arg in args if isinstance(arg, torch.Tensor)), None)
+    return [
+        torch.tensor(arg, dtype=torch.result_type(arg if tensor is None else tensor, arg), device=_CPU)
+        if isinstance(arg, int | float | complex) and isinstance(declared.type, torch.TensorType)
+        else arg
+        for arg, declared in zip(args, op._schema.arguments, strict=False)
+    ]
 
 
+@_kernel
+def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
+    call = _Call()
+    host_args = _with_numbers_as_tensors(op, call.to_host(args))
+    host_kwargs = {name: call.to_host(value) for name, value in kwargs.items()}
+    if call.has_cpu_tensor and op._opname not in _MIXING:
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but found at least two devices, npu:0 and cpu! "
+            f"(in {op.name()})"
+        )
+
+    def work() -> Any:
+        with seeds.drawing() if torch.Tag.nondeterministic_seeded in op.tags else contextlib.nullcontext():
+            return op(*host_args, **host_kwargs)
+
+    if op._opname in ("_local_scalar_dense", "nonzero", "masked_select", "equal"):
+        graphs.refuse_in_capture(op.name())
+    result = graphs.run(work)
+    if op._schema.is_mutable:
+        call.follow_resizes()
+    return call.to_device(result)
+
+
+@_kernel
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
-        call = _Call()
-        call.to_host(target).copy_(call.to_host(source))
-        return target
+    graphs.run(functools.partial(torch.Tensor.copy_, *_Call().to_host([target, source])))
+    return target
 
 
+@_kernel
 def _to_copy(tensor: torch.Tensor, *, device: Any = None, non_blocking: bool = False, **settings: Any) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
-        call, device = _Call(), device or tensor.device
-        copy = aten._to_copy.default(call.to_host(tensor), device=call.to_host(device), **settings)
-        return memory.on_device(copy) if device.type == "npu" else copy
+    device = device or tensor.device
+    source, host = _Call().to_host([tensor, device])
+    copy = graphs.run(functools.partial(aten._to_copy.default, source, device=host, **settings))
+    return memory.on_device(copy) if device.type == "npu" else copy
 
 
-def _pinning(stock: Any, keys: Any, *args: Any, pin_memory: bool | None = None, **kwargs: Any) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
-        tensor = stock.call_boxed(keys, *args, **kwargs)
-        if pin_memory:
-            tensor.untyped_storage().pinned = True
-        return tensor
+@_kernel
+def _allocate(op: Any, *args: Any, device: Any, pin_memory: bool | None = None, **settings: Any) -> torch.Tensor:
+    module.check_device(device)
+    if pin_memory:
+        raise RuntimeError("Only dense CPU tensors can be pinned")
+    return memory.on_device(op(*args, device=_CPU, **settings))
 
 
-def _is_pinned(tensor: torch.Tensor, device: Any = None) -> bool:
-    return getattr(tensor.untyped_storage(), "pinned", False)
+@_kernel
+def _allocate_on_cpu(stock: Any, keys: Any, *args: Any, pin_memory: bool | None = None, **settings: Any) -> Any:
+    """torch takes pinned memory from the accelerator's allocator, and a backend in Python has none."""
+    tensor = stock.call_boxed(keys, *args, **settings)
+    if pin_memory:
+        memory.pin(tensor.untyped_storage())
+    return tensor
 
 
-def _pin(tensor: torch.Tensor, device: Any = None) -> torch.Tensor:
-    settings = {"dtype": tensor.dtype, "device": _CPU, "pin_memory": True}
-    return torch.empty_strided(tensor.shape, tensor.stride(), **settings).copy_(tensor)
+@_kernel
+def _pinned_copy(tensor: torch.Tensor, device: Any = None) -> torch.Tensor:
+    copy = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU, pin_memory=True)
+    return copy.copy_(tensor)
 
 
-def register() -> list[torch.library.Library]:
-    """The registrations last as long as the returned libraries."""
-    everything, library = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
-    everything.fallback(_run_on_host, "PrivateUse1")
-    for name in _VIEWS:
-        library.impl(name, functools.partial(getattr(aten, name).default.redispatch, _CPU_KERNEL), "PrivateUse1")
-    for name in ("convolution", "convolution_backward"):
-        library.impl(name, functools.partial(_run_on_host, getattr(aten, name).default), "PrivateUse1")
-    library.impl("copy_", _copy, "PrivateUse1")
-    library.impl("_to_copy", _to_copy, "PrivateUse1")
-    library.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")
+def _overload(name: str) -> Any:
+    return torch._library.utils.lookup_op(f"aten::{name}")
+
+
+def register(fallbacks: torch.library.Library, library: torch.library.Library) -> None:
+    fallbacks.fallback(_on_host, "PrivateUse1")
+    kernels = {
+        **{name: _kernel(functools.partial(_overload(name).redispatch, memory.CPU_KERNEL)) for name in _DESCRIBING},
+        **{name: functools.partial(_on_host, _overload(name)) for name in _NOT_GENERIC},
+        "copy_": _copy,
+        "_to_copy": _to_copy,
+    }
+    for name, kernel in kernels.items():
+        library.impl(name, kernel, "PrivateUse1")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch remarks on each CPU kernel that is replaced.
         for name in ("empty.memory_format", "empty_strided"):
-            stock = torch.library.get_kernel(f"aten::{name}", "CPU")
-            library.impl(name, functools.partial(_pinning, stock), "CPU", with_keyset=True)
-        library.impl("is_pinned", _is_pinned, "CPU")
-        library.impl("_pin_memory", _pin, "CPU")
-    return [everything, library]
+            library.impl(name, functools.partial(_allocate, _overload(name)), "PrivateUse1")
+            stock = torch.library.get_kernel(_overload(name), "CPU")
+            library.impl(name, functools.partial(_allocate_on_cpu, stock), "CPU", with_keyset=True)
+        library.impl("is_pinned", lambda tensor, device=None: memory.is_pinned(tensor), "CPU")
+        library.impl("_pin_memory", _pinned_copy, "CPU")

@@ -2,17 +2,23 @@
 
 import sys
 import types
-
-__version__ = "2.9.0+virtual"
+from typing import NoReturn
 
 
 def _autoload() -> None:
-    """PyTorch calls this at the end of its own import, which the next lines may be waiting for."""
+    """PyTorch calls this as its own import ends. If this module was imported first, that is in the next line."""
 
 
 from tilelang_pto.runtime.npu import backend, module  # noqa: E402
 
+__version__ = "2.9.0+virtual"
+
 npu = sys.modules["torch_npu.npu"] = module
 _C = types.SimpleNamespace(_npu_getCurrentRawStream=lambda device: module.current_stream(device).npu_stream)
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise AttributeError(f"the virtual NPU has no torch_npu.{name}: it has PyTorch's operators, but none of the vendor's")
+
 
 backend.install()

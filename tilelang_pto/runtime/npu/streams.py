@@ -1,0 +1,107 @@
+"""Streams and events. Each piece of work is done when its call returns, so there is never anything to wait for."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from tilelang_pto import config
+
+_handles = itertools.count()
+
+
+@functools.cache
+def say_that_times_are_the_hosts() -> None:
+    logging.getLogger("tilelang_pto").warning(
+        "tilelang_pto: times measured on the virtual NPU are the simulator's own, and say nothing about a device"
+    )
+
+
+class Stream:
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        self.npu_stream = self.stream_id = next(_handles)
+        self.priority = priority
+
+    def __repr__(self) -> str:
+        return f"<torch.npu.Stream device=npu:0 npu_stream={self.npu_stream:#x}>"
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("npu", 0)
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait_stream(self, stream: Stream) -> None:
+        pass
+
+    def wait_event(self, event: Event) -> None:
+        pass
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+
+@dataclasses.dataclass(eq=False)
+class Event:
+    enable_timing: bool = False
+    blocking: bool = False
+    interprocess: bool = False
+    _recorded: float | None = dataclasses.field(default=None, init=False, repr=False)
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._recorded = time.perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait(self, stream: Stream | None = None) -> None:
+        pass
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """Milliseconds of the host's time."""
+        if not (self.enable_timing and end_event.enable_timing):
+            raise RuntimeError("both events must be created with enable_timing=True")
+        if self._recorded is None or end_event._recorded is None:
+            raise RuntimeError("both events must be recorded before calculating elapsed time")
+        say_that_times_are_the_hosts()
+        return (end_event._recorded - self._recorded) * 1e3
+
+
+_DEFAULT = Stream()
+_current: ContextVar[Stream] = ContextVar("tilelang_pto.stream", default=_DEFAULT)
+
+
+def default_stream(device: Any = None) -> Stream:
+    return _DEFAULT
+
+
+def current_stream(device: Any = None) -> Stream:
+    return _current.get()
+
+
+def set_stream(stream: Stream) -> None:
+    _current.set(stream)
+
+
+@contextlib.contextmanager
+def stream(stream: Stream | None) -> Iterator[None]:
+    with config.setting(_current, stream or current_stream()):
+        yield
