@@ -2,50 +2,56 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tilelang
 from tilelang import ir, tvm
 from tilelang.cache.kernel_cache import KernelCache
 from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
-from tilelang_pto.runtime import arrays, npu
+from tilelang_pto.plugin import output, state
+from tilelang_pto.runtime.call import call
 from tilelang_pto.runtime.compiled import Build
-from tilelang_pto.runtime.npu import memory
 from tilelang_pto.tir import nodes
 from tilelang_pto.tir.spans import user_span
 
 
 class SimAdapter(BaseKernelAdapter):
-    """Runs a compiled kernel in the simulator. Outputs are torch tensors if any argument is one, else NumPy arrays."""
+    """Runs a compiled kernel in the simulator."""
 
-    def __init__(self, func: tvm.tirx.PrimFunc, out_idx: Any, artifact: CompiledArtifact) -> None:
-        self.build = Build(func, artifact.kernel_source, artifact.host_mod, artifact.device_mod)
+    def __init__(self, kernel: JITKernel, func: tvm.tirx.PrimFunc, out_idx: Any, artifact: CompiledArtifact) -> None:
+        self._func, self._artifact, self._target = func, artifact, kernel.target
+        self._settings = {"pass_configs": kernel.pass_configs, "compile_flags": kernel.compile_flags}
         if out_idx is not None and not isinstance(out_idx, int):
             out_idx = [int(index) for index in out_idx]
         super().__init__(None, artifact.params, out_idx)
+
+    @functools.cached_property
+    def build(self) -> Build:
+        """The simulator cannot read AscendC. For such a kernel, the same vector code is printed as PTODSL."""
+        if "pto" in self._target.keys:
+            return Build(self._func, self._artifact.kernel_source, self._artifact.host_mod, self._artifact.device_mod)
+        with state.as_stock_for_simulator():
+            target = output.for_simulating_stock(self._target)
+            return tilelang.cache.cached(
+                self._func, target=target, execution_backend="sim", **self._settings
+            ).adapter.build
 
     def _convert_torch_func(self) -> Callable[..., Any]:
         return self._call
 
     def _call(self, *args: Any) -> Any:
-        signature = self.build.signature
-        values = signature.bind(args, self.result_idx)
-        self.build.run(values, poison=True)
-        outputs = [signature.parameters[index] for index in self.result_idx]
-        if npu.is_active() or any(map(arrays.is_tensor, args)):
-            results = [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]
-            results = [*map(memory.on_device, results)] if npu.is_active() else results
-        else:
-            results = [values[output.name] for output in outputs]
+        results = call(self.build, args, self.result_idx)
         return results if len(results) > 1 else next(iter(results), None)
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
-        return self.build.source
+        return self._artifact.kernel_source
 
 
 class SimKernelCache(KernelCache):
@@ -87,5 +93,5 @@ class SimKernelCache(KernelCache):
         stored, host_mod, device_mod = tvm.ir.load_json(Path(host_kernel_source.path).read_text(encoding="utf-8"))
         source = Path(device_kernel_source.path).read_text()
         kernel.artifact = CompiledArtifact(host_mod, device_mod, kernel_params, source, None, kernel.target)
-        kernel._set_adapter(SimAdapter(stored, out_idx, kernel.artifact))
+        kernel._set_adapter(SimAdapter(kernel, stored, out_idx, kernel.artifact))
         return kernel

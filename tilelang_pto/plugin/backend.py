@@ -13,11 +13,10 @@ from typing import Any
 from tilelang import tvm
 from tilelang.ascend import target as ascend
 from tilelang.backend import module as backends
-from tilelang.backend.execution_backend import ExecutionBackendSpec
 from tilelang.backend.pass_pipeline import PassPipeline
 
 from tilelang_pto import config
-from tilelang_pto.plugin import output, stages, state
+from tilelang_pto.plugin import output, stages, state, virtual
 from tilelang_pto.plugin.adapter import SimAdapter
 from tilelang_pto.runtime import npu, printer
 from tilelang_pto.tir.ub_buffers import keep_buffer_bounds
@@ -70,7 +69,7 @@ def extended(stock: backends.BackendModule) -> backends.BackendModule:
         return found
 
     printers = {"build": build_module, "build_without_compile": print_module}
-    simulator = ExecutionBackendSpec("sim", supports_target=lambda _: state.enabled())
+    simulator = virtual.simulator(lambda: state.enabled() or npu.is_active())
     return dataclasses.replace(
         stock,
         pipelines={"ascend": PassPipeline("ascend", lower)},
@@ -96,10 +95,7 @@ def merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:
-    if npu.is_active():
-        if _is_ours(backends.create_backend_context(output.or_default(target), target_host)):
-            requested = "sim"
-    elif output.backend_name(requested) == "auto":
+    if output.backend_name(requested) == "auto":
         target = output.or_default(target)
         if _is_ours(backends.create_backend_context(target, target_host)):
             present = {"ptoas on PATH": output.has_ptoas(), "NPU": output.has_npu()}
@@ -120,7 +116,7 @@ def _log_choice(missing: str) -> None:
 
 def create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: Any, *args: Any) -> Any:
     if kernel.execution_backend == "sim":
-        return SimAdapter(func, out_idx, artifact)
+        return SimAdapter(kernel, func, out_idx, artifact)
     if _is_ours(kernel.backend_context):  # The "pto" adapter builds from the text.
         printer.check_for_device(artifact.device_mod, artifact.kernel_source)
     return stock(kernel, func, out_idx, artifact, *args)

@@ -20,11 +20,13 @@ from tilelang.backend.target import (
     register_target_execution_normalizer,
     register_target_normalizer,
 )
+from tilelang.engine import host_mapped
 from tilelang.language.eager.builder import Builder
+from tilelang.profiler import bench
 from tvm.tirx.script import builder as script
 
 from tilelang_pto.diagnostics import VectorizeError
-from tilelang_pto.plugin import allocation_sites, backend, folding, parameters, routing, scheduling, state
+from tilelang_pto.plugin import allocation_sites, backend, folding, parameters, routing, scheduling, state, virtual
 from tilelang_pto.plugin.adapter import SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
@@ -73,6 +75,10 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (tilelang.cache, "_resolve_cache_dispatch", backend.choose_execution_backend),
     # The adapters are a closed list, which lacks the simulator.
     (_jit.JITKernel, "_create_adapter_from_artifact", backend.create_adapter),
+    # So are the launchers that take host-mapped tensors.
+    (host_mapped, "validate_host_mapped_params", virtual.validate_host_mapped),
+    # The profiler loads the vendor's libraries.
+    (bench, "_do_bench_impl", virtual.bench_once),
     # The autotuner keeps its winners in a disk cache of its own, which must know our options.
     (tuner.AutoTuner, "generate_cache_key", routing.tuning_key),
     # Its threads inherit no options.
@@ -101,7 +107,8 @@ def install() -> None:
     register_target_detector("ascend", backend.detect_ascend, override=True)
     register_target_execution_normalizer("tilelang_pto", routing.for_execution_backend)
     backends._BACKENDS["pto"] = backend.extended(backends.get_backend("pto"))
-    tilelang.cache._pto_dispatch_map["sim"] = SimKernelCache()
+    backends._BACKENDS["ascend"] = virtual.with_simulator(backends.get_backend("ascend"))
+    tilelang.cache._pto_dispatch_map["sim"] = tilelang.cache._ascend_dispatch_map["sim"] = SimKernelCache()
     # TVM takes only a class name and a text through C++. The second entry says how to rebuild a refusal.
     tvm_ffi.register_error("VectorizeError", VectorizeError)
     tvm_ffi.register_error("VectorizeError", VectorizeError.from_text)

@@ -73,6 +73,10 @@ def for_ptodsl(target: tvm.target.Target) -> tvm.target.Target:
     return _with_keys(target, "pto")
 
 
+def for_simulating_stock(target: tvm.target.Target) -> tvm.target.Target:
+    return _with_keys(target, "pto", STOCK_CODE)
+
+
 def compile_flags(pass_configs: Mapping[Any, Any] | None, direct: Any = None) -> list[str]:
     """The flags for the device compiler, from both places where TileLang takes them."""
     key = PassConfigKey.TL_DEVICE_COMPILE_FLAGS.value
@@ -131,4 +135,4 @@ def chosen(target: tvm.target.Target, funcs: list[Any], backend: str, flags: lis
     if reason is None:
         return Choice(for_ptodsl(target))
     simulated = backend == "sim" or (backend == "auto" and not has_npu())
-    return Choice(_with_keys(target, "pto", STOCK_CODE) if simulated else for_ascendc(target), *reason)
+    return Choice(for_simulating_stock(target) if simulated else for_ascendc(target), *reason)

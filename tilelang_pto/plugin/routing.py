@@ -16,7 +16,7 @@ from tilelang.jit import _merge_func_compile_args
 from tilelang_pto import config
 from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.isa import machine
-from tilelang_pto.plugin import ascendc, output, parameters, state
+from tilelang_pto.plugin import ascendc, output, parameters, state, virtual
 from tilelang_pto.runtime import capacity, npu
 
 
@@ -52,9 +52,9 @@ def _names_ascend(target: Any) -> bool:
 
 def cached(stock: Any, func: Any = None, *args: Any, target: Any = None, **settings: Any) -> Any:
     """`tilelang.compile`, and through it `@tilelang.jit`, the threads of `par_compile` and the autotuner."""
-    if npu.is_active() and determine_target(output.or_default(target), return_object=True).kind.name == "ascend":
-        target = "ascend" if output.or_default(target) == "auto" else target
-        settings["execution_backend"] = "sim"
+    target, settings["execution_backend"] = virtual.redirected(
+        _functions(func), target, settings.get("execution_backend")
+    )
     backend, flags = settings.get("execution_backend"), (settings.get("pass_configs"), settings.get("compile_flags"))
 
     def compiled(choice: output.Choice) -> Any:
@@ -75,6 +75,9 @@ def cached(stock: Any, func: Any = None, *args: Any, target: Any = None, **setti
 
 def in_processes(stock: Any, *, funcs: list[Any], target: Any, **settings: Any) -> list[Any]:
     """`par_compile(executor="process")` takes one target for a batch, so give it a batch for each output."""
+    target, settings["execution_backend"] = virtual.redirected(
+        [func for given in funcs for func in _functions(given)], target, settings["execution_backend"]
+    )
     if not _names_ascend(target):
         return list(stock(funcs=funcs, target=target, **settings))
     batches: dict[str, dict[int, output.Choice]] = {}
@@ -105,9 +108,12 @@ def make_kernel(stock: Any, *args: Any, **kwargs: Any) -> None:
     call.apply_defaults()
     given, context = call.arguments, call.arguments["backend_context"]
     target = context.target if context else given["target"]
-    if not _names_ascend(target):
-        return stock(*args, **kwargs)
     backend = context.execution_backend.name if context else given["execution_backend"]
+    if not (context or given["from_database"]):
+        target, backend = virtual.redirected(_functions(given["func"]), target, backend)
+        given.update(target=target, execution_backend=backend)
+    if not _names_ascend(target):
+        return stock(**given)
     choice = _choice(given["func"], target, backend, given["pass_configs"], given["compile_flags"])
     given.update(target=choice.target, backend_context=None, execution_backend=backend)
     text = lambda _: "" if given["from_database"] else given["self"].get_kernel_source()  # noqa: E731
@@ -159,6 +165,8 @@ def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
 
 
 def tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
+    if npu.is_active():  # A winner by the simulator's own time must never be kept, least of all for a device.
+        return None
     if state.enabled() and "pto" in getattr(autotuner.compile_args.target, "keys", ()):
         extra_parameters = {**extra_parameters, "tilelang_pto": f"{state.fingerprint()} {output.has_ptoas()}"}
     return stock(autotuner, parameters, extra_parameters)

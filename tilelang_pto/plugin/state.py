@@ -29,6 +29,13 @@ def disabled() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def as_stock_for_simulator() -> Iterator[None]:
+    """The plugin is on, whatever the caller's state, and does not fall back to vector code of its own."""
+    with config.setting(_ENABLED, True), config.options(output="ascendc"):
+        yield
+
+
 @functools.cache
 def _source_digest() -> str:
     """A hash of our own code, because a checkout changes more often than its version number."""

@@ -29,7 +29,7 @@ def numpy_dtype(dtype: str) -> np.dtype:
     if dtype == "handle" or tvm.DataType(dtype).bits == 4:
         return np.dtype(np.uint8)
     # TileLang's plain float8_e4m3 is the finite format, unlike the type of that name in ml_dtypes.
-    name = "float8_e4m3fn" if dtype == "float8_e4m3" else dtype
+    name = {"float8_e4m3": "float8_e4m3fn", "custom[tfloat32]": "float32"}.get(dtype, dtype)
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
@@ -44,7 +44,7 @@ def as_numpy(value: Any, name: str) -> np.ndarray:
     if not is_tensor(value):
         raise TypeError(f"{name} must be a NumPy array or a CPU torch tensor, not {type(value).__name__}")
     if value.device.type == "npu" and npu.is_active():
-        value = memory.on_host(value)
+        value = torch.from_dlpack(memory.on_host(value))  # After `numpy()`, torch refuses to resize a storage.
     if value.device.type != "cpu":
         raise ValueError(
             f"{name} is on device {value.device}, but this kernel was compiled for the simulator, which takes CPU "

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilelang_pto.diagnostics import Span, VectorizeError
 from tilelang_pto.interpreter import InterpreterError, reference
+from tilelang_pto.runtime.arrays import numpy_dtype
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim import SimError
 from tilelang_pto.transform.kernel.bounds import check_call
@@ -33,7 +34,10 @@ class CallBounds:
         lines = self._undecided(*((name, value) for name, value in values.items() if isinstance(value, int)))
         if not lines:
             return
-        args = (values[parameter.name] for parameter in self._signature.parameters)
+        args = (  # The reference takes no None for an unused tensor.
+            np.zeros(p.shape(values), numpy_dtype(p.dtype)) if values[p.name] is None else values[p.name]
+            for p in self._signature.parameters
+        )
         try:
             reference(self._func, *(np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args))
         except (InterpreterError, TypeError, ValueError) as error:  # Any other fault is for the simulator to judge.

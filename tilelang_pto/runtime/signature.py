@@ -18,6 +18,13 @@ from tilelang_pto.tir import tirx
 Values = dict[str, Any]
 """Arrays, scalars and run-time sizes under the names that `Signature` gives them."""
 
+#: What TileLang's launchers take for a dtype besides itself. They pass the bits on as they are.
+_ALSO_TAKEN = {
+    "bool": ("int8", "uint8"),
+    "float8_e4m3": ("float8_e4m3", "float8_e4m3fnuz"),
+    "float8_e5m2": ("float8_e5m2fnuz",),
+}
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Parameter:
@@ -157,8 +164,9 @@ def _array(parameter: Parameter, value: Any) -> np.ndarray:
         if not array.flags.c_contiguous:
             raise ValueError(f"{parameter.name} is a bare pointer, so its array must be contiguous")
         return array
-    if array.dtype == np.int8 and tvm.DataType(parameter.dtype).bits == 4:
-        array = array.view(np.uint8)
+    is_packed = tvm.DataType(parameter.dtype).bits == 4 and array.itemsize == 1
+    if is_packed or array.dtype.name in _ALSO_TAKEN.get(parameter.dtype, ()):
+        array = array.view(arrays.numpy_dtype(parameter.dtype))
     if array.dtype != arrays.numpy_dtype(parameter.dtype):
         raise TypeError(f"{parameter.name} has dtype {array.dtype}, but the kernel declares {parameter.dtype}")
     if array.ndim != len(parameter.sizes):

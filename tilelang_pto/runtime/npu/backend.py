@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 from torch.utils import backend_registration
+from torch.utils.dlpack import DLDeviceType
 
 from tilelang_pto.runtime.npu import autocast, memory, module, operators, seeds, streams
 
 #: Kernels stay registered for as long as their library lives.
 _libraries: list[torch.library.Library] = []
+_STOCK_DLPACK_DEVICE = torch.Tensor.__dlpack_device__
 #: Those of `torch.accelerator` that would ask C++ for the device's allocator or its streams.
 _ACCELERATOR = """synchronize empty_cache memory_allocated max_memory_allocated memory_reserved max_memory_reserved
     memory_stats reset_peak_memory_stats"""
@@ -28,6 +30,10 @@ def _record_stream(tensor: torch.Tensor, stream: streams.Stream) -> None:
     pass
 
 
+def _dlpack_device(tensor: torch.Tensor) -> tuple[Any, int]:
+    return (DLDeviceType.kDLExtDev, 0) if tensor.is_npu else _STOCK_DLPACK_DEVICE(tensor)
+
+
 def install() -> None:
     set_up = getattr(backend_registration, "_setup_privateuseone_for_python_backend", None)
     if set_up is None:
@@ -36,7 +42,8 @@ def install() -> None:
     _libraries.extend(torch.library.Library(name, "IMPL") for name in ("_", "aten"))
     operators.register(*_libraries)
     autocast.register(*_libraries)
-    # The extension point has no place for generators, streams or an allocator.
+    # The extension point has no place for generators, streams, DLPack or an allocator.
+    torch.Tensor.__dlpack_device__ = _dlpack_device
     torch.Generator = seeds.Generator
     torch.Tensor.record_stream = _record_stream
     torch.UntypedStorage.__new__ = staticmethod(_new_storage)

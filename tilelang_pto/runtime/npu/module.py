@@ -145,7 +145,9 @@ def mem_get_info(device: Any = None) -> tuple[int, int]:
 
 def memory_stats(device: Any = None) -> dict[str, int]:
     figures = {"current": memory_allocated(device), "peak": max_memory_allocated(device)}
-    return {f"{kind}_bytes.all.{when}": n for kind in ("allocated", "active", "reserved") for when, n in figures.items()}
+    return {
+        f"{kind}_bytes.all.{when}": n for kind in ("allocated", "active", "reserved") for when, n in figures.items()
+    }
 
 
 # Nothing is cached, so all that is reserved is allocated.

@@ -18,7 +18,9 @@ _C = types.SimpleNamespace(_npu_getCurrentRawStream=lambda device: module.curren
 
 
 def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(f"the virtual NPU has no torch_npu.{name}: it has PyTorch's operators, but none of the vendor's")
+    raise AttributeError(
+        f"the virtual NPU has no torch_npu.{name}: it has PyTorch's operators, but none of the vendor's"
+    )
 
 
 backend.install()

@@ -1,0 +1,107 @@
+"""TileLang where no device runs its kernels: on the virtual NPU of `tilelang-pto exec`, or with no device at all."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ascend import target as ascend
+from tilelang.ascend.host_profile import maybe_wrap_host_profile
+from tilelang.backend import module as backends
+from tilelang.backend.execution_backend import ExecutionBackendSpec
+from tilelang.backend.target import auto_detect_target, determine_target
+
+from tilelang_pto import tir
+from tilelang_pto.plugin import output, state
+from tilelang_pto.runtime import npu
+from tilelang_pto.runtime.npu import streams
+
+_DEVICE_BACKENDS = ("auto", "tvm_ffi", "cython", "pto")
+
+
+def simulator(where: Callable[[], bool]) -> ExecutionBackendSpec:
+    return ExecutionBackendSpec("sim", supports_target=lambda _: where(), wrap_callable=maybe_wrap_host_profile)
+
+
+def with_simulator(stock: backends.BackendModule) -> backends.BackendModule:
+    """TileLang's AscendC backend, whose kernels the virtual NPU must run too."""
+
+    def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> Any:
+        if execution_backend == "sim":
+            return {"tilelang_pto": state.fingerprint()}
+        return stock.get_toolchain_stamp(execution_backend, pass_configs)
+
+    ways = (*stock.execution_backends, simulator(npu.is_active))
+    return dataclasses.replace(stock, execution_backends=ways, toolchain_stamp=stamp)
+
+
+def _is_for_ascend(func: Any) -> bool:
+    calls = map(tir.call_name, tir.nodes(func, tvm.tirx.Call))
+    return any(map(tir.is_region, tir.nodes(func, tvm.tirx.SBlock))) or any("ascend" in name for name in calls)
+
+
+def _detected_kind() -> str | None:
+    try:
+        return str(determine_target(auto_detect_target(), return_object=True).kind.name)
+    except ValueError:
+        return None
+
+
+def redirected(funcs: Iterable[Any], target: Any, backend: str | None) -> tuple[Any, str | None]:
+    """The target and the execution backend that the user's request means on this machine."""
+    named = output.or_default(target)
+    if isinstance(named, str) and named == "auto" and tvm.target.Target.current(allow_none=True) is None:
+        if npu.is_active():
+            is_ours = _detected_kind() == "ascend" or any(map(_is_for_ascend, funcs))
+        else:
+            is_ours = state.enabled() and _detected_kind() is None and any(map(_is_for_ascend, funcs))
+        target = named = "ascend" if is_ours else target
+    if npu.is_active() and output.backend_name(backend) in _DEVICE_BACKENDS:
+        resolved = determine_target(output.or_default(named), return_object=True)
+        if ascend.target_is_ascend(resolved):
+            # The backend "pto" also asks for PTODSL.
+            return output.for_ptodsl(resolved) if output.backend_name(backend) == "pto" else target, "sim"
+    return target, backend
+
+
+def validate_host_mapped(stock: Any, func: Any, target: Any, execution_backend: str, *args: Any) -> Any:
+    return stock(func, target, "tvm_ffi" if execution_backend == "sim" else execution_backend, *args)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Profile:
+    """What `do_bench(backend="msprof_detail")` returns. The figures of the pipes are NaN."""
+
+    dur_ns: float
+
+    def __getattr__(self, name: str) -> float:
+        if name.startswith(("aic_", "aiv_")):
+            return math.nan
+        raise AttributeError(name)
+
+    @property
+    def dur_us(self) -> float:
+        return self.dur_ns / 1e3
+
+    def tflops(self, flops: float) -> float:
+        return flops / self.dur_ns / 1e3
+
+    def gbps(self, size: float) -> float:
+        return size / self.dur_ns
+
+
+def bench_once(stock: Any, fn: Callable[[], Any], **settings: Any) -> Any:
+    """More runs would only time the simulator more exactly."""
+    if not npu.is_active() or isinstance(settings["device_idx"], int):  # A number names a CUDA device.
+        return stock(fn, **settings)
+    streams.say_that_times_are_the_hosts()
+    start = time.perf_counter()
+    fn()
+    milliseconds, quantiles = (time.perf_counter() - start) * 1e3, settings["quantiles"] or ()
+    if settings["backend"] == "msprof_detail":
+        return _Profile(milliseconds * 1e6)
+    return [milliseconds] * len(quantiles) if len(quantiles) > 1 else milliseconds

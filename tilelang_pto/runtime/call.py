@@ -1,0 +1,59 @@
+"""One call of a compiled kernel, as TileLang's launchers take it: on the CPU's tensors, or on the virtual NPU's."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from tilelang.engine.host_mapped import get_host_mapped_params
+
+from tilelang_pto.runtime import arrays, npu
+from tilelang_pto.runtime.compiled import Build
+from tilelang_pto.runtime.npu import graphs, memory
+
+
+def call(build: Build, args: Sequence[Any], out_idx: Sequence[int]) -> list[Any]:
+    """Run the kernel and return the parameters numbered in `out_idx`, which are not in `args`."""
+    values = build.signature.bind(args, out_idx)
+    outputs = [build.signature.parameters[index] for index in out_idx]
+    if not (npu.is_active() and _is_on_the_npu(build, args, out_idx)):
+        build.run(values, poison=True)
+        if npu.is_active() or any(map(arrays.is_tensor, args)):
+            return [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]
+        return [values[output.name] for output in outputs]
+    results = []
+    for output in outputs:  # In torch's own memory, which is aligned and can be resized.
+        results.append(memory.on_device(arrays.as_tensor(values[output.name], output.dtype).clone()))
+        values[output.name] = arrays.as_numpy(results[-1], output.name)
+    live_memory = lambda: arrays.memory_of(memory.live_storages())  # noqa: E731
+    graphs.run(lambda: build.run(values, poison=True, live_memory=live_memory))
+    return results
+
+
+def _is_on_the_npu(build: Build, args: Sequence[Any], out_idx: Sequence[int]) -> bool:
+    """Checks where each tensor is, as a device's launcher does. A call with none on the NPU is simulated anyway."""
+    mapped = get_host_mapped_params(build.func)
+    given = [(index, parameter) for index, parameter in enumerate(build.signature.parameters) if index not in out_idx]
+    on_cpu, on_npu = [], []
+    for (index, parameter), value in zip(given, args, strict=True):
+        if parameter.is_scalar or value is None:
+            continue
+        is_npu = arrays.is_tensor(value) and value.device.type == "npu"
+        if index not in mapped:
+            (on_npu if is_npu else on_cpu).append(parameter.name)
+        elif not (arrays.is_tensor(value) and memory.is_pinned(value)):
+            raise ValueError(f"{parameter.name} is host-mapped, so it must be a CPU tensor in pinned memory")
+    if on_cpu and (on_npu or mapped):
+        raise ValueError(f"{on_cpu[0]} is on the CPU, but the kernel runs on device npu:0; move it there with .npu()")
+    if on_cpu:
+        _say_that_a_device_refuses(build.signature.name)
+    return not on_cpu
+
+
+@functools.cache
+def _say_that_a_device_refuses(kernel: str) -> None:
+    logging.getLogger("tilelang_pto").warning(
+        "tilelang_pto: every tensor given to %s is on the CPU. The simulator takes that, but a device does not", kernel
+    )
