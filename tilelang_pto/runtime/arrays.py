@@ -73,7 +73,7 @@ def memory_of(storages: Iterable[torch.UntypedStorage]) -> list[np.ndarray]:
             end = storage.data_ptr() + storage.nbytes()
             # Not `Tensor.numpy`, after which torch would refuse to resize the user's storage.
             data = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
-            data.owner = storage  # type: ignore[attr-defined]
+            data.owner = storage
             found.append(np.frombuffer(data, np.uint8))
     return found
 

@@ -36,7 +36,8 @@ def _is_on_the_npu(build: Build, args: Sequence[Any], out_idx: Sequence[int]) ->
     """Checks where each tensor is, as a device's launcher does. A call with none on the NPU is simulated anyway."""
     mapped = get_host_mapped_params(build.func)
     given = [(index, parameter) for index, parameter in enumerate(build.signature.parameters) if index not in out_idx]
-    on_cpu, on_npu = [], []
+    on_cpu: list[str] = []
+    on_npu: list[str] = []
     for (index, parameter), value in zip(given, args, strict=True):
         if parameter.is_scalar or value is None:
             continue

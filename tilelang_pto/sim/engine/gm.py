@@ -87,7 +87,7 @@ class GlobalMemory:
         wanted = {number: (name, number << _RANGE_BITS, arrays[name]) for number, name in enumerate(arrays, 1)}
         for array in arrays.values():  # Memory that an argument shares must be in its region from the start.
             for index in np.flatnonzero((self._starts < _address(array) + len(array)) & (self._ends > _address(array))):
-                wanted[_FIRST_OTHER + int(index)] = self._other(index)
+                wanted[_FIRST_OTHER + int(index)] = self._other(int(index))
         self._open(wanted)
 
     def _other(self, index: int) -> tuple[str, int, Array]:
