@@ -12,7 +12,6 @@ import tilelang.ascend.language as T
 
 import tilelang_pto
 from tests.plugin import kernels
-from tilelang_pto.sim import SimError
 
 S = T.simd
 
@@ -203,7 +202,7 @@ def test_another_target_is_untouched():
     assert lowered(main, "c") == before and "ptodsl" not in before
 
 
-def test_a_cube_kernel_compiles_and_says_that_it_is_not_simulated():
+def test_a_cube_kernel_is_printed_as_stock_tilelang_does():
     @T.prim_func
     def matmul(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
         with T.Kernel(1):
@@ -215,10 +214,7 @@ def test_a_cube_kernel_compiles_and_says_that_it_is_not_simulated():
             T.gemm(a, b, c, transpose_B=True, clear_accum=True)
             T.copy(c, C)
 
-    kernel = tilelang.compile(matmul, out_idx=-1, target="ascend")
-    assert kernel.get_kernel_source() == stock(matmul)
-    with pytest.raises(SimError, match="(?i)cube.* not simulated"):
-        kernel(np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float16))
+    assert tilelang_pto.emit(matmul) == stock(matmul)
 
 
 def test_a_region_after_a_matrix_product_leaves_its_layout_alone():

@@ -4,7 +4,7 @@ import pytest
 
 from tests.sim.timing.programs import kernel
 from tilelang_pto import sim
-from tilelang_pto.mir.hardware import PIPE_NAMES, PIPES, SPACES
+from tilelang_pto.mir.hardware import PIPES
 from tilelang_pto.sim import dialects
 
 
@@ -13,16 +13,10 @@ def test_no_dialect_overrides_another():
         dialects._merged(dialects.PTO, {"cast": None})
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        *(f"pto.pipe_barrier(pto.Pipe.{name})" for name in PIPES if name not in PIPE_NAMES),
-        *(f"pto.ptr(f32, pto.MemorySpace.{space.spellings[0]})" for space in SPACES.values() if space.core == "cube"),
-    ],
-)
-def test_the_rows_of_the_cube_are_refused(call):
-    with pytest.raises(sim.SimError, match="belongs to the cube"):
-        sim.trace(kernel(call))
+@pytest.mark.parametrize("name", [name for name, pipe in PIPES.items() if "vector" not in pipe.cores])
+def test_a_vector_core_lacks_the_pipes_of_the_cube(name):
+    with pytest.raises(sim.SimError, match="on a vector core the pipe is one of S, MTE2, V, MTE3, ALL"):
+        sim.trace(kernel(f"pto.pipe_barrier(pto.Pipe.{name})"))
 
 
 def test_an_unknown_space_lists_the_known_ones():

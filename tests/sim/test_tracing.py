@@ -124,7 +124,7 @@ def test_explicit_forms():
         ("n < pto.ui32(1)", "signedness"),
         ("pto.store(n // (n - 1), Y, 0)", "division by zero"),
         ("pto.trap()", "trapped"),
-        ("pto.mad(n)", "cube.* not simulated"),
+        ("pto.mad(n, n, n, 1, 1, 1)", "mad runs on a cube core"),
         ("n = = 1", "SyntaxError"),
     ],
 )
@@ -186,9 +186,9 @@ def test_stand_in_modules_never_enter_the_interpreter(monkeypatch):
     assert sys.modules["ptodsl"] is real
 
 
-def test_cube_kernels_say_so():
-    with pytest.raises(sim.SimError, match="cube.* not simulated"):
-        sim.trace(kernel("pass").replace('"vector"', '"cube"'))
+def test_a_cube_kernel_has_no_vector_unit():
+    with pytest.raises(sim.SimError, match="create_mask runs on a vector core, and this is cube code"):
+        sim.trace(kernel("v.create_mask(64, size=64)").replace('"vector"', '"cube"'))
 
 
 @pytest.mark.parametrize("params", ["N: pto.const_expr = 1", "*, n: pto.si32"])

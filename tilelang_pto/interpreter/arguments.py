@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from tilelang import tvm
 
+from tilelang_pto.interpreter.cores import CORE, Core
 from tilelang_pto.interpreter.expressions import Expressions
 from tilelang_pto.interpreter.lanes import Fault, Lanes
 from tilelang_pto.interpreter.loops import AMONG_THREADS, THREAD
 from tilelang_pto.interpreter.memory import WATCHES, Storage
 from tilelang_pto.interpreter.numerics import cast, dtype_of, is_float, vector_type
-from tilelang_pto.interpreter.regions import DMA, DmaState
+from tilelang_pto.interpreter.regions import MODES, Modes
 
 
 class Arguments:
@@ -23,7 +24,7 @@ class Arguments:
 
     def __init__(self, func: Any, args: Sequence[Any], expressions: Expressions) -> None:
         self.lanes = Lanes()
-        self.lanes.values = {WATCHES: (), THREAD: np.int64(0), AMONG_THREADS: False, DMA: DmaState()}
+        self.lanes.values = {WATCHES: (), THREAD: np.int64(0), AMONG_THREADS: False, MODES: Modes(), CORE: Core()}
         self._expressions = expressions
         self._copies: dict[Any, tuple[str, np.ndarray, Storage]] = {}
         parameters = [func.buffer_map.get(var, var) for var in func.params]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilelang_pto.interpreter import regions, vmi
+from tilelang_pto.interpreter import cube, regions, vmi
 from tilelang_pto.interpreter.expressions import Expressions, constant
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
 from tilelang_pto.interpreter.loops import THREAD
@@ -20,7 +20,7 @@ _WARP = 32
 # Statements already run in order, so synchronization and scheduling hints change nothing.
 _NO_EFFECT = re.compile(
     r"tirx\.(assume|tvm_storage_sync)|tl\.(simd\.mem_bar|sync_warp|tileop\.finalize_reducer|assume\w*|\w*conflict\w*)"
-    r"|tl\.ascend_(pipe_barrier|set_flag|wait_flag|get_buf|rls_buf|threadfence)"
+    r"|tl\.ascend_(pipe_barrier|set_flag|wait_flag|get_buf|rls_buf|threadfence|set_mmad_direction)"
 )
 
 
@@ -28,6 +28,8 @@ def translate(expressions: Expressions, call: Any) -> Expression:
     name, args = call.op.name, call.args
     if _NO_EFFECT.fullmatch(name) or (name == "tirx.call_extern" and text(args[0]).startswith("debug_print")):
         return constant(None)
+    if work := cube.translate(expressions, call):
+        return work
     if name in regions.OPERATIONS:
         return regions.translate(expressions, call)
     if name.startswith("tl.vmi."):

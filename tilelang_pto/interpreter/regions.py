@@ -18,15 +18,16 @@ from tilelang_pto.interpreter.numerics import COMBINERS, cast, widened
 from tilelang_pto.tir import text
 from tilelang_pto.tir.tiles import COPIES, is_reshape, is_tile, long_axes, transposed_axes, unstretched
 
-DMA = Slot("DMA state")
+MODES = Slot("modes")
 
 
 @dataclasses.dataclass
-class DmaState:
-    """The two registers that change what a copy to or from global memory does."""
+class Modes:
+    """The registers of a core that change what a copy or a matrix product does."""
 
     pad_value: Value = None
     atomic: str | None = None
+    hf32: int = 0
 
 
 class Region:
@@ -94,12 +95,12 @@ def _is_reshape(a: Sequence[int], b: Sequence[int]) -> bool:
 
 def _pad_rows(lanes: Lanes, view: View, sources: np.ndarray, targets: np.ndarray) -> None:
     """Fill from the end of each contiguous burst up to a whole number of blocks."""
-    if lanes[DMA].pad_value is None:
+    if lanes[MODES].pad_value is None:
         raise lanes.fault("this copy pads its rows, but no pad value is set")
     gaps = np.flatnonzero((np.diff(sources) != 1) | (np.diff(targets) != 1))
     burst = gaps[0] + 1 if gaps.size else targets.size
     padding = targets[burst - 1 :: burst, None] + 1 + np.arange(-burst % (BLOCK_BYTES // view.dtype.itemsize))
-    view.write(lanes, padding[padding < view.capacity], lanes[DMA].pad_value)
+    view.write(lanes, padding[padding < view.capacity], lanes[MODES].pad_value)
 
 
 def _copy(expressions: Expressions, call: Any) -> Expression:
@@ -120,8 +121,8 @@ def _copy(expressions: Expressions, call: Any) -> Expression:
             target.write(lanes, np.int32(0))
         if pads and targets.size:
             _pad_rows(lanes, target.view, sources, targets)
-        if to_global and lanes[DMA].atomic:
-            target.view.combine(lanes, targets, values, COMBINERS[lanes[DMA].atomic])
+        if to_global and lanes[MODES].atomic:
+            target.view.combine(lanes, targets, values, COMBINERS[lanes[MODES].atomic])
         else:
             target.view.write(lanes, targets, values)
 
@@ -200,12 +201,12 @@ def _scan(kind: str, expressions: Expressions, call: Any) -> Expression:
 
 def _set_pad_value(expressions: Expressions, call: Any) -> Expression:
     value = expressions(call.args[0])
-    return lambda lanes: setattr(lanes[DMA], "pad_value", value(lanes))
+    return lambda lanes: setattr(lanes[MODES], "pad_value", value(lanes))
 
 
 def _set_atomic(expressions: Expressions, call: Any) -> Expression:
     kind = text(call.args[0]) if call.args else None
-    return lambda lanes: setattr(lanes[DMA], "atomic", kind)
+    return lambda lanes: setattr(lanes[MODES], "atomic", kind)
 
 
 OPERATIONS: dict[str, Callable[[Expressions, Any], Expression]] = {
@@ -223,15 +224,20 @@ OPERATIONS: dict[str, Callable[[Expressions, Any], Expression]] = {
 }
 
 
+def operation(expressions: Expressions, call: Any) -> Expression:
+    """For a single lane."""
+    return OPERATIONS[call.op.name](expressions, call)
+
+
 def translate(expressions: Expressions, call: Any) -> Expression:
     """Each iteration of a parallel loop does the operation itself, whereas SIMT threads do it once between them."""
     first_access = len(expressions.accesses)
-    operation = OPERATIONS[call.op.name](expressions, call)
+    once = operation(expressions, call)
     is_private = any(access.view.is_private and access.writes for access in expressions.accesses[first_access:])
 
     def run(lanes: Lanes) -> None:
         for lane in lanes.each():
-            operation(lane)
+            once(lane)
             if lanes[AMONG_THREADS] and not is_private:
                 break
 

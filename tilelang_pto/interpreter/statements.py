@@ -10,12 +10,14 @@ import numpy as np
 from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.interpreter import intrinsics, loops
+from tilelang_pto.interpreter import cube, intrinsics, loops
+from tilelang_pto.interpreter.cores import BOTH, CORE, CUBE, VECTOR, Core, Launch
 from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
 from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
-from tilelang_pto.tir import KERNEL, SIMT, call_name, is_launch, nodes, text, tirx
+from tilelang_pto.interpreter.regions import MODES, Modes
+from tilelang_pto.tir import KERNEL, SIMT, call_name, is_block, is_launch, nodes, text, tirx
 from tilelang_pto.tir.allocations import Allocation, allocations, reads_first
 from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
@@ -34,14 +36,29 @@ def _is_parallel(node: Any) -> bool:
     return isinstance(node, tirx.For) and node.kind == tirx.ForKind.PARALLEL
 
 
-def _launches_subcores(node: Any) -> bool:
-    return is_launch(node) and node.node.thread_tag == "cthread"
+def _binds(node: Any, tag: str) -> bool:
+    """Whether a loop or a launch counts the blocks of the grid ("blockIdx"), or sub-cores ("cthread")."""
+    if isinstance(node, tirx.For):
+        return node.thread_binding is not None and node.thread_binding.thread_tag.startswith(tag)
+    return is_launch(node) and node.node.thread_tag.startswith(tag)
 
 
-def _subcores(launch: Any) -> int:
-    """Unless something in a `T.Vector` block tells the sub-cores apart, one stands for both."""
-    differ = any(node.same_as(launch.node.var) or "atomic" in call_name(node) for node in nodes(launch.body))
-    return int(launch.value) if differ else 1
+def _counted(launch: Any) -> tuple[Any, Any]:
+    return (launch.loop_var, launch.extent) if isinstance(launch, tirx.For) else (launch.node.var, launch.value)
+
+
+def _roles(found: list[Any]) -> list[tuple[str, int]]:
+    """The cores of a group that has these nodes. Unless something tells the sub-cores apart, one stands for both."""
+    launches = [_counted(node) for node in found if _binds(node, "cthread")]
+    halves = any(cube.is_dual_copy(node) for node in found if isinstance(node, tirx.Call))
+    differ = halves or any(
+        "atomic" in call_name(node) or call_name(node) in cube.FLAGS or any(node.same_as(var) for var, _ in launches)
+        for node in found
+    )
+    count = max((int(extent) for _, extent in launches), default=1 + halves) if differ else 1
+    if all(any(is_block(node, part) for node in found) for part in (CUBE, VECTOR)):
+        return [(CUBE, 0), *((VECTOR, index) for index in range(count))]
+    return [(BOTH, index) for index in range(count)]
 
 
 def _steps(node: Any) -> int:
@@ -62,7 +79,7 @@ class Statements:
         self._nests: list[tuple[loops.Nest, Any]] = []
         self._sites: dict[Storage, Allocation] = {}
         self._per_thread: set[Storage] = set()
-        self._subcore: Any = None
+        self._starts_together = False
         self._depth = 0
         self._clock = loops.Clock()
 
@@ -114,6 +131,10 @@ class Statements:
                 return self._store(node)
             case tirx.IfThenElse():
                 return self._branch(node)
+            case tirx.For() if _binds(node, "blockIdx"):
+                return self._grid(node)
+            case tirx.For() | tirx.AttrStmt() if _binds(node, "cthread"):
+                return self._subcore_part(node)
             case tirx.For() if _is_parallel(node):
                 return self._parallel(node)
             case tirx.For():
@@ -124,14 +145,10 @@ class Statements:
                 return self._evaluate(node.value)
             case tirx.AssertStmt():
                 return intrinsics.assertion(self.expressions(node.condition), str(node.condition))
-            case tirx.SBlockRealize() if node.block.name_hint == KERNEL:
-                return self._kernel(node.block)
             case tirx.SBlockRealize():
                 return self(node.block)
             case tirx.SBlock():
                 return self._block(node)
-            case tirx.AttrStmt() if _launches_subcores(node):
-                return self._subcore_part(node)
             case tirx.AttrStmt() if is_launch(node):
                 return self._threads(node)
             case tirx.AttrStmt():
@@ -284,22 +301,55 @@ class Statements:
         view.layout = locate
         view.storage.least_bytes = max(view.storage.least_bytes, layout_size(buffer, layout) * view.held.itemsize)
 
-    def _kernel(self, block: Any) -> Statement:
-        """Each sub-core has its own UB and variables, so each runs the whole kernel, one after the other."""
-        counts = [_subcores(node) for node in nodes(block, tirx.AttrStmt) if _launches_subcores(node)]
-        if not counts:
-            return self(block)
-        self._subcore = tirx.Var("sub-core", "int32")
-        body = self(tirx.For(self._subcore, 0, max(counts), tirx.ForKind.SERIAL, block))
-        self._subcore = None
-        return body
+    def _grid(self, loop: Any) -> Statement:
+        """The outermost loop over blocks. Each block is a group of cores, unless one core can do all its work."""
+        found, accesses, first = nodes(loop), self.expressions.accesses, len(self.expressions.accesses)
+        roles, launch = _roles(found), Slot("launch")
+        alone = len(roles) == 1 and not any(call_name(node) in cube.FLAGS for node in found)
+        self._starts_together = any(cube.is_cube_work(node) for node in found if isinstance(node, tirx.Call))
+
+        def over_blocks(node: Any) -> Statement:
+            if _binds(node, "blockIdx") and isinstance(node, tirx.For):
+                return loops.serial(self._axis(node), loops.Body(over_blocks(node.body), False), self._clock)
+            body = self(node)
+
+            def on(lanes: Lanes, core: Core) -> None:
+                lanes = lanes.scope()
+                lanes[CORE], lanes[MODES] = core, Modes()
+                body(lanes)
+
+            if alone:
+                return lambda lanes: on(lanes, Core())
+            return lambda lanes: lanes[launch].add_group(roles, functools.partial(on, lanes))
+
+        blocks = over_blocks(loop)
+        scopes = {access.view.storage: access.view.scope for access in accesses[first:]}
+        shared = {storage for storage, scope in scopes.items() if cube.is_cube_scope(scope) or scope == "shared.ss"}
+        private = {storage for storage, scope in scopes.items() if scope != "global"} - shared
+
+        def run(lanes: Lanes) -> None:
+            lanes[launch] = Launch(private, shared)
+            try:
+                blocks(lanes)
+                lanes[launch].finish()
+            finally:
+                lanes[launch].abandon()
+
+        return run
 
     def _subcore_part(self, launch: Any) -> Statement:
-        """The current sub-core's share of a launch. One around the whole kernel runs every sub-core in turn."""
-        first, count = 0, launch.value
-        if self._subcore is not None:
-            first, count = self._subcore, (self._subcore < launch.value).astype("int32")
-        return self(tirx.For(launch.node.var, first, count, tirx.ForKind.SERIAL, launch.body))
+        var, count = _counted(launch)
+        slot = self.expressions.declare(var)
+        self.expressions.ranges.bind(var, tvm.ir.Range(0, int(count)))
+        body = self(launch.body)
+
+        def run(lanes: Lanes) -> None:
+            if lanes[CORE].index < int(count):
+                lanes = lanes.scope()
+                lanes.set_counter(slot, np.int32(lanes[CORE].index))
+                body(lanes)
+
+        return run
 
     def _block(self, node: Any) -> Statement:
         for key in ("reducer_info", "reducer_info_v2"):
@@ -316,11 +366,17 @@ class Statements:
         self.expressions.in_threads = outer or node.name_hint == SIMT
         body = self(node.body)
         self.expressions.in_threads = outer
+        other_part = {CUBE: VECTOR, VECTOR: CUBE}.get(node.name_hint)
+        meets = self._starts_together and node.name_hint == KERNEL
 
         def run(lanes: Lanes) -> None:
+            if other_part and lanes[CORE].kind == other_part:
+                return
             lanes = lanes.scope()
             for view in views:
                 view.allocate(lanes)
+            if meets:  # The cube may write the UB of a core, which must have it by then.
+                lanes[CORE].meet()
             body(lanes)
 
         return run

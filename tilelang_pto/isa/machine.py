@@ -1,4 +1,4 @@
-"""Sizes of an Ascend 950 vector core."""
+"""Sizes of the Ascend 950's vector and cube cores."""
 
 from collections.abc import Collection
 
@@ -19,6 +19,16 @@ RESERVED_UB_BYTES = {NO_STACK_FLAG: VECTOR_STACK_BYTES, "--cce-disable-asc-reser
 UB_USABLE_BYTES = UB_BYTES - sum(RESERVED_UB_BYTES.values())
 
 DMA_ROWS = 4095
+
+L1_BYTES = 512 * 1024
+#: Each of L0A and L0B.
+L0_OPERAND_BYTES = 64 * 1024
+L0C_BYTES = 256 * 1024
+FRACTAL_ROWS = 16
+#: The elements that share one scale in a block-scaled product.
+SCALE_GROUP = 32
+#: L0A and L0B each have a memory for scales, this many times smaller. An operand's address, so divided, finds its own.
+SCALE_DIVISOR = 16
 
 EVENT_IDS = 8
 BUFFER_IDS = 32

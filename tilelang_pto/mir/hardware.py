@@ -4,42 +4,47 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilelang_pto.isa.machine import UB_BYTES
-
-#: The kinds of core whose pipes and spaces a kernel may use.
-SIMULATED_CORES = ("vector",)
+from tilelang_pto.isa.machine import BLOCK_BYTES, L0_OPERAND_BYTES, L0C_BYTES, L1_BYTES, SCALE_DIVISOR, UB_BYTES
 
 
 class Pipe(NamedTuple):
-    core: str
+    #: The kinds of core that have one.
+    cores: tuple[str, ...]
     #: Whether it finishes one piece of work before it starts the next.
     in_order: bool = False
 
 
 class Space(NamedTuple):
-    #: None for memory that all cores share.
-    core: str | None
+    #: Its name in messages.
+    title: str
     #: None if it is not known.
     size: int | None = None
     #: Its members of `pto.MemorySpace`.
     spellings: tuple[str, ...] = ()
+    #: Every access to it is made of aligned pieces of this size.
+    grain: int = 1
 
 
 PIPES = {
-    "S": Pipe("vector", in_order=True),
-    "MTE2": Pipe("vector"),
-    "V": Pipe("vector", in_order=True),
-    "MTE3": Pipe("vector"),
-    "M": Pipe("cube"),
-    "MTE1": Pipe("cube"),
-    "FIX": Pipe("cube"),
+    "S": Pipe(("vector", "cube"), in_order=True),
+    "MTE2": Pipe(("vector", "cube")),
+    "V": Pipe(("vector",), in_order=True),
+    "MTE3": Pipe(("vector",)),
+    "M": Pipe(("cube",), in_order=True),
+    "MTE1": Pipe(("cube",)),
+    "FIX": Pipe(("cube",)),
 }
 SPACES = {
-    "gm": Space(None, None, ("GM",)),
-    "ub": Space("vector", UB_BYTES, ("UB", "VEC")),
-    **{name: Space("cube", None, (name.upper(),)) for name in ("mat", "left", "right", "acc", "bias")},
+    "gm": Space("global memory", None, ("GM",)),
+    "ub": Space("UB", UB_BYTES, ("UB", "VEC")),
+    "mat": Space("L1", L1_BYTES, ("MAT",), BLOCK_BYTES),
+    "left": Space("L0A", L0_OPERAND_BYTES, ("LEFT",), BLOCK_BYTES),
+    "right": Space("L0B", L0_OPERAND_BYTES, ("RIGHT",), BLOCK_BYTES),
+    "acc": Space("L0C", L0C_BYTES, ("ACC",), BLOCK_BYTES),
+    "left_scales": Space("L0A's scales", L0_OPERAND_BYTES // SCALE_DIVISOR, (), BLOCK_BYTES),
+    "right_scales": Space("L0B's scales", L0_OPERAND_BYTES // SCALE_DIVISOR, (), BLOCK_BYTES),
 }
 #: The pipe that runs a DMA, by its source and destination.
 DMA_PIPES = {("gm", "ub"): "MTE2", ("ub", "gm"): "MTE3", ("ub", "ub"): "V"}
-#: The simulated pipes. The engine numbers a pipe by its position here.
-PIPE_NAMES = tuple(name for name, pipe in PIPES.items() if pipe.core in SIMULATED_CORES)
+#: The engine numbers a pipe by its position here.
+PIPE_NAMES = tuple(PIPES)

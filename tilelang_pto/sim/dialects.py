@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_pto.mir.program import Program
+from tilelang_pto.sim.cube import calls as cube_calls
+from tilelang_pto.sim.cube import steps as cube_steps
 from tilelang_pto.sim.engine import access, code, compute, dma, saturation, sync
 from tilelang_pto.sim.simt import calls, execute, helpers, rng, rules, vectors
 from tilelang_pto.sim.tracer import (
@@ -43,25 +45,40 @@ def _merged(*tables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def _precise_maths() -> dict[str, Any]:
-    """TileLang's own `simd_inst.py`, run against the stand-ins. Finding the file does not import TileLang."""
+def _helpers(module: str) -> dict[str, Any]:
+    """One of TileLang's own helper files, run against the stand-ins. Finding the file does not import TileLang."""
     package = importlib.util.find_spec("tilelang")
     if package is None or package.origin is None:
-        raise TraceError("TileLang's precise maths is traced from its source, and TileLang is not installed")
-    path = Path(package.origin).parent / "contrib" / "ptodsl" / "simd_inst.py"
-    scope: dict[str, Any] = {"__builtins__": _BUILTINS}
+        raise TraceError("TileLang's helpers are traced from their source, and TileLang is not installed")
+    path = Path(package.origin).parent / "contrib" / "ptodsl" / f"{module}.py"
+    scope: dict[str, Any] = {"__builtins__": _BUILTINS, "__name__": module}
     exec(compile(path.read_text("utf-8"), path, "exec", dont_inherit=True), scope)
     return scope
 
 
 _PRECISE = family(
-    lambda name, *args: _precise_maths()[name](*args),
+    lambda name, *args: _helpers("simd_inst")[name](*args),
     *("vdiv_precise_f32", "vexp_1ulp_ftz_false", "vln_1ulp_ftz_false", "vsqrt_0ulp_ftz_false"),
+)
+_TEMPLATES = family(
+    lambda name, *args, **kwargs: _helpers("gemm")[name](*args, **kwargs),
+    *("PTOGemmL1Template", "PTOBlockscaledGemmL1Template"),
 )
 
 #: `ptodsl.pto`, and `tilelang.contrib.ptodsl`.
-PTO = _merged(loader.PTO, values.PTO, control.PTO, system.PTO, vmi.PTO, simd.PTO, calls.PTO, vectors.PTO, split.PTO)
-TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE)
+PTO = _merged(
+    loader.PTO,
+    values.PTO,
+    control.PTO,
+    system.PTO,
+    vmi.PTO,
+    simd.PTO,
+    calls.PTO,
+    vectors.PTO,
+    split.PTO,
+    cube_calls.PTO,
+)
+TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE, _TEMPLATES)
 #: `tl.sim`: what stock TileLang's AscendC has and PTODSL lacks. Only the simulator runs text that calls these.
 SIMULATOR_ONLY = _merged(
     {},
@@ -70,12 +87,21 @@ SIMULATOR_ONLY = _merged(
 CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, notes.add_notes)
 #: What builds the steps of each operation.
 STEPS = _merged(
-    code.STEPS, dma.STEPS, sync.STEPS, execute.STEPS, rng.STEPS, compute.STEPS, access.STEPS, saturation.STEPS
+    code.STEPS,
+    dma.STEPS,
+    sync.STEPS,
+    execute.STEPS,
+    rng.STEPS,
+    compute.STEPS,
+    access.STEPS,
+    saturation.STEPS,
+    cube_steps.STEPS,
 )
 
 _TL = Namespace("tl", **TL, sim=Namespace("tl.sim", **SIMULATOR_ONLY))
+_OPS = Namespace("ptodsl._ops", _coerce_i64=lambda value, *, context: values.cast(value, values.I64))
 _PACKAGES = {
-    "ptodsl": Namespace("ptodsl", pto=Namespace("pto", **PTO), scalar=Namespace("scalar", **split.SCALAR)),
+    "ptodsl": Namespace("ptodsl", pto=Namespace("pto", **PTO), scalar=Namespace("scalar", **split.SCALAR), _ops=_OPS),
     "tilelang": Namespace("tilelang", contrib=Namespace("tilelang.contrib", ptodsl=_TL)),
 }
 

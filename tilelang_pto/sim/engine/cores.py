@@ -188,6 +188,16 @@ class Cores:
             self.pipes.drain(None)
         return self.pipes.stamp(pipe, self.run.numbers[op])
 
+    def wake(self, pipe: int) -> None:
+        """Let the work that `pipe` holds try again. Call this last in a step."""
+        if pipe in self.held:
+            self.tasks += reversed(self.held.pop(pipe))
+            raise Reschedule
+
+    def peer(self, op: Op, subcore: int | None) -> Cores:
+        """The vector cores with this number, of the groups whose cubes these are."""
+        raise self.error(op, f"{op.bare_name} writes the UB of a vector core, and this kernel has no vector part")
+
     def error(self, op: Op, message: str, *related: int) -> SimError:
         return SimError.at(self.run.program, op.line, message, *related)
 

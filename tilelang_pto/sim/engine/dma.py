@@ -16,7 +16,7 @@ from tilelang_pto.mir.program import Copy, Op
 from tilelang_pto.sim.engine import memory
 from tilelang_pto.sim.engine.code import Code, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Undefined, as_lanes
+from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 
@@ -115,21 +115,26 @@ def _load(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
 
 
 def _store(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
-    combine = _COMBINE.get(cores.atomic.get("combine", "none"))
-    where = _in_ub(cores, op, rows.sources, rows.length, writes=False)
-    region, starts = memory.gm_runs(cores, op, pipe, rows.destinations, rows.length, writes=True, atomic=bool(combine))
-    value = memory.read(cores, op, pipe, where)
-    data = cores.exported(op, value).reshape(*starts.shape, rows.length)
-    target = memory.runs_of(region.writable(), rows.length)
+    value = memory.read(cores, op, pipe, _in_ub(cores, op, rows.sources, rows.length, writes=False))
+    store(cores, op, pipe, rows.destinations, rows.length, value)
+
+
+def store(cores: Cores, op: Op, pipe: int, addresses: Array, length: int, value: Lanes) -> None:
+    """Write bytes to global memory in runs of `length`, or combine them with it if the store is atomic."""
+    mode = dict(op.attrs["atomic"]) if "atomic" in op.attrs else cores.atomic
+    combine = _COMBINE.get(mode.get("combine", "none"))
+    region, starts = memory.gm_runs(cores, op, pipe, addresses, length, writes=True, atomic=bool(combine))
+    data = cores.exported(op, value).reshape(*starts.shape, length)
+    target = memory.runs_of(region.writable(), length)
     if combine is None:
         target[starts] = data
         return
-    dtype = isa.scalar_dtype(cores.atomic.get("dtype", op.operands[1].type.dtype))
+    dtype = isa.scalar_dtype(mode.get("dtype", op.operands[1].type.dtype))
     if dtype.kind in "iu":  # Poison would not show in a sum of integers.
         cores.use(op, value.taint, None, "global memory")
-    if rows.length % dtype.itemsize:
-        raise cores.error(op, f"an atomic store of {rows.length} bytes is not a whole number of {dtype} elements")
-    for start, row in zip(starts.ravel(), data.reshape(-1, rows.length), strict=True):
+    if length % dtype.itemsize:
+        raise cores.error(op, f"an atomic store of {length} bytes is not a whole number of {dtype} elements")
+    for start, row in zip(starts.ravel(), data.reshape(-1, length), strict=True):
         target[start] = combine(target[start].view(dtype), row.view(dtype)).view(np.uint8)
 
 
@@ -159,8 +164,9 @@ def _transfer(code: Code, op: Op) -> None:
 
 
 def _set_atomic(code: Code, op: Op) -> None:
-    pipe = PIPE_NAMES.index(DMA_PIPES["ub", "gm"])
-    code.queued(pipe, lambda: code.add(lambda cores, env: cores.atomic.update(op.attrs), op))
+    setting = dict(op.attrs)
+    pipe = PIPE_NAMES.index(setting.pop("pipe"))
+    code.queued(pipe, lambda: code.add(lambda cores, env: cores.atomic.update(setting), op))
 
 
 STEPS: dict[str, StepBuilder] = {**dict.fromkeys(_TRANSFERS, _transfer), "set_atomic": _set_atomic}

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.hardware import SPACES
 from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import extents, lanes, pipes
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
@@ -45,9 +46,11 @@ def ub_bytes(
     return Footprint.of_elements(starts, size, active)
 
 
-def _hazard(cores: Cores, kind: str, first: Op, second: Op, where: Footprint, hit: Array, cure: str) -> Hazard:
-    addresses = np.broadcast_to(where.addresses(), hit.shape)[hit]
-    place = f"UB bytes {addresses.min()} to {addresses.max()}"
+def _hazard(
+    cores: Cores, kind: str, first: Op, second: Op, where: Footprint, hit: Array, cure: str, space: str = "ub"
+) -> Hazard:
+    addresses, grain = np.broadcast_to(where.addresses(), hit.shape)[hit], SPACES[space].grain
+    place = f"{SPACES[space].title} bytes {addresses.min() * grain} to {(addresses.max() + 1) * grain - 1}"
     return hazard_between(cores.run.program, kind, first, second, place, cure)
 
 
@@ -61,9 +64,10 @@ def _barrier(earlier: str, later: str) -> str:
     return f'put pto.mem_bar("{earlier}_{later}") between them'
 
 
-def _across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, stamp: int) -> Races:
+def across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, stamp: int, space: str = "ub") -> Races:
+    """Record an access, and give its races. `where` counts in grains of the space."""
     races = []
-    for other, did, stamps in cores.pipes.access("ub", pipe, role, where, stamp):
+    for other, did, stamps in cores.pipes.access(space, pipe, role, where, stamp):
         cure = pipes.cure(other, pipe)
         if did == LANES:
             launches, overwrite = cores.launch_stamps, Overwrite(cores.ids, op, where, cure)
@@ -73,7 +77,7 @@ def _across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, 
         kind = "WAR" if did == READ else "WAW" if role == WRITE else "RAW"
         for earlier in np.unique(stamps[stamps > 0]):
             hit = stamps == earlier
-            races.append((_hazard(cores, kind, cores.run.op_of(earlier), op, where, hit, cure), hit))
+            races.append((_hazard(cores, kind, cores.run.op_of(earlier), op, where, hit, cure, space), hit))
     return races
 
 
@@ -115,7 +119,7 @@ def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, env: Env | Non
 
 def read(cores: Cores, op: Op, pipe: int, where: Footprint, env: Env | None = None) -> Lanes:
     """The bytes of a UB read by `pipe`, outside any SIMD vector function. SIMT threads give their own `env`."""
-    races = _across_pipes(cores, op, pipe, READ, where, cores.stamp(pipe, op))
+    races = across_pipes(cores, op, pipe, READ, where, cores.stamp(pipe, op))
     return _loaded(cores, op, where, races, env, lenient=False)
 
 
@@ -130,7 +134,7 @@ def write(
 ) -> None:
     """Write bytes to UB from `pipe`."""
     undefined = extents.write_outside(cores, op, where, data, undefined, env)
-    for hazard, _ in _across_pipes(cores, op, pipe, WRITE, where, cores.stamp(pipe, op)):
+    for hazard, _ in across_pipes(cores, op, pipe, WRITE, where, cores.stamp(pipe, op)):
         cores.run.report(hazard)
     cores.ub.write(where, data, undefined)
 
@@ -163,7 +167,7 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
                 found.append((_hazard(cores, "RAW", store.op, op, part, hit, cure), hit))
         for hazard, hit in found:
             races.append((hazard, np.pad(hit, ((0, 0), (k * size, total - (k + 1) * size)))))
-    races += _across_pipes(cores, op, V, LANES, where, stamp)
+    races += across_pipes(cores, op, V, LANES, where, stamp)
     if cores.run.later_writes:
         races += _later_races(cores, op, where, cores.launch_stamps[-1])
     active = total if where.starts is None else np.count_nonzero(where.starts >= 0) * where.size

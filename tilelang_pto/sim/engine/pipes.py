@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Pipes:
         self._issued = [0] * len(PIPE_NAMES)
         self._work = [0] * len(PIPE_NAMES)
         self._time = 0
-        self._buffers: dict[int, Clock] = {}
+        self._buffers: dict[Hashable, Clock] = {}
         #: By space, pipe and role: the stamp of the last such access to each byte, and the latest of them all.
         self._stamps: dict[tuple[str, int, str], Array] = {}
         self._latest: dict[tuple[str, int, str], int] = {}
@@ -106,10 +107,10 @@ class Pipes:
         work, wait = self._consumed[flag]
         return work < self._work[source] and self._drained(source)[destination] < wait
 
-    def acquire(self, pipe: int, buffer: int) -> None:
+    def acquire(self, pipe: int, buffer: Hashable) -> None:
         self.clocks[pipe] = _later(self.clocks[pipe], self._buffers.get(buffer, _START))
 
-    def release(self, pipe: int, buffer: int) -> None:
+    def release(self, pipe: int, buffer: Hashable) -> None:
         self._buffers[buffer] = _later(self._buffers.get(buffer, _START), self._drained(pipe))
 
     def drain(self, pipe: int | None) -> None:

@@ -6,7 +6,7 @@ from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
 from tilelang_pto.mir.hardware import PIPE_NAMES
 from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
-from tilelang_pto.sim.engine.cores import Cores, Env, Reschedule
+from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.pipes import Flag, S
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 
@@ -34,6 +34,13 @@ def _flag(cores: Cores, op: Op, env: Env) -> Flag:
 
 
 def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
+    if "unit_flag" in wait.attrs:
+        waits_for = "no store clears" if wait.bare_name.startswith("mad") else "no product sets"
+        message = (
+            f"this {wait.bare_name} would hang: it waits for unit flags of L0C that {waits_for}\n"
+            "  fix: give unit_flag_ctrl=3 to the last product into a tile, and to the last store out of it"
+        )
+        return HazardError.at(cores.run.program, wait.line, message)
     source, destination, event = wait.attrs["source"], wait.attrs["destination"], _flag(cores, wait, env)[2]
     message = (
         f"this wait_flag would hang: its flag is never set, so pipe {destination} waits for ever\n"
@@ -86,9 +93,7 @@ def _set_flag(code: Code, op: Op) -> None:
         flag = _flag(cores, op, env)
         _check_clear(cores, op, flag)
         cores.pipes.set_flag(flag, op.line)
-        if flag[1] in cores.held:
-            cores.tasks += reversed(cores.held.pop(flag[1]))
-            raise Reschedule
+        cores.wake(flag[1])
 
     code.queued(PIPE_NAMES.index(op.attrs["source"]), lambda: code.add(set_flag, op))
 

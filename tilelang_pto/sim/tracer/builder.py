@@ -15,6 +15,7 @@ from tilelang_pto.mir.program import Block, Extent, Op, Program, Value
 #: Far above any real kernel; a `static_range` that unrolls past it is a mistake.
 MAX_OPERATIONS = 400_000
 TOO_LONG = f"the kernel unrolls to more than {MAX_OPERATIONS:,} operations; use a device loop (range)"
+_VECTOR_CORE_WORK = ("vmi.", "simd.", "simt", "vecscope", "mem_bar", "mte_")
 
 
 class TraceError(Exception):
@@ -35,6 +36,8 @@ class TraceBuilder(Builder):
         self.blocks, self.values = [program.body], program.values
         self._constants: dict[tuple[Any, str, Block, Extent | None], Value] = {}
         self._operations = 0
+        #: The kind of core that runs the code being traced.
+        self.core = "vector"
 
     def source_line(self) -> int:
         frame: FrameType | None = sys._getframe(1)
@@ -71,6 +74,8 @@ class TraceBuilder(Builder):
         self, name: str, operands: Sequence[Any], attrs: Attrs, types: Sequence[Any], home: Block | None = None
     ) -> Op:
         self._count()
+        if self.core == "cube" and name.startswith(_VECTOR_CORE_WORK):
+            raise TraceError(f"{name.rpartition('.')[2]} runs on a vector core, and this is cube code")
         self.line = self.source_line()
         op = super().create(name, operands, {key: v for key, v in attrs.items() if v is not None}, types, home)
         for value in op.inputs:
@@ -102,10 +107,6 @@ def aliased(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
     return renamed
 
 
-_CUBE_WORDS = ("mad", "_l1", "_l0", "Gemm", "Fractal", "mixed_kernel", "cross_", "intra_")
-NO_CUBE = "the cube core is not simulated: the simulator runs vector kernels only"
-
-
 class Namespace:
     """A stand-in for one of PTODSL's modules."""
 
@@ -115,8 +116,6 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if any(word in name for word in _CUBE_WORDS):
-            raise UnknownNameError(f"{self.__name__}.{name} needs the cube, and {NO_CUBE}")
         raise UnknownNameError(f"{self.__name__}.{name} does not exist, or is not simulated")
 
 

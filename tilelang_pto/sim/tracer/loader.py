@@ -14,7 +14,7 @@ from tilelang_pto import isa
 from tilelang_pto.mir.program import Program
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.tracer import lowered
-from tilelang_pto.sim.tracer.builder import ACTIVE, NO_CUBE, TraceBuilder, TraceError, by_name, require
+from tilelang_pto.sim.tracer.builder import ACTIVE, TraceBuilder, TraceError, by_name, require
 from tilelang_pto.sim.tracer.control import const_expr
 from tilelang_pto.sim.tracer.rewrite import RUNTIME, rewritten
 from tilelang_pto.sim.tracer.values import Traced, dtype_name
@@ -56,10 +56,11 @@ class Kernel:
 
     def compile(self, **constants: Any) -> _Compiled:
         options, program = self._options, Program(self.name, self._source.path, self._source.lines)
-        require(options.get("kernel_kind") != "cube", f"{self.name} is a cube kernel, and {NO_CUBE}")
         require(options.get("target", "a5") == "a5", 'only target="a5" is simulated')
         require(options.get("source") is None, "a kernel whose body is a PTO IR file is not simulated")
         builder, program.explicit = TraceBuilder(program, _FILENAME), options.get("mode") == "explicit"
+        builder.core = options.get("kernel_kind") or builder.core
+        require(builder.core in ("vector", "cube"), f'kernel_kind is "vector" or "cube", not {builder.core!r}')
         insert_sync = options.get("insert_sync")
         program.auto_sync = not program.explicit if insert_sync is None else bool(insert_sync)
         arguments = {}

@@ -7,9 +7,9 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
-from tilelang_pto.mir.hardware import PIPE_NAMES, PIPES
+from tilelang_pto.mir.hardware import PIPES, SPACES
 from tilelang_pto.mir.program import BARRIERS, Value
-from tilelang_pto.sim.tracer.builder import NO_CUBE, Namespace, aliased, builder, by_name, family, require
+from tilelang_pto.sim.tracer.builder import Namespace, aliased, builder, by_name, family, require
 from tilelang_pto.sim.tracer.values import (
     I1,
     I64,
@@ -28,16 +28,23 @@ from tilelang_pto.sim.tracer.values import (
     unwrap,
 )
 
-_ATOMIC_DTYPES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "s32": "si32", "s16": "si16", "s8": "si8"}
+ATOMIC_DTYPES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "s32": "si32", "s16": "si16", "s8": "si8"}
+
+
+def _element(address: Any) -> isa.ScalarType:
+    t, core = pointer(address).type, builder().core
+    reachable = t.space == "gm" or (t.space, core) == ("ub", "vector")
+    require(reachable, f"the scalar unit of a {core} core cannot reach {SPACES[t.space].title}")
+    return isa.ScalarType(t.dtype)
 
 
 def load(source: Any, offset: Any = 0) -> Traced:
-    t = isa.ScalarType(pointer(source).type.dtype)
+    t = _element(source)
     return Traced(builder().emit("load", [source.value, integer(offset)], [t]).results[0])
 
 
 def store(value: Any, destination: Any, offset: Any = 0) -> None:
-    t = isa.ScalarType(pointer(destination).type.dtype)
+    t = _element(destination)
     given = t if is_literal(value) else unwrap(value).type
     require({str(given), str(t)} != {"f16", "bf16"}, f"a store does not convert {given} to {t}; use pto.cast")
     builder().emit("store", [coerce(value, t), destination.value, integer(offset)])
@@ -103,15 +110,15 @@ def mte_ub_ub(source: Any, destination: Any, len_burst: Any, *, nburst: Any) -> 
 
 def _set_atomic(name: str) -> None:
     setting = name.removeprefix("set_atomic_")
-    dtype = _ATOMIC_DTYPES.get(setting)
-    builder().emit("set_atomic", dtype=dtype, combine=None if dtype else setting).alias = name
+    dtype = ATOMIC_DTYPES.get(setting)
+    pipe = "FIX" if builder().core == "cube" else "MTE3"
+    builder().emit("set_atomic", dtype=dtype, combine=None if dtype else setting, pipe=pipe).alias = name
 
 
 def _pipe(pipe: Any, *also: str) -> str:
     name = str(pipe).removeprefix("PIPE_")
-    known = PIPE_NAMES + also
-    require(name in known or name not in PIPES, f"pipe {name} belongs to the cube, and {NO_CUBE}")
-    require(name in known, f"the pipe is one of {', '.join(known)}, not {pipe!r}")
+    known = [*(each for each, row in PIPES.items() if builder().core in row.cores), *also]
+    require(name in known, f"on a {builder().core} core the pipe is one of {', '.join(known)}, not {pipe!r}")
     return name
 
 
@@ -158,7 +165,7 @@ def _query(name: str) -> Any:
 
 PTO = {
     **by_name(mte_gm_ub, mte_ub_gm, mte_ub_ub, pipe_barrier, mem_bar, init_core, set_ctrl, trap),
-    **family(_set_atomic, *(f"set_atomic_{setting}" for setting in ("add", "max", "min", "none", *_ATOMIC_DTYPES))),
+    **family(_set_atomic, *(f"set_atomic_{setting}" for setting in ("add", "max", "min", "none", *ATOMIC_DTYPES))),
     **family(_flag, "set_flag", "wait_flag"),
     **family(_buffer, "get_buf", "rls_buf"),
     **family(_query, "get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num", "get_ctrl"),

@@ -12,10 +12,10 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa.numerics import COMPARISONS
 from tilelang_pto.isa.types import DTYPES
-from tilelang_pto.mir.hardware import SIMULATED_CORES, SPACES
+from tilelang_pto.mir.hardware import SPACES
 from tilelang_pto.mir.program import POINTER_OPS, Op, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.tracer.builder import NO_CUBE, Namespace, TraceError, builder, by_name, family, require
+from tilelang_pto.sim.tracer.builder import Namespace, TraceError, builder, by_name, family, require
 
 INDEX, I1, I32, I64 = map(isa.ScalarType, ("index", "i1", "i32", "i64"))
 _SPACE_NAMES = {spelling: name for name, space in SPACES.items() for spelling in space.spellings}
@@ -266,10 +266,8 @@ def bitcast(x: Any, dtype: Any) -> Traced:
 
 def ptr(dtype: Any, space: str = "ub") -> isa.PtrType:
     space = _SPACE_NAMES.get(str(space).upper(), space)
-    require(space in SPACES, f"the memory space is one of {', '.join(SPACES)}, not {space!r}")
-    require(
-        SPACES[space].core in (None, *SIMULATED_CORES), f"memory space {space!r} belongs to the cube, and {NO_CUBE}"
-    )
+    known = dict.fromkeys(_SPACE_NAMES.values())
+    require(space in known, f"the memory space is one of {', '.join(known)}, not {space!r}")
     return isa.PtrType(dtype_name(dtype), space)
 
 
