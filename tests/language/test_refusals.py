@@ -391,20 +391,6 @@ def test_fragment_of_which_only_a_part_is_written(x):
 
 
 @refused("unknown-call", floats(64))
-def test_print(x):
-    for i in T.Parallel(64):
-        x[i] = 1
-    T.print(x[0])  # refused
-
-
-@refused("unknown-call", floats(64))
-def test_assert(x):
-    for i in T.Parallel(64):
-        x[i] = 1
-        assert x[i] > 0  # refused
-
-
-@refused("unknown-call", floats(64))
 def test_value_of_an_atomic(x):
     for i in T.Parallel(64):
         x[i] = T.atomic_add(x[0], 1.0, return_prev=True)  # refused

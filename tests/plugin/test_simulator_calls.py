@@ -6,14 +6,13 @@ import tilelang.ascend.language as T
 
 from tests.plugin.test_output import builds, ptoas  # noqa: F401
 from tilelang_pto import VectorizeError
-from tilelang_pto.tir.printed_calls import simulator_call
 
 
 @T.prim_func
 def chatty(Y: T.Tensor((1,), "int32")):
     with T.Kernel(1):
         Y[0] = 1
-        T.evaluate(simulator_call("void", "print", "hello"))
+        T.print(msg="hello")
 
 
 @pytest.mark.usefixtures("ptoas")

@@ -69,21 +69,11 @@ def test_a_call_that_ptodsl_lacks_is_never_printed():
             T.copy(X, x)
             with T.SimtVF(threads=128):
                 for i in T.Parallel(128):
-                    x[i] = T.tanh(x[i])
+                    x[i] = T.call_pure_extern("float32", "mine", x[i])
             T.copy(x, X)
 
     diagnostic = refused(main).diagnostic
-    assert diagnostic.code == "unknown-call" and "T.tanh" in diagnostic.span.text
-
-
-def test_a_print_is_refused_on_the_authors_line():
-    @T.prim_func
-    def main(X: T.Tensor((8,), "float32")):
-        with T.Kernel(1):
-            X[0] = 1
-            T.print(X[0])
-
-    assert refused(main).diagnostic.span.text.strip() == "T.print(X[0])"
+    assert diagnostic.code == "unknown-call" and "mine" in diagnostic.span.text
 
 
 @pytest.mark.parametrize(("region", "available"), [(T.SimdVF, 253952), (T.SimtVF, 221184)])

@@ -13,7 +13,7 @@ from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
 from tilelang_pto.interpreter.loops import THREAD
 from tilelang_pto.interpreter.memory import Use
 from tilelang_pto.interpreter.numerics import COMBINERS, Combiner
-from tilelang_pto.tir import text
+from tilelang_pto.tir import assertion_parts, text
 
 _WARP = 32
 
@@ -36,8 +36,6 @@ def translate(expressions: Expressions, call: Any) -> Expression:
         return vmi.translate(expressions, call)
     if name == "tl.reducer_update":
         return accumulation(expressions, args[0], args[1], expressions.reducers[args[0].buffer.data])
-    if name.startswith("tl.device_assert"):
-        return assertion(expressions(args[0]), str(args[0]))
     if atomic := re.fullmatch(r"tl\.atomic_(add|max|min|or)(_ret)?_elem_op", name):
         expressions.used.append(THREAD)
         update = _fetch_and_update if atomic[2] else accumulation
@@ -50,11 +48,14 @@ def translate(expressions: Expressions, call: Any) -> Expression:
     raise Fault(f"the reference interpreter does not know the call {name}")
 
 
-def assertion(condition: Expression, source: str) -> Expression:
+def assertion(expressions: Expressions, stmt: Any) -> Expression:
+    test, message = assertion_parts(stmt)
+    condition, complaint = expressions(test), f"the assertion {test} fails{f' ({message})' if message else ''}"
+
     def run(lanes: Lanes) -> None:
-        holds = condition(lanes)
+        holds = condition(lanes) != 0
         if not holds.all():
-            raise lanes.fault(f"the assertion {source} fails", ~holds)
+            raise lanes.fault(complaint, ~holds)
 
     return run
 

@@ -17,7 +17,7 @@ from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot,
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
 from tilelang_pto.interpreter.regions import MODES, Modes
-from tilelang_pto.tir import KERNEL, SIMT, call_name, is_block, is_launch, nodes, text, tirx
+from tilelang_pto.tir import KERNEL, SIMT, call_name, is_assertion, is_block, is_launch, nodes, text, tirx
 from tilelang_pto.tir.allocations import Allocation, allocations, reads_first
 from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
@@ -141,10 +141,10 @@ class Statements:
                 return loops.serial(self._axis(node), self._loop_body(node), self._clock)
             case tirx.While():
                 return self._while(node)
+            case tirx.Stmt() if is_assertion(node):
+                return intrinsics.assertion(self.expressions, node)
             case tirx.Evaluate():
                 return self._evaluate(node.value)
-            case tirx.AssertStmt():
-                return intrinsics.assertion(self.expressions(node.condition), str(node.condition))
             case tirx.SBlockRealize():
                 return self(node.block)
             case tirx.SBlock():

@@ -11,6 +11,7 @@ import tilelang
 import tvm_ffi
 import z3
 from tilelang import tvm
+from tilelang.ascend import debug
 from tilelang.ascend import transform as passes
 from tilelang.ascend.transform import z3_scheduler
 from tilelang.autotuner import tuner
@@ -26,7 +27,17 @@ from tilelang.profiler import bench
 from tvm.tirx.script import builder as script
 
 from tilelang_pto.diagnostics import VectorizeError
-from tilelang_pto.plugin import allocation_sites, backend, folding, parameters, routing, scheduling, state, virtual
+from tilelang_pto.plugin import (
+    allocation_sites,
+    backend,
+    debug_macros,
+    folding,
+    parameters,
+    routing,
+    scheduling,
+    state,
+    virtual,
+)
 from tilelang_pto.plugin.adapter import SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
@@ -47,6 +58,8 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (Builder, "prim_func_arg", parameters.trace_parameter),
     # A stock target has to know which parameters those were.
     (Builder, "get", parameters.finish_trace),
+    # The macros that print and assert leave their own lines on their statements.
+    (Builder, "set_fileline", debug_macros.on_callers_line),
     # The output of target="ascend" depends on the kernel, and must be chosen before a cache is read.
     (tilelang.cache, "cached", routing.cached),
     # This module holds its own reference to that function.
@@ -87,6 +100,8 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
 
 #: An owner, the name of an attribute, and its new value.
 _REPLACED: list[tuple[Any, str, Any]] = [
+    # T.device_assert is dropped where there is no NPU.
+    (debug, "_IS_ASCEND_AVAILABLE", debug_macros.OrSimulated(debug._IS_ASCEND_AVAILABLE)),
     # @tilelang.jit keeps kernels by their arguments, whatever our options are.
     (_jit.JITImpl, "_kernel_cache", state.PerFingerprint("_kernel_cache")),
     # It also keeps them by the form of the call.

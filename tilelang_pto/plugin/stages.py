@@ -21,6 +21,8 @@ from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without
 from tilelang_pto.tir import map_functions
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.kernel.bounds import CheckBounds
+from tilelang_pto.transform.kernel.debug_regions import DebugOutsideRegions
+from tilelang_pto.transform.kernel.printable import arrays, printable
 from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, names
 from tilelang_pto.transform.kernel.repairs.pad_values import pad_values_in_variables
 from tilelang_pto.transform.kernel.repairs.random_state import check_random_state
@@ -37,6 +39,7 @@ def stages(options: config.Options) -> list[Stage]:
     return [
         CheckBounds(),
         WidenScalarParameters(),
+        DebugOutsideRegions(),
         _with_legal_dma_rows(
             simt.SimtToSimd(VectorizeParallel()),
             # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
@@ -50,6 +53,7 @@ def stages(options: config.Options) -> list[Stage]:
         simt.CheckPersistentFragments(),
         simt.PersistFragments(),
         simt.SplitWideAllReduce(),
+        _each_kernel(arrays.with_constant_registers),
         # Last: only now do buffers have their addresses.
         *([InsertMemBar()] if options.barriers else []),
         _each_kernel(dma.split_long_dmas),
@@ -59,6 +63,7 @@ def stages(options: config.Options) -> list[Stage]:
 def _for_the_printer(span: diagnostics.Span) -> list[Stage]:
     """What the PTO printer would get wrong, whoever made the vector code."""
     return [
+        _each_kernel(printable),
         lambda mod: launch_subcores(mod, span),
         _each_kernel(lambda kernel: check_random_state(kernel, span)),
         _each_kernel(pad_values_in_variables),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import difflib
 import itertools
-import linecache
 import re
 import symtable
 from collections import defaultdict
@@ -15,7 +14,7 @@ from typing import Any
 from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
-from tilelang_pto.diagnostics import Span, VectorizeError, refusal
+from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
 from tilelang_pto.tir import call_name, map_functions, nodes, rewrite, tirx
 from tilelang_pto.tir.printed_calls import SIMULATOR
@@ -116,14 +115,6 @@ def _global_reads(scope: symtable.SymbolTable) -> Iterator[str]:
         yield from _global_reads(child)
 
 
-def _no_print(kernel: Span) -> VectorizeError:
-    """`T.print` is a macro that leaves no line of its caller's, so look for the call."""
-    later = enumerate(linecache.getlines(kernel.path)[kernel.line :], kernel.line + 1)
-    line = next((number for number, text in later if re.match(r"\s*\w+\.print\(", text)), kernel.line)
-    fix = "copy the values to an output tensor instead"
-    return refusal("unknown-call", Span(kernel.path, line), "T.print cannot run", cause="PTODSL has no print", fix=fix)
-
-
 def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Target) -> Any:
     """Print, and refuse text with an undefined name: the printer spells a call it does not know as C would."""
     with rewording_tilelang(mod):
@@ -131,8 +122,6 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
     source = printed.inspect_source()
     top = symtable.symtable(source, "<emitted>", "exec")
     for name in sorted(set(_global_reads(top)) - set(top.get_identifiers()) - set(vars(builtins))):
-        if name.startswith("debug_print"):
-            raise _no_print(kernel_span(mod))
         uses = (number for number, line in enumerate(source.splitlines(), 1) if re.search(rf"\b{name}\b", line))
         raise refusal(
             "unknown-call",

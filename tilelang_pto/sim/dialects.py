@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tilelang_pto.mir.program import Program
+from tilelang_pto.sim import printing
 from tilelang_pto.sim.cube import calls as cube_calls
 from tilelang_pto.sim.cube import steps as cube_steps
 from tilelang_pto.sim.engine import access, code, compute, dma, saturation, sync
@@ -81,7 +82,8 @@ PTO = _merged(
 TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE, _TEMPLATES)
 #: `tl.sim`: what stock TileLang's AscendC has and PTODSL lacks. Only the simulator runs text that calls these.
 SIMULATOR_ONLY = _merged(
-    {},
+    printing.SIMULATOR_ONLY,
+    values.SIMULATOR_ONLY,
 )
 #: Run in order on each traced program. They may refuse it.
 CHECKS = (scopes.infer_scopes, alignment.prove_alignment, rules.check_simt, notes.add_notes)
@@ -96,6 +98,7 @@ STEPS = _merged(
     access.STEPS,
     saturation.STEPS,
     cube_steps.STEPS,
+    printing.STEPS,
 )
 
 _TL = Namespace("tl", **TL, sim=Namespace("tl.sim", **SIMULATOR_ONLY))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tilelang_pto.mir.program import Copy, Launch, Program
-from tilelang_pto.sim import arguments
+from tilelang_pto.sim import arguments, printing
 from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.dialects import DEFAULT_PATH, code_of, load, trace
 from tilelang_pto.sim.engine.code import Code
@@ -110,6 +110,7 @@ def run_program(
     limits: Limits = Limits(),  # noqa: B008
     progress: bool | None = None,
     live_memory: Callable[[], Sequence[np.ndarray]] = tuple,
+    print_to: Literal["stdout", "stderr"] | None = "stdout",
 ) -> Report:
     """Run a traced kernel. See `run_source`."""
     if not isinstance(grid, numbers.Integral) or not 0 <= grid <= limits.grid:
@@ -121,9 +122,9 @@ def run_program(
     others = live_memory() if arguments.makes_pointers(program) else ()
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
     settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
+    run = Run(program, GlobalMemory(arrays, others), *settings)
     try:
         with np.errstate(all="ignore"):
-            run = Run(program, GlobalMemory(arrays, others), *settings)
             report = _one_pass(run, values)
             if run.overwrites:
                 run = Run(
@@ -132,6 +133,7 @@ def run_program(
                 report = _one_pass(run, values)
     finally:
         bar.close()
+        printing.write(run.printed, print_to)
     for hazard in run.gm.races(program):
         run.report(hazard)
     report.hazards = list(run.hazards)
@@ -166,6 +168,7 @@ def run_source(
     - `poison=True` lets undefined data reach global memory, with all its bits set;
     - `limits=Limits(...)` changes where a run stops;
     - `live_memory` returns the flat byte arrays that a kernel may reach by address, as through a table of pointers;
+    - `print_to="stderr"` or `None` sends elsewhere what the kernel prints;
     - `progress=True` or `False` overrides showing progress only on a terminal.
     """
     if not isinstance(text, str):

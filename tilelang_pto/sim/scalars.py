@@ -73,10 +73,17 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _rounded_once(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    return lambda x: numerics.narrow(function(x.astype(np.float64)), x.dtype)
+def _rounded_once(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *args: numerics.narrow(function(*(x.astype(np.float64) for x in args)), args[0].dtype)
 
 
+#: The functions that AscendC has and PTODSL lacks.
+LIBRARY: dict[str, Callable[..., Array]] = {
+    **{name: getattr(np, name) for name in ("tan", "sinh", "cosh", "hypot")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "pow": np.power,
+    "exp10": lambda x: 10.0**x,
+}
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "rem": np.fmod,
@@ -85,6 +92,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **{name: _rounded_once(getattr(np, name)) for name in ("exp", "log", "sqrt")},
     "sin": numerics.sin,
     "cos": numerics.cos,
+    **{name: _rounded_once(function) for name, function in LIBRARY.items()},
 }
 NAMES = frozenset({*_ON_INTS, *_ON_FLOATS, "cmp", "addptr"})
 

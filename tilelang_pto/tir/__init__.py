@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ VARIABLE_SCOPES = ("local", "local.var")
 LOOPS = (tirx.For, tirx.While)
 ACCESSES = (tirx.BufferLoad, tirx.BufferStore)
 
+_PRINTS = ("debug_print_msg", "debug_print_var", "debug_print_buffer_value")
 _OPERANDS = ("condition", "min", "extent", "a", "b", "value", "true_value", "false_value", "base", "stride", "body")
 _OPERAND_LISTS = ("args", "indices", "vectors")
 _BODIES = {
@@ -72,6 +74,22 @@ def callee(call: Any) -> str:
 
 def is_jump(node: Any) -> bool:
     return call_name(node).endswith(("break_loop", "loop_break", "continue_loop"))
+
+
+def is_print(stmt: Any) -> bool:
+    calls_extern = type(stmt) is tirx.Evaluate and call_name(stmt) == "tirx.call_extern"
+    return calls_extern and text(stmt.value.args[0]) in _PRINTS
+
+
+def is_assertion(stmt: Any) -> bool:
+    """`assert`, or `T.device_assert`."""
+    return type(stmt) is tirx.AssertStmt or (type(stmt) is tirx.Evaluate and "tl.device_assert" in call_name(stmt))
+
+
+def assertion_parts(stmt: Any) -> tuple[Any, str]:
+    """The condition and the author's message, without the call stack that TileLang appends to it."""
+    condition, *parts = (stmt.condition, *stmt.message_parts) if type(stmt) is tirx.AssertStmt else stmt.value.args
+    return condition, re.sub(r"\n(  at .*\n)*\Z", "", "".join(map(text, parts)))
 
 
 def text(value: Any) -> str:
@@ -179,4 +197,5 @@ def rewrite(root: Any, change: Any, *kinds: Any, skip: tuple[str, ...] = ()) -> 
     if isinstance(root, tirx.PrimFunc):
         return root.with_body(rewrite(root.body, change, *kinds, skip=skip), root.span)
     enter = (lambda node: node if is_block(node, *skip) else None) if skip else None
-    return tirx.stmt_functor.ir_transform(root, enter, change, [f"tirx.{kind.__name__}" for kind in kinds])
+    keys = [f"{'ir' if kind is tirx.FloatImm else 'tirx'}.{kind.__name__}" for kind in kinds]
+    return tirx.stmt_functor.ir_transform(root, enter, change, keys)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilelang_pto.isa import types
 from tilelang_pto.tir import tirx
 
 SIMULATOR = "tl.sim"
@@ -25,3 +26,17 @@ def ptodsl_call(dtype: Any, function: str, *args: Any, pure: bool = False) -> An
 def simulator_call(dtype: Any, name: str, *args: Any, pure: bool = False) -> Any:
     """Prints as `tl.sim.NAME(*args)`, for what PTODSL cannot say. A build for a device refuses such text."""
     return ptodsl_call(dtype, f"{SIMULATOR}.{name}", *args, pure=pure)
+
+
+def parenthesized(value: Any) -> Any:
+    """A call without a name, which TileLang's simplifier cannot look into."""
+    return ptodsl_call(value.dtype, "", value, pure=True)
+
+
+def typed(value: Any) -> Any:
+    """An argument that keeps its type in print, even if it is a constant."""
+    if not isinstance(value, (tirx.IntImm, tirx.FloatImm)):
+        return value
+    name = next(name for name, theirs in types.TVM_NAMES.items() if theirs == str(value.dtype))
+    name, number = ("i1", tirx.const(int(value))) if name == "bool" else (name, value)
+    return ptodsl_call(value.dtype, f"(lambda x: pto.const(x, dtype=pto.{name}))", number, pure=True)

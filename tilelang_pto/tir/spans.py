@@ -14,7 +14,7 @@ from tilelang_pto.diagnostics import Span
 from tilelang_pto.tir import accesses, nodes, tirx
 
 _LIBRARY = os.path.dirname(tilelang.__file__) + os.sep
-_MACRO_CALL = re.compile(r"^[^#]*\b(reduce(_[a-z]+)?|cumsum|cummax|print)\s*\(")
+_MACRO_CALL = re.compile(r"^[^#]*\b(reduce(_[a-z]+)?|cumsum|cummax)\s*\(")
 _LOGIC = re.compile(r"^[^#]*\b(and|or)\b")
 _BLOCK_HEAD = re.compile(r"\s*(for|while|with|if|elif|else)\b[^#]*:\s*(#.*)?$")
 _ASSERT = re.compile(r"\s*assert\b")

@@ -108,7 +108,8 @@ def check(
             result.trials.append(trial := Trial(style.name, seed, draw(style)))
             # The reference goes first, because its message for an index that leaves a buffer is the better one.
             want, got = _expected(meaning, trial.inputs), copy.deepcopy(trial.inputs)
-            report = kernel.simulate(passed_on(got, meaning, kernel), timing=style is SIGNED)
+            settings = {"timing": True, "print_to": "stderr"} if style is SIGNED else {}
+            report = kernel.simulate(passed_on(got, meaning, kernel), **settings)
             trial.outputs = None if want is None else _outputs(kernel, meaning, trial.inputs, got, want, tolerance)
             result.notes += [note for note in dict.fromkeys(report.notes) if note not in result.notes]
             if style is SIGNED:  # One set of inputs is enough to find the bottleneck.

@@ -125,7 +125,7 @@ class TileLangKernel(_Loaded):
             arguments = self.signature.resolve(values | copies)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        report = self.build.run(arguments, **settings)
+        report = self.build.run(arguments, **{"print_to": None, **settings})
         for name, copy in copies.items():
             values[name][...] = copy
         return report
@@ -165,6 +165,7 @@ class PtodslKernel(_Loaded):
         return {name: values[name] for name in self.program.params}, self._grid
 
     def simulate(self, values: Values, **settings: Any) -> sim.Report:
+        settings.setdefault("print_to", None)
         return sim.run_program(self.program, *self.last_launch(self.checked(values)), **settings)
 
     def assembler_complaint(self) -> str:

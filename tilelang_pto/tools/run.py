@@ -55,5 +55,5 @@ def run(kernel: Any, inputs: Inputs, outputs: Collection[str], *, shapes: Shapes
             raise UsageError(f"{name} is a bare pointer, so it needs a shape, as in --shape {name}=4x64")
         require_room(name, shape)
         values[name] = arrays.unwritten(shape, parameter.dtype)
-    report = kernel.simulate(values, **settings)
+    report = kernel.simulate(values, print_to="stderr", **settings)
     return Run(kernel.name, {name: values[name] for name in outputs}, report)

@@ -103,6 +103,8 @@ class Run:
     hazards: dict[Hazard, None] = dataclasses.field(default_factory=dict)
     notes: dict[str, None] = dataclasses.field(default_factory=dict)
     op_counts: Counter[str] = dataclasses.field(default_factory=Counter)
+    #: The lines that the kernel prints, each with its core.
+    printed: list[tuple[int, str]] = dataclasses.field(default_factory=list)
     ub_bytes_read: int = 0
     gm_runs: int = 0
 

@@ -15,7 +15,7 @@ from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Block, Op, Value
-from tilelang_pto.sim import scalars
+from tilelang_pto.sim import printing, scalars
 from tilelang_pto.sim.engine.code import Code, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.endless import CycleDetector
@@ -224,6 +224,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "load": memory.load,
     "store": memory.store,
     "trap": _trap,
+    "simt.printf": printing.in_threads,
     "simt.alloc_buffer": memory.allocate,
     "simt.syncthreads": _syncthreads,
     "simt.keep": _keep,

@@ -104,7 +104,7 @@ def _problem(op: Op, *, inferred: bool) -> str | None:
         floats = any(isa.is_float(scalars.element(value.type)) for value in op.inputs)
         if floats and not inferred and op.name not in _MOVES:
             return "a vector function has no scalar float unit; compute this before the scope, or in a vector register"
-    elif not (_is_vector(op) or op.name in (*CONTROL_FLOW, "undefined", "trap")):
+    elif not (_is_vector(op) or op.name in (*CONTROL_FLOW, "undefined", "trap", "printf")):
         return f"{op.name} is not allowed inside a vector function; move it out of the scope"
     return None
 

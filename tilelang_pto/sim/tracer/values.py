@@ -190,7 +190,7 @@ def apply(name: str, operands: list[Value], t: Any, **attrs: Any) -> Traced:
 
 _SIGN_MATTERS = frozenset({*scalars.DIVISIONS, "shr", "cmp", "min", "max"})
 _INTEGERS_ONLY = frozenset({"and", "or", "xor", "shl", "shr", "floordiv", "ceildiv"})
-_FLOATS_ONLY = frozenset({"minimum", "maximum", "exp", "log", "sqrt", "sin", "cos"})
+_FLOATS_ONLY = frozenset({"minimum", "maximum", "exp", "log", "sqrt", "sin", "cos", *scalars.LIBRARY})
 
 
 def common_type(name: str, *operands: Any) -> isa.ScalarType:
@@ -311,3 +311,6 @@ PTO = {
     "elements_per_vreg": lambda dtype: isa.lanes_per_register(dtype_name(dtype)),
 }
 TL = by_name(as_logical_bool, logical_not)
+SIMULATOR_ONLY = family(
+    lambda name, *args: (binary if args[1:] else unary)(name, *args), "sin", "cos", *scalars.LIBRARY
+)

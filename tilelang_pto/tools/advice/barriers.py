@@ -27,7 +27,7 @@ def _hazards(kernel: Kernel, values: Values, program: Program, lines: Collection
     args, grid = kernel.last_launch(copy.deepcopy(values))
     try:
         changed = dataclasses.replace(program, body=_without(program.body, lines))
-        return sim.run_program(changed, args, grid, hazards="list").hazards
+        return sim.run_program(changed, args, grid, hazards="list", print_to=None).hazards
     except sim.SimError:
         return None
 

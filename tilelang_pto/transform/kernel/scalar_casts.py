@@ -7,7 +7,6 @@ After:   y[0] = T.cast(x[0] with its low 16 bits cleared, "bfloat16")
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from tvm import tirx
@@ -15,22 +14,12 @@ from tvm import tirx
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.ir import build, rounding
-from tilelang_pto.ir.expr import Expr, Var, postorder
+from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.isa import types
 from tilelang_pto.tir.outline import Outline, Site, outside_simd
 from tilelang_pto.transform.frontend import casts
 from tilelang_pto.transform.frontend.storage import dtype_of
-
-
-def _logic(boolean: Callable[..., Any], bitwise: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: (boolean if str(args[0].dtype) == "bool" else bitwise)(*args)
-
-
-_NODES: dict[str, Callable[..., Any]] = {
-    "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "min": tirx.Min, "max": tirx.Max, "eq": tirx.EQ, "ne": tirx.NE,
-    "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "shl": tirx.shift_left, "shr": tirx.shift_right,
-    "and": _logic(tirx.And, tirx.bitwise_and), "or": _logic(tirx.Or, tirx.bitwise_or), "not": tirx.Not, "abs": tirx.abs,
-}  # fmt: skip
+from tilelang_pto.transform.kernel.scalar_code import as_tir
 
 
 def _is_default(cast: Any) -> bool:
@@ -40,18 +29,6 @@ def _is_default(cast: Any) -> bool:
     keeps_range = "float8" not in target and "float4" not in target and ("float" in target or "float" not in source)
     plain["sat"] = ("0", "False") if keeps_range else ()
     return all(tir.text(value) in plain.get(str(key), ()) for key, value in cast.annotations.items())
-
-
-def _as_tir(root: Expr, known: dict[Expr, Any]) -> Any:
-    for node in postorder([root], known):
-        args, dtype = [known[arg] for arg in node.args], types.TVM_NAMES[node.dtype]
-        if node.is_const:
-            known[node] = tirx.const(node.attr, dtype)
-        elif node.op in ("cast", "bitcast"):
-            known[node] = (tirx.Cast if node.op == "cast" else tirx.reinterpret)(dtype, args[0])
-        else:
-            known[node] = _NODES[node.op](*args)
-    return known[root]
 
 
 def _expanded(site: Site, cast: Any) -> Any:
@@ -72,12 +49,7 @@ def _expanded(site: Site, cast: Any) -> Any:
         mode, dtype = casts.cast_mode(cast, span, operand), dtype_of(cast, span)
         result = rounding.convert(operand(cast.value), dtype, mode)
         if not types.is_float8(dtype) or build.saturates(result) or not result.args:
-            variables = {var: tirx.Var("operand", node.dtype) for var, node in operands.items()}
-            value = _as_tir(result, dict(variables))
-            for var, node in operands.items():
-                # A call without a name prints as parentheses. It stops TileLang from making pairs that it cannot print.
-                value = tirx.Let(variables[var], tirx.call_pure_extern(node.dtype, "", node), value)
-            return value
+            return as_tir(result, operands)
     raise refusal(
         "unknown-call",
         span,

@@ -17,6 +17,7 @@ import numpy as np
 from tvm import tirx
 
 from tilelang_pto import tir
+from tilelang_pto.tir.printed_calls import parenthesized
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 #: The largest magnitude, as bits, that is not NaN.
@@ -44,10 +45,6 @@ def _compare_float8(node: Any) -> Any:
         numbers.append(bits & 127 <= _LAST_NUMBER[str(side.dtype)])
         keys.append((bits & 127) * (1 - (bits >> 7) * 2))
     return tirx.all(*numbers, type(node)(*keys))
-
-
-def _opaque(value: Any) -> Any:
-    return tirx.call_pure_extern(value.dtype, "", value)
 
 
 def _arms(value: Any) -> list[Any]:
@@ -106,7 +103,7 @@ class _Rewriter:
             return tirx.Not(self._compare(tirx.EQ, a, b))
         if all(isinstance(self._defined(side), tirx.FloatImm) for side in (a, b)):
             return kind(a, b)
-        return _opaque(kind(a, _opaque(b) if self._related(a, b) else b))
+        return parenthesized(kind(a, parenthesized(b) if self._related(a, b) else b))
 
     def _truth(self, value: Any) -> Any:
         return self._compare(tirx.NE, value, tirx.const(0, value.dtype))
@@ -127,9 +124,9 @@ class _Rewriter:
             kind, b = tirx.Add, tirx.Mul(b, tirx.const(-1, b.dtype))
         folds = self._may_fold_to_zero if kind in (tirx.Mul, tirx.Div) else self._is_zero
         if kind is not tirx.Sub and folds(a) and self._is_data(b):
-            a = _opaque(a)
+            a = parenthesized(a)
         elif kind is not tirx.Sub and folds(b) and self._is_data(a):
-            b = _opaque(b)
+            b = parenthesized(b)
         return None if a.same_as(node.a) and b.same_as(node.b) else kind(a, b)
 
     def leave(self, node: Any) -> Any:

@@ -1,0 +1,15 @@
+"""Rewrites what stock TileLang prints as AscendC, and its PTO printer refuses or gets wrong."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilelang_pto.transform.kernel.printable.arrays import with_printable_arrays
+from tilelang_pto.transform.kernel.printable.debugging import with_printable_debugging
+from tilelang_pto.transform.kernel.printable.operations import with_printable_operations
+from tilelang_pto.transform.kernel.printable.short_vectors import with_printable_vectors
+
+
+def printable(kernel: Any) -> Any:
+    """Takes a device function as TileLang's passes leave it. Each step leaves work for the later ones."""
+    return with_printable_operations(with_printable_arrays(with_printable_vectors(with_printable_debugging(kernel))))

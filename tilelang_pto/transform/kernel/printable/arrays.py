@@ -1,0 +1,176 @@
+"""Local arrays. Outside threads the PTO printer makes a name of each element, and in threads it knows few types.
+
+Before:  for k in unroll(2): held[k] = load(k);      counts[n] += 1
+After:   held[0] = load(0); held[1] = load(1);       new = Select(n < 1, counts_0, counts_1) + 1; counts_0 = ...
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from tilelang import tvm
+from tilelang.ir import get_stmt_span
+
+from tilelang_pto import tir
+from tilelang_pto.tir import tirx
+from tilelang_pto.tir.loops import iterations
+from tilelang_pto.tir.outline import Access, Outline
+from tilelang_pto.transform.kernel.repairs.last_values import with_carries
+
+_SCOPES = ("local", "local.fragment")
+#: The types that a thread's array cannot have, with the type and number of the words that hold one element.
+_WORDS = {
+    "bool": ("int32", 1),
+    "int16": ("int32", 1),
+    "uint16": ("uint32", 1),
+    "int64": ("uint32", 2),
+    "uint64": ("uint32", 2),
+}
+
+
+def _arrays(kernel: Any) -> list[Any]:
+    allocated = [stmt.buffer for stmt in tir.nodes(kernel, tirx.AllocBuffer)]
+    return [buffer for buffer in allocated if buffer.scope() in _SCOPES]
+
+
+def _unrolled(kernel: Any, arrays: Collection[Any]) -> Any:
+    """Expand the loops of known length whose variables choose an element of `arrays`, given by their data."""
+    outline = Outline(kernel)
+    choosing = {
+        var for use in outline.accesses if use.node.buffer.data in arrays for var in tir.variables(use.node.indices[0])
+    }
+    for site in reversed(outline.sites):
+        if isinstance(site.stmt, tirx.Bind) and site.stmt.var in choosing:
+            choosing |= tir.variables(site.stmt.value)
+        elif isinstance(site.stmt, tirx.For) and site.stmt.loop_var in choosing:
+            choosing |= tir.variables(site.stmt.min + site.stmt.extent)
+    facts = tvm.arith.Analyzer()
+
+    def expand(loop: Any) -> Any:
+        if loop.loop_var not in choosing or any(map(tir.is_jump, tir.nodes(loop, tirx.Evaluate))):
+            return None
+        values = iterations(tir.replace(loop, min=facts.simplify(loop.min), extent=facts.simplify(loop.extent)))
+        if values is None:
+            return None
+        rounds = ({loop.loop_var: tirx.const(value, loop.loop_var.dtype)} for value in values)
+        return tir.sequence(expanded(tirx.stmt_functor.substitute(loop.body, each)) for each in rounds)
+
+    def expanded(stmt: Any) -> Any:
+        return tirx.stmt_functor.ir_transform(stmt, expand, None, ["tirx.For"])
+
+    if not choosing or (body := expanded(kernel.body)).same_as(kernel.body):
+        return kernel
+    mod = tvm.IRModule({"kernel": kernel.with_body(body, kernel.span)})
+    return tirx.transform.Simplify()(tirx.transform.ConvertSSA()(mod))["kernel"]
+
+
+def with_constant_registers(kernel: Any) -> Any:
+    """An array of vector registers has no run-time index."""
+    regions = [block for block in tir.nodes(kernel, tirx.SBlock) if block.name_hint == tir.SIMD]
+    uses = (use for region in regions for use in tir.nodes(region, tir.ACCESSES) if use.buffer.scope() in _SCOPES)
+    indexed = {use.buffer.data for use in uses if tir.variables(use.indices[0])}
+    return _unrolled(kernel, indexed) if indexed else kernel
+
+
+def _is_traced(use: Access) -> bool:
+    """Whether PTODSL can make this access to a Python list: in loops that the printer expands, and no others."""
+    needed = tir.variables(use.node.indices[0])
+    expanded = [
+        site
+        for site in use.site.loops
+        if iterations(site.stmt) is not None and site.stmt.kind == tirx.ForKind.SERIAL and site.stmt.loop_var in needed
+    ]
+    if len(expanded) < len(needed) or tir.nodes(use.node.indices[0], (tirx.BufferLoad, tirx.Call)):
+        return False
+    return not use.is_store or (expanded == use.site.loops and not use.guards)
+
+
+def _chosen(index: Any, variables: list[Any], first: int = 0) -> Any:
+    if len(variables) == 1:
+        return variables[0][0]
+    half = len(variables) // 2
+    low, high = _chosen(index, variables[:half], first), _chosen(index, variables[half:], first + half)
+    return tirx.Select(index < first + half, low, high)
+
+
+def _as_variables(kernel: Any, arrays: list[Any]) -> Any:
+    """A variable for each element, since PTODSL carries only names through its loops and branches."""
+    homes = {
+        array.data: [
+            tirx.decl_buffer((1,), array.dtype, f"{array.name}_{at}", scope="local.var")
+            for at in range(math.prod(map(int, array.shape)))
+        ]
+        for array in arrays
+    }
+
+    def change(node: Any) -> Any:
+        if (variables := homes.get(node.buffer.data)) is None:
+            return None
+        if isinstance(node, tirx.AllocBuffer):
+            return tir.sequence(map(tirx.AllocBuffer, variables))
+        index, name = node.indices[0], tirx.Var("index", node.indices[0].dtype)
+        known = tir.constant(index)
+        if isinstance(node, tirx.BufferLoad):
+            return variables[known][0] if known is not None else tirx.Let(name, index, _chosen(name, variables))
+        span, value = get_stmt_span(node), tirx.Var("value", node.value.dtype)
+        if known is not None:
+            return tirx.BufferStore(variables[known], node.value, [0], None, span)
+        news = (
+            (each, tirx.Select(tirx.EQ(name, tirx.const(at, name.dtype)), value, each[0]))
+            for at, each in enumerate(variables)
+        )
+        stores = (tirx.BufferStore(each, new, [0], None, span) for each, new in news)
+        return tir.sequence([tirx.Bind(name, index, span), tirx.Bind(value, node.value, span), *stores])
+
+    body = tir.rewrite(_unrolled(kernel, homes).body, change, tirx.AllocBuffer, *tir.ACCESSES)
+    return kernel.with_body(
+        with_carries(body, [each for variables in homes.values() for each in variables]), kernel.span
+    )
+
+
+def _in_words(kernel: Any, arrays: list[Any]) -> Any:
+    homes = {}
+    for array in arrays:
+        dtype, count = _WORDS[str(array.dtype)]
+        homes[array.data] = tirx.decl_buffer(
+            (math.prod(map(int, array.shape)) * count,), dtype, array.name, scope="local"
+        )
+
+    def change(node: Any) -> Any:
+        if (home := homes.get(node.buffer.data)) is None:
+            return None
+        if isinstance(node, tirx.AllocBuffer):
+            return tirx.AllocBuffer(home)
+        index, dtype = node.indices[0], node.buffer.dtype
+        if isinstance(node, tirx.BufferLoad):
+            if dtype.bits < 64:
+                return home[index].astype(dtype)
+            return (home[index * 2].astype("uint64") | home[index * 2 + 1].astype("uint64") << 32).astype(dtype)
+        if dtype.bits < 64:
+            return tir.replace(node, buffer=home, value=node.value.astype(home.dtype))
+        bits = tirx.Var("bits", "uint64")
+        halves = (
+            tir.replace(node, buffer=home, value=(bits >> 32 * at).astype("uint32"), indices=[index * 2 + at])
+            for at in (0, 1)
+        )
+        return tir.sequence([tirx.Bind(bits, node.value.astype("uint64")), *halves])
+
+    return tir.rewrite(kernel, change, tirx.AllocBuffer, *tir.ACCESSES)
+
+
+def with_printable_arrays(kernel: Any) -> Any:
+    if not _arrays(kernel):
+        return kernel
+    kernel = with_constant_registers(kernel)
+    outline = Outline(kernel)
+    in_threads = {use.node.buffer.data for use in outline.accesses if use.site.in_region(tir.SIMT)}
+    scalars = {array.data: array for array in _arrays(kernel) if array.dtype.lanes == 1}
+    untraced = {
+        use.node.buffer.data for use in outline.accesses if use.node.buffer.data in scalars and not _is_traced(use)
+    }
+    if listed := [array for data, array in scalars.items() if data in untraced - in_threads]:
+        kernel = _as_variables(kernel, listed)
+    odd = [array for data, array in scalars.items() if data in in_threads and str(array.dtype) in _WORDS]
+    return _in_words(kernel, odd) if odd else kernel

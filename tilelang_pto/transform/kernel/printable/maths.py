@@ -1,0 +1,60 @@
+"""Maths functions outside `T.SimdVF`, where the PTO printer has only `exp`, `log`, `sqrt`, `rsqrt` and `abs`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tilelang_pto import tir
+from tilelang_pto.codegen.maths import EXPANSIONS
+from tilelang_pto.ir.expr import Var
+from tilelang_pto.tir import tirx
+from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call, typed
+from tilelang_pto.transform.kernel.scalar_code import as_tir
+
+_PRINTED = ("exp", "log", "sqrt", "rsqrt", "fabs")
+_SYNONYMS = {"nearbyint": "round", "round_ties_away_from_zero": "round_away"}
+_IN_THREADS = {
+    "floor": "floor",
+    "ceil": "ceil",
+    "round": "rint",
+    "round_away": "round",
+    "pow": "pow",
+    "sin": "sin",
+    "cos": "cos",
+}
+#: Our expansions of these need a fused multiply-add or a vector register, which the scalar unit lacks.
+_NOT_ON_THE_SCALAR_UNIT = ("pow", "exp10", "sin", "cos")
+_SIMULATOR_ONLY = ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "hypot")
+
+
+def _ptodsl(name: str, *args: Any) -> Any:
+    return ptodsl_call("float32", f"pto.{name}", *map(typed, args), pure=True)
+
+
+def maths_call(call: Any, in_threads: bool) -> Any:
+    """A function of scalar floats in a printable form, or None. Narrow floats are computed in float32."""
+    name = tir.call_name(call).rpartition(".")[2]
+    name, dtype = _SYNONYMS.get(name, name), str(call.dtype)
+    if name not in (*_PRINTED, *EXPANSIONS, *_SIMULATOR_ONLY, "fmod") or dtype not in (
+        "float16",
+        "bfloat16",
+        "float32",
+    ):
+        return None
+    args = [arg.astype("float32") for arg in call.args]
+    if name in (*_PRINTED, "sigmoid"):
+        if dtype != "bfloat16" or not in_threads:
+            return None
+        wide = tir.replace(call, dtype="float32", args=args)
+    elif name == "fmod":
+        wide = _ptodsl("rem", *args)
+    elif in_threads and name in _IN_THREADS:
+        wide = _ptodsl(_IN_THREADS[name], *args)
+    elif name in _SIMULATOR_ONLY or (name in _NOT_ON_THE_SCALAR_UNIT and not in_threads):
+        wide = simulator_call("float32", name, *map(typed, args), pure=True)
+    else:
+        operands = {Var("operand", "f32"): arg for arg in args}
+        fused = {"fma": functools.partial(_ptodsl, "fma")} if in_threads else {}
+        wide = as_tir(EXPANSIONS[name](*operands), operands, **fused)
+    return tirx.Cast(dtype, wide) if dtype != "float32" else wide

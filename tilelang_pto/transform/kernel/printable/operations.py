@@ -1,0 +1,113 @@
+"""Scalar operations that the PTO printer refuses or gets wrong, in threads and on the scalar unit."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+from tilelang_pto import tir
+from tilelang_pto.tir import tirx
+from tilelang_pto.tir.printed_calls import parenthesized, ptodsl_call, typed
+from tilelang_pto.transform.kernel.printable import float8
+from tilelang_pto.transform.kernel.printable.maths import maths_call
+
+_SHIFTS = {"tirx.shift_left": "<<", "tirx.shift_right": ">>"}
+_ATOMIC = re.compile(r"tl\.atomic_(add|max|min)(_ret)?_elem_op")
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
+_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+
+
+def _shift(call: Any) -> Any:
+    """The printer takes only a constant count."""
+    if (symbol := _SHIFTS.get(tir.call_name(call))) is None or tir.constant(call.args[1]) is not None:
+        return None
+    operands = (typed(operand.astype(call.dtype)) for operand in call.args)
+    return ptodsl_call(call.dtype, f"(lambda x, count: x {symbol} count)", *operands, pure=True)
+
+
+def _ballot(predicate: Any = None) -> Any:
+    function = "(lambda vote: pto.cast(pto.vote_ballot(vote), pto.ui32))"
+    return ptodsl_call("uint32", function, typed(tirx.const(True) if predicate is None else predicate.astype("bool")))
+
+
+def _warp_call(call: Any) -> Any:
+    match tir.call_name(call), list(call.args):
+        case "tl.activemask" | "tl.ballot", predicate:
+            return _ballot(*predicate).astype(call.dtype)
+        case "tl.ballot_sync", [mask, predicate]:
+            return (_ballot(predicate) & mask.astype("uint32")).astype(call.dtype)
+    return None
+
+
+def _sync_warp(stmt: Any) -> Any:
+    """A vote makes the lanes meet, and the fence orders their accesses around it."""
+    meeting = tir.sequence(map(tirx.Evaluate, [ptodsl_call("void", "pto.threadfence_block"), _ballot()]))
+    for mask in stmt.value.args:
+        own = ptodsl_call("uint32", "(lambda: pto.cast(pto.get_lanemask_eq(), pto.ui32))")
+        meeting = tirx.IfThenElse(tirx.NE(mask.astype("uint32") & own, tirx.const(0, "uint32")), meeting, None)
+    return meeting
+
+
+def _atomic(call: Any, kind: str) -> Any:
+    """AscendC drops the memory order too."""
+    address, value, *order = call.args
+    if str(value.dtype) == "bfloat16":
+        return ptodsl_call(call.dtype, f"pto.atomic_{kind}", address, typed(value))
+    return tir.replace(call, args=[address, value]) if any(map(tir.constant, order)) else None
+
+
+def _differs(a: Any, b: Any) -> Any:
+    """PTODSL's `!=` is false for NaN."""
+    return tirx.Not(parenthesized(tirx.EQ(a, parenthesized(b))))
+
+
+def _call(call: Any, in_threads: bool) -> Any:
+    name = tir.call_name(call)
+    if atomic := _ATOMIC.fullmatch(name):
+        return _atomic(call, atomic[1])
+    if name in _SHIFTS:
+        return _shift(call)
+    if name == "tirx.isnan":
+        return _differs(call.args[0], call.args[0])
+    if name == "tirx.reinterpret" and float8.is_float8(call) and in_threads:
+        return float8.from_byte(call.args[0], call.dtype, in_threads)
+    found = _warp_call(call)
+    return maths_call(call, in_threads) if found is None else found
+
+
+def _changed(in_threads: bool, node: Any) -> Any:
+    match node:
+        case tirx.SBlock():
+            return None
+        case tirx.Evaluate():
+            return _sync_warp(node) if tir.call_name(node) == "tl.sync_warp" else None
+        case tirx.Call():
+            return _call(node, in_threads)
+        case tirx.FloatImm():
+            return float8.constant(node, in_threads) if float8.is_float8(node) else None
+        case tirx.Cast() if float8.is_float8(node) or float8.is_float8(node.value):
+            return float8.cast(node.value, node.dtype, in_threads)
+        case tirx.Cast():
+            is_number = (str(node.value.dtype), str(node.dtype)) != ("bool", "bfloat16")
+            return None if is_number else tirx.Select(node.value, tirx.const(1, node.dtype), tirx.const(0, node.dtype))
+        case _ if float8.is_float8(node.a):
+            return float8.operation(node, in_threads)
+        case tirx.NE() if "float" in str(node.a.dtype):
+            return _differs(node.a, node.b)
+    return None
+
+
+def _rewritten(root: Any, in_threads: bool) -> Any:
+    kinds = (tirx.SBlock, tirx.Evaluate, tirx.Call, tirx.FloatImm, tirx.Cast, *_ARITHMETIC, *_COMPARISONS)
+    skipped = () if in_threads else (tir.SIMD, tir.SIMT)
+    return tir.rewrite(root, functools.partial(_changed, in_threads), *kinds, skip=skipped)
+
+
+def with_printable_operations(kernel: Any) -> Any:
+    def region(block: Any) -> Any:
+        if block.name_hint == tir.SIMD:
+            return tir.rewrite(block, _shift, tirx.Call)
+        return _rewritten(block, in_threads=True) if block.name_hint == tir.SIMT else None
+
+    return tir.rewrite(_rewritten(kernel, in_threads=False), region, tirx.SBlock)
