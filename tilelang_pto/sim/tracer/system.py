@@ -9,7 +9,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
 from tilelang_pto.mir.hardware import PIPES, SPACES
 from tilelang_pto.mir.program import BARRIERS, Value
-from tilelang_pto.sim.tracer.builder import Namespace, aliased, builder, by_name, family, require
+from tilelang_pto.sim.tracer.builder import Namespace, TraceError, aliased, builder, by_name, family, require
 from tilelang_pto.sim.tracer.values import (
     I1,
     I64,
@@ -33,8 +33,8 @@ ATOMIC_DTYPES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "s32": "si32", "s16
 
 def _element(address: Any) -> isa.ScalarType:
     t, core = pointer(address).type, builder().core
-    reachable = t.space == "gm" or (t.space, core) == ("ub", "vector")
-    require(reachable, f"the scalar unit of a {core} core cannot reach {SPACES[t.space].title}")
+    if t.space not in ("gm", "local") and (t.space, core) != ("ub", "vector"):
+        raise TraceError(f"the scalar unit of a {core} core cannot reach {SPACES[t.space].title}")
     return isa.ScalarType(t.dtype)
 
 
