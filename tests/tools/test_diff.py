@@ -52,3 +52,28 @@ def test_kernels_that_take_different_arguments_are_a_usage_error(cli):
     save(factory())
     result = cli("diff", "k.py:make(64)", "k.py:make(128)")
     assert result.status == 2 and len(result.err.splitlines()) == 1
+
+
+MOVE = """
+import tilelang.ascend.language as T
+
+@T.prim_func
+def move({}: T.Tensor((64,), "float32"), {}: T.Tensor((64,), "float32"), {}: T.Tensor((64,), "float32")):
+    with T.Kernel(1):
+        tile = T.alloc_shared((64,), "float32")
+        T.copy({}, tile)
+        T.copy(tile, {})
+"""
+
+
+def test_outputs_pair_with_outputs_and_inputs_keep_their_order(cli):
+    last = save(MOVE.format("X", "W", "Y", "X", "Y"), "last.py")
+    first = save(MOVE.format("out", "a", "b", "a", "out"), "first.py")
+    assert cli("diff", last, first).status == 0
+    assert cli("diff", last, save(MOVE.format("out", "a", "b", "b", "out"), "second.py")).status == 1
+
+
+def test_a_ptodsl_twin_may_take_its_output_first(cli):
+    twin = PTODSL.replace("(Source:", "(Result:").replace(", Result:", ", Source:")
+    result = cli("diff", save(factory()) + ":make(64)", save(twin, "hand.py"), "--json")
+    assert (result.status, [output["name"] for output in json.loads(result.out)["outputs"]]) == (0, ["Y"])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,24 @@ def test_one_of_several_kernels_is_chosen_by_name(cli):
     save(PTODSL + PTODSL.replace("triple", "other"))
     assert "other: ok" in cli("check", "k.py:other").out
     assert "triple, other" in cli("check", "k.py").err
+
+
+def test_a_ptodsl_factory_is_called(cli):
+    head, _, body = PTODSL.replace("256", "size").partition("\n\n\n")
+    text = f"{head}\n\ndef make(size):\n{textwrap.indent(body, '    ')}    return triple\n"
+    save(text)
+    assert "triple: ok" in cli("check", "k.py:make(256)").out
+    large = cli("check", "k.py:make(1 << 19)")  # Not the program of the call before.
+    assert large.status == 1 and "k.py:8" in large.out + large.err
+    assert cli("check", "k.py").err == "tilelang-pto: k.py:make needs arguments. Write 'k.py:make(size=...)'\n"
+    assert "no kernel named mak; it has make" in cli("check", "k.py:mak(1)").err
+    save(text.replace("make(size)", "make(size=256)"))
+    assert cli("check", "k.py").status == 0
+    save(text + "small, large = make(256), make(1 << 19)\n")
+    assert "several kernels: small, large" in cli("check", "k.py").err
+    assert [cli("check", f"k.py:{name}").status for name in ("small", "large")] == [0, 1]
+    save(text.replace("return triple", "return size"))
+    assert "k.py:make(2) is of type int" in cli("check", "k.py:make(2)").err
 
 
 @pytest.mark.parametrize("decorator", ["", "@tilelang.jit", '@tilelang.jit(out_idx=[-1], target="ascend")'])

@@ -22,8 +22,8 @@ _COMMANDS = {
     "explain": """Show what the compiler made of each line, what limits the kernel, and what its author could change.
         Cycles are modelled, from one run on the seeded inputs of `check`. The exit status is 1 if that run fails.""",
     "diff": """Compare two kernels: their outputs, their code, and their modelled cycles with the cause of the gap.
-        Both run on the same seeded inputs. Parameters pair up by name, or else by position. The exit status is 0 when
-        the outputs agree, however much the code differs.""",
+        Both run on the same seeded inputs. Parameters pair up by name, or else outputs with outputs and inputs with
+        inputs, in order. The exit status is 0 when the outputs agree, however much the code differs.""",
 }
 _EXEC = """Run a Python program, such as a test suite, with a virtual NPU.
     It finds torch_npu and tensors on "npu", and its Ascend kernels run in the simulator with every check on. Child

@@ -26,7 +26,7 @@ sys.path.insert(0, os.path.dirname({path!r}))
 module = sys.modules["_kernel_file"] = types.ModuleType("_kernel_file")
 module.__file__ = {path!r}
 importlib.machinery.SourceFileLoader("_kernel_file", {path!r}).exec_module(module)
-found = [vars(module)[{name!r}]] if {name!r} in vars(module) else [
+found = [eval({name!r}, vars(module))] if {name!r} in vars(module) or not {name!r}.isidentifier() else [
     value for value in vars(module).values() if isinstance(value, pto.KernelHandle)
 ]
 if len(found) != 1:
@@ -58,7 +58,7 @@ def complaint(source: str) -> str:
 
 
 def complaint_about_file(path: str, name: str, constants: Mapping[str, Any]) -> str:
-    """The same for the function `name` of a PTODSL file, with these values for its compile-time parameters."""
+    """The same for a kernel of a PTODSL file, with these compile-time parameters. `name` may be a factory's call."""
     path = os.path.abspath(path)
     return _lower(_IN_PLACE.format(path=path, name=name, constants=dict(constants)), ["chosen"], path)
 

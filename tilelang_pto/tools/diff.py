@@ -192,7 +192,8 @@ def diff(
     shapes: Shapes = None,
     grid: int = 1,
 ) -> Diff:
-    """Compare two kernels on the same inputs. Their parameters pair up by name, or else by position.
+    """Compare two kernels on the same inputs. Their parameters pair up by name, or else outputs with outputs
+    and inputs with inputs, in order.
 
     The arguments are those of `tilelang_pto.check`. `inputs` go by the names of the first TileLang kernel, or of `a`.
     """

@@ -127,7 +127,10 @@ def require_room(name: str, shape: tuple[int, ...]) -> None:
 
 
 def passed_on(values: Values, source: Kernel, target: Kernel) -> Values:
-    """The same arrays and scalars under `target`'s names: by name if it has no others, or else by position."""
+    """The same arrays and scalars under `target`'s names: by name if it has no others, or else by position.
+
+    Where both kernels write equally many tensors, those pair up among themselves, and so do the rest.
+    """
     unmatched = [parameter.name for parameter in target.parameters if parameter.name not in values]
     if not unmatched:
         return values
@@ -140,6 +143,9 @@ def passed_on(values: Values, source: Kernel, target: Kernel) -> Values:
         if set(theirs) & set(unmatched):
             if len(theirs) != len(ours):
                 raise UsageError(f"cannot match ({', '.join(theirs)}) of {target.name} with ({', '.join(ours)})")
+            if len(target.written) == len(source.written):
+                theirs.sort(key=target.written.__contains__)
+                ours.sort(key=source.written.__contains__)
             passed.update({new: values[old] for new, old in zip(theirs, ours, strict=True)})
     return passed
 

@@ -16,10 +16,13 @@ import numpy as np
 
 from tilelang_pto import isa, sim
 from tilelang_pto.diagnostics import Diagnostic, Span
+from tilelang_pto.mir.program import reachable
 from tilelang_pto.plugin import Build, build
 from tilelang_pto.runtime import arrays, assembler
 from tilelang_pto.runtime.signature import Signature, Values
-from tilelang_pto.sim.dialects import load
+from tilelang_pto.sim.tracer.loader import Kernel as PtoJit
+from tilelang_pto.sim.tracer.loader import Source
+from tilelang_pto.tir import nodes, tiles
 from tilelang_pto.tir.spans import span_of
 from tilelang_pto.tools.conditions import Conditions
 from tilelang_pto.tools.errors import UsageError
@@ -66,6 +69,17 @@ class TileLangKernel(_Loaded):
         ]
         self.scalar_names = [*(p.name for p in self.parameters if p.is_scalar), *self.signature.size_names]
         self.span = span_of(func)
+
+    @functools.cached_property
+    def written(self) -> set[str]:
+        """The tensors that a store or a tile operation writes."""
+        data = {buffer.data for buffer in tiles.written(nodes(self.func))}
+        buffers = self.func.buffer_map
+        return {
+            self.signature.names[var]
+            for var in self.func.params
+            if (buffers[var].data if var in buffers else var) in data
+        }
 
     @functools.cached_property
     def build(self) -> Build:
@@ -134,20 +148,34 @@ class TileLangKernel(_Loaded):
         return assembler.complaint(self.source)
 
 
+def _is_pointer(value: Any) -> bool:
+    return isinstance(getattr(value, "type", None), isa.PtrType)
+
+
 class PtodslKernel(_Loaded):
     diagnostics: tuple[Diagnostic, ...] = ()
 
-    def __init__(self, source: str, path: str, name: str, settings: Mapping[str, Any], grid: int) -> None:
-        self.source, self.name, self._grid = source, name, grid
-        self._entry = load(source, path).entry(name)
-        self._constants = {key: value for key, value in settings.items() if key in self._entry.constants}
-        self.program = sim.trace(source, kernel=name, path=path, constants=self._constants)
+    def __init__(
+        self, text: str, file: Source, entry: PtoJit, expression: str, settings: Mapping[str, Any], grid: int
+    ) -> None:
+        """`expression` gives `entry` in the file's names."""
+        self.source, self.name, self._expression, self._grid = text, entry.name, expression, grid
+        self._constants = {key: value for key, value in settings.items() if key in entry.constants}
+        self.program = file.trace(entry, self._constants)
         self.parameters = [
             Parameter(name, isa.scalar_dtype(value.type.dtype), isinstance(value.type, isa.ScalarType))
             for name, value in self.program.params.items()
         ]
-        self.scalar_names = [*(p.name for p in self.parameters if p.is_scalar), *self._entry.constants]
-        self.span = Span(path, next((op.line for op in self.program.body.walk()), 1))
+        self.scalar_names = [*(p.name for p in self.parameters if p.is_scalar), *entry.constants]
+        self.span = Span(file.path, next((op.line for op in self.program.body.walk()), 1))
+
+    @functools.cached_property
+    def written(self) -> set[str]:
+        """Loads and DMAs name their source first, so a pointer in a later place is written, as is an atomic's."""
+        uses = (op for op in self.program.body.walk() if not op.regions and not any(map(_is_pointer, op.results)))
+        targets = (value for op in uses for value in op.operands["atomic" not in op.name :] if _is_pointer(value))
+        roots = reachable(targets, lambda value: filter(_is_pointer, value.phi or getattr(value.op, "inputs", ())))
+        return {name for name, value in self.program.params.items() if value in roots}
 
     def checked(self, given: Mapping[str, Any]) -> Values:
         """A pointer would take any bytes, but a float64 file behind a float32 pointer is surely a slip."""
@@ -172,7 +200,7 @@ class PtodslKernel(_Loaded):
         with tempfile.TemporaryDirectory(prefix="tilelang-pto-") as folder:
             if not os.path.isfile(path := self.span.path):  # The kernel was given as text.
                 Path(path := os.path.join(folder, "kernel.py")).write_text(self.source, "utf-8")
-            return assembler.complaint_about_file(path, self._entry.__name__, self._constants)
+            return assembler.complaint_about_file(path, self._expression, self._constants)
 
 
 Kernel = TileLangKernel | PtodslKernel

@@ -15,7 +15,7 @@ import os
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from tilelang.jit import JITImpl
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import VectorizeError
+from tilelang_pto.sim import dialects
+from tilelang_pto.sim.tracer.loader import Kernel as PtoJit
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.kernels import Kernel, PtodslKernel, TileLangKernel
 from tilelang_pto.tools.neighbours import neighbours_of
@@ -71,7 +73,7 @@ def _load_source(spec: str, settings: Mapping[str, Any], grid: int) -> Kernel:
         raise UsageError(f"{path}: not Python source in UTF-8: {error}") from None
     with _running(path) as module:
         if "ptodsl" in _imports(tree) and any(map(_is_pto_jit, ast.walk(tree))):
-            return _load_ptodsl(path, text, choice, settings, grid)
+            return _load_ptodsl(path, tree, text, choice, settings, grid)
         exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), vars(module))
         return TileLangKernel(_evaluate(choice or _only(path, _candidates(module)), module, path))
 
@@ -109,15 +111,39 @@ def _unknown(path: str, name: str, names: list[str]) -> UsageError:
     return UsageError(f"{path} has no kernel named {name}; it has {', '.join(names) or 'none'}")
 
 
-def _load_ptodsl(path: str, text: str, choice: str, settings: Mapping[str, Any], grid: int) -> Kernel:
+def _load_ptodsl(path: str, tree: ast.Module, text: str, choice: str, settings: Mapping[str, Any], grid: int) -> Kernel:
+    with _as_usage_error():
+        source = dialects.load(text, path)
+    entries = source.entries()
+    if len(entries) < sum(kernel.is_entry for kernel in source.kernels):  # One factory made several, under one name.
+        entries = {name: v for name, v in source.scope.items() if isinstance(v, PtoJit) and v.is_entry} or entries
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    factories = [f.name for f in functions if any(_is_pto_jit(node) for stmt in f.body for node in ast.walk(stmt))]
+    choice = choice or _only(path, list(entries) or factories)
+    if choice in entries:
+        entry = entries[choice]
+        expression = choice if source.scope.get(choice) is entry else entry.__name__
+    else:
+        callee, node = _parsed(choice, path)
+        if callee.isidentifier() and callee not in source.scope:
+            raise _unknown(path, callee, [*entries, *factories])
+        with _as_usage_error():
+            entry, expression = source.evaluate(choice), choice
+            if inspect.isfunction(entry) and not isinstance(node, ast.Call):
+                _require_arguments(inspect.signature(entry), 0, (), f"{path}:{callee}", _hint(path, callee))
+                entry = source.evaluate(expression := f"{choice}()")
+    if not (isinstance(entry, PtoJit) and entry.is_entry):
+        raise UsageError(f"{path}:{expression} is of type {type(entry).__name__}, not a @pto.jit entry")
+    return PtodslKernel(text, source, entry, expression, settings, grid)
+
+
+@contextlib.contextmanager
+def _as_usage_error() -> Iterator[None]:
+    """For plain Python in a PTODSL file, which runs before any kernel is traced."""
     try:
-        names = sim.kernel_names(text, path=path)
-    except sim.SimError as error:  # The file's top level failed, before any kernel was traced.
+        yield
+    except sim.SimError as error:
         raise UsageError(str(error).partition("\n")[0]) from None
-    name = choice or _only(path, names)
-    if name not in names:
-        raise _unknown(path, name, names)
-    return PtodslKernel(text, path, name, settings, grid)
 
 
 @contextlib.contextmanager
@@ -163,13 +189,22 @@ def _factories(module: types.ModuleType) -> list[str]:
     return [name for name, value in vars(module).items() if is_factory(value)]
 
 
-def _evaluate(choice: str, module: types.ModuleType, path: str) -> tvm.tirx.PrimFunc:
-    """`choice` is a Python expression in the file's names. A factory that it does not call is called with nothing."""
+def _parsed(choice: str, path: str) -> tuple[str, ast.expr]:
+    """What `choice` names or calls, and all of it."""
     try:
         node = ast.parse(choice, mode="eval").body
     except SyntaxError:
         raise UsageError(f"{path}: {choice!r} is neither a kernel's name nor a call such as make(128)") from None
-    callee = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node), node
+
+
+def _hint(path: str, callee: str) -> str:
+    return f"Write '{path}:{callee}({{}})'"
+
+
+def _evaluate(choice: str, module: types.ModuleType, path: str) -> tvm.tirx.PrimFunc:
+    """`choice` is a Python expression in the file's names. A factory that it does not call is called with nothing."""
+    callee, node = _parsed(choice, path)
     if callee.isidentifier() and callee not in vars(module):
         raise _unknown(path, callee, list(dict.fromkeys(_candidates(module) + _factories(module))))
     value = eval(callee, vars(module))
@@ -177,7 +212,7 @@ def _evaluate(choice: str, module: types.ModuleType, path: str) -> tvm.tirx.Prim
     if isinstance(node, ast.Call):
         node.func = ast.parse("lambda *args, **kwargs: (args, kwargs)", mode="eval").body
         args, kwargs = eval(ast.unparse(node), vars(module))
-    return _prim_func(value, args, kwargs, f"{path}:{callee}", f"Write '{path}:{callee}({{}})'")
+    return _prim_func(value, args, kwargs, f"{path}:{callee}", _hint(path, callee))
 
 
 def _prim_func(value: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str, hint: str) -> tvm.tirx.PrimFunc:
@@ -203,13 +238,17 @@ def _call_factory(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any], l
     jitted = isinstance(factory, JITImpl)
     signature = factory.signature if jitted else inspect.signature(factory)
     tensors = factory.func.tensor_args if jitted else {}
+    _require_arguments(signature, len(args), (*kwargs, *tensors), label, hint)
+    return (factory.get_tir if jitted else factory)(*args, **kwargs)
+
+
+def _require_arguments(signature: inspect.Signature, count: int, named: Collection[str], label: str, hint: str) -> None:
     missing = [
         name
-        for name, parameter in list(signature.parameters.items())[len(args) :]
+        for name, parameter in list(signature.parameters.items())[count:]
         if parameter.default is parameter.empty
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        and name not in (*kwargs, *tensors)
+        and name not in named
     ]
     if missing:
         raise UsageError(f"{label} needs arguments. " + hint.replace("{}", "=..., ".join(missing) + "=..."))
-    return (factory.get_tir if jitted else factory)(*args, **kwargs)

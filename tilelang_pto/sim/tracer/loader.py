@@ -138,9 +138,9 @@ class Source:
         self.text, self.path = text.removeprefix("\ufeff"), path
         self.lines = self.text.replace("\r\n", "\n").split("\n")
         self.kernels: list[Kernel] = []
-        self._programs: dict[tuple[str, str], Program] = {}
+        self._programs: dict[tuple[Kernel, str], Program] = {}
         self._lock = threading.Lock()
-        scope = {
+        self.scope: dict[str, Any] = {
             "__name__": __name__,
             "__file__": path,
             "__builtins__": builtins,
@@ -148,7 +148,7 @@ class Source:
             _SOURCE: self,
         }
         with self._locating_errors():
-            exec(compile(self.text, _FILENAME, "exec", dont_inherit=True), scope)
+            exec(compile(self.text, _FILENAME, "exec", dont_inherit=True), self.scope)
 
     @contextlib.contextmanager
     def _locating_errors(self, line: int = 1) -> Iterator[None]:
@@ -178,8 +178,17 @@ class Source:
         wanted = "has several kernels" if name is None else f"has no kernel named {name}"
         raise SimError(f"{self.path} {wanted}; choose one of {', '.join(entries)}")
 
+    def evaluate(self, expression: str) -> Any:
+        """The value of an expression in the text's names. A kernel that it builds does not become an entry."""
+        with self._lock, self._locating_errors():
+            known = len(self.kernels)
+            try:
+                return eval(expression, self.scope)
+            finally:
+                del self.kernels[known:]
+
     def trace(self, kernel: Kernel, constants: Mapping[str, Any]) -> Program:
-        key = (kernel.name, repr(sorted(constants.items())))
+        key = (kernel, repr(sorted(constants.items())))
         with self._lock:
             if key not in self._programs:
                 with self._locating_errors(kernel.line):
