@@ -5,10 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import linecache
+import logging
+import re
 import threading
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Literal
+
+_ALLOW = re.compile(r"#\s*pto:\s*allow\(([^)]*)\)")
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -41,6 +46,12 @@ class Diagnostic:
     cause: str = ""
     fix: str = ""
     related: tuple[Span, ...] = ()
+
+    @property
+    def is_silenced(self) -> bool:
+        """Whether this is a remark whose line has `# pto: allow(code)`."""
+        allowed = re.findall(r"[\w-]+", " ".join(_ALLOW.findall(self.span.text)))
+        return self.severity == "remark" and self.code in allowed
 
     def __str__(self) -> str:
         lines = [f"{self.span}: {self.severity}[{self.code}]: {self.message}"]
@@ -101,3 +112,18 @@ def report(diagnostic: Diagnostic) -> None:
     sink = _SINK.get()
     if sink is not None and diagnostic not in sink:
         sink.append(diagnostic)
+
+
+_warned: set[tuple[str, Span]] = set()
+
+
+def warn_once(remark: Diagnostic) -> None:
+    """Show a remark to someone who did not ask. It is a warning, since pytest hides the logs of passing tests."""
+    if remark.is_silenced or (remark.code, remark.span) in _warned:
+        return
+    _warned.add((remark.code, remark.span))
+    text = f"remark[{remark.code}]: {remark.message}\n  cause: {remark.cause}\n  fix:   {remark.fix}"
+    try:
+        warnings.warn_explicit(text, UserWarning, remark.span.path, remark.span.line)
+    except UserWarning:  # Warnings are errors here, but a remark never fails a program.
+        logging.getLogger("tilelang_pto").warning("%s", remark)

@@ -15,11 +15,14 @@ from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
+from tilelang_pto.diagnostics import warn_once
 from tilelang_pto.plugin import output, state
+from tilelang_pto.runtime import npu
 from tilelang_pto.runtime.call import call
 from tilelang_pto.runtime.compiled import Build
 from tilelang_pto.tir import nodes
 from tilelang_pto.tir.spans import user_span
+from tilelang_pto.transform.barriers.remarks import noted_missing
 
 
 class SimAdapter(BaseKernelAdapter):
@@ -28,6 +31,8 @@ class SimAdapter(BaseKernelAdapter):
     def __init__(self, kernel: JITKernel, func: tvm.tirx.PrimFunc, out_idx: Any, artifact: CompiledArtifact) -> None:
         self._func, self._artifact, self._target = func, artifact, kernel.target
         self._settings = {"pass_configs": kernel.pass_configs, "compile_flags": kernel.compile_flags}
+        for remark in noted_missing(artifact.device_mod) if npu.is_active() else ():
+            warn_once(remark)
         if out_idx is not None and not isinstance(out_idx, int):
             out_idx = [int(index) for index in out_idx]
         super().__init__(None, artifact.params, out_idx)

@@ -16,19 +16,12 @@ from tilelang_pto.tile.expand import path_notes
 from tilelang_pto.tools.advice import barriers, bottleneck, calls, padding
 from tilelang_pto.tools.kernels import Kernel, PtodslKernel
 
-_ALLOW = re.compile(r"#\s*pto:\s*allow\(([^)]*)\)")
 _BY_HAND = re.compile(r"\bv(load|store|gather|scatter)\(")
-
-
-def is_silenced(diagnostic: Diagnostic) -> bool:
-    """Whether this is a remark whose line has `# pto: allow(code)`."""
-    allowed = re.findall(r"[\w-]+", " ".join(_ALLOW.findall(diagnostic.span.text)))
-    return diagnostic.severity == "remark" and diagnostic.code in allowed
 
 
 def remarks(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """The remarks to show, in source order."""
-    shown = (found for found in diagnostics if found.severity == "remark" and not is_silenced(found))
+    shown = (found for found in diagnostics if found.severity == "remark" and not found.is_silenced)
     return sorted(dict.fromkeys(shown), key=lambda found: found.span)
 
 

@@ -209,5 +209,5 @@ def explain(kernel: Any, inputs: Inputs = None, *, seed: int = 0, shapes: Shapes
         limits = _limits(report, profile)
         found += advice.on_run(kernel, values, report)
     found = list(dict.fromkeys(found))
-    lines, silenced = _lines(found, profile, kernel), sum(map(advice.is_silenced, found))
+    lines, silenced = _lines(found, profile, kernel), sum(each.is_silenced for each in found)
     return Explanation(kernel, lines, advice.remarks(found), silenced, profile, program, limits, failures)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from tilelang import tvm
@@ -13,12 +12,13 @@ from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, Span, report
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline, Site
-from tilelang_pto.transform.barriers.model import Access, Barrier, Kind, Loop
+from tilelang_pto.tir.regions import is_vectorized
+from tilelang_pto.transform.barriers import remarks
+from tilelang_pto.transform.barriers.model import Access, Barrier
 from tilelang_pto.transform.barriers.place import Placer
 from tilelang_pto.transform.barriers.reader import BodyEnd, read_functions
 
 _OPERANDS = ("condition", "min", "extent", "value")
-_NOUNS = {Kind.VLD: "load", Kind.VST: "store", Kind.LD: "scalar load", Kind.ST: "scalar store"}
 
 
 def InsertMemBar() -> Any:
@@ -32,20 +32,26 @@ def InsertMemBar() -> Any:
 
 def _insert(func: Any) -> Any:
     outline, added = Outline(func), dict[Site, list[Barrier]]()
-    for function in read_functions(outline):
+    missing = dict[Span, Diagnostic]()  # Unrolling and pipelining copy a region.
+    for scope, function in read_functions(outline):
         placer, remarked = Placer(function.body), set[Span]()
-        for barrier in placer.place():
+        barriers = placer.place()
+        if barriers and not (scope.region and is_vectorized(scope.region.stmt)):
+            remark = remarks.on_missing(barriers)
+            report(missing.setdefault(remark.span, remark))
+        for barrier in barriers:
             place = barrier.node.site
             added.setdefault(place.owner if isinstance(place, BodyEnd) else place, []).append(barrier)
-            for diagnostic in _remarks(barrier):
+            for diagnostic in remarks.on_inserted(barrier):
                 if diagnostic.severity == "note":
                     report(diagnostic)
                 elif diagnostic.span not in remarked:  # Unrolling gives one line several barriers with one fix.
                     remarked.add(diagnostic.span)
                     report(diagnostic)
         for barrier in placer.idle_barriers():
-            report(_idle_remark(barrier))
-    return outline.rebuild({site: functools.partial(_with_barriers, barriers) for site, barriers in added.items()})
+            report(remarks.on_idle(barrier))
+    func = outline.rebuild({site: functools.partial(_with_barriers, barriers) for site, barriers in added.items()})
+    return remarks.noting_missing(func, list(missing.values()))
 
 
 def _with_barriers(barriers: list[Barrier], stmt: Any) -> Any:
@@ -79,37 +85,3 @@ def _with_named_loads(stmt: Any, prelude: list[Any]) -> Any:
 
     fields = {name: named(getattr(stmt, name)) for name in _OPERANDS if hasattr(stmt, name)}
     return tir.replace(stmt, **fields, indices=list(map(named, getattr(stmt, "indices", ()))))
-
-
-def _described(access: Access) -> str:
-    buffer = f" {'to' if access.kind.stores else 'of'} {access.buffer.name}" if access.buffer else ""
-    return f"the {_NOUNS[access.kind]}{buffer} on line {access.span.line}"
-
-
-def _remarks(barrier: Barrier) -> Iterator[Diagnostic]:
-    assert barrier.reason is not None
-    earlier, later, carrier = barrier.reason.earlier.access, barrier.reason.later.access, barrier.reason.carrier
-    when = f" in an earlier iteration of the loop on line {carrier.span.line}" if carrier else ""
-    verb = "read" if not later.kind.stores else "overwrite"
-    did = "writes" if earlier.kind.stores else "reads"
-    cause = f"{_described(later)} may {verb} bytes that {_described(earlier)} {did}{when}"
-    related = (earlier.span, later.span)
-    message = f"{barrier.name} orders {_described(later)} after {_described(earlier)}"
-    yield Diagnostic("note", "barrier", later.span, message, cause, related=related)
-
-    loop = barrier.node.block.owner
-    if isinstance(loop, Loop) and loop.var.lo < loop.var.hi:
-        if any(var.runtime for access in (earlier, later) for var in access.address.variables):
-            fix = "if the addresses never collide, read one buffer and write another, or index by the loop variable"
-        elif carrier is not None:
-            fix = "keep the running value in a fragment or a register, or give each iteration its own row"
-        else:
-            fix = "pass the value in a fragment or a register, or split the loop so that one barrier between serves"
-        message = f"a {barrier.name} barrier runs in every iteration of the loop on line {loop.span.line}"
-        yield Diagnostic("remark", "barrier-in-loop", later.span, message, cause, fix, related)
-
-
-def _idle_remark(barrier: Barrier) -> Diagnostic:
-    message = f"this {barrier.name} barrier protects nothing"
-    cause = "without it, all accesses that share bytes are still ordered, by their values or by other barriers"
-    return Diagnostic("remark", "idle-barrier", barrier.node.span, message, cause, "delete it")

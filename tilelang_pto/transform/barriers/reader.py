@@ -34,7 +34,7 @@ class BodyEnd(NamedTuple):
     arm: int
 
 
-def read_functions(outline: Outline) -> list[Builder]:
+def read_functions(outline: Outline) -> list[tuple[Site, Builder]]:
     outside = outline.walk(lambda site: not is_vector_function(site.stmt))
     holders = {up for site in outside if is_vector_function(site.stmt) for up in (*site.ancestors, site)}
     return list(_Reader(outline.root).functions(outline, holders)) if holders else []
@@ -48,7 +48,7 @@ class _Reader(Expressions):
     def __init__(self, func: Any) -> None:
         super().__init__(scalar_buffers(func))
 
-    def functions(self, outline: Outline, holders: set[Site]) -> Iterator[Builder]:
+    def functions(self, outline: Outline, holders: set[Site]) -> Iterator[tuple[Site, Builder]]:
         """Around a function only the values of scalars matter, and the conditions that hold in each body."""
         conditions: dict[Site | None, list[Formula]] = {None: [TRUE]}
         for site in outline.walk(conditions.get):
@@ -58,7 +58,7 @@ class _Reader(Expressions):
             elif isinstance(stmt, tirx.AllocBuffer):
                 self._allocate(stmt.buffer)
             elif is_vector_function(stmt):
-                yield self._function(site, known)
+                yield site, self._function(site, known)
             elif site in holders and isinstance(stmt, tirx.IfThenElse):
                 condition = self.truth(stmt.condition)
                 conditions[site] = [known & condition, known & ~condition]
