@@ -267,6 +267,15 @@ BIT = np.arange(256)
 PATTERNS = {"ALL": BIT >= 0, "ALLF": BIT < 0, "H": BIT < 128, "Q": BIT < 64, "VL3": BIT < 6, "M4": BIT % 8 == 0}
 
 
+@T.macro
+def widening(n):
+    mask = S.alloc_var("bool")
+    mask = S.pset(32, "PAT_VL1")
+    for _ in range(n):
+        mask = S.por(mask, S.pset(8, "PAT_VL3"), S.pset(8))
+    return mask
+
+
 PREDICATES = {
     **{
         f"{name} {pattern}": predicate(
@@ -286,6 +295,7 @@ PREDICATES = {
         lambda p, q, r, n: S.pand(S.pset(32), p, q), lambda p, q, r: p & q & (BIT % 4 == 0)
     ),
     "pnot of a wide one": predicate(lambda p, q, r, n: S.pnot(S.pset(32), S.pset(8)), lambda p, q, r: BIT % 4 > 0),
+    "a variable that changes its width": predicate(lambda p, q, r, n: widening(n), lambda p, q, r: BIT < 3),
     "psel": predicate(lambda p, q, r, n: S.psel(p, q, r), lambda p, q, r: np.where(r, p, q)),
     "ppack": predicate(lambda p, q, r, n: S.ppack(p, 1), lambda p, q, r: np.r_[BIT[:128] < 0, p[::2]]),
     "punpack": predicate(lambda p, q, r, n: S.punpack(p, 1), lambda p, q, r: interleaved(p[128:], BIT[:128] < 0)),

@@ -104,3 +104,16 @@ def test_tensors_of_scales(as_torch):
     ]
     tilelang_pto.simulate(reverse, *views)
     assert (y == x[::-1]).all()
+
+
+def test_a_predicate_is_cast_only_where_the_assembler_would_refuse_its_width():
+    @T.prim_func
+    def main():
+        with T.Kernel(1):
+            x = T.alloc_shared((128,), "float16")
+            with T.SimdVF():
+                words = S.vcmps(S.vci(0, I32), 3)
+                S.vsts(x[0], S.vdup(1, "float16", words))
+
+    (line,) = (line for line in tilelang_pto.emit(main).splitlines() if "pbitcast" in line)
+    assert 'pto.pbitcast(words, pto.mask_type("b16"))' in line

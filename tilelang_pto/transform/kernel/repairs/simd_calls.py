@@ -19,11 +19,14 @@ from tilelang_pto import tir
 from tilelang_pto.isa import REGISTER_BYTES, effects
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call
+from tilelang_pto.transform.kernel.repairs.simd_masks import MASK, cast_masks
 
-_PREFIX, _MASK, _BYTES = "tl.simd.", f"boolx{REGISTER_BYTES}", f"uint8x{REGISTER_BYTES}"
+_PREFIX, _BYTES = "tl.simd.", f"uint8x{REGISTER_BYTES}"
 _ZEROING, _MERGING = "MODE_ZEROING", "MODE_MERGING"
 _SCALE = "float8_e8m0fnu"
 _CONSTANTS = (tirx.IntImm, tirx.FloatImm)
+_CONVERSION_KEYWORDS = {"ROUND": "rnd", "RS": "sat", "PART": "part"}
+_SATURATIONS = {"ENABLE": "SAT", "DISABLE": "NOSAT"}
 
 
 def _element(value: Any) -> str:
@@ -56,7 +59,7 @@ def _viewed(value: Any, dtype: Any) -> Any:
 
 
 def _all_lanes(bits: int) -> Any:
-    return _simd(_MASK, "pset", bits, "PAT_ALL")
+    return _simd(MASK, "pset", bits, "PAT_ALL")
 
 
 def _with_argument(call: Any, index: int, value: Any) -> Any:
@@ -80,14 +83,15 @@ class _Rewriter:
     """Each rule takes a call and returns what replaces it, or None. It may define names before the statement."""
 
     def __init__(self) -> None:
-        self.has_scales = False
+        self.has_scales = self.has_masks = False
         self._definitions = list[Any]()
         rules: dict[str, Callable[[Any], Any]] = {
             "vld vld2 vsts": self._element_width,
             "vst2": self._pair_store,
             "pset pge": self._wide_pattern,
             "update_mask": self._wide_tail,
-            "vsel vselr vdupv vnot": self._on_bytes,
+            "vsel vselr vdupv vand vor vxor": self._on_bytes,
+            "vnot": self._inversion,
             "vsqz": self._squeeze,
             "vintlv vdintlv": self._pair_on_bytes,
             "pair_get": self._half_of_pair,
@@ -112,6 +116,7 @@ class _Rewriter:
             )
         self.has_scales |= _SCALE in str(node.dtype)
         name = tir.call_name(node)
+        self.has_masks |= name.startswith(_PREFIX) and node.dtype == MASK
         if name not in self._rules:
             return None
         last = node.args[-1]
@@ -133,7 +138,8 @@ class _Rewriter:
             return None
         if new.op.same_as(call.op) and new.dtype == zeroing.dtype:
             return tir.replace(call, args=[target, *list(new.args)[:-1], mode])
-        mask, new = next(arg for arg in args if str(arg.dtype) == _MASK), self._named(new, "merged")
+        mask = next(arg for arg in args if arg.dtype == MASK)
+        new = self._named(_viewed(new, _BYTES) if _is_small_float(new) else new, "merged")
         return _simd(call.dtype, "vor", target, new, new, mask, mode)
 
     def _element_width(self, call: Any) -> Any:
@@ -153,18 +159,25 @@ class _Rewriter:
         narrow = _with_argument(call, 0, tirx.const(32))
         if call.args[1].value in ("PAT_ALL", "PAT_ALLF", "PAT_H", "PAT_Q"):
             return narrow
-        return _simd(_MASK, "pair_get", self._named(_simd(_MASK, "pintlv", narrow, narrow, 32), "doubled"), 0)
+        return _simd(MASK, "pair_get", self._named(_simd(MASK, "pintlv", narrow, narrow, 32), "doubled"), 0)
 
     def _wide_tail(self, call: Any) -> Any:
         count, bits = call.args
-        return _simd(_MASK, "update_mask", tirx.min(count, 32) * 2, 32) if tir.constant(bits) == 64 else None
+        return _simd(MASK, "update_mask", tirx.min(count, 32) * 2, 32) if tir.constant(bits) == 64 else None
 
     def _on_bytes(self, call: Any) -> Any:
-        """PTODSL moves no 8-bit or 4-bit floats between lanes."""
+        """PTODSL only loads, stores and converts 8-bit and 4-bit floats."""
         if not _is_small_float(call):
             return None
         args = [_viewed(arg, _BYTES) if _is_small_float(arg) else arg for arg in call.args]
         return _viewed(tir.replace(call, dtype=_BYTES, args=args), call.dtype)
+
+    def _inversion(self, call: Any) -> Any:
+        """The printer would ask for a predicate of 64-bit lanes."""
+        if _bits(call) < 64:
+            return self._on_bytes(call)
+        words = _viewed(call.args[0], _register("uint", 32))
+        return _viewed(tir.replace(_with_argument(call, 0, words), dtype=words.dtype), call.dtype)
 
     def _squeeze(self, call: Any) -> Any:
         """AscendC ignores the mode, and the PTO printer takes only one."""
@@ -209,10 +222,10 @@ class _Rewriter:
             return _simd(args[0].dtype, name, *args, mask, _ZEROING)
 
         # A divisor with its top bit set fits at most once, which the last step finds.
-        is_small = _simd(_MASK, "vcmps", _viewed(d, signed), 0, mask, "ge")
+        is_small = _simd(MASK, "vcmps", _viewed(d, signed), 0, mask, "ge")
         half = _simd(signed, "vdiv", _viewed(op("vshrs", n, 1), signed), _viewed(d, signed), is_small, _ZEROING)
         even = self._named(op("vshls", _viewed(half, dtype), 1), "quotient")
-        fits = _simd(_MASK, "vcmp", op("vsub", n, op("vmul", even, d)), d, mask, "ge")
+        fits = _simd(MASK, "vcmp", op("vsub", n, op("vmul", even, d)), d, mask, "ge")
         return _simd(dtype, "vsel", op("vadds", even, 1), even, fits)
 
     def _long_conversion(self, call: Any) -> Any:
@@ -262,10 +275,6 @@ class _Rewriter:
         return tirx.const(int(number) if "int" in dtype else float(number), dtype)
 
 
-_CONVERSION_KEYWORDS = {"ROUND": "rnd", "RS": "sat", "PART": "part"}
-_SATURATIONS = {"ENABLE": "SAT", "DISABLE": "NOSAT"}
-
-
 def _scales_as_bytes(kernel: Any) -> Any:
     """The printer has no e8m0. `T.simd` only moves such values, so bytes serve unless other code converts them."""
     if any(_SCALE in str(node.dtype) + str(getattr(node.value, "dtype", "")) for node in tir.nodes(kernel, tirx.Cast)):
@@ -277,4 +286,5 @@ def printable_simd_calls(kernel: Any) -> Any:
     """Takes a lowered kernel, whose barriers are placed."""
     rewriter = _Rewriter()
     kernel = tir.rewrite(kernel, rewriter, tirx.Call, tirx.Bind, tirx.BufferStore, tirx.Evaluate)
+    kernel = cast_masks(kernel) if rewriter.has_masks else kernel
     return _scales_as_bytes(kernel) if rewriter.has_scales else kernel
