@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import re
@@ -12,7 +13,11 @@ from typing import Any
 import pytest
 
 #: Parameters of TileKernels' tests that count tokens or elements, with what a small size is about.
-_LENGTHS = {"num_tokens": 128, "n1": 128, "num_rows": 128, "num_send_tokens": 32, "numel": 1 << 16, "shape": 1 << 16}
+_LENGTHS = {
+    **dict.fromkeys(("num_tokens", "n1", "num_rows"), 128),
+    **dict.fromkeys(("num_send_tokens", "seq"), 32),
+    **dict.fromkeys(("numel", "shape"), 1 << 16),
+}
 #: Parameters that give the width of a row. They are compiled in, so a case keeps its own.
 _WIDTHS = {"hidden", "hidden_size", "h", "nheads", "n0"}
 _DEVICE = re.compile(r"npu(:\d+)?|torch_npu")
@@ -40,6 +45,18 @@ def _small(name: str, value: Any) -> Any:
 def shrink(item: pytest.Item) -> None:
     if hasattr(item, "callspec"):
         item.callspec.params.update(_small("", item.callspec.params))
+
+
+def shrink_generators(module: types.ModuleType, patch: pytest.MonkeyPatch) -> None:
+    """Some tests have no length as a parameter, and pass a constant one to the function that makes their data."""
+
+    def small(function: Any, *args: Any, **keywords: Any) -> Any:
+        return function(**_small("", inspect.signature(function).bind(*args, **keywords).arguments))
+
+    for name, function in vars(module).items():
+        if name.startswith("generate_") and inspect.isfunction(function):
+            if "seq" in inspect.signature(function).parameters:
+                patch.setattr(module, name, functools.partial(small, function))
 
 
 def _by_function(items: Iterable[pytest.Item]) -> Iterator[list[pytest.Item]]:

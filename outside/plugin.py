@@ -62,6 +62,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.fixture(autouse=True)
+def _small_data(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    if request.config.option.small:
+        cases.shrink_generators(request.module, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
 def _note_launches(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
     """Learn which files the kernels that a case launches are written in."""
     from tilelang_pto.runtime.compiled import Build

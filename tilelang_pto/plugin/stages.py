@@ -27,7 +27,6 @@ from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, n
 from tilelang_pto.transform.kernel.repairs.pad_values import pad_values_in_variables
 from tilelang_pto.transform.kernel.repairs.random_state import check_random_state
 from tilelang_pto.transform.kernel.repairs.scalar_parameters import WidenScalarParameters
-from tilelang_pto.transform.kernel.repairs.simd_calls import printable_simd_calls
 from tilelang_pto.transform.kernel.repairs.subcores import launch_subcores
 from tilelang_pto.transform.kernel.scalar_casts import ExpandCasts
 
@@ -67,7 +66,6 @@ def _for_the_printer(span: diagnostics.Span) -> list[Stage]:
         lambda mod: launch_subcores(mod, span),
         _each_kernel(lambda kernel: check_random_state(kernel, span)),
         _each_kernel(pad_values_in_variables),
-        _each_kernel(printable_simd_calls),
         _each_kernel(names.legal_variable_names),
         _each_kernel(noting_flags),
     ]

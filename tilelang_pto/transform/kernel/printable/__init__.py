@@ -8,8 +8,10 @@ from tilelang_pto.transform.kernel.printable.arrays import with_printable_arrays
 from tilelang_pto.transform.kernel.printable.debugging import with_printable_debugging
 from tilelang_pto.transform.kernel.printable.operations import with_printable_operations
 from tilelang_pto.transform.kernel.printable.short_vectors import with_printable_vectors
+from tilelang_pto.transform.kernel.printable.simd_calls import with_printable_simd
 
 
 def printable(kernel: Any) -> Any:
     """Takes a device function as TileLang's passes leave it. Each step leaves work for the later ones."""
-    return with_printable_operations(with_printable_arrays(with_printable_vectors(with_printable_debugging(kernel))))
+    kernel = with_printable_arrays(with_printable_vectors(with_printable_debugging(kernel)))
+    return with_printable_simd(with_printable_operations(kernel))

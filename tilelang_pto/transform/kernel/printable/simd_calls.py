@@ -19,7 +19,7 @@ from tilelang_pto import tir
 from tilelang_pto.isa import REGISTER_BYTES, effects
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call
-from tilelang_pto.transform.kernel.repairs.simd_masks import MASK, cast_masks
+from tilelang_pto.transform.kernel.printable.simd_masks import MASK, cast_masks
 
 _PREFIX, _BYTES = "tl.simd.", f"uint8x{REGISTER_BYTES}"
 _ZEROING, _MERGING = "MODE_ZEROING", "MODE_MERGING"
@@ -282,7 +282,7 @@ def _scales_as_bytes(kernel: Any) -> Any:
     return tvm.ir.load_json(re.sub(rf'"{_SCALE}(x\d+)?"', r'"uint8\1"', tvm.ir.save_json(kernel)))
 
 
-def printable_simd_calls(kernel: Any) -> Any:
+def with_printable_simd(kernel: Any) -> Any:
     """Takes a lowered kernel, whose barriers are placed."""
     rewriter = _Rewriter()
     kernel = tir.rewrite(kernel, rewriter, tirx.Call, tirx.Bind, tirx.BufferStore, tirx.Evaluate)
