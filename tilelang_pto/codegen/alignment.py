@@ -33,7 +33,7 @@ def _aligned_base(ref: Ref, offsets: Expr) -> Ref:
 
 
 def _aligned(stmt: Stmt, short: ShortVectors) -> Iterable[Stmt]:
-    if isinstance(stmt, (Read, Store)) and stmt.ref.offsets is not None:
+    if isinstance(stmt, (Read, Store)) and stmt.ref.offsets is not None and stmt.ref.indexed:
         return [stmt.but(ref=_aligned_base(stmt.ref, stmt.ref.offsets))]
     if not isinstance(stmt, Store) or stmt.ref.buffer.is_register:
         return [stmt]

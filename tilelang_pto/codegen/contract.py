@@ -1,4 +1,4 @@
-"""Joins operations that one instruction does: `a * b + c`, and `exp(a - b)`."""
+"""Joins operations that one instruction does: `a * b + c`, `exp(a - b)`, and two permutations in a row."""
 
 from __future__ import annotations
 
@@ -7,8 +7,25 @@ from collections import Counter
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder, stamp
-from tilelang_pto.ir.stmt import Block, Stmt, Store, rewrite, walk
+from tilelang_pto.ir.stmt import Block, For, Loop, Read, Stmt, Store, rewrite, walk
 from tilelang_pto.isa.types import LANES
+
+_COMBINING = ("add", "min", "max")
+_DEEPEST = 16
+
+
+def _is_fixed(index: Expr) -> bool:
+    """Whether it is arithmetic on the number of the lane alone."""
+    steps = ("const", "add", "sub", "mul", "floordiv", "floormod")
+    return all(node.op in steps or node is build.lane(LANES) for node in postorder([index]))
+
+
+def _at_lanes(inner: Expr, index: Expr) -> Expr:
+    """Lanes `index` of the fixed vector `inner`."""
+    done = {build.lane(LANES): index}
+    for node in postorder([inner], done):
+        done[node] = build.rebuild(node, tuple(done[arg] for arg in node.args))
+    return build.canonical(done[inner])
 
 
 def contract(block: Block, fuse_multiply_add: bool) -> Block:
@@ -16,12 +33,35 @@ def contract(block: Block, fuse_multiply_add: bool) -> Block:
     roots = [expr for stmt in walk(block) for expr in stmt.exprs]
     nodes = postorder(roots)
     users = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+    depths = Counter(
+        s.var for loop in walk(block) if isinstance(loop, Loop) for s in walk([loop]) if isinstance(s, (Read, For))
+    )
     done: dict[Expr, Expr] = {}
+
+    def depth(node: Expr) -> int:
+        """The number of loops that it is computed in."""
+        return max((depths[var] for var in node.free), default=0)
+
+    def combines(node: Expr) -> bool:
+        return node.op in _COMBINING and users[node] == 1
 
     def absorbed(node: Expr, op: str) -> bool:
         return node.op == op and users[node] == 1 and node.lanes >= LANES
 
+    def moved(node: Expr, index: Expr) -> Expr | None:
+        """`permute(node, index)`, if the permutations that `node` is computed from can do that as well."""
+        if node.lanes <= 1:
+            return done[node]
+        if users[node] > 1 or node.lanes != LANES:
+            return None
+        if node.op == "permute" and _is_fixed(node.args[1]):
+            return build.permute(done[node.args[0]], _at_lanes(node.args[1], index))
+        args = [moved(arg, index) for arg in node.args] if node.op in _COMBINING else [None]
+        return build.rebuild(node, tuple(arg for arg in args if arg)) if all(args) else None
+
     def joined(node: Expr) -> Expr | None:
+        if node.op == "permute" and _is_fixed(node.args[1]) and len(postorder(node.args, enter=combines)) < _DEEPEST:
+            return moved(*node.args)
         if node.op == "exp" and absorbed(node.args[0], "sub"):
             return build.op("expdif", *(done[arg] for arg in node.args[0].args))
         if node.op not in ("add", "sub") or not fuse_multiply_add:
@@ -30,8 +70,11 @@ def contract(block: Block, fuse_multiply_add: bool) -> Block:
             # The instruction overwrites the addend, so a uniform one would cost a copy each time.
             if absorbed(product, "mul") and addend.lanes >= LANES:
                 x, y = (done[arg] for arg in product.args)
-                if node.op == "add" or y.is_const:
-                    return build.op("fma", x, y if node.op == "add" else build.op("neg", y), done[addend])
+                if node.op == "add":
+                    return build.op("fma", x, y, done[addend])
+                x, y = (y, x) if depth(x) < depth(y) else (x, y)
+                if y.is_const or (y.lanes > 1 and depth(y) < depth(x)):  # The negation is outside the loop.
+                    return build.op("fma", x, build.op("neg", y), done[addend])
         return None
 
     for node in nodes:

@@ -74,6 +74,11 @@ def _static_accesses(code: Block, counters: frozenset[Expr] = frozenset()) -> It
             yield op, op.attrs["ref"]
 
 
+def _reach(ref: Ref) -> int:
+    """The elements from the first that a load or a store touches to the last."""
+    return ref.byte_span[1] // types.itemsize(ref.dtype) if ref.pitch else ref.lanes
+
+
 def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
     """For each such access, one range of elements that holds all the loads, or all the stores, of its buffer.
 
@@ -85,7 +90,7 @@ def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
         whole_registers = 1 if op.name in WRITES or ref.lanes == 1 else 4 * types.LANES // types.itemsize(ref.dtype)
         if low >= 0:
             group = groups.setdefault((ref.buffer, ref.dtype, op.name in WRITES), {})
-            group[op] = low, high + max(ref.lanes, whole_registers)
+            group[op] = low, high + max(_reach(ref), whole_registers)
     hulls = {}
     for group in groups.values():
         lows, highs = zip(*group.values(), strict=True)
@@ -174,7 +179,7 @@ class _Emitter:
         """
         quotients = (node for node in postorder([ref.index]) if node.op == "floordiv")
         hard = any(not node.free.isdisjoint(self._region.parameters) for node in quotients)
-        if ref.offsets is None and (hard or not ref.index.free <= self._foreseen):
+        if not ref.indexed and (hard or not ref.index.free <= self._foreseen):
             return tirx.BufferLoad(self._view(ref, as_row=True), [_int(0), start])
         return tirx.BufferLoad(self._view(ref), [start])
 
@@ -191,7 +196,7 @@ class _Emitter:
         """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
         ref, writes = op.attrs["ref"], op.name in WRITES
         keeps_old = writes and ref.buffer.space != "local" and ref.buffer not in self._region.overwritten
-        start, extent, offset = self.scalar(ref.index) if ref.offsets is None else self._base(ref), ref.lanes, _int(0)
+        start, extent, offset = self._base(ref) if ref.indexed else self.scalar(ref.index), _reach(ref), _int(0)
         if op in self._hulls:
             low, high = self._hulls[op]
             start, extent, offset = _int(low), high - low, self.scalar(build.sub(ref.index, low))
@@ -223,7 +228,7 @@ class _Emitter:
         ref, span, values = op.attrs.get("ref"), self._span(op.span), list(op.operands)
         if ref is not None:  # The address is written from the `Ref`.
             at = int(op.name in WRITES)
-            del values[at : at + 1 + (ref.offsets is None)]
+            del values[at : at + 2 - ref.indexed]
         operands = [self.scalar(x.op.attrs["expr"]) if x.op.name == "expr" else self._vectors[x] for x in values]
         if ref is not None and op.name in ("get", "set", "load", "store"):
             buffer = self.registers[ref.buffer] if ref.buffer.is_register else self._view(ref)

@@ -9,6 +9,7 @@ from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.region import Estimate
 from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Ref, expected_trips
 from tilelang_pto.isa import types
+from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.isa.planning import BRANCH, CAPACITY, INSTRUCTION_WINDOW
 from tilelang_pto.mir.program import Block, Op
 
@@ -42,9 +43,10 @@ class _Core:
 
     def _ordered(self, ref: Ref, writes: bool) -> float:
         """When the barriers let an access start. Addresses that data decides are taken to collide."""
-        size, known = types.itemsize(ref.dtype), ref.offsets is None and ref.form.terms.keys() <= self._counters.keys()
+        size, known = types.itemsize(ref.dtype), not ref.indexed and ref.form.terms.keys() <= self._counters.keys()
         start = ref.form.const + sum(self._counters[var] * step for var, step in ref.form.terms.items()) if known else 0
-        span = ref.buffer, start * size, (start + ref.width) * size if known else ref.buffer.nbytes
+        length = BLOCK_BYTES if ref.pitch else ref.width * size  # The first block stands for the others.
+        span = ref.buffer, start * size, start * size + length if known else ref.buffer.nbytes
         for earlier in (True, False) if writes else (True,):
             others = self._pending[earlier]
             in_place = not earlier and span in others

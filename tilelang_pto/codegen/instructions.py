@@ -45,5 +45,7 @@ def cost(op: Op) -> tuple[int, tuple[tuple[str, int], ...]]:
     size = max([kind.registers for kind in kinds if type(kind) is isa.VType], default=1)
     if name in ("vload", "vstore") and op.attrs["ref"].lanes > 1 and not op.attrs["ref"].aligned:
         size *= 3
+    elif name == "vstore" and op.attrs["ref"].pitch:
+        size *= 2
     units = planning.occupancy(name)
     return planning.latency(name), units if size == 1 else tuple((unit, cycles * size) for unit, cycles in units)

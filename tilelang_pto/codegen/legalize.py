@@ -68,6 +68,14 @@ def _butterfly(reduction: str, value: Expr, mask: Expr) -> Expr:
     return build.permute(value, build.ZERO)
 
 
+def _reduces_groups_natively(node: Expr) -> bool:
+    """The assembler widens the results of groups of `ui16`, but not the one result of a whole vector."""
+    if node.op != "reduce" or node.dtype != "ui16" or node.args[1] is not build.TRUE:
+        return False
+    reduction, lanes, groups = node.attr
+    return bool(reduction in ("min", "max") and lanes > LANES and groups > 1)
+
+
 class _Legalizer:
     def __init__(self, block: Block) -> None:
         self._forms: dict[Expr, _Forms] = {}
@@ -103,11 +111,15 @@ class _Legalizer:
         if node.op == "cast":
             both_int = types.is_integer(source) and types.is_integer(dtype)
             value = args[0].loose if both_int and types.bits(dtype) <= types.bits(source) else args[0].wide
-            if types.is_float(source) and types.is_integer(dtype) and types.is_narrow(dtype):
-                value = build.cast(value, "si32")
+            if types.is_float(source) and types.is_integer(dtype) and dtype != "ui32":
+                value = self._to_integer(node.args[0])
             return (_saturated if build.saturates(node) else _from_loose)(_converted(value, wide), dtype)
         if node.op == "bitcast":
-            return _from_own(build.bitcast(args[0].own, dtype))
+            forms = _from_own(build.bitcast(args[0].own, dtype))
+            if dtype == "bf16" and types.is_integer(source) and args[0].own.op == "cast":  # Its bits are in a word.
+                exact = build.bitcast(build.shl(args[0].loose, 16), "f32")
+                return forms._replace(wide=exact, loose=exact)
+            return forms
         if node.op in ("popcount", "clz") and types.is_narrow(source):
             bits = build.and_(args[0].wide, (1 << types.bits(source)) - 1)
             count = self._expansions[node.op](bits)
@@ -116,13 +128,25 @@ class _Legalizer:
             return _from_own(self._wide(node, tuple(arg.wide for arg in args), dtype))
         if node.lanes * types.itemsize(dtype) >= 4 * LANES and types.is_native(node.op, dtype):
             return _from_own(build.op(node.op, *(arg.own for arg in args)))
+        if _reduces_groups_natively(node):
+            return _from_own(build.make("reduce", tuple(arg.own for arg in args), dtype, node.attr))
         if node.op in _MOVES:
             return self._moved(node, args)
         low_bits = types.is_integer(dtype) and node.op in _LOW_BITS_SUFFICE
         value = self._wide(node, tuple(arg.loose if low_bits else arg.wide for arg in args), wide)
         if types.is_float8(dtype) and node.op not in ("reduce", "keep", *evaluate.EXACT):
             return _saturated(value, dtype)
-        return _from_loose(value, dtype, exact=types.is_float(dtype) and node.op in ("min", "max", "abs", "neg"))
+        rounds_nothing = node.op in ("min", "max") or (types.is_float(dtype) and node.op in ("abs", "neg"))
+        return _from_loose(value, dtype, exact=rounds_nothing)
+
+    def _to_integer(self, value: Expr) -> Expr:
+        for names, expansion in maths.TO_INTEGER.items() if value.dtype == "f32" else ():
+            inner: Expr | None = value
+            for name in names:
+                inner = inner.args[0] if inner and inner.op == name else None
+            if inner:
+                return expansion(self.expr(inner))
+        return build.cast(self.forms(value).wide, "si32")
 
     def _moved(self, node: Expr, args: list[_Forms]) -> _Forms:
         """Moving lanes commutes with narrowing, so each form moves as it is."""
@@ -177,7 +201,7 @@ class _Legalizer:
             ref = self._register(ref.buffer)
             kept = value.own if value.own.dtype == ref.dtype else build.cast(value.wide, ref.dtype)
             out.append(Store(stmt.span, ref, kept))
-        elif ref.offsets is not None and types.itemsize(ref.dtype) == 2:
+        elif ref.offsets is not None and ref.indexed and types.itemsize(ref.dtype) == 2:
             # Selection spreads these 64 words over the 128 lanes that a 16-bit scatter needs.
             words = value.loose if types.is_integer(ref.dtype) else value.raw
             words = build.cast(words or build.bitcast(value.own, "ui16"), "ui32")

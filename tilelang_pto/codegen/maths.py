@@ -76,8 +76,27 @@ def _nearest_power(exponent: Expr) -> tuple[Expr, Expr]:
     return b.sub(shifted, _ROUNDER), _float(b.shl(_bits(shifted), 23))
 
 
+def _two_to(n: Expr) -> Expr:
+    """2**n for an `si32`, written into the exponent field. Two factors reach the subnormals, 0 and infinity."""
+    if n.lo >= -126 and n.hi <= 127:
+        return _float(b.shl(b.add(n, 127), 23))
+    biased = b.add(b.clamp(n, -252, 254), 254)
+    half = b.shr(biased, 1)
+    return b.mul(_float(b.shl(half, 23)), _float(b.shl(b.sub(biased, half), 23)))
+
+
+def _integer_in(x: Expr) -> Expr | None:
+    """An `si32` equal to `x`, or like it beyond 2**24 on the same side."""
+    if x.op == "cast" and x.args[0].dtype == "si32":
+        return x.args[0]
+    inner = _integer_in(x.args[0]) if x.op == "neg" else None
+    return inner and b.op("neg", b.maximum(inner, 1 - 2**31))
+
+
 def _exp2(x: Expr) -> Expr:
     """Exact at integers. What is left of an exponent out of range makes `exp` overflow or vanish."""
+    if exponent := _integer_in(x):
+        return _two_to(exponent)
     whole, power = _nearest_power(x)
     return b.mul(b.op("exp", b.mul(b.sub(x, whole), math.log(2))), power)
 
@@ -103,6 +122,46 @@ def _split(x: Expr) -> tuple[Expr, Expr]:
 def _log2(x: Expr) -> Expr:
     exponent, mantissa = _split(x)
     return _fma(b.op("log", mantissa), 1 / math.log(2), exponent)
+
+
+def _least(x: Expr) -> float:
+    """A number that `x` is never below, though it may be NaN."""
+    if x.is_const:
+        return float(x.attr)
+    if x.op == "max":
+        return max(map(_least, x.args))
+    if x.op in ("mul", "div") and x.args[1].is_const and 0 < x.args[1].attr < math.inf:
+        least = _least(x.args[0])
+        if least >= 2.0**-126:  # The margin covers the rounding, and the machine's division flushes nothing larger.
+            return min(least * x.args[1].attr ** (1 if x.op == "mul" else -1), 2.0**127) * (1 - 2.0**-20)
+    return -math.inf
+
+
+def _ceil_log2(x: Expr) -> Expr:
+    """`si32(ceil(log2(x)))` from the exponent field, with the logarithm rounded to float32 as it is anywhere else.
+
+    The rounding takes up to 44 floats above a power of two down to its exponent. So close to it, a straight line does
+    for the logarithm.
+    """
+    bits = _bits(x, "si32")
+    exponent = b.sub(b.shr(bits, 23), 127)
+    whole = b.cast(exponent, "f32")
+    rounded = b.add(b.mul(b.cast(b.and_(bits, 0x7FFFFF), "f32"), 2.0**-23 / math.log(2)), whole)
+    normal = b.select(b.lt(whole, rounded), b.add(exponent, 1), exponent)
+    if _least(x) >= 2.0**-126:
+        return b.select(b.lt(x, math.inf), normal, b.cast(x, "si32"))
+    return b.select(_is_positive_normal(x), normal, b.cast(b.op("log", x), "si32"))
+
+
+def _floor_to_integer(x: Expr) -> Expr:
+    """An integer has no signed zero, and its cast saturates only where a float has no fraction."""
+    near = b.cast(b.cast(x, "si32"), "f32")
+    return b.cast(b.select(b.lt(x, near), b.sub(near, 1.0), near), "si32")
+
+
+def _ceil_to_integer(x: Expr) -> Expr:
+    near = b.cast(b.cast(x, "si32"), "f32")
+    return b.cast(b.select(b.lt(near, x), b.add(near, 1.0), near), "si32")
 
 
 def _long_log2(x: Expr) -> tuple[Expr, Expr]:
@@ -212,3 +271,12 @@ EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "trunc": lambda x: _with_sign(_floor(_abs(x)), x),
     "copysign": lambda size, sign: _with_sign(_abs(size), sign),
 }
+
+TO_INTEGER: dict[tuple[str, ...], Callable[[Expr], Expr]] = {
+    ("ceil", "log2"): _ceil_log2,
+    ("ceil",): _ceil_to_integer,
+    ("floor",): _floor_to_integer,
+    ("trunc",): lambda x: b.cast(x, "si32"),
+    ("round",): lambda x: b.make("nearest", (x,), "si32"),
+}
+"""Shorter forms of `si32(f(g(x)))`, by the names of f and g. The first that fits is taken."""

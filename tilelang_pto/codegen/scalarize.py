@@ -92,7 +92,7 @@ def scalarize(block: Block, known: dict[Expr, Expr] | None = None) -> Block:
         span = stmt.span
         if isinstance(stmt, Store) and stmt.ref.buffer.is_register and not stmt.ref.buffer.lanes:
             stmt = stmt.but(value=_scalar(span, stmt.value, out, done))
-        elif isinstance(stmt, (Read, Store)) and stmt.ref.offsets is None:
+        elif isinstance(stmt, (Read, Store)) and not stmt.ref.indexed:
             stmt = (
                 stmt.but(ref=stmt.ref.but(index=_scalar(span, stmt.ref.index, out, done)))
                 if stmt.ref.index.lanes
@@ -105,7 +105,7 @@ def scalarize(block: Block, known: dict[Expr, Expr] | None = None) -> Block:
             declare(span, again, out, _scalar(span, read(span, flag, out), out, {}))
             body.append(Store(span, Ref.of(again), _scalar(span, read(span, flag, body), body, {})))
             out.append(While(span, tuple(body), again))
-        elif isinstance(stmt, Store) and stmt.ref.offsets is not None and types.itemsize(stmt.ref.dtype) == 1:
+        elif isinstance(stmt, Store) and stmt.ref.indexed and types.itemsize(stmt.ref.dtype) == 1:
             _byte_scatter(stmt, out)
         else:
             out.append(stmt.with_blocks(lambda inner: scalarize(inner, done)))

@@ -12,6 +12,7 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, Verbatim, While
 from tilelang_pto.isa import types
+from tilelang_pto.isa.machine import BLOCKS
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.mir import program
 from tilelang_pto.mir.builder import Builder
@@ -84,7 +85,7 @@ class _Selector:
     def _address(self, ref: Ref) -> tuple[Value, ...]:
         if ref.buffer.is_register:
             return ()
-        return (self._scalar(ref.index, ref.dtype), self._scalar(build.ZERO))[: 1 + (ref.offsets is None)]
+        return (self._scalar(ref.index, ref.dtype), self._scalar(build.ZERO))[: 2 - ref.indexed]
 
     def _access(self, name: str, ref: Ref, *args: Value, **attrs: Any) -> Op:
         at = int(name in ("vstore", "vscatter"))
@@ -199,6 +200,8 @@ class _Selector:
         operands = [self.vector(arg, lanes) for arg in args]
         if op == "fma":
             return self._call("vmula", operands[2], *operands[:2], self._all(lanes))
+        if op == "nearest":
+            return self._call("vcvt", operands[0], to_dtype="si32", rounding="R", saturate="SAT")
         if op == "keep":
             return self._call("vsel", self._all(lanes), operands[0], operands[0])
         if op == "expdif":
@@ -282,6 +285,8 @@ class _Selector:
         if ref.buffer.is_register:
             operand = self.vector(value, held_lanes(ref.buffer)) if ref.buffer.lanes else self._scalar(value)
             self.builder.append("set", (operand,), {"ref": ref}, ())
+        elif ref.pitch:
+            self._access("vstore", ref, self.vector(value, ref.lanes), group=BLOCKS, stride=ref.pitch)
         elif ref.offsets is not None:
             data, (ref, offsets) = self.vector(value, ref.lanes), self._indexed(ref)
             if ref.dtype == "ui16":  # Each word becomes two lanes, of which the even one is active.

@@ -10,6 +10,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `and or xor not shl shr mulhi` | bits, or logic on `bool`; `mulhi` is the high word of a `ui32` product |
 | `eq ne lt le select cast bitcast` | only `ne` holds on NaN; casts follow C, and narrow floats as IEEE does |
 | rounding to an 8-bit float | saturates, and gives 0 for NaN, unless the cast says otherwise |
+| `nearest` | the `si32` nearest an `f32`, ties to even; it saturates as a cast does |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
@@ -189,9 +190,9 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
 
 
 class Substitution:
-    """Replaces variables, and remembers the nodes it has rebuilt. Bind a variable before its first use."""
+    """Replaces variables, or nodes on them, and remembers what it has rebuilt. Bind each before its first use."""
 
-    def __init__(self, bindings: Mapping[Var, Expr] | None = None) -> None:
+    def __init__(self, bindings: Mapping[Any, Expr] | None = None) -> None:
         self._done: dict[Expr, Expr] = dict((bindings or {}).items())
 
     def bind(self, var: Var, value: Expr) -> None:
@@ -380,6 +381,8 @@ def _logic(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
 
 
 def _shift(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
+    if name == "shl" and a.op == "shr" and a.args[1] is b and b.is_const and 0 < b.attr < types.bits(dtype):
+        return and_(a.args[0], -1 << b.attr)
     return a if b.equals(0) else None
 
 

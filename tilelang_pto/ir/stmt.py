@@ -78,6 +78,8 @@ class Ref:
 
     It is kept until the loops that may race have been put in order.
     """
+    pitch: int = 0
+    """Set if `offsets` only lay the 32-byte blocks of one whole register this many elements apart."""
 
     @staticmethod
     def of(register: Buffer) -> Ref:
@@ -92,11 +94,16 @@ class Ref:
         if index is self.index and count is self.count and mask is self.mask and offsets is self.offsets:
             return self
         reach = self.reach and build.canonical(change(self.reach))
-        return Ref(self.buffer, build.canonical(index), self.dtype, self.lanes, count, mask, offsets, reach)
+        return Ref(self.buffer, build.canonical(index), self.dtype, self.lanes, count, mask, offsets, reach, self.pitch)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
         return (self.index, self.count, self.mask, *([self.offsets] if self.offsets else []))
+
+    @property
+    def indexed(self) -> bool:
+        """Whether it takes a gather or a scatter."""
+        return self.offsets is not None and not self.pitch
 
     @property
     def capacity(self) -> int:
@@ -360,7 +367,7 @@ def scalar_unit_variables(block: Block) -> set[Var]:
         if isinstance(stmt, Store) and stmt.ref.buffer.is_register:
             exprs = () if stmt.ref.buffer.lanes else (stmt.value,)
         elif isinstance(stmt, (Read, Store)):
-            exprs = (stmt.ref.index,) if stmt.ref.offsets is None else ()
+            exprs = () if stmt.ref.indexed else (stmt.ref.index,)
         found.update(*(expr.free for expr in exprs))
     return found
 

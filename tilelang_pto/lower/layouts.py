@@ -10,6 +10,7 @@ import enum
 from typing import Any
 
 from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, itemsize
+from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.lower import lanewise
 from tilelang_pto.lower.across import block_pitch
 from tilelang_pto.lower.memory import expanding_pitch
@@ -22,6 +23,7 @@ class _Priority(enum.IntEnum):
     GROUP_REDUCTION = enum.auto()
     BROADCAST_LOAD = enum.auto()
     ONE_REGISTER_CONVERSION = enum.auto()
+    BLOCK_STORE = enum.auto()
     NARROWING = enum.auto()
     WIDENING = enum.auto()
     WHOLE_REDUCTION = enum.auto()
@@ -137,6 +139,8 @@ class LayoutPlan:
             self._tie(op, op.inputs)
             if lanes > SHORT and "block_stride" not in op.attrs and "group" not in op.attrs:
                 self._prefer(_Priority.STORE, op, min(4, max(width, REGISTER_BYTES // lanes)))
+            elif lanes > SHORT and lanes * width == op.attrs.get("group", 0) * BLOCK_BYTES:
+                self._prefer(_Priority.BLOCK_STORE, op, width)
         elif name in ("vintlv", "vdintlv"):
             if lanes * width <= REGISTER_BYTES:
                 self._tie(op, (*op.operands[:2], *op.results))

@@ -21,17 +21,19 @@ from tilelang_pto.transform.optimize.dead_code import remove_dead_code
 from tilelang_pto.transform.optimize.forward import every_buffer, forward, registers_only
 from tilelang_pto.transform.optimize.hoist import hoist
 from tilelang_pto.transform.optimize.interchange import interchange
+from tilelang_pto.transform.optimize.narrow import narrow_maxima
 from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.partial_unroll import unroll_partially
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote_elements, promote_vectors
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
+from tilelang_pto.transform.optimize.tabulate import tabulate
 from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_whole
 from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
     "forward", "dead-code", "promote", "unroll", "parallelize", "interchange", "fuse", "rematerialize", "hoist",
-    "overlap", "accumulators", "argmax", "contract", "schedule",
+    "strips", "narrow", "tabulate", "overlap", "accumulators", "argmax", "contract", "schedule",
 )  # fmt: skip
 """The names that `disable_passes` takes. The last two are steps of `codegen/backend.py`."""
 
@@ -62,7 +64,10 @@ class Pipeline:
         return self._clean(self._run("promote", promote_elements, body))
 
     def vectorized(self, body: Block, notes: list[Diagnostic]) -> Block:
-        return self._run("vectorize", vectorize, body, self._region.lanes, notes)
+        run = self._run
+        prepared = run("tabulate", tabulate, run("narrow", narrow_maxima, body), self._region.spare_bytes)
+        body = body if prepared == body else self._clean(prepared)
+        return run("vectorize", vectorize, body, self._region.lanes, notes)
 
     def allocated(self, body: Block, kept: Residents) -> Block:
         run, clean = self._run, functools.partial(self._clean, remembered=kept.remembered)

@@ -28,6 +28,8 @@ from tilelang_pto.transform.analysis.residency import BUDGET, Residents, residen
 from tilelang_pto.transform.division import has_marked_division, mark_divisions
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.optimize.fuse import fuse_eagerly, fuse_whole_nests
+from tilelang_pto.transform.optimize.partial_unroll import shares_loads
+from tilelang_pto.transform.optimize.strips import in_strips
 from tilelang_pto.transform.pipeline import Pipeline
 
 _SCALES = (0.5, 1, 2, 4, 8)
@@ -85,7 +87,7 @@ def _is_worth_tuning(block: Block) -> bool:
     """Element-wise iterations overlap by themselves; rows with reductions or inner loops need the right unrolling."""
     inner = (loop for stmt in walk(block) if isinstance(stmt, For) for loop in stmt.flat if isinstance(loop, For))
     carries = any(isinstance(stmt, Store) and stmt.ref.buffer.is_register for loop in inner for stmt in loop.body)
-    return carries or _has_row_reduction(block)
+    return carries or _has_row_reduction(block) or any(isinstance(s, For) and shares_loads(s) for s in walk(block))
 
 
 def _scratch(block: Block) -> list[Buffer]:
@@ -121,6 +123,10 @@ class _Search:
 
     def _fusions(self, body: Block) -> Iterator[Block]:
         """Fusing only the outer loops of two nests can cost lanes, or put a barrier in a loop."""
+        if self._run.is_on("strips") and (strips := in_strips(body)):
+            yield strips
+            if any(isinstance(stmt, For) and stmt.kind == "serial" for stmt in body):  # Fusion would stop at it.
+                return
         yield (eager := self._pipeline.fused(body, fuse_eagerly))
         if size(eager) != size(body):
             if size(careful := self._pipeline.fused(body, fuse_whole_nests)) != size(eager):

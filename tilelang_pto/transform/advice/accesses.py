@@ -15,7 +15,7 @@ from tilelang_pto.isa import types
 from tilelang_pto.isa.machine import BLOCK_BYTES
 
 _UNALIGNED = "contiguous, unaligned"
-_VISIBLE = ("contiguous", _UNALIGNED, "gather", "scatter", "uniform", "one element")
+_VISIBLE = ("contiguous", _UNALIGNED, "block-strided", "gather", "scatter", "uniform", "one element")
 """The kinds that the final access shows by itself. The others are loads or stores with a shuffle beside them."""
 
 
@@ -39,6 +39,8 @@ def _sites(block: Block) -> dict[_Site, list[Ref]]:
 
 
 def _kind(ref: Ref, writes: bool) -> str:
+    if ref.pitch:
+        return "block-strided"
     if ref.offsets is not None:
         return "scatter" if writes else "gather"
     if ref.lanes == 1:
@@ -74,7 +76,7 @@ def advise(source: Block, final: Block, notes: list[Diagnostic]) -> Iterator[Dia
 def _indexed(site: _Site, refs: list[Ref]) -> Iterator[Diagnostic]:
     """Offsets that come from data need a gather in any layout, and a scatter of bytes has its own remark."""
     for ref in refs:
-        if ref.offsets is None or any(var.lanes > 1 for var in ref.offsets.free):
+        if ref.offsets is None or ref.pitch or any(var.lanes > 1 for var in ref.offsets.free):
             continue
         first_trip = build.Substitution(
             {var: build.ZERO for var in ref.offsets.free if var.dtype == "si32" and var.lo == 0}

@@ -45,6 +45,8 @@ def _access_cycles(ref: Ref, writes: bool) -> float:
     if ref.buffer.is_register:
         return 0
     size = types.registers(ref.dtype, ref.lanes)
+    if ref.pitch:
+        return 2 * cycles("vstore")
     if ref.offsets is not None:
         scalar_loop = writes and types.itemsize(ref.dtype) == 1
         return (
@@ -75,7 +77,11 @@ def estimate(block: Block) -> float:
                 counted.add(node)
                 if node.lanes:
                     lanes = node.attr[1] if node.op == "reduce" else node.lanes
-                    total += op_cycles(node) * types.registers(node.dtype, lanes) * invariance((node,))
+                    size = max(types.registers(part.dtype, lanes) for part in (node, *node.args))
+                    if node.op == "reduce":  # Its registers are combined first.
+                        total += (op_cycles(node) + _PLAIN * (size - 1)) * invariance((node,))
+                    else:
+                        total += op_cycles(node) * size * invariance((node,))
             if isinstance(stmt, Read):
                 runs[stmt.var] = invariance(stmt.exprs) if stmt.ref.buffer not in written else times
                 total += 0 if stmt.ref in loaded else runs[stmt.var] * _access_cycles(stmt.ref, False)

@@ -7,9 +7,12 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from tilelang_pto.arith.linear import Linear
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import ANYWHERE, Buffer, Declare, For, Read, Ref, Stmt, Store, Verbatim, While, walk
+from tilelang_pto.isa.machine import BLOCK_BYTES, BLOCKS
+from tilelang_pto.isa.types import itemsize
 
 _SEARCH_BUDGET = 200
 _MAX_PAIRS = 4000
@@ -103,6 +106,11 @@ def _solvable(terms: list[tuple[int, int, int]], low: int, high: int) -> bool:
     return search(sorted(merged.items(), reverse=True), low, high)
 
 
+def _first_run(ref: Ref) -> tuple[Linear[Expr], int]:
+    """The first byte and the length of the access, or of the first of its strided blocks."""
+    return (ref.form * itemsize(ref.dtype), BLOCK_BYTES) if ref.pitch else ref.byte_span
+
+
 def overlap(a: Ref, b: Ref, varying: Collection[Var] = (), across: Var | None = None) -> bool:
     """Whether two accesses to one buffer can share a byte.
 
@@ -111,11 +119,11 @@ def overlap(a: Ref, b: Ref, varying: Collection[Var] = (), across: Var | None = 
     """
     if a.byte_range[1] <= b.byte_range[0] or b.byte_range[1] <= a.byte_range[0]:
         return False
-    (first, first_size), (second, second_size) = a.byte_span, b.byte_span
+    (first, first_size), (second, second_size) = _first_run(a), _first_run(b)
+    terms = [(sign * ref.pitch * itemsize(ref.dtype), 0, BLOCKS - 1) for ref, sign in ((a, 1), (b, -1)) if ref.pitch]
     low, high = 1 - first_size - first.const + second.const, second_size - 1 - first.const + second.const
-    if across is None and first.terms == second.terms and not (varying and first.terms):
+    if across is None and first.terms == second.terms and not (terms or (varying and first.terms)):
         return low <= 0 <= high
-    terms = []
     shared: dict[Expr, int] = {}
     step = first.terms.get(across, 0) if across else 0
     stepped = across is not None and step == second.terms.get(across, 0)

@@ -16,6 +16,9 @@ from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import accesses, defined, distance, overlap
 from tilelang_pto.transform.analysis.residency import REMEMBERED
 
+_PICKED_LANES = 16
+"""A loop that picks more single lanes than this out of a register is faster with a barrier and broadcast loads."""
+
 
 class _Fact(NamedTuple):
     ref: Ref
@@ -70,7 +73,8 @@ def _supplies(fact: _Fact, ref: Ref) -> Expr | None:
     if fact.stored and ref.offsets is None and low >= 0 and high + ref.width <= min(have.count.lo, have.lanes):
         if fact.value.lanes <= 1:
             return fact.value
-        if have.lanes == types.LANES and ref.lanes in (1, types.LANES):
+        few = ref.lanes == types.LANES or (ref.lanes == 1 and high - low < _PICKED_LANES)
+        if have.lanes == types.LANES and few:
             shift = build.from_linear(ref.form - have.form)
             return build.permute(fact.value, build.add(build.lane(ref.lanes), shift) if ref.lanes > 1 else shift)
     return None

@@ -90,6 +90,7 @@ def _split_groups(block: Block) -> Block:
             for buffer, uses in accesses(stmt).items()
             if buffer in computed
             for use in uses
+            if not use.writes
             for atom in use.ref.form.terms
         )
         sizes = {atom.args[1].attr for atom in atoms if atom.op == "floordiv" and atom.args[0] is stmt.var}

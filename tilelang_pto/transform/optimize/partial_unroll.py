@@ -50,10 +50,20 @@ class _Body:
         """After this many iterations the scalar divisions come out even."""
 
 
+def shares_loads(loop: For) -> bool:
+    """Whether the inner loops of all iterations load the same vectors, which jamming then loads and converts once."""
+    inner = [stmt for stmt in loop.body if isinstance(stmt, For)]
+    varying = defined(loop.body).difference(stmt.var for stmt in inner) | {loop.var}
+    reads = [stmt.ref for each in inner for stmt in each.body if isinstance(stmt, Read) and stmt.ref.lanes > 1]
+    shared = [ref for ref in reads if all(expr.free.isdisjoint(varying) for expr in ref.exprs)]
+    return 2 * len(shared) > len(reads) and is_independent(loop)
+
+
 def _wanted(loop: For, body: _Body, nested: bool) -> float:
     """How many iterations keep the core busy."""
     wanted = [1.0, _MAX_FACTOR / body.scalar_loads if body.scalar_loads else 1]
     if nested:
+        wanted.append(_SHORT_TRIPS if shares_loads(loop) else 1)
         return max(*wanted, _CARRIED_REGISTERS / body.held if body.held and is_independent(loop) else 1)
     if body.accumulators:
         wanted.append(min(4 / body.cycles, _CARRIED_REGISTERS / body.accumulators))

@@ -28,6 +28,8 @@ class _Recipe(NamedTuple):
     store: Store
     reads: tuple[Read, ...]
     axes: list[tuple[Var, int]]
+    work: float
+    """The cycles of its arithmetic."""
 
     @property
     def sources(self) -> set[Buffer]:
@@ -56,13 +58,13 @@ def _recipe(writer: Stmt, buffer: Buffer) -> _Recipe | None:
         if isinstance(stmt, Read) and stmt.var in needed:
             reads.append(stmt)
             needed.update(*(expr.free for expr in stmt.exprs))
-    cycles = sum(map(op_cycles, postorder([store.value]))) + 0.5 * len(reads)
-    if len(axes) != len(loops) or len(store.ref.form.terms) != len(axes) or cycles > _MAX_CYCLES:
+    work = sum(map(op_cycles, postorder([store.value])))
+    if len(axes) != len(loops) or len(store.ref.form.terms) != len(axes) or work + 0.5 * len(reads) > _MAX_CYCLES:
         return None
     sources = {read.ref.buffer for read in reads}
     if _writes(writer, sources) or not sources <= accesses(writer).keys():
         return None
-    return _Recipe(writer, store, tuple(reversed(reads)), axes)
+    return _Recipe(writer, store, tuple(reversed(reads)), axes, work)
 
 
 def _recomputed(site: Read, recipe: _Recipe) -> Block:
@@ -88,6 +90,12 @@ def _in_place_is_safe(user: Stmt, recipe: _Recipe) -> bool:
     return not late and all(isinstance(loop, For) and is_independent(loop) for loop in loops)
 
 
+def _repeats_work(user: Stmt, recipe: _Recipe) -> bool:
+    """Whether `user` broadcasts each element to a run of iterations, each of which would then compute it."""
+    atoms = (atom for use in accesses(user)[recipe.store.ref.buffer] for atom in use.ref.form.terms)
+    return recipe.work > 0 and any(atom.op == "floordiv" and atom.args[0].hi >= 4 * (atom.hi + 1) for atom in atoms)
+
+
 def _applied(user: Stmt, recipe: _Recipe) -> Stmt:
     buffer = recipe.store.ref.buffer
 
@@ -95,7 +103,7 @@ def _applied(user: Stmt, recipe: _Recipe) -> Stmt:
         ours = isinstance(stmt, Read) and stmt.ref.buffer is buffer and stmt.ref.dtype == buffer.dtype
         return _recomputed(stmt, recipe) if ours and isinstance(stmt, Read) else [stmt]
 
-    if not user.blocks or coverage((recipe.writer, user), buffer).reads_old_contents:
+    if not user.blocks or _repeats_work(user, recipe) or coverage((recipe.writer, user), buffer).reads_old_contents:
         return user
     changed: Stmt = user.with_blocks(lambda inner: rewrite(inner, change))
     safe = not _writes(user, recipe.sources) or (_in_place_is_safe(user, recipe) and _in_place_is_safe(changed, recipe))

@@ -1,4 +1,4 @@
-"""Gives each vector access its cheapest form: contiguous, a few contiguous ones and a shuffle, or a gather.
+"""Gives each vector access its cheapest form: contiguous, strided blocks, a few contiguous ones, or a gather.
 
 Accesses arrive as a uniform index plus an offset for each lane.
 """
@@ -6,7 +6,7 @@ Accesses arrive as a uniform index plus an offset for each lane.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from tilelang_pto.ir.evaluate import evaluate, spread
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, declare, read
 from tilelang_pto.isa import types
-from tilelang_pto.isa.machine import BLOCK_BYTES
+from tilelang_pto.isa.machine import BLOCK_BYTES, BLOCKS, REGISTER_BYTES
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.analysis.dependence import accesses, conflict
-from tilelang_pto.transform.vectorize.plans import NoPlan
+from tilelang_pto.transform.vectorize.plans import GROUPS, NoPlan
 
 _MAX_WINDOWS = 4
+_MAX_SHIFTED_LOADS, _MAX_SHIFTED_STORES = 8, 4
+"""Each takes a predicate register, of which there are 7."""
+_MAX_BLOCK_STRIDE = 2**15 - 1
 _LANE = build.lane(LANES)
 
 
@@ -36,6 +39,32 @@ def _stride(pattern: Any) -> int | None:
     return 1 if not steps.size else int(steps[0]) if steps.size == 1 else None
 
 
+class _Rows(NamedTuple):
+    """Lanes in `rows` runs of `width` neighbouring elements, which start `pitch` elements apart."""
+
+    width: int
+    pitch: int
+    rows: int
+
+    def stay_aligned(self, ref: Ref, start: Expr) -> bool:
+        """Whether each row lands in its own lanes of an aligned access."""
+        unit = BLOCK_BYTES // types.itemsize(ref.dtype)
+        return (self.pitch - self.width) % unit == 0 and build.address_form(start).multiple_of(unit)
+
+    def shifted(self, start: Expr) -> Iterator[tuple[Expr, int]]:
+        """For each row, where that access starts, and the row's first lane."""
+        return ((build.add(start, row * (self.pitch - self.width)), row * self.width) for row in range(self.rows))
+
+
+def _as_rows(pattern: Any) -> _Rows | None:
+    lanes, offsets = np.arange(pattern.size), pattern - pattern[0]
+    width = int(np.argmax(offsets != lanes))
+    pitch = int(offsets[width])
+    if pitch <= width or not np.array_equal(offsets, lanes // width * pitch + lanes % width):
+        return None
+    return _Rows(width, pitch, -(-pattern.size // width))
+
+
 def _contiguous(ref: Ref, start: Expr, count: Expr | int, mask: Expr = build.TRUE) -> Ref:
     count = build.const(count) if isinstance(count, int) else count
     return Ref(ref.buffer, build.canonical(start), ref.dtype, ref.lanes, count, mask)
@@ -48,6 +77,20 @@ def _starts_inside(ref: Ref, start: Expr) -> bool:
 
 def _is_guarded(ref: Ref) -> bool:
     return ref.mask is not build.TRUE or ref.count.lo < 1
+
+
+def _is_group_broadcast(ref: Ref, pattern: Any, start: Expr) -> bool:
+    """Whether one expanding load gives each of 8 groups its word."""
+    fits = ref.lanes > LANES and not types.is_narrow(ref.dtype) and build.address_form(start).multiple_of(GROUPS)
+    return fits and np.array_equal(pattern - pattern[0], np.arange(ref.lanes) // (ref.lanes // GROUPS))
+
+
+def _is_block_strided(ref: Ref, rows: _Rows, start: Expr) -> bool:
+    """What a mask means for such a store is unconfirmed, so it has none."""
+    size = types.itemsize(ref.dtype)
+    whole = ref.lanes * size == REGISTER_BYTES and ref.active is build.TRUE and rows.rows == BLOCKS
+    in_blocks = rows.width * size == BLOCK_BYTES and rows.pitch // rows.width <= _MAX_BLOCK_STRIDE
+    return whole and in_blocks and rows.stay_aligned(ref, start)
 
 
 class Addressing:
@@ -111,12 +154,19 @@ class Addressing:
                     self._load(Ref(ref.buffer, start if safe else build.clamp(start, 0, ref.capacity - 1), ref.dtype)),
                 )
                 return "uniform"
+            if safe and _is_group_broadcast(ref, pattern, start):
+                self._bind(
+                    stmt, self._load(Ref(ref.buffer, build.canonical(start), ref.dtype, GROUPS, build.const(GROUPS)))
+                )
+                return "broadcast to groups"
         found = self._shuffled(ref, pattern) if ref.lanes == LANES else None
         if found is not None:
             self._bind(stmt, found[0])
             return found[1]
         if ref.lanes < LANES or (ref.lanes > LANES and (types.is_narrow(ref.dtype) or ref.offsets.free)):
             raise NoPlan
+        if ref.lanes > LANES and pattern is not None and (rows := _as_rows(pattern)) and rows.width >= GROUPS:
+            raise NoPlan  # With 64 lanes, a few contiguous loads do.
         self._out.append(stmt)
         return "gather"
 
@@ -155,13 +205,22 @@ class Addressing:
                 else "contiguous, then permuted"
             )
             return self._window(ref, start, position, span, certain or _starts_inside(ref, start)), kind
-        if (
-            pattern is None
-            or span > _MAX_WINDOWS * LANES
-            or not (certain or _starts_inside(ref, build.add(start, span - 1)) and _starts_inside(ref, start))
+        if pattern is None or not (
+            certain or _starts_inside(ref, build.add(start, span - 1)) and _starts_inside(ref, start)
         ):
             return None
+        rows, windows = _as_rows(pattern), -(-span // LANES)
+        if rows and rows.rows <= min(_MAX_SHIFTED_LOADS, 3 * windows) and rows.stay_aligned(ref, start):
+            value = build.undef(ref.dtype)
+            for at, lane in rows.shifted(start):
+                row = self._load(_contiguous(ref, at, min(lane + rows.width, ref.width)))
+                value = build.select(build.first(build.const(lane), LANES), value, row)
+            return value, f"{rows.rows} rows, selected from shifted loads"
+        if windows > _MAX_WINDOWS:
+            return None
         phase = build.address_form(start).const % stride if stride in (2, 4) else 0
+        if stride in (2, 4) and (packed := self._unpacked(ref, start, stride, phase)):
+            return packed, f"stride {stride}, unpacked from wider elements"
         if stride in (2, 4) and _starts_inside(ref, build.sub(start, phase)):
             parts = list(self._windows(ref, build.sub(start, phase), stride * ref.width))
             parts += parts[-1:] * (stride - len(parts))
@@ -176,6 +235,18 @@ class Addressing:
             moved = build.permute(part, build.and_(position, LANES - 1))
             value = build.select(build.le(number * LANES, position), moved, value)
         return value, "contiguous, then permuted"
+
+    def _unpacked(self, ref: Ref, start: Expr, stride: int, phase: int) -> Expr | None:
+        """Narrow elements that lie one to a word are cut out of the words, which needs no shuffle."""
+        bits, origin = types.bits(ref.dtype), build.address_form(start) - phase
+        cheap = types.is_integer(ref.dtype) or ref.dtype == "bf16"
+        if not cheap or bits * stride > 32 or not origin.multiple_of(stride) or ref.capacity % stride:
+            return None
+        words = Ref(
+            ref.buffer, build.from_linear(origin.over(stride)), f"ui{bits * stride}", LANES, build.const(ref.width)
+        )
+        field = build.shr(build.cast(self._load(words), "ui32"), phase * bits)
+        return build.bitcast(build.cast(field, types.unsigned(ref.dtype)), ref.dtype)
 
     def _windows(self, ref: Ref, start: Expr, span: int) -> Iterator[Expr]:
         for skip in range(0, span, LANES):
@@ -216,6 +287,15 @@ class Addressing:
                 raise NoPlan
             self._put(plain, stmt.value)
             return "contiguous" if plain.aligned else "contiguous, unaligned"
+        rows = None if pattern is None else _as_rows(pattern)
+        start = ref.index if pattern is None else build.canonical(build.add(ref.index, int(pattern[0])))
+        if rows and _is_block_strided(ref, rows, start):
+            lane = build.lane(ref.lanes)
+            offsets = build.add(
+                build.mul(build.floordiv(lane, rows.width), rows.pitch), build.floormod(lane, rows.width)
+            )
+            self._out.append(stmt.but(ref=ref.but(index=start, offsets=offsets, pitch=rows.pitch)))
+            return "block-strided"
         if ref.lanes != LANES:
             raise NoPlan
         if pattern is not None and stride == -1:
@@ -227,19 +307,20 @@ class Addressing:
                 build.permute(stmt.value, back),
             )
             return "reversed"
-        if pattern is not None and self._rows(stmt, pattern):
+        if rows and rows.rows <= _MAX_SHIFTED_STORES and rows.stay_aligned(ref, start):
+            for at, skipped in rows.shifted(start):
+                mask = build.and_(build.not_(build.first(build.const(skipped), LANES)), ref.mask)
+                self._put(_contiguous(ref, at, build.minimum(ref.count, skipped + rows.width), mask), stmt.value)
+            return f"{rows.rows} rows, each by a masked store"
+        if rows and self._rows(stmt, rows, start):
             return "permuted, then contiguous"
         self._out.append(stmt)
         return "scatter"
 
-    def _rows(self, stmt: Store, pattern: Any) -> bool:
+    def _rows(self, stmt: Store, rows: _Rows, start: Expr) -> bool:
         """Store short rows of a wider pitch, or single strided elements, through a few masked stores."""
-        ref, lanes, offsets = stmt.ref, np.arange(pattern.size), pattern - pattern[0]
-        width = int(np.argmax(offsets != lanes))
-        pitch, span = int(offsets[width]), int(offsets[-1]) + 1
-        if pitch <= width or not np.array_equal(offsets, lanes // width * pitch + lanes % width):
-            return False
-        start = build.add(ref.index, int(pattern[0]))
+        ref, (width, pitch, count) = stmt.ref, rows
+        span = (count - 1) * (pitch - width) + ref.width
         if span > (_MAX_WINDOWS if types.itemsize(ref.dtype) > 1 else 8 * _MAX_WINDOWS) * LANES:
             return False
         if span > LANES and not _contiguous(ref, start, 1).aligned and types.itemsize(ref.dtype) > 1:

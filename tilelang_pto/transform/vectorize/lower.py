@@ -199,9 +199,8 @@ class _Vectorizer:
     def _collect(self, stmt: Store, ref: Ref, value: Expr, context: _Context, out: list[Stmt]) -> None:
         """A reduction update from every lane to one place."""
         span, reduction, lanes = stmt.span, stmt.reduction or "", context.lanes
-        if lanes == GROUPS or (
-            lanes > LANES and (reduction not in ("add", "min", "max") or types.is_narrow(ref.dtype))
-        ):
+        native = ("min", "max") if ref.dtype == "ui16" else () if types.is_narrow(ref.dtype) else ("add", "min", "max")
+        if lanes == GROUPS or (lanes > LANES and reduction not in native):
             raise NoPlan
         value = stamp(build.select(context.active, value, build.identity(reduction, ref.dtype)), span)
         per_group = self._owners.get(ref.buffer) == GROUPS
@@ -353,7 +352,7 @@ class _Vectorizer:
         return lowered
 
     def _planned(self, plan: Plan, context: _Context, buffers: dict[Buffer, Buffer]) -> Block:
-        loop, lanes, step = plan
+        loop, lanes, step, mixed = plan
         extent = self._extent(loop, context)
         self.notes.append(_axis_note(plan))
 
@@ -396,7 +395,7 @@ class _Vectorizer:
             out += self.block((tail,), context.but(shapes=Shapes((tail,), 1, context.shapes))) if tail.trips else ()
         else:
             narrow = any(types.is_narrow(buffer.dtype) for buffer in accesses(loop))
-            width = lanes if narrow else LANES
+            width = lanes if narrow and not mixed else LANES
             out += masked_chunks(range(done.attr, loop.trips, min(step, width)), width)
         return tuple(out)
 
@@ -419,7 +418,7 @@ def _distinct(ref: Ref) -> bool:
 
 
 def _axis_note(plan: Plan) -> Diagnostic:
-    loop, lanes, step = plan
+    loop, lanes, step, _ = plan
     message = (
         f"{GROUPS} groups of {loop.var.name} to a vector, each holding its inner loop"
         if lanes == GROUPS

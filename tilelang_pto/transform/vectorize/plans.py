@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import postorder
-from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Read, Store, clone, loop_var
+from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Read, Store, While, clone, loop_var, nodes
 from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import accesses
@@ -30,6 +30,8 @@ class Plan(NamedTuple):
     loop: For
     lanes: int
     step: int
+    mixed: bool = False
+    """Whether more than 64 lanes hold values of several widths. What is left over then runs 64 at a time."""
 
 
 def _flattened(outer: For) -> tuple[For, int] | None:
@@ -51,13 +53,15 @@ def _element_bits(loop: For) -> int | None:
     data = [
         stmt.value if isinstance(stmt, Store) else stmt.condition for stmt in loop.flat if isinstance(stmt, (Store, If))
     ]
-    nodes = [node for node in postorder(data) if node.dtype != "bool"]
+    values = [node for node in postorder(data) if node.dtype != "bool"]
     refs = [stmt.ref for stmt in loop.flat if isinstance(stmt, (Read, Store))]
-    widths = {types.bits(dtype) for dtype in {*(node.dtype for node in nodes), *(ref.dtype for ref in refs)} - {"bool"}}
+    widths = {
+        types.bits(dtype) for dtype in {*(node.dtype for node in values), *(ref.dtype for ref in refs)} - {"bool"}
+    }
     if len(widths) != 1:
         return None
     branches = any(isinstance(stmt, If) or (isinstance(stmt, Store) and stmt.reduction) for stmt in loop.flat)
-    native = not branches and all(not node.args or types.is_native(node.op, node.dtype) for node in nodes)
+    native = not branches and all(not node.args or types.is_native(node.op, node.dtype) for node in values)
     return widths.pop() if native or widths == {32} else None
 
 
@@ -70,6 +74,28 @@ def _wide_lanes(loop: For, preferred: int, shared: set[Buffer]) -> int | None:
     long_and_narrow = bits < 32 and loop.limit > 24 * types.LANES
     fills = loop.limit >= (lanes if bits == 32 else types.LANES + 1)
     return lanes if lanes > types.LANES and fills and (long_and_narrow or shared.isdisjoint(accesses(loop))) else None
+
+
+def _mixed_lanes(loop: For) -> int | None:
+    """Values of several widths take more than 64 lanes where that saves a shuffle, a scatter or a conversion.
+
+    That is where 8 runs of lanes each have an address of their own, and where 16-bit values are reduced as they are.
+    """
+    if loop.kind != "parallel" or any(isinstance(stmt, (If, While)) for stmt in loop.flat):
+        return None
+    sites = [stmt for stmt in loop.flat if isinstance(stmt, (Read, Store))]
+    atoms = (atom for site in sites for atom in site.ref.form.terms if atom.op == "floordiv")
+    runs = (atom for top in atoms for atom in postorder([top]) if atom.op == "floordiv" and loop.var in atom.free)
+    wanted = {GROUPS * atom.args[1].attr for atom in runs if atom.args[1].is_const} & {128, 256}
+    updates = [site for site in sites if isinstance(site, Store) and site.reduction]
+    if not wanted and any(site.ref.dtype == "ui16" and site.reduction in ("min", "max") for site in updates):
+        wanted = {128}
+    lanes = max(wanted, default=0)
+    if not lanes or (loop.trips or 0) < lanes or any(site.ref.mask is not build.TRUE for site in sites):
+        return None
+    # The assembler widens bytes to words only in one register or in four, and then not into a reduction.
+    has_bytes = any(types.bits(node.dtype) == 8 for node in nodes(loop.body) if node.dtype != "bool")
+    return None if has_bytes and (lanes == 128 or updates) else lanes
 
 
 def _groups_fit(loop: For) -> bool:
@@ -96,6 +122,8 @@ def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
         wide = _wide_lanes(loop, preferred, shared)
         if wide and any_width:
             yield Plan(loop, wide, wide)
+        if any_width and (mixed := _mixed_lanes(loop)) and mixed != wide:
+            yield Plan(loop, mixed, mixed, mixed=True)
         yield Plan(loop, types.LANES, types.LANES)
         if row < types.LANES and types.LANES % row:
             yield Plan(loop, types.LANES, types.LANES // row * row)
