@@ -73,7 +73,20 @@ def test_a_call_that_ptodsl_lacks_is_never_printed():
             T.copy(x, X)
 
     diagnostic = refused(main).diagnostic
-    assert diagnostic.code == "unknown-call" and "mine" in diagnostic.span.text
+    assert diagnostic.code == "unknown-call" and "mine" in diagnostic.span.text and 'target="asc"' in diagnostic.fix
+
+
+def test_what_the_printer_refuses_has_its_line_and_the_way_out():
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "int32")):
+        with T.Kernel(1), T.SimtVF(threads=32):
+            lane = T.get_thread_binding()
+            Y[lane] = X[lane] + 1
+            Y[lane + 32] = T.popcount(X[lane])
+            X[lane + 32] = 0
+
+    diagnostic = refused(main).diagnostic
+    assert "popcount" in diagnostic.cause and "T.popcount" in diagnostic.span.text and 'target="asc"' in diagnostic.fix
 
 
 @pytest.mark.parametrize(("region", "available"), [(T.SimdVF, 253952), (T.SimtVF, 221184)])

@@ -12,7 +12,7 @@ from tilelang_pto.interpreter.expressions import Expressions, constant
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Value
 from tilelang_pto.interpreter.loops import THREAD
 from tilelang_pto.interpreter.memory import Use
-from tilelang_pto.interpreter.numerics import COMBINERS, Combiner
+from tilelang_pto.interpreter.numerics import COMBINERS, Combiner, dtype_of
 from tilelang_pto.tir import assertion_parts, text
 
 _WARP = 32
@@ -43,6 +43,9 @@ def translate(expressions: Expressions, call: Any) -> Expression:
     if name.startswith("tl.warp_reduce_"):
         expressions.used.append(THREAD)
         return _warp_reduction(expressions(args[0]), COMBINERS[name.removeprefix("tl.warp_reduce_")])
+    if name in ("tl.ballot", "tl.ballot_sync", "tl.activemask"):
+        expressions.used.append(THREAD)
+        return _ballot(expressions, call)
     if name == "tirx.call_extern":
         name = text(args[0])
     raise Fault(f"the reference interpreter does not know the call {name}")
@@ -85,5 +88,18 @@ def _warp_reduction(value: Expression, combiner: Combiner) -> Expression:
         values, warps = lanes.spread(value(lanes)), lanes.spread(lanes[THREAD]) // _WARP
         totals = np.full(warps.max() + 1, combiner.identity(values.dtype))
         return combiner.fold_into(totals, warps, values)[warps]
+
+    return run
+
+
+def _ballot(expressions: Expressions, call: Any) -> Expression:
+    """A bit for each running thread of the warp in which the predicate holds, under an optional mask."""
+    *masks, votes = [expressions(arg) for arg in call.args] or [constant(np.True_)]
+
+    def run(lanes: Lanes) -> Value:
+        warps, places = np.divmod(lanes.spread(lanes[THREAD]), _WARP)
+        words = np.zeros(warps.max() + 1, np.uint32)
+        np.bitwise_or.at(words, warps, (lanes.spread(votes(lanes)) != 0).astype(np.uint32) << places.astype(np.uint32))
+        return (words[warps] & masks[0](lanes).astype(np.uint32) if masks else words[warps]).astype(dtype_of(call))
 
     return run

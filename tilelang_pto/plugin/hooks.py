@@ -35,6 +35,7 @@ from tilelang_pto.plugin import (
     parameters,
     routing,
     scheduling,
+    stages,
     state,
     virtual,
 )
@@ -74,6 +75,8 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (_lower, "lower_to_host_device_ir", backend.lower_noting_whose),
     # It runs before any pipeline, and would refuse loops that we take. Our stages call it later.
     (_lower, "PreLowerSemanticCheck", backend.check_unless_ours),
+    # A fill of every version of an array can become vector code only now.
+    (passes, "NormalizeBufferVersion", stages.then_fills),
     # The merge forgets which buffer an address is in, which barrier placement needs.
     (passes, "MergeUBAllocations", backend.merge_keeping_bounds),
     # These start a solver for every two accesses to a buffer or register.

@@ -18,17 +18,20 @@ from tilelang_pto.plugin.interrupts import never_swallowed
 from tilelang_pto.runtime import extents
 from tilelang_pto.runtime.capacity import check_ub_size, noting_flags
 from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang, without_tvm_traceback
-from tilelang_pto.tir import map_functions
+from tilelang_pto.tir import KERNEL, is_block, map_functions
+from tilelang_pto.tir.outline import Outline
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.kernel.bounds import CheckBounds
-from tilelang_pto.transform.kernel.debug_regions import DebugOutsideRegions
 from tilelang_pto.transform.kernel.printable import arrays, printable
 from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, names
 from tilelang_pto.transform.kernel.repairs.pad_values import pad_values_in_variables
 from tilelang_pto.transform.kernel.repairs.random_state import check_random_state
+from tilelang_pto.transform.kernel.repairs.scalar_atomics import atomics_in_threads
 from tilelang_pto.transform.kernel.repairs.scalar_parameters import WidenScalarParameters
 from tilelang_pto.transform.kernel.repairs.subcores import launch_subcores
 from tilelang_pto.transform.kernel.scalar_casts import ExpandCasts
+from tilelang_pto.transform.kernel.splitting import debugging_outside_regions
+from tilelang_pto.transform.kernel.version_fills import lower_left_fills, with_fills_left
 
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
 
@@ -38,7 +41,8 @@ def stages(options: config.Options) -> list[Stage]:
     return [
         CheckBounds(),
         WidenScalarParameters(),
-        DebugOutsideRegions(),
+        _each_block(debugging_outside_regions),
+        _each_block(with_fills_left),
         _with_legal_dma_rows(
             simt.SimtToSimd(VectorizeParallel()),
             # Before TileLang: its Simplify folds float `x - x`, and its layout inference refuses most fragments.
@@ -81,6 +85,17 @@ def _each_kernel(change: Callable[[Any], Any]) -> Stage:
     return lambda mod: map_functions(mod, lambda func: change(func) if is_device_call(func) else func)
 
 
+def _each_block(change: Callable[[Any], Any]) -> Stage:
+    """`change` takes the block of a `T.Kernel`, as it was traced."""
+
+    def apply(func: Any) -> Any:
+        outline = Outline(func)
+        sites = outline.walk(lambda site: not is_block(site.stmt, KERNEL))
+        return outline.rebuild({site: change for site in sites if is_block(site.stmt, KERNEL)})
+
+    return lambda mod: map_functions(mod, apply)
+
+
 def _with_legal_dma_rows(*steps: Stage) -> Stage:
     """Only TileLang's passes show which DMAs a kernel has. If one is illegal, change its buffer and start again."""
 
@@ -114,12 +129,19 @@ def _tilelang_passes(mod: tvm.IRModule) -> tvm.IRModule:
     return lowered
 
 
+def then_fills(stock: Any) -> Stage:
+    """TileLang's pass `NormalizeBufferVersion`, and then vector code for the fills that were left to it."""
+    normalize = stock()
+    return lambda mod: map_functions(normalize(mod), lower_left_fills) if output.lowering_for_us() else normalize(mod)
+
+
 def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     options = config.current()
     if options.simt_vector_bits != config.Options.simt_vector_bits:
         target = tvm.target.Target({**target.export(), "max_vector_bits": options.simt_vector_bits})
     with never_swallowed(), target, without_tvm_traceback():
         mod, span = names.legal_kernel_names(mod), kernel_span(mod)
+        mod = _each_block(atomics_in_threads)(mod)
         lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
         if lowered is None:
             lowered = _run(stages(options), mod)

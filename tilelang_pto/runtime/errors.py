@@ -55,6 +55,12 @@ def _named_statement(mod: tvm.IRModule, text: str) -> Span | None:
     return None
 
 
+def tilelangs_words(error: Exception) -> str:
+    """Its message, without the place and the condition that failed."""
+    text = str(error).strip()
+    return _PREAMBLE.sub("", _LOCATION.sub("", text)) or text
+
+
 @contextlib.contextmanager
 def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
     """Give what TileLang's own passes refuse in `mod` a place, a cause and a way out."""
@@ -71,7 +77,7 @@ def rewording_tilelang(mod: tvm.IRModule) -> Iterator[None]:
             "tilelang",
             stated or _named_statement(mod, text) or kernel_span(mod),
             "TileLang cannot lower this kernel",
-            cause=_PREAMBLE.sub("", text[: where.start()] if where else text) or text,
+            cause=tilelangs_words(error),
             fix="change what the cause names; if that is code made by the vectorizer, please report it as a bug",
         )
         if spilled := _OUT_OF_FLAGS.search(text):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import builtins
 import difflib
 import itertools
@@ -14,15 +15,17 @@ from typing import Any
 from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
-from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.runtime.errors import kernel_span, rewording_tilelang
-from tilelang_pto.tir import call_name, map_functions, nodes, rewrite, tirx
+from tilelang_pto.diagnostics import Diagnostic, Span, refusal
+from tilelang_pto.runtime.errors import kernel_span, reworded, tilelangs_words
+from tilelang_pto.tir import call_name, is_block, map_functions, nodes, rewrite, tirx
+from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.tir.printed_calls import SIMULATOR
 from tilelang_pto.tir.spans import user_span
 from tilelang_pto.tir.ub_buffers import pointer_buffer
 
 _MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["']""")
 _SIMULATOR_CALL = re.compile(rf"\b{re.escape(SIMULATOR)}\.(\w+)\(")
+_WAY_OUT = 'change that, or build stock TileLang\'s AscendC for a device with target="asc"'
 _PRINTED = (tirx.Bind, tirx.BufferStore, tirx.Evaluate, tirx.For, tirx.IfThenElse, tirx.While, tirx.SBlock)
 
 
@@ -115,10 +118,38 @@ def _global_reads(scope: symtable.SymbolTable) -> Iterator[str]:
         yield from _global_reads(child)
 
 
+def _complaint(mod: tvm.IRModule) -> str:
+    try:
+        _print(mod)
+    except (ValueError, tvm.error.InternalError) as error:
+        return tilelangs_words(error)
+    return ""
+
+
+def _refused_line(mod: tvm.IRModule) -> Span | None:
+    """The printer names no place, so look for the shortest start of a kernel that draws the same complaint."""
+    complaint = _complaint(mod)
+    for name, func in mod.functions.items():
+        outline = Outline(func)
+        sites = [site for site in outline.sites if not is_block(site.stmt, "CUBE", "VECTOR")]
+
+        def fails(count: int, outline: Outline = outline, sites: list[Site] = sites, name: Any = name) -> bool:
+            start = outline.rebuild(dict.fromkeys(sites[count:], lambda stmt: None))
+            return _complaint(tvm.IRModule({name: start})) == complaint
+
+        if 0 < (count := bisect.bisect_left(range(len(sites) + 1), True, key=fails)) <= len(sites):
+            return span if (span := sites[count - 1].span).line else None
+    return None
+
+
 def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Target) -> Any:
     """Print, and refuse text with an undefined name: the printer spells a call it does not know as C would."""
-    with rewording_tilelang(mod):
+    try:
         printed = print_module(mod, target)
+    except (ValueError, tvm.error.InternalError) as error:
+        message = "TileLang's PTO printer cannot print this"
+        span, cause = _refused_line(mod) or kernel_span(mod), tilelangs_words(error)
+        raise reworded(error, Diagnostic("error", "tilelang", span, message, cause, _WAY_OUT)) from None
     source = printed.inspect_source()
     top = symtable.symtable(source, "<emitted>", "exec")
     for name in sorted(set(_global_reads(top)) - set(top.get_identifiers()) - set(vars(builtins))):
@@ -127,8 +158,8 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
             "unknown-call",
             _printed_lines(mod, source).get(next(uses), kernel_span(mod)),
             f"PTODSL has no `{name}`",
-            cause="outside T.SimdVF the code is printed call for call, and this one has no scalar form",
-            fix="compute it in a T.Parallel loop of a T.SimdVF region, or write it with exp, log and sqrt",
+            cause="neither PTODSL nor the simulator can call a function that is written in C",
+            fix=_WAY_OUT,
         )
     return printed
 

@@ -82,6 +82,7 @@ PTO = _merged(
 TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _PRECISE, _TEMPLATES)
 #: `tl.sim`: what stock TileLang's AscendC has and PTODSL lacks. Only the simulator runs text that calls these.
 SIMULATOR_ONLY = _merged(
+    helpers.SIMULATOR_ONLY,
     printing.SIMULATOR_ONLY,
     values.SIMULATOR_ONLY,
 )

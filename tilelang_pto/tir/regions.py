@@ -10,6 +10,8 @@ from tilelang_pto.tir import FRAGMENT_SCOPES, SIMD, call_name, is_block, nodes, 
 
 VECTORIZED = "pto.vectorized"
 """Annotates a region whose code is ours."""
+FILLS_VERSIONS = "pto.fills_versions"
+"""Annotates a fill, or its region, that TileLang's scheduler must still see as one."""
 _SCOPE = "tl.simdvf_scope"
 
 
@@ -67,6 +69,8 @@ def needs_vectorizer(node: Any) -> bool:
 
 def is_ours(block: Any) -> bool:
     """Whether a region has scalar code to vectorize. Any other is left to TileLang."""
+    if FILLS_VERSIONS in block.annotations:
+        return False
     found = nodes(block.body)
     if any(map(needs_vectorizer, found)):
         return True

@@ -10,7 +10,7 @@ from typing import Any
 from tilelang_pto import isa
 from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import value_range
-from tilelang_pto.sim.simt.calls import PTO
+from tilelang_pto.sim.simt.calls import PTO, emit
 from tilelang_pto.sim.simt.vectors import Vec, each_element, elements, load, store
 from tilelang_pto.sim.tracer.builder import by_name, require
 from tilelang_pto.sim.tracer.control import Branch, if_then_else
@@ -22,6 +22,7 @@ from tilelang_pto.sim.tracer.values import (
     cast,
     const,
     dtype_name,
+    integer,
     pointer,
     select,
     unary,
@@ -70,7 +71,7 @@ class _AllReduce:
     def butterfly(self, x: Traced, span: int) -> Traced:
         while span > self.scale:
             span //= 2
-            x = self.combine(x, PTO["shuffle_bfly"](x, span))
+            x = self.combine(x, emit("shuffle_bfly", [x.value, integer(span)], x.type, width=WARP))
         return x
 
     def whole_warp(self, x: Traced, span: int = WARP) -> Traced:
@@ -147,6 +148,12 @@ def _all_reduce(kind: str, x: Any, *, threads: int, scale: int = 1, thread_offse
     return reduction.two_levels(x) if regular and scale <= WARP else reduction.through_scratch(x)
 
 
+def all_reduce(kind: str, x: Traced, threads: int, scale: int, thread_offset: int, scratch: Any = None) -> Traced:
+    """Any operation on any type. Stock TileLang's AscendC has this, and its PTODSL helper has not."""
+    reduction = _AllReduce(kind, threads, scale, thread_offset, scratch)
+    return reduction.butterfly(x, threads) if scratch is None else reduction.through_scratch(x)
+
+
 def scalar_rsqrt(x: Any) -> Any:
     return 1.0 / unary("sqrt", x)
 
@@ -203,3 +210,4 @@ TL = {
     "vector_to_list": elements,
     "scalar_div": operator.truediv,
 }
+SIMULATOR_ONLY = by_name(all_reduce)

@@ -18,7 +18,7 @@ from tilelang_pto import tir
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.isa.machine import EVENT_IDS
 from tilelang_pto.tir.outline import Outline, Site, outside_simd
-from tilelang_pto.tir.regions import in_region
+from tilelang_pto.tir.regions import FILLS_VERSIONS, in_region
 from tilelang_pto.tir.tiles import extents_of, is_reshape, is_tile, may_reshape, unstretched
 from tilelang_pto.transform.kernel.element_copies import element_copy, overlaps
 
@@ -57,7 +57,7 @@ def _is_nz_packing(stmt: Any, layouts: dict[Any, Any]) -> bool:
 
 def _is_unprintable_fill(stmt: Any) -> bool:
     """TileLang fills UB by broadcasts, which it can print for three types only."""
-    if _operation(stmt) != "fill" or not isinstance(stmt.value.args[0], tirx.Call):
+    if _operation(stmt) != "fill" or not is_tile(stmt.value.args[0]) or FILLS_VERSIONS in stmt.value.annotations:
         return False
     buffer = stmt.value.args[0].args[0].buffer
     return buffer.scope() in tir.UB_SCOPES and str(buffer.dtype) not in ("float32", "float16", "bfloat16")

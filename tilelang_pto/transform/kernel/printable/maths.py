@@ -7,7 +7,7 @@ from typing import Any
 
 from tilelang_pto import tir
 from tilelang_pto.codegen.maths import EXPANSIONS
-from tilelang_pto.ir.expr import Var
+from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call, typed
 from tilelang_pto.transform.kernel.scalar_code import as_tir
@@ -54,7 +54,7 @@ def maths_call(call: Any, in_threads: bool) -> Any:
     elif name in _SIMULATOR_ONLY or (name in _NOT_ON_THE_SCALAR_UNIT and not in_threads):
         wide = simulator_call("float32", name, *map(typed, args), pure=True)
     else:
-        operands = {Var("operand", "f32"): arg for arg in args}
+        operands: dict[Expr, Any] = {Var("operand", "f32"): arg for arg in args}
         fused = {"fma": functools.partial(_ptodsl, "fma")} if in_threads else {}
         wide = as_tir(EXPANSIONS[name](*operands), operands, **fused)
     return tirx.Cast(dtype, wide) if dtype != "float32" else wide

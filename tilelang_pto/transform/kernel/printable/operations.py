@@ -8,12 +8,14 @@ from typing import Any
 
 from tilelang_pto import tir
 from tilelang_pto.tir import tirx
-from tilelang_pto.tir.printed_calls import parenthesized, ptodsl_call, typed
+from tilelang_pto.tir.printed_calls import parenthesized, ptodsl_call, simulator_call, typed
 from tilelang_pto.transform.kernel.printable import float8
 from tilelang_pto.transform.kernel.printable.maths import maths_call
+from tilelang_pto.transform.kernel.repairs.scalar_atomics import ATOMIC
 
 _SHIFTS = {"tirx.shift_left": "<<", "tirx.shift_right": ">>"}
-_ATOMIC = re.compile(r"tl\.atomic_(add|max|min)(_ret)?_elem_op")
+_ALL_REDUCE = re.compile(r".*tl::AscendAllReduce<tl::(\w+)Op, (\d+), (\d+), (\d+).*")
+_HELPERS_REDUCE = ("Sum", "Max", "Min"), ("float16", "float32", "int32", "uint32")
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
 _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
@@ -57,6 +59,16 @@ def _atomic(call: Any, kind: str) -> Any:
     return tir.replace(call, args=[address, value]) if any(map(tir.constant, order)) else None
 
 
+def _all_reduce(call: Any) -> Any:
+    """TileLang's PTODSL helper has three operations and four types."""
+    found = _ALL_REDUCE.fullmatch(tir.text(call.args[0]))
+    if found is None or (found[1] in _HELPERS_REDUCE[0] and str(call.dtype) in _HELPERS_REDUCE[1]):
+        return None
+    _, value, *scratch = call.args
+    kind = found[1].lower().removeprefix("bit").replace("sum", "add")
+    return simulator_call(call.dtype, "all_reduce", kind, typed(value), *map(int, found.groups()[1:]), *scratch)
+
+
 def _differs(a: Any, b: Any) -> Any:
     """PTODSL's `!=` is false for NaN."""
     return tirx.Not(parenthesized(tirx.EQ(a, parenthesized(b))))
@@ -64,10 +76,12 @@ def _differs(a: Any, b: Any) -> Any:
 
 def _call(call: Any, in_threads: bool) -> Any:
     name = tir.call_name(call)
-    if atomic := _ATOMIC.fullmatch(name):
+    if atomic := ATOMIC.fullmatch(name):
         return _atomic(call, atomic[1])
     if name in _SHIFTS:
         return _shift(call)
+    if name == "tirx.call_extern":
+        return _all_reduce(call)
     if name == "tirx.isnan":
         return _differs(call.args[0], call.args[0])
     if name == "tirx.reinterpret" and float8.is_float8(call) and in_threads:

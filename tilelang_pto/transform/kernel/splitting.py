@@ -1,4 +1,4 @@
-"""Takes prints and assertions out of scalar `T.SimdVF` regions, since only the scalar unit can make them.
+"""Takes out of scalar `T.SimdVF` regions the statements that our vector code cannot hold.
 
 Before:  region: a; for i in Parallel: (b; assert); c
 After:   region: a;  for i in serial: (b; assert);  region: c
@@ -7,6 +7,7 @@ After:   region: a;  for i in serial: (b; assert);  region: c
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from tilelang.ir import make_span
@@ -19,70 +20,60 @@ from tilelang_pto.tir.spans import assertion, span_of
 from tilelang_pto.transform.kernel.allocations import fragments_in_ub
 
 _IN_LANES = (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED)
-
-
-def _debugs(stmt: Any) -> bool:
-    return any(tir.is_print(inner) or tir.is_assertion(inner) for inner in tir.nodes(stmt, tirx.Stmt))
+Test = Callable[[Any], bool]
 
 
 def _jumps_out(stmt: Any) -> bool:
     return tir.is_jump(stmt) or (not isinstance(stmt, tir.LOOPS) and any(map(_jumps_out, tir.children(stmt))))
 
 
-def _is_scalar(stmt: Any) -> bool:
-    return isinstance(stmt, tirx.Bind) or _debugs(stmt) or _jumps_out(stmt)
-
-
 def _serial(loop: Any) -> Any:
     return tir.replace(loop, kind=tirx.ForKind.SERIAL, annotations={}) if loop.kind in _IN_LANES else None
 
 
-def _split(region: Any, body: Any) -> list[Any]:
+def _split(region: Any, body: Any, leaves: Test) -> list[Any]:
     """The statements of `body`, with copies of `region` around those that can stay vector code."""
+
+    def is_scalar(stmt: Any) -> bool:
+        return isinstance(stmt, tirx.Bind) or leaves(stmt) or _jumps_out(stmt)
+
     parts = []
-    for is_scalar, run in itertools.groupby(tir.steps(body), _is_scalar):
-        if is_scalar:
-            parts += [_outside(region, stmt) for stmt in run]
+    for scalar, run in itertools.groupby(tir.steps(body), is_scalar):
+        if scalar:
+            parts += [_outside(region, stmt, leaves) for stmt in run]
         else:
             parts.append(tir.replace(region, body=vector_function(tir.sequence(run)), alloc_buffers=[]))
     return parts
 
 
-def _outside(region: Any, stmt: Any) -> Any:
+def _outside(region: Any, stmt: Any, leaves: Test) -> Any:
     if isinstance(stmt, tirx.For) and stmt.kind in _IN_LANES:
         cause = "it prints or asserts, which vector code cannot"
         fix = "store what you want to see in a buffer, and print or test that after the loop"
         span = span_of(stmt, span_of(region))
         diagnostics.report(diagnostics.Diagnostic("remark", "debug-loop", span, "this loop is scalar", cause, fix))
         return tir.rewrite(stmt, _serial, tirx.For)
+    bodies = [_split(region, body, leaves) for body in tir.bodies(stmt)]
     if is_vector_function(stmt):
-        return tir.sequence(_split(region, stmt.body))
-    return tir.with_bodies(stmt, *(_split(region, body) for body in bodies)) if (bodies := tir.bodies(stmt)) else stmt
+        return tir.sequence(bodies[0])
+    return tir.with_bodies(stmt, *bodies) if bodies else stmt
 
 
-def _is_split(stmt: Any) -> bool:
-    return (
-        tir.is_block(stmt, tir.SIMD)
-        and _debugs(stmt)
-        and is_ours(stmt)
-        and not any(map(is_vector_code, tir.nodes(stmt)))
-    )
+def split_regions(kernel: Any, leaves: Test) -> Any:
+    """A kernel's block in which the statements that `leaves` accepts stand between regions.
 
+    It must also accept every statement around one of those.
+    """
 
-def _device_assert(stmt: Any) -> Any:
-    """TileLang's scheduler refuses Python's `assert`."""
-    line = assertion(span_of(stmt))
-    call = tirx.call_intrin("void", tirx.op.Op.get("tl.device_assert_with_msg"), *tir.assertion_parts(stmt))
-    return tirx.Evaluate(call, make_span(line.path, line.line) if line.line else None)
+    def is_split(stmt: Any) -> bool:
+        is_scalar = tir.is_block(stmt, tir.SIMD) and leaves(stmt) and is_ours(stmt)
+        return is_scalar and not any(map(is_vector_code, tir.nodes(stmt)))
 
-
-def _kernel(root: Any) -> Any:
-    root = tir.rewrite(root, _device_assert, tirx.AssertStmt)
-    outline = Outline(root)
-    sites = [site for site in outline.walk(outside_regions) if _is_split(site.stmt)]
+    outline = Outline(kernel)
+    sites = [site for site in outline.walk(outside_regions) if is_split(site.stmt)]
     if not sites:
-        return root
-    root = outline.rebuild(dict.fromkeys(sites, lambda region: tir.sequence(_split(region, region.body))))
+        return kernel
+    root = outline.rebuild(dict.fromkeys(sites, lambda region: tir.sequence(_split(region, region.body, leaves))))
     buffers = [*root.alloc_buffers, *(buffer for site in sites for buffer in site.stmt.alloc_buffers)]
     # The vectorizer gives a home to the fragments that a region still uses.
     outline = Outline(root)
@@ -92,12 +83,17 @@ def _kernel(root: Any) -> Any:
     return tir.replace(root, alloc_buffers=[homes.get(buffer.data, buffer) for buffer in buffers])
 
 
-def DebugOutsideRegions() -> Any:
-    """A TVM pass, to run before the vectorizer."""
+def _debugs(stmt: Any) -> bool:
+    return any(tir.is_print(inner) or tir.is_assertion(inner) for inner in tir.nodes(stmt, tirx.Stmt))
 
-    def apply(func: Any) -> Any:
-        if not _debugs(func):
-            return func
-        return tir.rewrite(func, lambda block: _kernel(block) if tir.is_block(block, tir.KERNEL) else None, tirx.SBlock)
 
-    return tir.function_pass("DebugOutsideRegions", apply)
+def _device_assert(stmt: Any) -> Any:
+    """TileLang's scheduler refuses Python's `assert`."""
+    line = assertion(span_of(stmt))
+    call = tirx.call_intrin("void", tirx.op.Op.get("tl.device_assert_with_msg"), *tir.assertion_parts(stmt))
+    return tirx.Evaluate(call, make_span(line.path, line.line) if line.line else None)
+
+
+def debugging_outside_regions(kernel: Any) -> Any:
+    """Only the scalar unit prints and asserts."""
+    return split_regions(tir.rewrite(kernel, _device_assert, tirx.AssertStmt), _debugs) if _debugs(kernel) else kernel

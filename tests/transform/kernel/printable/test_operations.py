@@ -1,0 +1,168 @@
+"""Scalar and SIMT code that stock TileLang prints only as AscendC gives the reference's result."""
+
+import numpy as np
+import pytest
+import tilelang.ascend.language as T
+
+import tilelang_pto
+from tests.cases.equality import assert_same
+from tests.language.harness import blank, edge_values, floats, ints, kernel
+
+UNITS = pytest.mark.parametrize("in_threads", [True, False])
+
+
+def agree(body, *values, rtol=0.0):
+    """Returns the kernel's text."""
+    func, args = kernel(body, *values, in_region=False)
+    expected = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+    tilelang_pto.reference(func, *expected)
+    report = tilelang_pto.simulate(func, *args)
+    for got, wanted in zip(args[:4], expected, strict=False):
+        assert_same(got, wanted, rtol)
+    return "\n".join(report.program.lines)
+
+
+def each_element(in_threads, functions, a, b, dtype, rtol=0.0):
+    """Row k of the result is `functions[k]` of `a` and `b`."""
+
+    def store(c, a, b, i):
+        for row, function in enumerate(functions):
+            T.buffer_store(c, function(a[i], b[i]), [row, i])
+
+    def body(a, b, c):
+        if in_threads:
+            with T.SimtVF(threads=32):
+                for i in T.Parallel(a.shape[0]):
+                    store(c, a, b, i)
+        else:
+            for i in T.serial(a.shape[0]):
+                store(c, a, b, i)
+
+    return agree(body, a, b, blank((len(functions), len(a)), dtype), rtol=rtol)
+
+
+@UNITS
+def test_integers(in_threads):
+    functions = [
+        lambda a, b: T.Select(a > 0, a, b),
+        lambda a, b: (a << b) ^ (a >> b) | (1 << b) & ~a,
+        lambda a, b: a // (b + 1) + T.max(a, b),
+        lambda a, b: T.reinterpret((a > b).astype("bfloat16").astype("float32"), "int32"),
+    ]
+    assert "tl.sim" not in each_element(in_threads, functions, ints(64), ints(64, 0, 31), "int32")
+
+
+@pytest.mark.parametrize(
+    ("in_threads", "dtype"), [(True, "float8_e4m3fn"), (True, "float8_e5m2"), (False, "float8_e5m2")]
+)
+def test_float8(in_threads, dtype):
+    functions = [
+        lambda a, b: a.astype("float32"),
+        lambda a, b: a.astype("bfloat16").astype("float32"),
+        lambda a, b: T.Select(b != 7, b.astype(dtype), T.cast(1.5, dtype)).astype("float32"),
+        lambda a, b: (a / T.cast(3, dtype)).astype("float32"),
+    ]
+    every_byte = np.arange(256, dtype=np.uint8).view(dtype)
+    assert "tl.sim" not in each_element(in_threads, functions, every_byte, edge_values("float32", 256), "float32")
+
+
+def test_float8_pairs_stay_pairs():
+    def body(a, b):
+        with T.SimtVF(threads=32):
+            for i in T.Parallel(64):
+                b[i] = a[i].astype("float16")
+
+    assert "lambda pair" in agree(body, floats(64, dtype="float8_e4m3fn"), blank(64, "float16"))
+
+
+@UNITS
+def test_maths(in_threads):
+    names = "tanh erf exp2 exp10 log2 log10 log1p sin cos floor ceil round trunc".split()
+    functions = [lambda a, b, name=name: getattr(T, name)(a) for name in names] + [T.pow, T.fmod, T.copysign]
+    text = each_element(in_threads, functions, floats(32, 6) + np.float32(0.03), floats(32, 4), "float32", rtol=2e-6)
+    assert ("tl.sim" not in text) == in_threads
+
+
+def test_maths_that_only_the_simulator_has():
+    functions = [T.atan2, lambda a, b: T.tan(a), lambda a, b: T.sinh(b)]
+    halves = floats(32, 2, "float16"), floats(32, 4, "float16")
+    assert "tl.sim.atan2" in each_element(True, functions, *halves, "float16", rtol=1e-3)
+
+
+def test_pairs_at_odd_places_are_split_and_read_before_they_are_written():
+    def body(a, b):
+        with T.SimtVF(threads=1):
+            b[T.Ramp(5, 1, 2)] = T.Broadcast(T.float32(4), 2)
+            a[T.Ramp(3, 1, 2)] = a[T.Ramp(2, 1, 2)] + b[T.Ramp(1, 4, 2)]
+
+    func, args = kernel(body, np.arange(8, dtype=np.float32), np.zeros(8, np.float32), in_region=False)
+    tilelang_pto.simulate(func, *args)
+    assert args[0].tolist() == [0, 1, 2, 2, 7, 5, 6, 7] and args[1].tolist() == [0, 0, 0, 0, 0, 4, 4, 0]
+
+
+def test_votes_and_atomics_in_threads():
+    def body(a, b, c):
+        with T.SimtVF(threads=64):
+            t = T.get_thread_binding()
+            a[t] = T.ballot(b[t] > 9) ^ T.ballot_sync(b[t], 0xFF)
+            T.sync_warp()
+            if t % 32 < 5:
+                b[t] = T.activemask() + a[t + 1]
+            T.sync_warp(3)
+            T.atomic_max(c[t % 4], t.astype("bfloat16"), memory_order="seq_cst")
+
+    assert "tl.sim" not in agree(body, ints(64), ints(64, 0, 20), blank(16, "bfloat16"))
+
+
+def test_an_atomic_in_scalar_code_hands_out_tickets():
+    @T.prim_func
+    def main(Counter: T.Tensor((2,), "int32"), Tickets: T.Tensor((4, 32), "int32")):
+        with T.Kernel(4) as core:
+            Tickets[core, 0] = T.atomic_add(Counter[0], 1, return_prev=True)
+            T.atomic_max(Counter[1], core * 3)
+
+    counter, tickets = np.zeros(2, np.int32), np.zeros((4, 32), np.int32)
+    tilelang_pto.simulate(main, counter, tickets)
+    assert counter.tolist() == [4, 9] and sorted(tickets[:, 0]) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("dtype", "threads", "reduce"), [("int64", 128, T.reduce_sum), ("int16", 32, T.reduce_bitxor)])
+def test_fragments_and_reductions_of_other_types(dtype, threads, reduce):
+    def body(a):
+        with T.SimtVF(threads=threads):
+            held, total = T.alloc_fragment((256,), dtype), T.alloc_fragment((1,), dtype)
+            for i in T.Parallel(256):
+                held[i] = a[i]
+            reduce(held, total, dim=0)
+            for i in T.Parallel(256):
+                a[i] = total[0] - held[i]
+
+    agree(body, ints(256, -(2**40), 2**40, dtype))
+
+
+def test_local_arrays_of_the_scalar_unit():
+    def body(a, b, n):
+        counts, last = T.alloc_local((5,), "int32"), T.alloc_local((2,), "int32")
+        T.clear(counts)
+        T.clear(last)
+        for i in T.serial(n):
+            counts[b[i]] += a[i]
+            last[1] = a[i]
+        for k in T.unroll(5):
+            a[k] = counts[k] + last[1]
+
+    agree(body, ints(16), ints(16, 0, 5), np.int32(13))
+
+
+def test_a_register_array_is_indexed_by_loops():
+    def body(a, b):
+        held = T.simd.alloc_local((3,), "float32")
+        for k in T.unroll(3):
+            held[k] = T.simd.vld(a[k, 0])
+        for k in T.serial(3):
+            other = 2 - k
+            T.simd.vsts(b[k, 0], held[other])
+
+    func, args = kernel(body, floats((3, 64)), blank((3, 64)))
+    tilelang_pto.simulate(func, *args)
+    assert np.array_equal(args[1], args[0][::-1])
