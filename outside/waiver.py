@@ -32,5 +32,10 @@ class Waiver(ast.NodeTransformer):
             self._texts |= {target.id for target in node.targets if isinstance(target, ast.Name)}
         return node
 
+    def visit_For(self, node: ast.For) -> ast.AST:
+        if self._reads_text(node.iter):
+            self._texts |= {part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)}
+        return self.generic_visit(node)
+
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         return ast.copy_location(ast.Pass(), node) if self._reads_text(node.test) else node

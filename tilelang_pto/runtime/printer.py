@@ -20,7 +20,7 @@ from tilelang_pto.runtime.errors import kernel_span, reworded, tilelangs_words
 from tilelang_pto.tir import call_name, is_block, map_functions, nodes, rewrite, tirx
 from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.tir.printed_calls import SIMULATOR
-from tilelang_pto.tir.spans import user_span
+from tilelang_pto.tir.spans import naming, user_span
 from tilelang_pto.tir.ub_buffers import pointer_buffer
 
 _MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["']""")
@@ -156,7 +156,7 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
         uses = (number for number, line in enumerate(source.splitlines(), 1) if re.search(rf"\b{name}\b", line))
         raise refusal(
             "unknown-call",
-            _printed_lines(mod, source).get(next(uses), kernel_span(mod)),
+            _printed_lines(mod, source).get(next(uses)) or naming(name, kernel_span(mod)),
             f"PTODSL has no `{name}`",
             cause="neither PTODSL nor the simulator can call a function that is written in C",
             fix=_WAY_OUT,

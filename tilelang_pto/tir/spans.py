@@ -70,6 +70,11 @@ def assertion(block: Span) -> Span:
     return block if _ASSERT.match(block.text) else _next_line(block, _ASSERT) or block
 
 
+def naming(function: str, kernel: Span) -> Span:
+    """The line that names an external function, for a statement that has lost its own."""
+    return _next_line(kernel, re.compile(rf"""["']{re.escape(function)}["']""")) or kernel
+
+
 def own_line(stmt: Any, span: Span, after: Span) -> Span:
     """The line of an assignment. TileLang gives one with `and` or `or` in it the line of the block around it."""
     if not _BLOCK_HEAD.match(span.text) or not any(isinstance(node, (tirx.And, tirx.Or)) for node in nodes(stmt)):

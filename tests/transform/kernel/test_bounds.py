@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tilelang.ascend.language as T
+from tvm import tirx
 
 import tilelang_pto
 from tests.language.harness import assert_refused, floats, kernel, refused
@@ -238,3 +239,17 @@ def test_tilelang_guards_a_global_index_that_is_not_constant():
     x, y = floats((2, 50)), floats((2, 60))
     tilelang_pto.simulate(main, x, y)
     assert (y == np.pad(x, ((0, 0), (0, 10)))).all()
+
+
+def test_an_index_may_run_past_a_view_but_not_past_its_allocation():
+    def reading(at):
+        def body(x):
+            view = tirx.decl_buffer((8,), "float32", data=x.data, scope="shared.dyn")
+            x[0] = view[at]  # refused
+
+        return kernel(body, X, in_region=False)
+
+    func, args = reading(63)
+    tilelang_pto.simulate(func, *args)
+    assert args[0][0] == X[63]
+    assert_refused(reading(64)[0], "out-of-bounds", "index 64")

@@ -14,7 +14,8 @@ from tilelang_pto.ir.expr import Expr
 from tilelang_pto.transform.frontend.storage import dtype_of
 
 _ROUNDINGS = {name: name for name in ("", "rn", "rz", "rp", "rm", "rs")}
-_ROUNDINGS |= {"R": "rn", "Z": "rz", "C": "rp", "F": "rm", "A": "ra"}  # TileLang takes PTO's own names too.
+# TileLang takes PTO's own names too. PTOAS calls "H" half-up.
+_ROUNDINGS |= {"R": "rn", "Z": "rz", "C": "rp", "F": "rm", "A": "ra", "H": "ra"}
 
 
 def check_attributes(node: Any, what: str, span: Span, known: Collection[str] = ()) -> None:

@@ -83,6 +83,7 @@ class _Checker(TirTerms):
         """The variables of parallel loops."""
         self._gathered: set[Var] = set()
         """The data that differs from lane to lane."""
+        self._allocations: dict[Any, Any] = {}
         self.undecided: set[Span] = set()
         self._unguarded: Formula | None = None
         """Where the current statement runs, if only constant loops are around it in its region."""
@@ -110,6 +111,12 @@ class _Checker(TirTerms):
         unguarded = reached is self._unguarded
         return buffer.scope() in tir.UB_SCOPES and not split and (unguarded or self._gathered.issuperset(data))
 
+    def _room(self, view: Any) -> int:
+        """How many elements of `view` its allocation holds. An on-chip index may run on past a smaller view."""
+        whole = self._allocations.get(view.data, view)
+        bits = math.prod(self.term(size).value or 0 for size in whole.shape) * whole.dtype.bits * whole.dtype.lanes
+        return int(bits // (view.dtype.bits * view.dtype.lanes))
+
     def _access(self, use: Any, reached: Formula) -> None:
         buffer, in_region = use.buffer, self._in_region
         is_global = buffer.scope() == "global"
@@ -135,7 +142,7 @@ class _Checker(TirTerms):
             flat = ZERO
             for index, size in axes.values():
                 flat = flat * size + index
-            leaves = _outside(flat, math.prod(size for _, size in axes.values()))
+            leaves = _outside(flat, max(math.prod(size for _, size in axes.values()), self._room(buffer)))
         for axis, fault in faults.items():
             unguarded = is_global and self._is_constant(use.indices[axis])
             by_axis = unguarded or in_region
@@ -202,6 +209,7 @@ class _Checker(TirTerms):
     def _visit(self, site: Site, reached: Formula, plain: bool) -> list[_Place]:
         """Check one statement, and return the places of its bodies. With none, they are not checked."""
         stmt, self._in_region = site.stmt, site.in_region(tir.SIMD)
+        self._allocations.update((buffer.data, buffer) for buffer in getattr(stmt, "alloc_buffers", ()))
         span = span_of(stmt, self._span)
         self._span = own_line(stmt, span, self._span) if isinstance(stmt, (tirx.BufferStore, tirx.Bind)) else span
         if isinstance(stmt, (tirx.BufferStore, tirx.Bind, tirx.IfThenElse, tirx.While)):
