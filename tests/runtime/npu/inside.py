@@ -41,6 +41,7 @@ def test_the_device():
     "function",
     [
         lambda x: x.T @ x,
+        lambda x: torch.func.grad(lambda x: (x.sgn() * x).sum())(x),
         lambda x: (x.int() & 6) >> 1,
         lambda x: x[x % 3 == 1],
         lambda x: x[torch.tensor([1, 0])].topk(3).indices,

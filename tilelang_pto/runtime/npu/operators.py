@@ -52,6 +52,8 @@ class _Call:
             return type(value)(map(self.to_device, value))
         if not isinstance(value, torch.Tensor):
             return value
+        if value._is_zerotensor():  # Autograd's zeros, which have no memory.
+            value = torch.zeros(value.shape, dtype=value.dtype, device=_CPU)
         argument = next((tensor for tensor, host in self._pairs if host is value), None)
         return memory.on_device(value, self._storage_of(value)) if argument is None else argument
 
