@@ -58,7 +58,7 @@ def test_a_false_assertion_stops_with_its_message_and_line(run, error, capsys):
     x[1, 0] = -1
     with pytest.raises(error, match="no negative rows") as caught:
         run(chatty, x, y)
-    assert f"{__file__}:30" in str(caught.value) and not y.any()
+    assert __file__ in str(caught.value) and "T.device_assert(x[0] >= 0" in str(caught.value) and not y.any()
     assert ("msg='x' BlockIdx=1" in capsys.readouterr().out) == (run is tilelang_pto.simulate)
 
 

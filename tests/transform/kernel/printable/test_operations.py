@@ -66,11 +66,16 @@ def test_float8(in_threads, dtype):
     assert "tl.sim" not in each_element(in_threads, functions, every_byte, edge_values("float32", 256), "float32")
 
 
-def test_float8_pairs_stay_pairs():
+def test_float8_in_pairs_and_in_a_variable():
     def body(a, b):
         with T.SimtVF(threads=32):
             for i in T.Parallel(64):
                 b[i] = a[i].astype("float16")
+        with T.SimtVF(threads=32):
+            t, kept = T.get_thread_binding(), T.alloc_var("float8_e4m3fn")
+            if a[t] > 0:
+                kept = a[t]
+            a[t] = kept
 
     assert "lambda pair" in agree(body, floats(64, dtype="float8_e4m3fn"), blank(64, "float16"))
 
@@ -154,15 +159,18 @@ def test_local_arrays_of_the_scalar_unit():
     agree(body, ints(16), ints(16, 0, 5), np.int32(13))
 
 
-def test_a_register_array_is_indexed_by_loops():
-    def body(a, b):
-        held = T.simd.alloc_local((3,), "float32")
+def test_a_register_array_is_indexed_by_loops_and_at_run_time():
+    def body(a, b, n):
+        held, later = T.simd.alloc_local((3,), "float32"), T.simd.alloc_local((3,), "float32")
         for k in T.unroll(3):
             held[k] = T.simd.vld(a[k, 0])
         for k in T.serial(3):
             other = 2 - k
             T.simd.vsts(b[k, 0], held[other])
+        for k in T.serial(n):
+            later[k] = T.simd.vld(a[k, 0])
+        T.simd.vsts(b[3, 0], later[n - 1])
 
-    func, args = kernel(body, floats((3, 64)), blank((3, 64)))
+    func, args = kernel(body, floats((3, 64)), blank((4, 64)), np.int32(2))
     tilelang_pto.simulate(func, *args)
-    assert np.array_equal(args[1], args[0][::-1])
+    assert np.array_equal(args[1], args[0][[2, 1, 0, 1]])

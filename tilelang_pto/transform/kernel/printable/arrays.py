@@ -35,24 +35,32 @@ def _arrays(kernel: Any) -> list[Any]:
     return [buffer for buffer in allocated if buffer.scope() in _SCOPES]
 
 
+def _size(array: Any) -> int:
+    return math.prod(map(int, array.shape))
+
+
+def _counters(value: Any) -> set[Any]:
+    """The variables that decide `value`. There are none if data has a part in it."""
+    return set() if tir.nodes(value, tirx.BufferLoad) else tir.variables(value)
+
+
 def _unrolled(kernel: Any, arrays: Collection[Any]) -> Any:
-    """Expand the loops of known length whose variables choose an element of `arrays`, given by their data."""
-    outline = Outline(kernel)
-    choosing = {
-        var for use in outline.accesses if use.node.buffer.data in arrays for var in tir.variables(use.node.indices[0])
-    }
+    """Expand the loops whose variables choose an element of `arrays`, unless they are far longer than those."""
+    outline, sizes = Outline(kernel), {array.data: _size(array) for array in arrays}
+    uses = (use.node for use in outline.accesses if use.node.buffer.data in sizes)
+    choosing = {var for use in uses for var in _counters(use.indices[0])}
     for site in reversed(outline.sites):
         if isinstance(site.stmt, tirx.Bind) and site.stmt.var in choosing:
-            choosing |= tir.variables(site.stmt.value)
+            choosing |= _counters(site.stmt.value)
         elif isinstance(site.stmt, tirx.For) and site.stmt.loop_var in choosing:
-            choosing |= tir.variables(site.stmt.min + site.stmt.extent)
+            choosing |= _counters(site.stmt.min + site.stmt.extent)
     facts = tvm.arith.Analyzer()
 
     def expand(loop: Any) -> Any:
         if loop.loop_var not in choosing or any(map(tir.is_jump, tir.nodes(loop, tirx.Evaluate))):
             return None
         values = iterations(tir.replace(loop, min=facts.simplify(loop.min), extent=facts.simplify(loop.extent)))
-        if values is None:
+        if values is None or (len(values) > max(sizes.values()) and loop.kind != tirx.ForKind.UNROLLED):
             return None
         rounds = ({loop.loop_var: tirx.const(value, loop.loop_var.dtype)} for value in values)
         return tir.sequence(expanded(tirx.stmt_functor.substitute(loop.body, each)) for each in rounds)
@@ -66,12 +74,17 @@ def _unrolled(kernel: Any, arrays: Collection[Any]) -> Any:
     return tirx.transform.Simplify()(tirx.transform.ConvertSSA()(mod))["kernel"]
 
 
-def with_constant_registers(kernel: Any) -> Any:
-    """An array of vector registers has no run-time index."""
+def _indexed_registers(kernel: Any) -> list[Any]:
+    """The arrays that a `T.SimdVF` region indexes at run time."""
     regions = [block for block in tir.nodes(kernel, tirx.SBlock) if block.name_hint == tir.SIMD]
     uses = (use for region in regions for use in tir.nodes(region, tir.ACCESSES) if use.buffer.scope() in _SCOPES)
-    indexed = {use.buffer.data for use in uses if tir.variables(use.indices[0])}
-    return _unrolled(kernel, indexed) if indexed else kernel
+    indexed = {use.buffer.data for use in uses if tir.constant(use.indices[0]) is None}
+    return [array for array in _arrays(kernel) if array.data in indexed] if indexed else []
+
+
+def with_constant_registers(kernel: Any) -> Any:
+    """A register is chosen best at compile time."""
+    return _unrolled(kernel, arrays) if (arrays := _indexed_registers(kernel)) else kernel
 
 
 def _is_traced(use: Access) -> bool:
@@ -92,15 +105,20 @@ def _chosen(index: Any, variables: list[Any], first: int = 0) -> Any:
         return variables[0][0]
     half = len(variables) // 2
     low, high = _chosen(index, variables[:half], first), _chosen(index, variables[half:], first + half)
-    return tirx.Select(index < first + half, low, high)
+    return (tirx.Select if low.dtype.lanes == 1 else tirx.if_then_else)(index < first + half, low, high)
+
+
+def _store_if(condition: Any, variable: Any, value: Any) -> Any:
+    if value.dtype.lanes > 1:
+        return tirx.IfThenElse(condition, tirx.BufferStore(variable, value, [0]), None)
+    return tirx.BufferStore(variable, tirx.Select(condition, value, variable[0]), [0])
 
 
 def _as_variables(kernel: Any, arrays: list[Any]) -> Any:
     """A variable for each element, since PTODSL carries only names through its loops and branches."""
     homes = {
         array.data: [
-            tirx.decl_buffer((1,), array.dtype, f"{array.name}_{at}", scope="local.var")
-            for at in range(math.prod(map(int, array.shape)))
+            tirx.decl_buffer((1,), array.dtype, f"{array.name}_{at}", scope="local.var") for at in range(_size(array))
         ]
         for array in arrays
     }
@@ -117,26 +135,21 @@ def _as_variables(kernel: Any, arrays: list[Any]) -> Any:
         span, value = get_stmt_span(node), tirx.Var("value", node.value.dtype)
         if known is not None:
             return tirx.BufferStore(variables[known], node.value, [0], None, span)
-        news = (
-            (each, tirx.Select(tirx.EQ(name, tirx.const(at, name.dtype)), value, each[0]))
-            for at, each in enumerate(variables)
+        stores = (
+            _store_if(tirx.EQ(name, tirx.const(at, name.dtype)), each, value) for at, each in enumerate(variables)
         )
-        stores = (tirx.BufferStore(each, new, [0], None, span) for each, new in news)
         return tir.sequence([tirx.Bind(name, index, span), tirx.Bind(value, node.value, span), *stores])
 
-    body = tir.rewrite(_unrolled(kernel, homes).body, change, tirx.AllocBuffer, *tir.ACCESSES)
-    return kernel.with_body(
-        with_carries(body, [each for variables in homes.values() for each in variables]), kernel.span
-    )
+    body = tir.rewrite(_unrolled(kernel, arrays).body, change, tirx.AllocBuffer, *tir.ACCESSES)
+    scalars = [each for variables in homes.values() for each in variables if each.dtype.lanes == 1]
+    return kernel.with_body(with_carries(body, scalars), kernel.span)
 
 
 def _in_words(kernel: Any, arrays: list[Any]) -> Any:
     homes = {}
     for array in arrays:
         dtype, count = _WORDS[str(array.dtype)]
-        homes[array.data] = tirx.decl_buffer(
-            (math.prod(map(int, array.shape)) * count,), dtype, array.name, scope="local"
-        )
+        homes[array.data] = tirx.decl_buffer((_size(array) * count,), dtype, array.name, scope="local")
 
     def change(node: Any) -> Any:
         if (home := homes.get(node.buffer.data)) is None:
@@ -170,7 +183,8 @@ def with_printable_arrays(kernel: Any) -> Any:
     untraced = {
         use.node.buffer.data for use in outline.accesses if use.node.buffer.data in scalars and not _is_traced(use)
     }
-    if listed := [array for data, array in scalars.items() if data in untraced - in_threads]:
+    listed = [array for data, array in scalars.items() if data in untraced - in_threads]
+    if listed := listed + [array for array in _indexed_registers(kernel) if array.dtype.lanes > 1]:
         kernel = _as_variables(kernel, listed)
     odd = [array for data, array in scalars.items() if data in in_threads and str(array.dtype) in _WORDS]
     return _in_words(kernel, odd) if odd else kernel

@@ -71,6 +71,14 @@ def constant(value: Any, in_threads: bool) -> Any:
     )
 
 
+def variable(allocation: Any) -> Any:
+    """A thread's variable has to start as a byte too. None for any other allocation."""
+    buffer = allocation.buffer
+    if str(buffer.dtype) not in _FORMATS or buffer.scope() != "local.var":
+        return None
+    return tir.sequence([allocation, tirx.BufferStore(buffer, from_byte(tirx.const(0), buffer.dtype, True), [0])])
+
+
 def _widened(value: Any) -> Any:
     if value.dtype.lanes == 2:
         function = '(lambda pair: pto.cast(pair, pto.f32, rounding="r", saturation="nosat"))'

@@ -94,6 +94,8 @@ def _changed(in_threads: bool, node: Any) -> Any:
     match node:
         case tirx.SBlock():
             return None
+        case tirx.AllocBuffer():
+            return float8.variable(node) if in_threads else None
         case tirx.Evaluate():
             return _sync_warp(node) if tir.call_name(node) == "tl.sync_warp" else None
         case tirx.Call():
@@ -113,7 +115,16 @@ def _changed(in_threads: bool, node: Any) -> Any:
 
 
 def _rewritten(root: Any, in_threads: bool) -> Any:
-    kinds = (tirx.SBlock, tirx.Evaluate, tirx.Call, tirx.FloatImm, tirx.Cast, *_ARITHMETIC, *_COMPARISONS)
+    kinds = (
+        tirx.SBlock,
+        tirx.AllocBuffer,
+        tirx.Evaluate,
+        tirx.Call,
+        tirx.FloatImm,
+        tirx.Cast,
+        *_ARITHMETIC,
+        *_COMPARISONS,
+    )
     skipped = () if in_threads else (tir.SIMD, tir.SIMT)
     return tir.rewrite(root, functools.partial(_changed, in_threads), *kinds, skip=skipped)
 
