@@ -32,6 +32,8 @@ SCALE_DIVISOR = 16
 
 EVENT_IDS = 8
 BUFFER_IDS = 32
+#: Flags between cores that a vector core has. A cube has as many for each of its two.
+CROSS_CORE_FLAGS = 16
 
 WARP = 32
 SIMT_THREADS = 2048

@@ -8,6 +8,7 @@ The tracer and the selector produce it, and `lower` turns its `vmi` operations i
 | `while` | initial values | test: carried values in, `i1` out; body: the same in, next values out | final values |
 | `if` | condition | then, else: merged values out | merged values |
 | `vecscope` | | body | |
+| `section` | | body, which only cores of its `kind` run | |
 | `undefined` | | | a placeholder that nothing has assigned yet |
 | `vmi.NAME` | as in the instruction table, None for an absent mask | | |
 | `simd.NAME` | those of one physical instruction | | |
@@ -168,6 +169,8 @@ class Program:
     auto_sync: bool = False
     #: Whether it is written under `mode="explicit"`.
     explicit: bool = False
+    #: The kinds of core that run it in each block.
+    cores: tuple[str, ...] = ("vector",)
     #: What tracing has for the report's notes.
     notes: list[str] = dataclasses.field(default_factory=list)
 

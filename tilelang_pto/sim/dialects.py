@@ -18,7 +18,7 @@ from tilelang_pto.mir.program import Program
 from tilelang_pto.sim import printing
 from tilelang_pto.sim.cube import calls as cube_calls
 from tilelang_pto.sim.cube import steps as cube_steps
-from tilelang_pto.sim.engine import access, code, compute, dma, saturation, sync
+from tilelang_pto.sim.engine import access, code, compute, cross, dma, saturation, sync
 from tilelang_pto.sim.simt import calls, execute, helpers, rng, rules, vectors
 from tilelang_pto.sim.tracer import (
     alignment,
@@ -93,6 +93,7 @@ STEPS = _merged(
     code.STEPS,
     dma.STEPS,
     sync.STEPS,
+    cross.STEPS,
     execute.STEPS,
     rng.STEPS,
     compute.STEPS,

@@ -24,9 +24,9 @@ class Report:
     #: What the figures leave out.
     notes: list[str]
     program: Program = dataclasses.field(repr=False)
-    #: With `timing=True`: for each core, how often it ran each launch.
+    #: With `timing=True`: for each vector core, how often it ran each launch.
     launches: list[Counter[Launch]] = dataclasses.field(repr=False)
-    #: With `timing=True`: for each core, how often it made each copy between global memory and UB.
+    #: With `timing=True`: for each vector core, how often it made each copy between global memory and UB.
     copies: list[Counter[Copy]] = dataclasses.field(repr=False)
 
     def __add__(self, later: Report) -> Report:

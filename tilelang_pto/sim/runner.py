@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,15 +14,14 @@ from tilelang_pto.mir.program import Copy, Launch, Program
 from tilelang_pto.sim import arguments, printing
 from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.dialects import DEFAULT_PATH, code_of, load, trace
-from tilelang_pto.sim.engine.code import Code
-from tilelang_pto.sim.engine.cores import Cores, Diverge, Limits, Reschedule, Run, Task
+from tilelang_pto.sim.engine.cores import Batch, Cores, Limits, Run
 from tilelang_pto.sim.engine.gm import GlobalMemory
-from tilelang_pto.sim.engine.sync import check_exit
+from tilelang_pto.sim.engine.schedule import run_batch
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.timing.profiles import core_cycles
 
-#: Cores that run together. A larger grid runs in several batches, which bounds the memory for UB.
+#: Vector cores that run together. A larger grid runs in several batches, which bounds the memory for UB.
 _BATCH = 72
 _QUIET_SECONDS = 2.0
 
@@ -50,26 +49,13 @@ class _Progress:
             self._bar.close()
 
 
-def _advance(code: Code, cores: Cores, hits: list[int]) -> Iterator[Cores] | None:
-    """Run a group to the end, or until it splits. Returns the parts, each made only when its turn comes."""
-    steps, weight = code.steps, len(cores.ids)
-    while cores.tasks:
-        task = cores.tasks[-1]
-        env, pc, end = task.env, task.pc, task.end
-        try:
-            while pc < end:
-                target = steps[pc](cores, env)
-                hits[pc] += weight
-                pc = pc + 1 if target is None else target
-            cores.tasks.pop()
-        except Reschedule:
-            hits[pc] += weight
-            task.pc = pc + 1
-        except Diverge as split:
-            task.pc, keys = pc, split.keys
-            return (cores.for_rows(np.flatnonzero(keys == key)) for key in dict.fromkeys(keys.tolist()))
-    check_exit(code, cores)
-    return None
+def _by_core(run: Run, kind: type[Any]) -> list[Counter[Any]]:
+    """For each vector core, how often it did each piece of work of this kind."""
+    counts: list[Counter[Any]] = [Counter() for _ in range(run.grid * run.program.cores.count("vector") * run.timing)]
+    for (work, cores), times in run.timed.items():
+        for core in np.frombuffer(cores, np.int64).tolist() if isinstance(work, kind) else ():
+            counts[core][work] += times
+    return counts
 
 
 def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
@@ -78,19 +64,10 @@ def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
     for name, parameter in run.program.params.items():
         env[parameter.id] = values[name] if name in values else run.gm.windows[name].base
     hits = [0] * len(code.steps)
-    launches: list[Counter[Launch]] = [Counter()] * run.grid if run.timing else []
-    copies: list[Counter[Copy]] = [Counter()] * len(launches)
-    batches = (np.arange(first, min(first + _BATCH, run.grid)) for first in range(0, run.grid, _BATCH))
-    pending: list[Iterator[Cores]] = [(Cores(run, ids, Task(env.copy(), 0, len(code.steps))) for ids in batches)]
-    while pending:
-        cores = next(pending[-1], None)
-        if cores is None:
-            pending.pop()
-        elif parts := _advance(code, cores, hits):
-            pending.append(parts)
-        elif run.timing:
-            for core in cores.ids:
-                launches[core], copies[core] = cores.launches, cores.copies
+    size = max(_BATCH, run.limits.vector_cores) // (2 if "cube" in run.program.cores else 1)
+    for first in range(0, run.grid, size):
+        run_batch(code, Batch(run, np.arange(first, min(first + size, run.grid))), env, hits)
+    launches, copies = _by_core(run, Launch), _by_core(run, Copy)
     counts = run.op_counts
     for op, count in zip(code.ops, hits, strict=True):
         if op and count:
@@ -134,7 +111,7 @@ def run_program(
     finally:
         bar.close()
         printing.write(run.printed, print_to)
-    for hazard in run.gm.races(program):
+    for hazard in run.gm.races(program, run.barriers):
         run.report(hazard)
     report.hazards = list(run.hazards)
     # A spare argument is no error: TileLang drops the parameters that a kernel does not use.

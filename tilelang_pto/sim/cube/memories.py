@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 
 import numpy as np
@@ -15,7 +14,7 @@ from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import memory
 from tilelang_pto.sim.engine.cores import Cores
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined
-from tilelang_pto.sim.engine.pipes import READ, WRITE
+from tilelang_pto.sim.engine.stamps import READ, WRITE
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 
 #: The states of a block. A higher one has undefined bits, and numbers their cause.
@@ -70,24 +69,11 @@ class _Memory:
         return _DEFINED + 1 + number
 
 
-class _Memories:
-    """Those of a batch of cores, of which a group has some `rows`."""
-
-    def __init__(self, cores: int) -> None:
-        self.count, self.by_space = cores, dict[str, _Memory]()
-        self.rows: slice | Array = slice(None)
-
-    def for_rows(self, rows: Array) -> _Memories:
-        twin = copy.copy(self)
-        twin.rows = np.arange(self.count)[self.rows][rows]
-        return twin
-
-
 def _memory(cores: Cores, space: str) -> tuple[_Memory, slice | Array]:
-    memories = cores.extras["cube"] = cores.extras.get("cube") or _Memories(len(cores.ids))
-    if space not in memories.by_space:
-        memories.by_space[space] = _Memory(memories.count, SPACES[space].size or 0)
-    return memories.by_space[space], memories.rows
+    memories = cores.batch.memories
+    if space not in memories:
+        memories[space] = _Memory(len(cores.batch.ids), SPACES[space].size or 0)
+    return memories[space], cores.ub.index
 
 
 def _races(cores: Cores, op: Op, pipe: int, role: str, space: str, runs: Runs, address: int) -> memory.Races:

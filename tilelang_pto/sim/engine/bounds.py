@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -66,6 +68,10 @@ def range_of(value: Lanes) -> Range:
     numbers = value.data.ravel().tolist()
     low = int(min(numbers))
     return Range(low, int(max(numbers)), math.gcd(*(number - low for number in numbers)))
+
+
+def hull(values: Sequence[Lanes]) -> Range:
+    return functools.reduce(operator.or_, map(range_of, values))
 
 
 def _result(op: Op, a: Range, b: Range, last: Range) -> Range | None:

@@ -1,10 +1,11 @@
 """Turns a program into a flat list of steps, and holds the steps for control flow and scalars.
 
-The code is flat so that a group of cores can split anywhere: its whole position is a step number.
+The code is flat so that groups of cores can split and join anywhere: its whole position is a step number.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,16 +13,15 @@ import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.hardware import PIPE_NAMES
 from tilelang_pto.mir.program import LOOPS, Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import bounds, doubt, lanes
-from tilelang_pto.sim.engine.cores import Cores, Env, Task
+from tilelang_pto.sim.engine.cores import Blocked, Cores, Diverge, Env, Task
 from tilelang_pto.sim.engine.endless import CycleDetector
 from tilelang_pto.sim.engine.lanes import Fault, Lanes, as_lanes
 from tilelang_pto.sim.engine.order import ScopeOrder
-from tilelang_pto.sim.engine.pipes import V
-from tilelang_pto.sim.errors import HazardError, SimError
+from tilelang_pto.sim.engine.pipes import S, V
+from tilelang_pto.sim.errors import SimError
 
 #: Returns the number of the next step, or None to go on.
 Step = Callable[[Cores, Env], int | None]
@@ -29,7 +29,7 @@ Step = Callable[[Cores, Env], int | None]
 StepBuilder = Callable[["Code", Op], Step | None]
 
 #: Work that may queue behind a `wait_flag`. A device's queues are finite too, and a full one stops the scalar unit.
-_QUEUE_DEPTH = 4096
+QUEUE_DEPTH = 4096
 
 
 def _constant(value: Value) -> int | Lanes | None:
@@ -46,10 +46,23 @@ class Code:
         self.steps: list[Any] = []
         self.ops: list[Op | None] = []
         self.env: Env = [_constant(value) for value in program.values]
+        #: The steps of each operation.
+        self.spans: dict[Op, range] = {}
+        #: The places that hold an integer for each core while an operation runs.
+        self.counters: list[tuple[int, Op]] = []
+        #: The steps that may jump back.
+        self.back_edges: set[int] = set()
         self._doubtful = doubt.maybe_undefined(program)
         #: How many branches around the step being added may have an undefined condition.
         self._doubts = 0
         self.block(program.body)
+
+    @functools.cached_property
+    def stops(self) -> list[int]:
+        """The steps at which groups that could not join so far try again."""
+        inside = {inner for scope in self.program.scopes() for inner in scope.regions[0].walk()}
+        ends = {span.stop for op, span in self.spans.items() if op not in inside and op.name not in scalars.NAMES}
+        return sorted({*ends, *self.back_edges, len(self.steps)})
 
     def add(self, step: Step | None, op: Op | None = None) -> int:
         """Append a step, or a place for one that has to know where later steps are."""
@@ -58,7 +71,7 @@ class Code:
         return len(self.steps) - 1
 
     def slot(self) -> int:
-        """A place in the environment for a step's own state."""
+        """A place in the environment for a step's own state. Groups that join keep that of the first."""
         self.env.append(None)
         return len(self.env) - 1
 
@@ -70,12 +83,14 @@ class Code:
                 self.add(doubt.refusal(op))
             doubtful = op.name == "if" and op.operands[0] in self._doubtful
             self._doubts += doubtful
+            start = len(self.steps)
             if step := self.builders[op.name](self, op):
                 self.add(doubt.at_any_address(op, step, self._doubtful), op)
+            self.spans[op] = range(start, len(self.steps))
             self._doubts -= doubtful
 
     def waiting(self, queue: list[Task]) -> Op:
-        """The `wait_flag` at the head of a pipe's queue."""
+        """The operation at the head of a pipe's queue."""
         wait = self.ops[queue[0].pc + 1]
         assert wait is not None
         return wait
@@ -89,14 +104,9 @@ class Code:
         def hold(cores: Cores, env: Env) -> int | None:
             if pipe in cores.held or (ready and not ready(cores, env)):
                 doubt.refuse(cores)
-                queue = cores.held.setdefault(pipe, [])
-                queue.append(Task(env.copy(), start, end))
-                if len(queue) > _QUEUE_DEPTH:
-                    message = (
-                        f"this wait_flag would hang: {_QUEUE_DEPTH:,} operations queue behind it on pipe "
-                        f"{PIPE_NAMES[pipe]}, and its flag is still not set\n  fix: set the flag before the wait"
-                    )
-                    raise HazardError.at(self.program, self.waiting(queue).line, message)
+                if pipe == S or len(cores.held.get(pipe, ())) >= QUEUE_DEPTH:
+                    raise Blocked(self.ops[start + 1] if pipe == S else None)
+                cores.held.setdefault(pipe, []).append(Task(env.copy(), start, end))
                 return end
             return None
 
@@ -137,10 +147,23 @@ def _own_steps(block: Block) -> int:
     return direct_steps(block) + sum(map(_own_steps, inner))
 
 
+def _each_count(cores: Cores, trips: Array) -> int | Lanes:
+    """The trips that each core has left. Those with none leave the others; the cycle model needs one count."""
+    fewest, most = int(trips.min()), int(trips.max())
+    if fewest == most:
+        return most
+    if cores.order and cores.run.timing:
+        raise Diverge(trips[:, 0])
+    if fewest == 0:
+        raise Diverge(trips[:, 0] == 0)
+    return Lanes(trips)
+
+
 def _for(code: Code, op: Op) -> None:
     body = op.regions[0]
     index, *carried = body.args
-    state, least, cost = code.slot(), _least_steps(body), _own_steps(body)
+    left, stride, least, cost = code.slot(), code.slot(), _least_steps(body), _own_steps(body)
+    code.counters += [(left, op), (stride, op)]
     begin, repeat = _mover(op.operands[3:], carried), _mover(body.results, carried)
     top = code.add(None)
     code.block(body)
@@ -150,32 +173,31 @@ def _for(code: Code, op: Op) -> None:
         step = cores.uniform(op, env[op.operands[2].id], "a loop bound")
         if step <= 0:
             raise cores.error(op, f"a device loop needs a positive step, not {step}")
-        trips = -((start - stop) // step)
-        if not isinstance(trips, int):
-            # Cores stay together when their bounds differ but their trip counts do not.
-            trips = cores.uniform(op, Lanes(np.maximum(trips, 0)), "a loop bound")
-        trips = max(trips, 0)
-        cores.expect_steps(op, trips * least)
+        counts = -((start - stop) // step)
+        most = max(counts if isinstance(counts, int) else int(counts.max()), 0)
+        trips = most if isinstance(counts, int) else _each_count(cores, np.maximum(counts, 0))
+        cores.expect_steps(op, most * least)
         if cores.order:
-            cores.decisions.append(trips)
+            cores.decisions.append(most)
         begin(cores, env)
-        env[index.id], env[state] = start if isinstance(start, int) else Lanes(start), (trips, step)
-        return None if trips else leave
+        env[index.id], env[left], env[stride] = start if isinstance(start, int) else Lanes(start), trips, step
+        return None if most else leave
 
     def latch(cores: Cores, env: Env) -> int | None:
+        trips = env[left] - 1 if type(env[left]) is int else _each_count(cores, env[left].data - 1)
+        step = env[stride] if type(env[stride]) is int else env[stride].data
         repeat(cores, env)
         cores.steps += cost
         cores.poll(op)
-        trips, step = env[state]
-        if trips == 1:
+        if trips == 0:
             return None
         position = env[index.id]
-        env[index.id] = position + step if type(position) is int else Lanes(position.data + step)
-        env[state] = (trips - 1, step)
+        position = (position if type(position) is int else position.data) + step
+        env[index.id], env[left] = position if type(position) is int else Lanes(position), trips
         return top + 1
 
     code.steps[top] = enter
-    code.add(latch)
+    code.back_edges.add(code.add(latch))
     leave = code.add(_mover(carried, op.results))
 
 
@@ -209,7 +231,7 @@ def _while(code: Code, op: Op) -> None:
     code.block(test)
     code.add(check)
     code.block(body)
-    code.add(_mover(body.results, body.args, top))
+    code.back_edges.add(code.add(_mover(body.results, body.args, top)))
     leave = code.add(_mover(body.args, op.results))
 
 
@@ -244,12 +266,13 @@ def _vecscope(code: Code, op: Op) -> None:
     def enter(cores: Cores, env: Env) -> None:
         cores.pipes.issue(V)
         cores.order, cores.decisions, cores.check_bytes = ScopeOrder(), [], 0
-        cores.launch_stamps.append(cores.stamp(V, op))
+        cores.launch = cores.stamp(V, op)
+        cores.ub.stamps.launches.append(cores.launch)
 
     def leave(cores: Cores, env: Env) -> None:
         cores.order = None
         if cores.run.timing:
-            cores.launches[Launch(op, tuple(cores.decisions))] += 1
+            cores.count(Launch(op, tuple(cores.decisions)))
 
     def fill() -> None:
         code.add(enter, op)
@@ -281,8 +304,14 @@ def _undefined(code: Code, op: Op) -> None:
 def _query(code: Code, op: Op) -> Step:
     def query(cores: Cores, env: Env) -> None:
         ids = int(cores.ids[0]) if len(cores.ids) == 1 else Lanes(cores.ids[:, None])
-        answers = {"get_block_idx": ids, "get_block_num": cores.run.grid, "get_subblock_idx": 0, "get_subblock_num": 1}
-        env[op.results[0].id] = answers[op.name]
+        subcores = cores.run.program.cores.count(cores.kind)
+        answers = {
+            "block_idx": ids,
+            "block_num": cores.run.grid,
+            "subblock_idx": cores.subcore,
+            "subblock_num": subcores,
+        }
+        env[op.results[0].id] = answers[op.name.removeprefix("get_")]
 
     return query
 

@@ -1,9 +1,10 @@
-"""The state of a run, and of a group of cores that have taken the same path so far."""
+"""The state of a run, of a batch of its blocks, and of a group of cores that are at the same step."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -12,17 +13,21 @@ import numpy as np
 
 from tilelang_pto.isa import machine
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.hardware import SPACES
 from tilelang_pto.mir.program import Copy, Launch, Op, Program
+from tilelang_pto.sim.engine import signals
 from tilelang_pto.sim.engine.gm import GlobalMemory
-from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Stray, Taint, Undefined, bits_of, value_for_rows
+from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Stray, Taint, Undefined, bits_of
 from tilelang_pto.sim.engine.order import Path, ScopeOrder
-from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes
+from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes, Time
+from tilelang_pto.sim.engine.stamps import Stamps
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits, UnifiedBuffer
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 
 #: Values by their id.
 Env = list[Any]
 _POLL_STEPS = 25_000
+_CUBE_SPACES = [(name, space) for name, space in SPACES.items() if name not in ("gm", "ub")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Limits:
     gm_runs: int = 30_000_000
     #: Blocks in the grid.
     grid: int = 65_535
+    #: Vector cores that are resident at once, and so can meet at a barrier. There is a cube for every two.
+    vector_cores: int = 64
     #: Bytes that the hazard checks keep for one launch, on addresses that they have to list lane by lane.
     check_bytes: int = 4 << 30
     #: Bytes of UB that a kernel may write.
@@ -110,7 +117,14 @@ class Run:
 
     def __post_init__(self) -> None:
         self._ops = list(self.program.body.walk())
+        #: With `timing`: how often each launch and each copy was made, and by which of all the vector cores.
+        self.timed: Counter[tuple[Launch | Copy, bytes]] = Counter()
+        self.barriers = signals.Barriers()
         self.numbers = {op: number for number, op in enumerate(self._ops)}
+
+    @functools.cached_property
+    def has_barriers(self) -> bool:
+        return any(op.name == "set_cross_core" and op.attrs["mode"] == signals.GRID for op in self._ops)
 
     def op_of(self, stamp: int) -> Op:
         return self._ops[int(stamp) & (1 << OP_BITS) - 1]
@@ -122,7 +136,7 @@ class Run:
 
 
 class Diverge(Exception):
-    """The cores disagree. FlagSet before a step has any effect; it runs again for each set with equal `keys`."""
+    """The cores disagree. Raised before a step has any effect; it runs again for each set with equal `keys`."""
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
@@ -130,6 +144,14 @@ class Diverge(Exception):
 
 class Reschedule(Exception):
     """A step has finished, and put other tasks on top of its own."""
+
+
+class Blocked(Exception):
+    """The scalar unit cannot go on: for `wait`, or else for a pipe that waits. Raised before a step has any effect."""
+
+    def __init__(self, wait: Op | None = None, *, may_go_on: bool = False) -> None:
+        #: Whether it stops only to let other cores run first.
+        self.wait, self.may_go_on = wait, may_go_on
 
 
 @dataclasses.dataclass
@@ -140,65 +162,89 @@ class Task:
     pc: int
     end: int
 
-    def for_rows(self, rows: Array) -> Task:
-        return Task([value_for_rows(x, rows) for x in self.env], self.pc, self.end)
+
+class Batch:
+    """Blocks that run together, one to a row of every memory. A block's members are the `cores` of its program."""
+
+    def __init__(self, run: Run, ids: Array) -> None:
+        self.run, self.ids, self.time = run, ids, Time()
+        self.signals = signals.Signals(run.program.cores, len(ids), run.barriers)
+        #: The operation that last set each flag between cores.
+        self.setters: dict[signals.Signal, Op] = {}
+        count = max(run.program.cores.count("vector"), 1)
+        self.ubs = [UnifiedBuffer(len(ids), keep_stale=run.stale_loads) for _ in range(count)]
+        #: The cube's memories and their stamps, by space.
+        self.memories: dict[str, Any] = {}
+        self.stamps = {name: Stamps((space.size or 0) // space.grain, len(ids)) for name, space in _CUBE_SPACES}
+
+    def name(self, member: int, row: int) -> str:
+        return signals.core_name(self.run.program.cores, member, int(self.ids[row]))
 
 
 class Cores:
-    """Cores that run in step, one to a row of every array."""
+    """Cores that run in step, one to a row of every value. Each is the same `member` of its block."""
 
-    def __init__(self, run: Run, ids: Array, main: Task) -> None:
-        self.run = run
-        self.ids = ids
+    def __init__(self, batch: Batch, member: int, main: Task) -> None:
+        self.run, self.batch, self.member = batch.run, batch, member
+        kinds = self.run.program.cores
+        self.kind, self.subcore = kinds[member], kinds[:member].count("vector")
         self.tasks = [main]
-        #: By pipe: the work queued behind a `wait_flag` whose flag is not up yet, that wait first.
+        #: By pipe: the work queued behind a wait whose flag is not up yet, that wait first.
         self.held: dict[int, list[Task]] = {}
-        self.ub = UnifiedBuffer(len(ids), keep_stale=run.stale_loads)
-        self.pipes = Pipes()
-        #: The order inside the running SIMD vector function.
+        #: Whether the next wait for another core may be queued; and how many flags were set when it last looked.
+        self.impatient, self.signals_seen = False, 0
+        self.pipes = Pipes(batch.time, member, signals.columns(len(kinds), barriers=self.run.has_barriers))
+        #: The order inside the running SIMD vector function, and the stamp of its launch.
         self.order: ScopeOrder | None = None
+        self.launch = 0
         #: The doubtful branches that are running, the innermost last.
         self.doubts: tuple[Doubt, ...] = ()
-        self.launch_stamps: list[int] = []
         self.decisions: list[int] = []
-        self.launches: Counter[Launch] = Counter()
-        self.copies: Counter[Copy] = Counter()
         self.atomic: dict[str, str] = {}
         #: The CTRL register, of which only the saturation mode is simulated.
         self.control = 0
         self.steps = 0
         self.check_bytes = 0
         self._next_poll = _POLL_STEPS
-        #: State that other modules keep for each core. Each value has a `for_rows` method.
+        #: State that other modules keep. Each has a `for_rows` method; groups join if theirs are equal, or false.
         self.extras: dict[str, Any] = {}
+        self.take_rows(np.arange(len(batch.ids)))
 
-    def for_rows(self, rows: Array) -> Cores:
-        """An independent group with some of these cores."""
-        twin = copy.copy(self)
-        twin.ids = self.ids[rows]
-        twin.tasks = [task.for_rows(rows) for task in self.tasks]
-        twin.held = {pipe: [task.for_rows(rows) for task in tasks] for pipe, tasks in self.held.items()}
-        twin.ub, twin.pipes = self.ub.for_rows(rows), self.pipes.copy()
-        twin.order = self.order and self.order.for_rows(rows)
-        twin.extras = {name: state.for_rows(rows) for name, state in self.extras.items()}
-        for name in ("launch_stamps", "decisions", "launches", "copies", "atomic"):
-            setattr(twin, name, copy.copy(getattr(self, name)))
-        return twin
+    def take_rows(self, rows: Array) -> None:
+        """Stand for the cores in these rows of the batch, which are in order."""
+        self.rows, self.ids = rows, self.batch.ids[rows]
+        self.ub = self.batch.ubs[self.subcore].seen_by(rows)
+        self.ub.doubt = self.doubts[-1].cause if self.doubts else None
+
+    def peer(self, op: Op, subcore: int | None) -> Cores:
+        """These cubes, for one access to the UB of the vector core with this number, which takes the place of `ub`."""
+        if "vector" not in self.run.program.cores:
+            raise self.error(op, f"{op.bare_name} writes the UB of a vector core, and this kernel has no vector part")
+        aimed = copy.copy(self)
+        aimed.ub = self.batch.ubs[subcore or 0].seen_by(self.rows)
+        return aimed
+
+    def let_out(self, *pipes: int) -> None:
+        """Put the work that these pipes hold on top of the tasks, to try again."""
+        for pipe in pipes:
+            self.tasks += reversed(self.held.pop(pipe))
+
+    def wake(self, *pipes: int) -> None:
+        """The same from a step, which must call this last."""
+        if held := [pipe for pipe in pipes if pipe in self.held]:
+            self.let_out(*held)
+            raise Reschedule
+
+    def count(self, work: Launch | Copy) -> None:
+        """For the cycle model, which numbers the vector cores block by block."""
+        if self.run.timing and self.kind == "vector":
+            numbers = self.ids * self.run.program.cores.count("vector") + self.subcore
+            self.run.timed[work, numbers.tobytes()] += 1
 
     def stamp(self, pipe: int, op: Op) -> int:
         if self.run.program.auto_sync:
             self.pipes.drain(None)
         return self.pipes.stamp(pipe, self.run.numbers[op])
-
-    def wake(self, pipe: int) -> None:
-        """Let the work that `pipe` holds try again. Call this last in a step."""
-        if pipe in self.held:
-            self.tasks += reversed(self.held.pop(pipe))
-            raise Reschedule
-
-    def peer(self, op: Op, subcore: int | None) -> Cores:
-        """The vector cores with this number, of the groups whose cubes these are."""
-        raise self.error(op, f"{op.bare_name} writes the UB of a vector core, and this kernel has no vector part")
 
     def error(self, op: Op, message: str, *related: int) -> SimError:
         return SimError.at(self.run.program, op.line, message, *related)
@@ -206,7 +252,8 @@ class Cores:
     def on_core(self, flagged: Array) -> str:
         """For messages: names the first core with a flagged element, if there are several."""
         row = int(np.argmax(flagged.reshape(len(flagged), -1).any(axis=1)))
-        return f" on core {self.ids[row]}" if self.run.grid > 1 else ""
+        several = self.run.grid * len(self.run.program.cores) > 1
+        return f" on {self.batch.name(self.member, self.rows[row])}" if several else ""
 
     def reject(self, op: Op, cause: Cause, role: str) -> None:
         """Tainted data has reached `role`, such as "a branch"."""

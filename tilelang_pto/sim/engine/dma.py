@@ -158,7 +158,7 @@ def _transfer(code: Code, op: Op) -> None:
             cores.steps += rows.length * rows.sources.shape[1] // isa.REGISTER_BYTES
             if cores.run.timing and pipe != V:
                 strided = any((np.diff(starts[0]) != rows.length).any() for starts in rows[:2])
-                cores.copies[Copy(source == "gm", rows.length, rows.sources.shape[1], strided)] += 1
+                cores.count(Copy(source == "gm", rows.length, rows.sources.shape[1], strided))
 
     code.queued(pipe, lambda: code.add(step, op))
 

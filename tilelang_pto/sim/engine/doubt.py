@@ -22,7 +22,7 @@ from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
 from tilelang_pto.sim.errors import HazardError, SimError
 
 _Step = Callable[[Cores, Env], int | None]
-_HARMLESS = frozenset({*scalars.NAMES, *CONTROL_FLOW, "undefined", "load", "vecscope", "mem_bar"})
+_HARMLESS = frozenset({*scalars.NAMES, *CONTROL_FLOW, "undefined", "load", "vecscope", "section", "mem_bar"})
 
 
 def maybe_undefined(program: Program) -> Collection[Value]:
@@ -97,7 +97,7 @@ def _either(result: Value, arms: list[Lanes], cause: Undefined, foreign: list[in
     taint = lanes.with_cause(taint, cause, lanes.whole_lanes(differ, on.data))
     value = Lanes(np.broadcast_to(on.data, differ.shape), taint, lanes.common_deps(arms, foreign))
     if isinstance(result.type, isa.ScalarType | isa.PtrType) and isa.is_integer(scalars.element(result.type)):
-        return bounds.within(value, bounds.range_of(on) | bounds.range_of(off))
+        return bounds.within(value, bounds.hull(arms))
     return value
 
 

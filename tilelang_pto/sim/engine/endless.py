@@ -41,7 +41,7 @@ class CycleDetector:
         """Call once the test has passed for the `trip`th time. Returns the next call's `earlier`."""
         if self._values is None:
             return None
-        state = tuple(_frozen(env[value.id]) for value in self._values)
+        state = (cores.ids.tobytes(), *(_frozen(env[value.id]) for value in self._values))
         if state == earlier:
             message = "this while loop never ends: what its condition depends on stays the same, or goes round a cycle"
             raise cores.error(self._loop, message + "\n  fix: check its condition, and what its body updates")

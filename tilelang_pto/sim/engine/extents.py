@@ -6,13 +6,14 @@ they reach a result. A store outside is an error at once, and so is an active la
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import Op, Value
+from tilelang_pto.mir.program import Op, Program, Value
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Stray, Undefined
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
@@ -126,6 +127,13 @@ def _before_narrowing(offsets: Value) -> Value:
     while wide.op and wide.op.name in ("vmi.vcvt", "vmi.vinterpret_cast") and isa.bits(wide.type.dtype) == 16:
         wide = wide.op.operands[0]
     return wide if isa.bits(wide.type.dtype) == 32 and isa.is_integer(wide.type.dtype) else offsets
+
+
+def also_read(program: Program, op: Op) -> Iterator[Value]:
+    """The values that these checks read for an access, beside its operands."""
+    for target in filter(None, (targets(program).get((op, writes)) for writes in (False, True))):
+        yield from filter(None, [target.version])
+        yield from (_before_narrowing(x) for x in op.operands if x and isinstance(x.type, isa.VType))
 
 
 def check_indices(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.hardware import PIPE_NAMES
 from tilelang_pto.mir.program import Op, Program
 from tilelang_pto.sim.engine import pipes
+from tilelang_pto.sim.engine.signals import Barriers, core_name
 from tilelang_pto.sim.errors import Hazard, hazard_between
 
 #: Each argument has an address range of its own, so a pointer is an integer and says which array it came from.
@@ -23,12 +26,13 @@ class GmAccess(NamedTuple):
     """`starts` is (cores, runs): where each run of `length` bytes begins in its region; -1 marks an inactive run."""
 
     op: Op
-    pipe: int
+    #: That of its pipe in a clock.
+    column: int
     stamp: int
     clock: pipes.Clock
     writes: bool
     atomic: bool
-    cores: Array
+    blocks: Array
     starts: Array
     length: int
 
@@ -125,29 +129,29 @@ class GlobalMemory:
             if window.written:
                 window.original[:] = window.region.data[window.offset : window.offset + len(window.original)]
 
-    def races(self, program: Program) -> Iterator[Hazard]:
+    def races(self, program: Program, barriers: Barriers) -> Iterator[Hazard]:
         for window in {id(w.region): w for w in self.windows.values() if w.written}.values():
-            yield from _races(program, window)
+            yield from _races(program, window, barriers)
 
 
 def _pieces(accesses: list[GmAccess]) -> tuple[Array, Array, Array] | None:
-    """Cut the runs that overlap wherever one starts or ends. Returns each piece's first byte, core and access."""
+    """Cut the runs that overlap wherever one starts or ends. Returns each piece's first byte, row and access."""
     starts = np.concatenate([a.starts.ravel() for a in accesses])
-    cores = np.concatenate([np.repeat(a.cores.astype(np.int32), a.starts.shape[1]) for a in accesses])
+    rows = np.concatenate([np.arange(len(a.blocks), dtype=np.int32).repeat(a.starts.shape[1]) for a in accesses])
     owners = np.repeat(np.arange(len(accesses), dtype=np.int32), [a.starts.size for a in accesses])
     order = np.argsort(starts, kind="stable")[np.count_nonzero(starts < 0) :]
-    starts, cores, owners = starts[order], cores[order], owners[order]
+    starts, rows, owners = starts[order], rows[order], owners[order]
     ends = starts + np.array([a.length for a in accesses])[owners]
     touching = starts[1:] < np.maximum.accumulate(ends)[:-1]
     if not touching.any():
         return None
     keep = np.r_[touching, False] | np.r_[False, touching]
-    starts, ends, cores, owners = starts[keep], ends[keep], cores[keep], owners[keep]
+    starts, ends, rows, owners = starts[keep], ends[keep], rows[keep], owners[keep]
     cuts = np.union1d(starts, ends)
     first = np.searchsorted(cuts, starts)
     counts = np.searchsorted(cuts, ends) - first
     pieces = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
-    return cuts[pieces], np.repeat(cores, counts), np.repeat(owners, counts)
+    return cuts[pieces], np.repeat(rows, counts), np.repeat(owners, counts)
 
 
 def _neighbours(flagged: Array) -> Iterator[tuple[Array, Array]]:
@@ -158,35 +162,55 @@ def _neighbours(flagged: Array) -> Iterator[tuple[Array, Array]]:
     yield positions[after < len(marks)], marks[after[after < len(marks)]]
 
 
-def _races(program: Program, window: Window) -> Iterator[Hazard]:
-    """Sorted by byte, core and time, a race shows between some access and the nearest write on one side of it."""
+def _by_row(arrays: Sequence[Array], owner: Array, row: Array) -> tuple[Array, Array]:
+    """Each access has an array with one row, or one for each core. Returns all their rows, and that of each piece."""
+    distinct = list({id(array): array for array in arrays}.values())
+    offsets = dict(zip(map(id, distinct), itertools.accumulate(map(len, distinct), initial=0), strict=False))
+    first, several = np.array([(offsets[id(array)], len(array) > 1) for array in arrays]).T
+    return np.concatenate(distinct), first[owner] + several[owner] * row
+
+
+def _races(program: Program, window: Window, barriers: Barriers) -> Iterator[Hazard]:
+    """Sorted by byte and time, a race shows between some access and the nearest write on one side of it."""
     accesses = window.region.accesses
     pieces = _pieces(accesses)
     if pieces is None:
         return
-    order = np.lexsort(pieces[::-1])
-    byte, core, owner = (column[order] for column in pieces)
-    pipe, stamp, clock, writes, atomic = (
-        np.array([getattr(a, field) for a in accesses]) for field in ("pipe", "stamp", "clock", "writes", "atomic")
+    order = np.lexsort((pieces[1], pieces[2], pieces[0]))
+    byte, row, owner = (column[order] for column in pieces)
+    column, stamp, writes, atomic = (
+        np.array([getattr(a, field) for a in accesses]) for field in ("column", "stamp", "writes", "atomic")
     )
+    clocks, clock = _by_row([a.clock for a in accesses], owner, row)
+    block = np.take(*_by_row([a.blocks for a in accesses], owner, row))
+    lines, in_order = np.array([a.op.line for a in accesses]), pipes.IN_ORDER[column % pipes.PIPE_COUNT]
     # Atomic writes do not race with each other, so they could hide a plain access from the writes beyond them.
     for flagged in (writes, ~atomic) if atomic.any() else (writes,):
         for left, right in _neighbours(flagged[owner]):
             a, b = owner[left], owner[right]
-            ordered = (clock[b, pipe[a]] >= stamp[a]) | ((pipe[a] == pipe[b]) & pipes.IN_ORDER[pipe[a]])
-            harmless = (atomic[a] & atomic[b]) | ~(writes[a] | writes[b]) | (ordered & (core[left] == core[right]))
-            racing = np.flatnonzero((byte[left] == byte[right]) & ~harmless)
-            lines = np.array([access.op.line for access in accesses])
+            meet = (byte[left] == byte[right]) & (writes[a] | writes[b]) & ~(atomic[a] & atomic[b])
+            left, right, a, b = left[meet], right[meet], a[meet], b[meet]
+            ordered = (clocks[clock[right], column[a]] >= stamp[a]) | ((column[a] == column[b]) & in_order[a])
+            ordered &= block[left] == block[right]
+            racing = np.flatnonzero(~(ordered | barriers.order(block[left], column[a], stamp[a], clocks, clock[right])))
             _, distinct = np.unique(lines[a[racing]] << 32 | lines[b[racing]], return_index=True)
             for k in racing[distinct]:
-                cores = int(core[left[k]]), int(core[right[k]])
+                blocks = int(block[left[k]]), int(block[right[k]])
                 place = f"global memory ({window.name}, byte {byte[left[k]] - window.offset})"
-                yield _hazard(program, accesses[a[k]], accesses[b[k]], cores, place)
+                yield _hazard(program, accesses[a[k]], accesses[b[k]], blocks, place)
 
 
-def _hazard(program: Program, first: GmAccess, second: GmAccess, cores: tuple[int, int], place: str) -> Hazard:
+def _hazard(program: Program, first: GmAccess, second: GmAccess, blocks: tuple[int, int], place: str) -> Hazard:
     kind = "WAR" if not first.writes else "WAW" if second.writes else "RAW"
-    if cores[0] == cores[1]:
-        return hazard_between(program, kind, first.op, second.op, place, pipes.cure(first.pipe, second.pipe))
-    cure = "cores have no mutual order: give each its own part of the array, or combine them with an atomic store"
-    return hazard_between(program, kind, first.op, second.op, f"{place}, cores {cores[0]} and {cores[1]} race", cure)
+    (one, source), (other, destination) = (divmod(access.column, pipes.PIPE_COUNT) for access in (first, second))
+    names = core_name(program.cores, one, blocks[0]), core_name(program.cores, other, blocks[1])
+    if names[0] != names[1]:
+        both = f"cores {blocks[0]} and {blocks[1]}" if len(program.cores) == 1 else " and ".join(names)
+        place = f"{place}, {both} race"
+    cure = pipes.cure(first.column, second.column)
+    if blocks[0] != blocks[1] or (one != other and kind == "WAW"):
+        cure = "give each core its own part of the array, or combine them with an atomic store"
+        if first.op is not second.op:
+            ends = f"arrive on pipe {PIPE_NAMES[source]} and wait on pipe {PIPE_NAMES[destination]}"
+            cure += f", or put a barrier between them: {ends}"
+    return hazard_between(program, kind, first.op, second.op, place, cure)

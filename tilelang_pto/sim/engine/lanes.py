@@ -46,6 +46,8 @@ Cause = Undefined | Fault | Hazard
 Taint = dict[Cause, Array]
 #: For each physical register of a value, the accesses that come before it, as a set of bits. Empty if none do.
 Deps = tuple[int, ...]
+#: For each of the groups of cores that join, the rows that it gets.
+Places = Sequence[Array]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -83,6 +85,17 @@ def undefined(data: Array, line: int, origin: str) -> Lanes:
 
 def of_rows(array: Array, rows: Array) -> Array:
     return array if len(array) == 1 else array[rows]
+
+
+def stacked(arrays: Sequence[Array], places: Places) -> Array:
+    """The array of a joined group, given those of its parts."""
+    first = arrays[0]
+    if len(first) == 1 and all(array is first for array in arrays):
+        return first
+    whole = np.empty((sum(map(len, places)), first.shape[1]), first.dtype)
+    for array, rows in zip(arrays, places, strict=True):
+        whole[rows] = array
+    return whole
 
 
 @functools.lru_cache(maxsize=4096)

@@ -16,7 +16,8 @@ from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
 from tilelang_pto.sim.engine.gm import GmAccess, Region
 from tilelang_pto.sim.engine.lanes import Deps, Lanes
 from tilelang_pto.sim.engine.order import Event
-from tilelang_pto.sim.engine.pipes import LANES, READ, WRITE, V
+from tilelang_pto.sim.engine.pipes import V
+from tilelang_pto.sim.engine.stamps import LANES, READ, WRITE
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 from tilelang_pto.sim.errors import Hazard, hazard_between
 
@@ -67,11 +68,14 @@ def _barrier(earlier: str, later: str) -> str:
 def across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, stamp: int, space: str = "ub") -> Races:
     """Record an access, and give its races. `where` counts in grains of the space."""
     races = []
-    for other, did, stamps in cores.pipes.access(space, pipe, role, where, stamp):
-        cure = pipes.cure(other, pipe)
+    accesses = cores.ub.stamps if space == "ub" else cores.batch.stamps[space]
+    for other, did, stamps in cores.pipes.access(accesses, cores.rows, pipe, role, where, stamp):
+        cure = pipes.cure(other, cores.pipes.first_column + pipe)
         if did == LANES:
-            launches, overwrite = cores.launch_stamps, Overwrite(cores.ids, op, where, cure)
-            for launch in launches[bisect.bisect(launches, cores.pipes.clocks[pipe][V]) :]:
+            clock = np.broadcast_to(cores.pipes.clocks[pipe][:, other], len(cores.ids))
+            for launch in accesses.launches[bisect.bisect(accesses.launches, clock.min()) :]:
+                rows = np.flatnonzero(clock < launch)
+                overwrite = Overwrite(cores.ids[rows], op, where.for_rows(rows), cure)
                 cores.run.overwrites.setdefault(launch, []).append(overwrite)
             continue
         kind = "WAR" if did == READ else "WAW" if role == WRITE else "RAW"
@@ -86,11 +90,11 @@ def _later_races(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
     races = []
     for later in cores.run.later_writes.get(key, ()):
         near = later.where.lo < where.hi and where.lo < later.where.hi
-        if near and not _listed(cores, "WAR", op, later.op, later.cure) and later.cores[0] in cores.ids:
-            rows = np.searchsorted(cores.ids, later.cores)
+        if near and not _listed(cores, "WAR", op, later.op, later.cure):
+            _, rows, theirs = np.intersect1d(cores.ids, later.cores, assume_unique=True, return_indices=True)
             addresses = where.addresses()
             hit = np.zeros((len(cores.ids), addresses.shape[1]), np.bool_)
-            hit[rows] = later.where.covers(lanes.of_rows(addresses, rows))
+            hit[rows] = later.where.for_rows(theirs).covers(lanes.of_rows(addresses, rows))
             if hit.any():
                 races.append((_hazard(cores, "WAR", op, later.op, where, hit, later.cure), hit))
     return races
@@ -169,7 +173,7 @@ def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int
             races.append((hazard, np.pad(hit, ((0, 0), (k * size, total - (k + 1) * size)))))
     races += across_pipes(cores, op, V, LANES, where, stamp)
     if cores.run.later_writes:
-        races += _later_races(cores, op, where, cores.launch_stamps[-1])
+        races += _later_races(cores, op, where, cores.launch)
     active = total if where.starts is None else np.count_nonzero(where.starts >= 0) * where.size
     cores.run.ub_bytes_read += int(active) * (len(cores.ids) if where.shared else 1)
     value = _loaded(cores, op, where, races, lenient=kind == "VLD")
@@ -231,7 +235,8 @@ def gm_runs(
         raise Diverge(numbers)
     window = run.gm.by_number.get(int(numbers[0]))
     if window is None:
-        raise cores.error(op, f"{op.bare_name} is out of range: its global address points into none of the arguments")
+        where = "its global address points into none of the arguments, nor into a live torch tensor"
+        raise cores.error(op, f"{op.bare_name} is out of range: {where}")
     starts = starts - window.base
     if starts.min() < 0 or starts.max() + length > len(window.original):
         outside = (starts < 0) | (starts + length > len(window.original))
@@ -249,9 +254,9 @@ def gm_runs(
         raise cores.error(op, message + "\n  fix: move longer rows, or raise Limits.gm_runs")
     window.written |= writes
     starts += window.offset
-    stamp = cores.stamp(pipe, op)
+    stamp, column = cores.stamp(pipe, op), cores.pipes.first_column + pipe
     window.region.accesses.append(
-        GmAccess(op, pipe, stamp, cores.pipes.clocks[pipe], writes, atomic, cores.ids, starts, length)
+        GmAccess(op, column, stamp, cores.pipes.clocks[pipe], writes, atomic, cores.ids, starts, length)
     )
     return window.region, starts
 

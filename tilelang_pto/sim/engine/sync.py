@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
 from tilelang_pto.mir.hardware import PIPE_NAMES
 from tilelang_pto.mir.program import Op
-from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
-from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine import cross
+from tilelang_pto.sim.engine.code import QUEUE_DEPTH, Code, Step, StepBuilder
+from tilelang_pto.sim.engine.cores import Blocked, Cores, Env
 from tilelang_pto.sim.engine.pipes import Flag, S
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 
@@ -33,7 +36,7 @@ def _flag(cores: Cores, op: Op, env: Env) -> Flag:
     return source, destination, _identifier(cores, op, env, EVENT_IDS)
 
 
-def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
+def _hang(cores: Cores, wait: Op, env: Env, *, full: bool) -> SimError:
     if "unit_flag" in wait.attrs:
         waits_for = "no store clears" if wait.bare_name.startswith("mad") else "no product sets"
         message = (
@@ -46,13 +49,46 @@ def _hang(cores: Cores, wait: Op, env: Env) -> SimError:
         f"this wait_flag would hang: its flag is never set, so pipe {destination} waits for ever\n"
         f'  fix: give each wait its own pto.set_flag("{source}", "{destination}", event_id={event})'
     )
+    if full:
+        message = (
+            f"this wait_flag would hang: {QUEUE_DEPTH:,} operations queue behind it on pipe {destination}, "
+            "and its flag is still not set\n  fix: set the flag before the wait"
+        )
     return HazardError.at(cores.run.program, wait.line, message)
 
 
-def check_not_waiting(code: Code, cores: Cores) -> None:
-    """Every pipe must drain here. One that still waits never will."""
-    for queue in cores.held.values():
-        raise _hang(cores, code.waiting(queue), queue[0].env)
+def _awaited(cores: Cores, wait: Op, env: Env) -> str:
+    if wait.name == cross.WAIT:
+        return cross.awaited(cores, wait, env)
+    return (
+        _named(_flag(cores, wait, env))[:-1] if wait.name == "wait_flag" else f"the unit flag of its {wait.bare_name}"
+    )
+
+
+def deadlock(code: Code, stuck: Sequence[tuple[Cores, Op | None]]) -> SimError:
+    """The error for groups of which none can go on. Each comes with the wait of its scalar unit, if that has one."""
+    waits = []
+    for cores, scalar in stuck:
+        waits += [(cores, pipe, code.waiting(queue), queue[0].env) for pipe, queue in cores.held.items()]
+        waits += [(cores, S, scalar, cores.tasks[0].env)] if scalar else []
+    cores, pipe, wait, env = waits[0]
+    if wait.name != cross.WAIT and len({(each.member, op) for each, _, op, _ in waits}) == 1:
+        return _hang(cores, wait, env, full=len(cores.held.get(pipe, ())) >= QUEUE_DEPTH)
+    listed = {
+        (wait.line, cores.member): f"  line {wait.line}: pipe {PIPE_NAMES[pipe]} of "
+        f"{cores.batch.name(cores.member, cores.rows[0])} waits for {_awaited(cores, wait, env)}"
+        for cores, pipe, wait, env in waits
+    }
+    fix = "  fix: give each wait a set that does not itself stand behind one of these waits"
+    message = "\n".join(["deadlock: the kernel would hang, since none of these waits can end", *listed.values(), fix])
+    *earlier, last = (line for line, _ in listed)
+    return HazardError.at(cores.run.program, last, message, *earlier)
+
+
+def _check_not_waiting(cores: Cores) -> None:
+    """Every pipe must drain here."""
+    if cores.held:
+        raise Blocked
 
 
 def _named(flag: Flag) -> str:
@@ -79,13 +115,12 @@ def _check_clear(cores: Cores, op: Op, flag: Flag) -> None:
         cores.run.notes[note] = None
 
 
-def check_exit(code: Code, cores: Cores) -> None:
+def check_exit(cores: Cores) -> None:
     """No pipe may still wait, and no flag may stay set: the next kernel's set of it would be a second one."""
-    check_not_waiting(code, cores)
+    _check_not_waiting(cores)
     for flag, raised in cores.pipes.flags.items():
-        if raised:
-            problem = "is still set at exit, so the next kernel on this core would set it twice"
-            _report(cores, flag, (raised[-1].line,) * 2, problem, "before the kernel ends")
+        problem = "is still set at exit, so the next kernel on this core would set it twice"
+        _report(cores, flag, (raised[-1].line,) * 2, problem, "before the kernel ends")
 
 
 def _set_flag(code: Code, op: Op) -> None:
@@ -102,11 +137,7 @@ def _wait_flag(code: Code, op: Op) -> None:
     pipe = PIPE_NAMES.index(op.attrs["destination"])
 
     def ready(cores: Cores, env: Env) -> bool:
-        raised = bool(cores.pipes.flags.get(_flag(cores, op, env)))
-        if not raised and pipe == S:
-            check_not_waiting(code, cores)
-            raise _hang(cores, op, env)
-        return raised
+        return _flag(cores, op, env) in cores.pipes.flags
 
     code.queued(pipe, lambda: code.add(lambda cores, env: cores.pipes.wait_flag(_flag(cores, op, env)), op), ready)
 
@@ -128,7 +159,7 @@ def _buffer(code: Code, op: Op) -> Step:
 
 def _pipe_barrier(code: Code, op: Op) -> Step | None:
     def drain_all(cores: Cores, env: Env) -> None:
-        check_not_waiting(code, cores)
+        _check_not_waiting(cores)
         cores.pipes.drain(None)
 
     if op.attrs["pipe"] == "ALL":

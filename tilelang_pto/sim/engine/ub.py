@@ -1,7 +1,8 @@
-"""The unified buffers of a group of cores, and sets of bytes in them."""
+"""The unified buffers of a batch of cores, and sets of bytes in them."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
 from tilelang_pto.sim.engine.lanes import Stray, Undefined, of_rows
+from tilelang_pto.sim.engine.stamps import Stamps
 
 # Rows of exactly 256 KiB would all fall in the same cache sets.
 _ROW_BYTES = isa.UB_BYTES + 320
@@ -33,7 +35,8 @@ class Footprint:
     hi: int
     starts: Array | None = None
     size: int = 1
-    _columns: Array | None = None
+    _edges: int | None = None
+    _cells: dict[int, Array] | None = None
 
     @classmethod
     def of_bytes(cls, index: Array) -> Footprint:
@@ -66,16 +69,32 @@ class Footprint:
             return np.arange(self.lo, self.hi)[None]
         return (self.starts[..., None] + np.arange(self.size)).reshape(len(self.starts), -1)
 
+    def edges(self) -> int:
+        """A number that a power of two divides if it divides every address at which a run starts or ends."""
+        if self.starts is None:
+            return self.lo | self.hi
+        if self._edges is None:
+            self._edges = int(np.bitwise_or.reduce(self.starts, axis=None)) | self.size
+        return self._edges
+
     def columns(self) -> slice | Array:
         """An index for the bytes that any core touches."""
+        return self.cells(1)
+
+    def cells(self, grain: int) -> slice | Array:
+        """The same for cells of `grain` bytes."""
         if self.starts is None:
-            return slice(self.lo, self.hi)
-        if self._columns is None:
-            touched = np.zeros(self.hi - self.lo + self.size, np.bool_)
-            runs = _runs(touched, self.size)
-            runs[self.starts[self.starts >= 0] - self.lo] = np.ones(self.size, np.uint8).view(runs.dtype)
-            self._columns = np.flatnonzero(touched) + self.lo
-        return self._columns
+            return slice(self.lo // grain, -(-self.hi // grain))
+        known = self._cells = self._cells or {}
+        if grain not in known and self.edges() % grain:
+            known[grain] = np.unique(self.cells(1) // grain)  # type: ignore[operator]
+        elif grain not in known:
+            size = self.size // grain
+            touched = np.zeros((self.hi - self.lo) // grain + size, np.bool_)
+            runs = _runs(touched, size)
+            runs[(self.starts[self.starts >= 0] - self.lo) // grain] = np.ones(size, np.uint8).view(runs.dtype)
+            known[grain] = np.flatnonzero(touched) + self.lo // grain
+        return known[grain]
 
     def part(self, start: int, stop: int) -> Footprint:
         """The bytes from position `start` to `stop` of the data."""
@@ -101,13 +120,14 @@ class Footprint:
 
 
 class UnifiedBuffer:
-    """One row of bytes for each core.
+    """A row of bytes for each core of a batch, as the cores in `rows` see it.
 
     `_defined` marks the bytes that are defined on every core. Only where it is 0 does `_known` matter, which has a 1
     for each defined bit; so a kernel that meets nothing undefined pays one search of a bytearray for each access.
     """
 
     def __init__(self, cores: int, *, keep_stale: bool) -> None:
+        self.stamps = Stamps(isa.UB_BYTES, cores)
         self.data = np.zeros((cores, _ROW_BYTES), np.uint8)
         #: What each byte held before its last write.
         self.stale = np.zeros_like(self.data) if keep_stale else None
@@ -120,31 +140,32 @@ class UnifiedBuffer:
         self._origins: dict[tuple[type[Undefined], int, str], int] = {}
         #: Set on a path that an undefined condition has chosen: whatever is written there becomes undefined.
         self.doubt: Undefined | None = None
-        self._top = 0
+        self._look_at(np.arange(cores))
 
-    def for_rows(self, rows: Array) -> UnifiedBuffer:
-        copy = UnifiedBuffer(len(rows), keep_stale=self.stale is not None)
-        top = copy._top = self._top
-        for mine, theirs in ((self.data, copy.data), (self._known, copy._known), (self.stale, copy.stale)):
-            if mine is not None and theirs is not None:
-                theirs[:, :top] = mine[rows, :top]
-        copy._defined[:top], copy._origin[:top], copy._origins = self._defined[:top], self._origin[:top], self._origins
-        copy.doubt = self.doubt
-        return copy
+    def _look_at(self, rows: Array) -> None:
+        first, last = int(rows[0]), int(rows[-1])
+        self.rows, self._all = rows, len(rows) == len(self.data)
+        #: The fastest index for those rows.
+        self.index = slice(first, last + 1) if last + 1 - first == len(rows) else rows
+        self._bases = rows[:, None] * _ROW_BYTES
 
-    @staticmethod
-    def take(array: Array, where: Footprint) -> Array:
+    def seen_by(self, rows: Array) -> UnifiedBuffer:
+        """The same memory, for the cores in these rows of the batch."""
+        view = copy.copy(self)
+        view._look_at(rows)
+        return view
+
+    def take(self, array: Array, where: Footprint) -> Array:
         if where.starts is None:
-            return array[:, where.lo : where.hi].copy()
-        places = where.starts + np.arange(len(array))[:, None] * _ROW_BYTES
-        return _runs(array, where.size)[places.ravel()].view(np.uint8).reshape(len(array), -1)
+            taken = array[self.index, where.lo : where.hi]
+            return taken.copy() if isinstance(self.index, slice) else taken
+        return _runs(array, where.size)[(where.starts + self._bases).ravel()].view(np.uint8).reshape(len(self.rows), -1)
 
-    @staticmethod
-    def _put(array: Array, where: Footprint, data: Array) -> None:
+    def _put(self, array: Array, where: Footprint, data: Array) -> None:
         if where.starts is None:
-            array[:, where.lo : where.hi] = data
+            array[self.index, where.lo : where.hi] = data
             return
-        runs, places = _runs(array, where.size), where.starts + np.arange(len(array))[:, None] * _ROW_BYTES
+        runs, places = _runs(array, where.size), where.starts + self._bases
         data = np.ascontiguousarray(data).view(runs.dtype)
         if (active := where.starts >= 0).all():
             runs[places] = data
@@ -152,11 +173,18 @@ class UnifiedBuffer:
             active = np.broadcast_to(active, places.shape)
             runs[places[active]] = np.broadcast_to(data, places.shape)[active]
 
+    def _all_defined(self, where: Footprint) -> bool:
+        if self._defined_bytes.find(0, where.lo, where.hi) < 0:
+            return True
+        return where.starts is not None and bool(self._defined[where.columns()].all())
+
     def undefined_bits(self, where: Footprint) -> Array | None:
-        if self._defined_bytes.find(0, where.lo, where.hi) < 0 or self._defined[where.columns()].all():
+        if self._all_defined(where):
+            return None
+        bits = ~self.take(self._known, where)
+        if not bits.any():
             return None
         addresses = where.addresses()
-        bits = ~self.take(self._known, where)
         bits *= ~self._defined[addresses] & (addresses >= 0)
         return bits if bits.any() else None
 
@@ -174,18 +202,20 @@ class UnifiedBuffer:
 
     def write(self, where: Footprint, data: Array, undefined: UndefinedBits | None = None) -> None:
         """`data` and the undefined bits are (rows, bytes), as long as `where` is."""
-        self._top = max(self._top, where.hi)
         if self.doubt:
             undefined = self.doubt, np.full((1, where.nbytes), 0xFF, np.uint8)
-        columns, bits = where.columns(), undefined and undefined[1]
+        bits, alike = undefined and undefined[1], self._all and where.shared
         if self.stale is not None:
             self._put(self.stale, where, self.take(self.data, where))
         self._put(self.data, where, data)
-        if bits is None and (where.shared or self._defined[columns].all()):
+        if bits is None and self._all_defined(where):
+            return
+        columns = where.columns()
+        if bits is None and alike:
             self._defined[columns] = True
             return
-        if not where.shared:
-            self._known[:, columns[self._defined[columns]]] = 0xFF  # type: ignore[index]
+        if not alike and (defined := self._defined[columns]).any():
+            self._known[:, columns] |= defined * np.uint8(0xFF)
         self._put(self._known, where, np.full((1, where.nbytes), 0xFF, np.uint8) if bits is None else ~bits)
         self._defined[columns] = self._known[:, columns].min(axis=0) == 0xFF
         if undefined:

@@ -68,6 +68,9 @@ class Registers:
     dropped: dict[int, Op] = dataclasses.field(default_factory=dict)
     fragments: dict[LocalArray, list[Scalar]] = dataclasses.field(default_factory=dict)
 
+    def __bool__(self) -> bool:
+        return bool(self.slots or self.dropped or self.fragments)
+
     def for_rows(self, rows: Array) -> Registers:
         return Registers(
             {slot: kept._replace(value=lanes.value_for_rows(kept.value, rows)) for slot, kept in self.slots.items()},

@@ -61,6 +61,7 @@ class Kernel:
         builder, program.explicit = TraceBuilder(program, _FILENAME), options.get("mode") == "explicit"
         builder.core = options.get("kernel_kind") or builder.core
         require(builder.core in ("vector", "cube"), f'kernel_kind is "vector" or "cube", not {builder.core!r}')
+        program.cores = (builder.core,)
         insert_sync = options.get("insert_sync")
         program.auto_sync = not program.explicit if insert_sync is None else bool(insert_sync)
         arguments = {}

@@ -57,7 +57,7 @@ def _infer(block: Block) -> None:
             continue
         grouped += run.ops
         for op in run.ops:
-            for region in op.regions if op.name in CONTROL_FLOW else ():
+            for region in op.regions if op.name in (*CONTROL_FLOW, "section") else ():
                 _infer(region)
     block.ops = grouped
 

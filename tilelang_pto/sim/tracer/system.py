@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilelang_pto import isa
-from tilelang_pto.isa.machine import BUFFER_IDS, EVENT_IDS
+from tilelang_pto.isa.machine import BUFFER_IDS, CROSS_CORE_FLAGS, EVENT_IDS
 from tilelang_pto.mir.hardware import PIPES, SPACES
 from tilelang_pto.mir.program import BARRIERS, Value
 from tilelang_pto.sim.tracer.builder import Namespace, TraceError, aliased, builder, by_name, family, require
+from tilelang_pto.sim.tracer.control import region
 from tilelang_pto.sim.tracer.values import (
     I1,
     I64,
@@ -137,6 +140,25 @@ def _buffer(name: str, pipe: Any, buf_id: Any, mode: Any = 0) -> None:
     builder().emit(name, [_identifier(buf_id, "a buffer id", BUFFER_IDS), integer(mode)], pipe=_pipe(pipe))
 
 
+def _cross_core(name: str, mode_id: int, pipe: Any, event_id: Any) -> None:
+    require(mode_id in (0, 1, 2, 4), f"the mode of a cross-core flag is 0, 1, 2 or 4, not {mode_id!r}")
+    pipe, count = _pipe(pipe), CROSS_CORE_FLAGS * (2 if mode_id == 4 else 1)
+    require((name, mode_id, pipe) != ("set_cross_core", 0, "S"), "a core cannot arrive at a barrier on pipe S")
+    builder().emit(name, [_identifier(event_id, "the id of a cross-core flag", count)], mode=mode_id, pipe=pipe)
+
+
+@contextlib.contextmanager
+def section(kind: str) -> Iterator[None]:
+    """A kernel with sections runs on a cube and two vector cores. The assembler adds no flags to their pointer code."""
+    require(kind in ("cube", "vector"), f"a section is for the 'cube' or the 'vector' cores, not {kind!r}")
+    require(not builder().owners, "a section stands directly in its kernel, not in a loop, branch or other section")
+    builder().program.cores, builder().program.auto_sync = ("cube", "vector", "vector"), False
+    outer, builder().core = builder().core, kind
+    with region("section", kind=kind):
+        yield
+    builder().core = outer
+
+
 def pipe_barrier(pipe: Any) -> None:
     builder().emit("pipe_barrier", pipe=_pipe(pipe, "ALL"))
 
@@ -167,6 +189,12 @@ PTO = {
     **by_name(mte_gm_ub, mte_ub_gm, mte_ub_ub, pipe_barrier, mem_bar, init_core, set_ctrl, trap),
     **family(_set_atomic, *(f"set_atomic_{setting}" for setting in ("add", "max", "min", "none", *ATOMIC_DTYPES))),
     **family(_flag, "set_flag", "wait_flag"),
+    **{
+        f"{verb}_{name}": functools.partial(_cross_core, f"{verb}_cross_core", mode)
+        for verb in ("set", "wait")
+        for name, mode in (("cross_block", 0), ("intra_block", 4))
+    },
+    "section": section,
     **family(_buffer, "get_buf", "rls_buf"),
     **family(_query, "get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num", "get_ctrl"),
     "ld_dev": aliased("ld_dev", lambda source, offset=0: load(_uncached(source), offset)),
@@ -176,4 +204,12 @@ PTO = {
     "Pipe": Namespace("pto.Pipe", **{name: name for name in (*PIPES, "ALL")}),
     "BarrierType": Namespace("pto.BarrierType", **{name: name for name in BARRIERS}),
 }
-TL = by_name(read_gm_bypass_dcache, write_gm_bypass_dcache)
+TL = {
+    **by_name(read_gm_bypass_dcache, write_gm_bypass_dcache),
+    **{
+        f"ascend_cross_core_{verb}_flag": functools.partial(_cross_core, f"{verb}_cross_core")
+        for verb in ("set", "wait")
+    },
+    "mixed_kernel_section": section,
+    "finalize_mixed_kernel": lambda kernel: kernel,
+}

@@ -1,0 +1,88 @@
+"""When each byte of a memory was last accessed, by each pipe and on each core of a batch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilelang_pto import isa
+from tilelang_pto.isa.types import Array
+
+if TYPE_CHECKING:
+    from tilelang_pto.sim.engine.ub import Footprint
+
+#: A vector load reads `LANES`: a race on those matters only if the lane is used.
+READ, WRITE, LANES = "read", "write", "lanes"
+_BLOCK, _WORD = isa.BLOCK_BYTES, 4
+
+
+class Table:
+    """The stamps of one pipe's accesses in one role, for cells of `grain` bytes.
+
+    `newest` has the last stamp of each cell on any core. That is all there is to know of accesses that every core
+    makes alike. The others go to a table that also has `each`, with a column for each core.
+    """
+
+    def __init__(self, size: int, grain: int, cores: int | None) -> None:
+        self.grain, self.latest = grain, 0
+        self.newest = np.zeros(-(-size // grain), np.int64)
+        self.each = None if cores is None else np.zeros((len(self.newest), cores), np.int64)
+
+    def record(self, where: Footprint, rows: Array, stamp: int) -> None:
+        cells = where.cells(self.grain)
+        self.newest[cells] = self.latest = stamp
+        if self.each is None:
+            return
+        if where.starts is None:
+            self.each[cells, rows] = stamp
+        elif where.shared:
+            self.each[cells[:, None], rows] = stamp  # type: ignore[index]
+        else:
+            width, active = self.each.shape[1], where.starts >= 0
+            firsts = (where.starts // self.grain * width + rows[:, None])[active]
+            self.each.reshape(-1)[firsts[:, None] + np.arange(where.size // self.grain) * width] = stamp
+
+    def after(self, where: Footprint, rows: Array, clock: Array, floor: int) -> Array | None:
+        """For each core and byte, its stamp if that is later than the core's `clock`, else 0. None if none is.
+
+        `floor` is the earliest of those clocks.
+        """
+        cells = where.cells(self.grain)
+        newest = self.newest[cells]
+        if newest.max(initial=0) <= floor:
+            return None
+        if self.each is not None:
+            suspects = np.flatnonzero(newest > floor)
+            suspects = suspects + cells.start if isinstance(cells, slice) else cells[suspects]
+            if where.shared and (self.each[suspects].max(axis=0)[rows] <= clock).all():
+                return None
+        addresses = where.addresses()
+        cell = addresses // self.grain
+        stamps = self.newest[cell] if self.each is None else self.each[cell, rows[:, None]]
+        racing = (addresses >= 0) & (stamps > clock[:, None])
+        return np.where(racing, stamps, 0) if racing.any() else None
+
+
+class Stamps:
+    """An access goes to the coarsest table that holds it exactly."""
+
+    def __init__(self, size: int, cores: int) -> None:
+        self._size, self._cores = size, cores
+        #: By the pipe's column in a clock, role, grain, and whether the cores are alike.
+        self.tables: dict[tuple[int, str, int, bool], Table] = {}
+        #: The stamps of the launches of vector functions on this memory, in order.
+        self.launches: list[int] = []
+
+    def record(self, column: int, role: str, where: Footprint, rows: Array, stamp: int) -> None:
+        alike, edges = len(rows) == self._cores and where.shared, where.edges()
+        grain = _BLOCK if edges % _BLOCK == 0 else _WORD if edges % _WORD == 0 else 1
+        if grain < _BLOCK and where.starts is None and where.nbytes > 2 * isa.REGISTER_BYTES:
+            head, tail = -where.lo % _BLOCK, where.nbytes - where.hi % _BLOCK
+            for start, stop in ((0, head), (head, tail), (tail, where.nbytes)):
+                self.record(column, role, where.part(start, stop), rows, stamp)
+        elif where.lo < where.hi:
+            key = (column, role, grain, alike)
+            if key not in self.tables:
+                self.tables[key] = Table(self._size, grain, None if alike else self._cores)
+            self.tables[key].record(where, rows, stamp)
