@@ -76,6 +76,16 @@ def test_a_call_that_ptodsl_lacks_is_never_printed():
     assert diagnostic.code == "unknown-call" and "mine" in diagnostic.span.text and 'target="asc"' in diagnostic.fix
 
 
+def test_a_c_name_is_refused_with_the_way_out():
+    @T.prim_func
+    def main(X: T.Tensor((8,), "int32")):
+        with T.Kernel(1):
+            X[0] = T.call_extern("int32", "mine::next")
+
+    diagnostic = refused(main).diagnostic
+    assert "mine::next" in diagnostic.span.text and 'target="asc"' in diagnostic.fix
+
+
 def test_what_the_printer_refuses_has_its_line_and_the_way_out():
     @T.prim_func
     def main(X: T.Tensor((64,), "int32"), Y: T.Tensor((64,), "int32")):

@@ -151,7 +151,13 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
         span, cause = _refused_line(mod) or kernel_span(mod), tilelangs_words(error)
         raise reworded(error, Diagnostic("error", "tilelang", span, message, cause, _WAY_OUT)) from None
     source = printed.inspect_source()
-    top = symtable.symtable(source, "<emitted>", "exec")
+    try:
+        top = symtable.symtable(source, "<emitted>", "exec")
+    except SyntaxError as error:
+        cause = f"{error.msg} in `{(error.text or '').strip()}`, from a name or a callback that is meant for C"
+        name = re.search(r"\w+(::\w+)+", error.text or "")
+        span = naming(name[0], kernel_span(mod)) if name else kernel_span(mod)
+        raise refusal("tilelang", span, "the PTODSL text is not Python", cause=cause, fix=_WAY_OUT) from None
     for name in sorted(set(_global_reads(top)) - set(top.get_identifiers()) - set(vars(builtins))):
         uses = (number for number, line in enumerate(source.splitlines(), 1) if re.search(rf"\b{name}\b", line))
         raise refusal(

@@ -105,6 +105,23 @@ def test_pairs_at_odd_places_are_split_and_read_before_they_are_written():
     assert args[0].tolist() == [0, 1, 2, 2, 7, 5, 6, 7] and args[1].tolist() == [0, 0, 0, 0, 0, 4, 4, 0]
 
 
+def test_buffers_of_short_vectors():
+    def body(a, b):
+        with T.SimtVF(threads=1):
+            pair, sums = T.alloc_local((2,), "int32x2"), T.alloc_var("float16x4")
+            pair[a[2]] = T.int32x2(a[1], a[0])
+            a[T.Ramp(4, 1, 2)] = pair[1]
+            for k in T.serial(2):
+                sums = sums + b[T.Ramp(k * 4, 1, 4)]
+            b[T.Ramp(0, 1, 4)] = sums
+
+    func, args = kernel(
+        body, np.array([5, 6, 1, 0, 0, 0, 0, 0], np.int32), np.arange(16, dtype=np.float16), in_region=False
+    )
+    tilelang_pto.simulate(func, *args)
+    assert args[0][4:6].tolist() == [6, 5] and args[1][:5].tolist() == [4, 6, 8, 10, 4]
+
+
 def test_votes_and_atomics_in_threads():
     def body(a, b, c):
         with T.SimtVF(threads=64):

@@ -42,17 +42,24 @@ def _is_in_memory(buffer: Any) -> bool:
     return buffer.scope() not in (*tir.VARIABLE_SCOPES, *tir.FRAGMENT_SCOPES)
 
 
+def _has_vector_slots(buffer: Any) -> bool:
+    """Whether this is a local array of vectors that the printer takes. Any other becomes an array of scalars."""
+    is_array = buffer.dtype.lanes > 1 and not _is_in_memory(buffer) and buffer.scope() != "local.var"
+    return is_array and _element(buffer.dtype) in set(_MOVED_IN_THREADS) - {"int32"}
+
+
 class _Splitter:
     def __init__(self) -> None:
         self.facts = tvm.arith.Analyzer()
         self._parts: dict[Any, list[Any]] = {}
         """The elements of each name that is split."""
         self._views: dict[Any, Any] = {}
+        """The scalars of each buffer of vectors."""
 
     def _is_plain_access(self, use: Any, dtype: Any, in_threads: bool) -> bool:
         buffer, index = use.buffer, use.indices[0]
         if buffer.dtype.lanes > 1:
-            return not _is_in_memory(buffer)
+            return _has_vector_slots(buffer)
         if not (isinstance(index, tirx.Ramp) and tir.constant(index.stride) == 1):
             return False
         known = _element(dtype) in _MOVED_IN_THREADS if in_threads else _is_in_memory(buffer)
@@ -109,10 +116,19 @@ class _Splitter:
         buffer, index = use.buffer, use.indices[0]
         if (size := buffer.dtype.lanes) == 1:
             return buffer, [self._lane(index, lane)]
-        if buffer not in self._views:
+        if (key := buffer if _is_in_memory(buffer) else buffer.data) not in self._views:
             shape, dtype = (buffer.shape[0] * size,), _element(buffer.dtype)
-            self._views[buffer] = tirx.decl_buffer(shape, dtype, buffer.name, buffer.data, scope=buffer.scope())
-        return self._views[buffer], [self._lane(index, lane // size) * size + lane % size]
+            data, scope = (buffer.data, buffer.scope()) if _is_in_memory(buffer) else (None, "local")
+            self._views[key] = tirx.decl_buffer(shape, dtype, buffer.name, data, scope=scope)
+        return self._views[key], [self._lane(index, lane // size) * size + lane % size]
+
+    def allocation(self, stmt: Any) -> Any:
+        """Allocate the scalars in place of a local buffer of vectors. A variable starts at 0."""
+        if (view := self._views.get(stmt.buffer.data)) is None:
+            return None
+        lanes = range(stmt.buffer.dtype.lanes if stmt.buffer.scope() == "local.var" else 0)
+        zeros = (tirx.BufferStore(view, tirx.const(0, view.dtype), [lane]) for lane in lanes)
+        return tir.sequence([tirx.AllocBuffer(view), *zeros])
 
     def _bits(self, call: Any, lane: int) -> Any:
         """One element of a reinterpretation that changes the number of elements."""
@@ -139,7 +155,7 @@ class _Splitter:
                 return each(node.value)
             case tirx.Ramp():
                 return each(node.base) + each(node.stride) * lane
-            case tirx.BufferLoad() if node.buffer.dtype.lanes == 1 or _is_in_memory(node.buffer):
+            case tirx.BufferLoad() if not _has_vector_slots(node.buffer):
                 return tirx.BufferLoad(*self._place(node, lane))
             case tirx.Shuffle():
                 joined = [(vector, at) for vector in node.vectors for at in range(vector.dtype.lanes)]
@@ -164,7 +180,7 @@ class _Splitter:
 
     def _store(self, stmt: Any) -> list[Any]:
         buffer, span, lanes = stmt.buffer, get_stmt_span(stmt), list(range(stmt.value.dtype.lanes))
-        if buffer.dtype.lanes > 1 and not _is_in_memory(buffer):
+        if _has_vector_slots(buffer):
             return [tir.replace(stmt, value=tirx.Shuffle([self._lane(stmt.value, lane) for lane in lanes], lanes))]
         # Every element is computed before any is stored.
         rereads = any(load.buffer.data.same_as(buffer.data) for load in tir.nodes(stmt, tirx.BufferLoad))
@@ -196,4 +212,5 @@ def with_printable_vectors(kernel: Any) -> Any:
 
     sites = walk_with_facts(outline.top, splitter.facts, outside_simd, is_index)
     splits = {site: tir.sequence(parts) for site in sites if (parts := splitter.split(site))}
-    return outline.rebuild({site: lambda _, new=new: new for site, new in splits.items()})
+    kernel = outline.rebuild({site: lambda _, new=new: new for site, new in splits.items()})
+    return tir.rewrite(kernel, splitter.allocation, tirx.AllocBuffer)
