@@ -45,3 +45,14 @@ def to_the_host(X: T.Tensor((8,), "float32"), Y: T.Tensor((8,), "float32")):
         x = T.alloc_shared((8,), "float32")
         T.copy(X, x)
         T.copy(x, Y)
+
+
+def copied(size):
+    @T.prim_func
+    def main(X: T.Tensor((size,), "float32"), Y: T.Tensor((size,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((size,), "float32")
+            T.copy(X, x)
+            T.copy(x, Y)
+
+    return main

@@ -21,6 +21,7 @@ from tilelang.backend.target import (
     register_target_execution_normalizer,
     register_target_normalizer,
 )
+from tilelang.cache.kernel_cache import KernelCache
 from tilelang.engine import host_mapped
 from tilelang.language.eager.builder import Builder
 from tilelang.profiler import bench
@@ -38,8 +39,8 @@ from tilelang_pto.plugin import (
     stages,
     state,
     virtual,
+    virtual_caches,
 )
-from tilelang_pto.plugin.adapter import SimKernelCache
 
 # Each of these modules is hidden behind a function of the same name.
 _jit: Any = importlib.import_module("tilelang.jit")
@@ -97,7 +98,13 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (bench, "_do_bench_impl", virtual.bench_once),
     # The autotuner keeps its winners in a disk cache of its own, which must know our options.
     (tuner.AutoTuner, "generate_cache_key", routing.tuning_key),
-    # Its threads inherit no options.
+    # That cache stores a device's library.
+    (tuner.AutoTuner, "_save_result_to_disk", virtual_caches.save_winner),
+    (tuner.AutoTuner, "_load_result_from_disk", virtual_caches.load_winner),
+    # So does the kernel cache of each device backend.
+    (KernelCache, "_publish_kernel_to_disk", virtual_caches.save_kernel),
+    (KernelCache, "_load_kernel_from_path", virtual_caches.load_kernel),
+    # The autotuner's threads inherit no options.
     (tuner.AutoTuner, "_prepare_compile_execution", state.tune_with_caller_state),
 ]
 
@@ -126,7 +133,7 @@ def install() -> None:
     register_target_execution_normalizer("tilelang_pto", routing.for_execution_backend)
     backends._BACKENDS["pto"] = backend.extended(backends.get_backend("pto"))
     backends._BACKENDS["ascend"] = virtual.with_simulator(backends.get_backend("ascend"))
-    tilelang.cache._pto_dispatch_map["sim"] = tilelang.cache._ascend_dispatch_map["sim"] = SimKernelCache()
+    virtual_caches.register()
     # TVM takes only a class name and a text through C++. The second entry says how to rebuild a refusal.
     tvm_ffi.register_error("VectorizeError", VectorizeError)
     tvm_ffi.register_error("VectorizeError", VectorizeError.from_text)

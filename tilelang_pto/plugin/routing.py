@@ -16,8 +16,8 @@ from tilelang.jit import _merge_func_compile_args
 from tilelang_pto import config
 from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.isa import machine
-from tilelang_pto.plugin import ascendc, output, parameters, state, virtual
-from tilelang_pto.runtime import capacity, npu
+from tilelang_pto.plugin import ascendc, output, parameters, state, virtual, virtual_caches
+from tilelang_pto.runtime import capacity
 
 
 def _functions(func_or_mod: Any) -> list[Any]:
@@ -165,8 +165,8 @@ def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
 
 
 def tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
-    if npu.is_active():  # A winner by the simulator's own time must never be kept, least of all for a device.
-        return None
+    if virtual_caches.simulates(autotuner.compile_args.target):  # A device must never get the simulator's winner.
+        extra_parameters = {**extra_parameters, "virtual_npu": state.fingerprint()}
     if state.enabled() and "pto" in getattr(autotuner.compile_args.target, "keys", ()):
         extra_parameters = {**extra_parameters, "tilelang_pto": f"{state.fingerprint()} {output.has_ptoas()}"}
     return stock(autotuner, parameters, extra_parameters)

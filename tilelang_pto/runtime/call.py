@@ -44,8 +44,11 @@ def _is_on_the_npu(build: Build, args: Sequence[Any], out_idx: Sequence[int]) ->
         is_npu = arrays.is_tensor(value) and value.device.type == "npu"
         if index not in mapped:
             (on_npu if is_npu else on_cpu).append(parameter.name)
-        elif not (arrays.is_tensor(value) and memory.is_pinned(value)):
-            raise ValueError(f"{parameter.name} is host-mapped, so it must be a CPU tensor in pinned memory")
+        elif is_npu or not (arrays.is_tensor(value) and memory.is_mapped(value)):
+            raise ValueError(
+                f"{parameter.name} is host-mapped, so it must be a CPU tensor in registered memory: use pinned memory "
+                "with PYTORCH_NPU_ALLOC_CONF=pinned_mem_register:True, or call aclrtHostRegister"
+            )
     if on_cpu and (on_npu or mapped):
         raise ValueError(f"{on_cpu[0]} is on the CPU, but the kernel runs on device npu:0; move it there with .npu()")
     if on_cpu:

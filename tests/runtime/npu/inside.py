@@ -1,6 +1,7 @@
 """Tests that need the virtual NPU: `tilelang-pto exec -m pytest tests/runtime/npu/inside.py`."""
 
 import copy
+import ctypes
 import io
 import math
 import pickle
@@ -9,10 +10,13 @@ import pytest
 import tilelang
 import torch
 import torch_npu
+from tilelang.autotuner import AutoTuner
 from tilelang.profiler import do_bench
 from torch import nn
 
 from tests.runtime import kernels
+from tilelang_pto.runtime import npu
+from tilelang_pto.runtime.npu import streams
 from tilelang_pto.sim import SimError
 
 NPU = torch.device("npu:0")
@@ -146,11 +150,35 @@ def test_a_kernel_checks_where_its_tensors_are(doubled, caplog):
     with pytest.raises(ValueError, match="Y is on the CPU"):
         tilelang.compile(kernels.doubled)(X.npu(), X.clone())
     assert torch.equal(doubled(X), X * 2) and "a device does not" in caplog.text
-    to_the_host, pinned = tilelang.compile(kernels.to_the_host), torch.zeros(8, pin_memory=True)
-    to_the_host(X[0, :8].npu(), pinned)
-    assert torch.equal(pinned, X[0, :8])
+
+
+def test_a_host_mapped_tensor_must_be_registered(monkeypatch):
+    kernel, x, pinned = tilelang.compile(kernels.to_the_host), X[0, :8].npu(), torch.zeros(16, pin_memory=True)
+    acl, mapped = ctypes.CDLL("libascendcl.so"), ctypes.c_void_p()
+    assert acl.aclrtHostRegister(pinned.data_ptr(), 64, 0, ctypes.byref(mapped)) == 0
+    kernel(x, pinned[8:])
+    assert mapped.value == pinned.data_ptr() and acl.aclrtHostUnregister(pinned.data_ptr()) == 0
     with pytest.raises(ValueError, match="Y is host-mapped"):
-        to_the_host(X[0, :8].npu(), torch.zeros(8))
+        kernel(x, pinned[:8])
+    monkeypatch.setenv("PYTORCH_NPU_ALLOC_CONF", "pinned_mem_register:True")
+    kernel(x, pinned[:8])
+    assert torch.equal(pinned, X[0, :8].repeat(2))
+
+
+def test_the_autotuner_keeps_its_winner_apart_from_a_devices(monkeypatch, tmp_path):
+    def tunable(size):
+        return kernels.copied(size)
+
+    monkeypatch.setattr(tilelang.env, "TILELANG_CACHE_DIR", str(tmp_path))
+    tuner = AutoTuner(tunable, [{"size": 64}]).set_compile_args(out_idx=[1], target="asc")
+    trials = []
+    for _ in range(2):
+        AutoTuner._memory_cache.clear()
+        assert torch.equal(tuner.run(on_trial=trials.append).kernel(X[0].npu()).cpu(), X[0])
+    assert [trial["status"] for trial in trials] == ["ok", "cache_hit"]
+    ours = tuner.generate_cache_key({}, {})
+    monkeypatch.setattr(npu, "_active", False)
+    assert tuner.generate_cache_key({}, {}) != ours
 
 
 def test_a_table_reaches_the_npu_and_not_the_cpu():
@@ -176,6 +204,7 @@ def test_a_graph_does_its_work_only_when_it_is_replayed(doubled):
 
 def test_a_benchmark_runs_once_and_says_whose_time_it_is(caplog):
     calls = []
+    streams.say_that_times_are_the_hosts.cache_clear()
     assert do_bench(lambda: calls.append(1), backend="msprof", _n_repeat=50) > 0 and calls == [1]
     assert "say nothing about a device" in caplog.text
     assert math.isnan(do_bench(list, backend="msprof_detail").aiv_vec)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tilelang_pto.runtime.npu import driver
+from tilelang_pto.runtime.npu import acl, driver
 
 _HERE = Path(__file__).parent
 _SITE = str(_HERE / "site")
@@ -39,5 +39,6 @@ def activate() -> None:
     if not _active:
         _active = True
         driver.show_device_files()
+        acl.show_library()
         if _SITE not in sys.path:
             sys.path.insert(0, _SITE)

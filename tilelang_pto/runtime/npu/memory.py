@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import weakref
 from typing import Any
 
 import torch
+
+from tilelang_pto.runtime.npu import acl
 
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _SET = torch.ops.aten.set_.source_Storage_storage_offset
@@ -49,6 +52,12 @@ def pin(host: torch.UntypedStorage) -> None:
 
 def is_pinned(tensor: torch.Tensor) -> bool:
     return getattr(tensor.untyped_storage(), "pinned", False)
+
+
+def is_mapped(tensor: torch.Tensor) -> bool:
+    """Whether the device may address this CPU tensor."""
+    maps_pinned = "pinned_mem_register:True" in os.environ.get("PYTORCH_NPU_ALLOC_CONF", "").replace(" ", "")
+    return (maps_pinned and is_pinned(tensor)) or acl.is_mapped(tensor.data_ptr()) or not tensor.numel()
 
 
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:

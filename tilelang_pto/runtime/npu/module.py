@@ -92,7 +92,7 @@ def _no_effect(*args: Any, **kwargs: Any) -> None:
 
 set_device = check_device
 is_initialized = is_bf16_supported = is_available
-amp = types.SimpleNamespace(
+amp: Any = types.SimpleNamespace(
     autocast=functools.partial(torch.autocast, "npu"), GradScaler=functools.partial(torch.GradScaler, "npu")
 )
 # What tunes a device's driver and libraries.

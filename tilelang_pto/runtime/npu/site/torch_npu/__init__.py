@@ -14,6 +14,7 @@ from tilelang_pto.runtime.npu import backend, module  # noqa: E402
 __version__ = "2.9.0+virtual"
 
 npu = sys.modules["torch_npu.npu"] = module
+sys.modules["torch_npu.npu.amp"] = sys.modules["torch.npu.amp"] = module.amp
 _C = types.SimpleNamespace(_npu_getCurrentRawStream=lambda device: module.current_stream(device).npu_stream)
 
 
