@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_pto.transform.kernel.printable.arrays import with_printable_arrays
+from tilelang_pto.transform.kernel.printable.cube_calls import with_printable_cube
 from tilelang_pto.transform.kernel.printable.debugging import with_printable_debugging
 from tilelang_pto.transform.kernel.printable.operations import with_printable_operations
 from tilelang_pto.transform.kernel.printable.short_vectors import with_printable_vectors
@@ -13,5 +14,5 @@ from tilelang_pto.transform.kernel.printable.simd_calls import with_printable_si
 
 def printable(kernel: Any) -> Any:
     """Takes a device function as TileLang's passes leave it. Each step leaves work for the later ones."""
-    kernel = with_printable_arrays(with_printable_vectors(with_printable_debugging(kernel)))
+    kernel = with_printable_arrays(with_printable_vectors(with_printable_debugging(with_printable_cube(kernel))))
     return with_printable_simd(with_printable_operations(kernel))
