@@ -29,6 +29,8 @@ FRACTAL_ROWS = 16
 SCALE_GROUP = 32
 #: L0A and L0B each have a memory for scales, this many times smaller. An operand's address, so divided, finds its own.
 SCALE_DIVISOR = 16
+#: What the scalar units of a cube and its two vector cores share.
+SHARED_SCALAR_BYTES = 3 * 1024
 
 EVENT_IDS = 8
 BUFFER_IDS = 32

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tilelang_pto.isa.machine import BLOCK_BYTES, L0_OPERAND_BYTES, L0C_BYTES, L1_BYTES, SCALE_DIVISOR, UB_BYTES
+from tilelang_pto.isa.machine import (
+    BLOCK_BYTES,
+    L0_OPERAND_BYTES,
+    L0C_BYTES,
+    L1_BYTES,
+    SCALE_DIVISOR,
+    SHARED_SCALAR_BYTES,
+    UB_BYTES,
+)
 
 
 class Pipe(NamedTuple):
@@ -43,6 +51,7 @@ SPACES = {
     "acc": Space("L0C", L0C_BYTES, ("ACC",), BLOCK_BYTES),
     "left_scales": Space("L0A's scales", L0_OPERAND_BYTES // SCALE_DIVISOR, (), BLOCK_BYTES),
     "right_scales": Space("L0B's scales", L0_OPERAND_BYTES // SCALE_DIVISOR, (), BLOCK_BYTES),
+    "ss": Space("the shared scalars", SHARED_SCALAR_BYTES, (), 4),
 }
 #: The pipe that runs a DMA, by its source and destination.
 DMA_PIPES = {("gm", "ub"): "MTE2", ("ub", "gm"): "MTE3", ("ub", "ub"): "V"}

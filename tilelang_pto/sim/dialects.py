@@ -17,6 +17,7 @@ from typing import Any
 from tilelang_pto.mir.program import Program
 from tilelang_pto.sim import printing
 from tilelang_pto.sim.cube import calls as cube_calls
+from tilelang_pto.sim.cube import shared_scalars
 from tilelang_pto.sim.cube import steps as cube_steps
 from tilelang_pto.sim.engine import access, code, compute, cross, dma, saturation, sync
 from tilelang_pto.sim.simt import calls, execute, helpers, rng, rules, vectors
@@ -84,6 +85,7 @@ TL = _merged(values.TL, control.TL, system.TL, extents.TL, helpers.TL, rng.TL, _
 SIMULATOR_ONLY = _merged(
     helpers.SIMULATOR_ONLY,
     printing.SIMULATOR_ONLY,
+    shared_scalars.SIMULATOR_ONLY,
     values.SIMULATOR_ONLY,
 )
 #: Run in order on each traced program. They may refuse it.
@@ -100,6 +102,7 @@ STEPS = _merged(
     access.STEPS,
     saturation.STEPS,
     cube_steps.STEPS,
+    shared_scalars.STEPS,
     printing.STEPS,
 )
 

@@ -72,6 +72,24 @@ def test_types_shapes_and_transposes(run, dtype, m, n, k, flip_a, flip_b):
 
 
 @both
+@pytest.mark.parametrize(("dtype", "sums", "result"), [("int8", "int32", "int32"), ("float16", "float32", "float16")])
+def test_what_the_printer_refuses(run, dtype, sums, result):
+    """A load of several matrices, int8 from L1, a unit flag that is an argument, and a store as float16."""
+
+    @T.prim_func
+    def main(A: T.Tensor((2, 16, 64), dtype), C: T.Tensor((16, 16), result), control: T.int32):
+        with T.Kernel(1):
+            a, c = T.alloc_l1((2, 16, 64), dtype), T.alloc_l0c((16, 16), sums)
+            T.copy(A, a)
+            T.gemm(a[0, :, :], a[1, :, :], c, transpose_B=True, clear_accum=True, unit_flag_ctrl=control)
+            T.copy(c, C, unit_flag_ctrl=control)
+
+    a, c = small((2, 16, 64), dtype), np.zeros((16, 16), result)
+    run(main, a, c, 3)
+    np.testing.assert_array_equal(c, product(*a))
+
+
+@both
 def test_tails_unit_flags_and_an_atomic_store_that_converts(run):
     @T.prim_func
     def main(A: T.Tensor((40, 80), "bfloat16"), B: T.Tensor((80, 32), "bfloat16"), C: T.Tensor((40, 32), "bfloat16")):

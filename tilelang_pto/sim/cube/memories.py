@@ -1,4 +1,4 @@
-"""L1, L0A, L0B and L0C. Every access is to whole 32-byte blocks, so that is the unit of all bookkeeping."""
+"""The memories of a group of cores but for UB. Every access is to whole blocks, of the space's `grain`."""
 
 from __future__ import annotations
 
@@ -57,9 +57,9 @@ def _view(array: Array, runs: Runs, address: int, unit: int = 1) -> Array:
 class _Memory:
     """One row for each core. `bits` has the undefined bits of the blocks whose state says that they have some."""
 
-    def __init__(self, cores: int, size: int) -> None:
+    def __init__(self, cores: int, size: int, grain: int) -> None:
         self.data, self.bits = np.zeros((2, cores, size), np.uint8)
-        self.states = np.full((cores, size // BLOCK_BYTES), _UNWRITTEN, np.int32)
+        self.states = np.full((cores, size // grain), _UNWRITTEN, np.int32)
         self.causes: list[Undefined] = []
 
     def state_of(self, cause: Undefined) -> int:
@@ -72,7 +72,7 @@ class _Memory:
 def _memory(cores: Cores, space: str) -> tuple[_Memory, slice | Array]:
     memories = cores.batch.memories
     if space not in memories:
-        memories[space] = _Memory(len(cores.batch.ids), SPACES[space].size or 0)
+        memories[space] = _Memory(len(cores.batch.ids), SPACES[space].size or 0, SPACES[space].grain)
     return memories[space], cores.ub.index
 
 
@@ -90,16 +90,17 @@ def read(cores: Cores, op: Op, pipe: int, space: str, runs: Runs, address: int) 
     for hazard, _ in _races(cores, op, pipe, READ, space, runs, address):
         cores.run.report(hazard)
     held, rows = _memory(cores, space)
-    data, states = _view(held.data, runs, address)[rows], _view(held.states, runs, address, BLOCK_BYTES)[rows]
+    grain = SPACES[space].grain
+    data, states = _view(held.data, runs, address)[rows], _view(held.states, runs, address, grain)[rows]
     if not (flagged := states != _DEFINED).any():
         return Lanes(data)
     first = int(np.argmax(flagged))
     if states.flat[first] == _UNWRITTEN:
-        byte = footprint(runs, address).addresses()[0, first * BLOCK_BYTES % data[0].size]
+        byte = footprint(runs, address).addresses()[0, first * grain % data[0].size]
         cause = Undefined(op.line, f"reads {SPACES[space].title} byte {byte}, which nothing has written")
     else:
         cause = held.causes[states.flat[first] - _DEFINED - 1]
-    bits = _view(held.bits, runs, address)[rows].reshape(*states.shape, BLOCK_BYTES)
+    bits = _view(held.bits, runs, address)[rows].reshape(*states.shape, grain)
     bits = bits * flagged[..., None] | (states == _UNWRITTEN)[..., None] * np.uint8(0xFF)
     return Lanes(data, {cause: bits.reshape(data.shape)})
 
@@ -108,7 +109,7 @@ def write(
     cores: Cores, op: Op, pipe: int, space: str, runs: Runs, address: int, data: Array, undefined: UndefinedBits | None
 ) -> None:
     held, rows = _memory(cores, space)
-    target = _view(held.data, runs, address)
+    target, grain = _view(held.data, runs, address), SPACES[space].grain
     for hazard, blocks in _races(cores, op, pipe, WRITE, space, runs, address):
         # The fills that pad a tile overlap in its corner, where either order leaves the same zeros.
         if op.bare_name != "raw_fill_l1" or hazard.kind != "WAW" or _changes(target[rows], data, blocks):
@@ -118,5 +119,5 @@ def write(
     if undefined:
         cause, bits = undefined
         _view(held.bits, runs, address)[rows] = bits
-        states = np.where(bits.reshape(*bits.shape[:-1], -1, BLOCK_BYTES).any(axis=-1), held.state_of(cause), _DEFINED)
-    _view(held.states, runs, address, BLOCK_BYTES)[rows] = states
+        states = np.where(bits.reshape(*bits.shape[:-1], -1, grain).any(axis=-1), held.state_of(cause), _DEFINED)
+    _view(held.states, runs, address, grain)[rows] = states

@@ -6,7 +6,7 @@ Those that the printer takes stay as they are, so that their text is stock TileL
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilelang import tvm
@@ -143,7 +143,7 @@ def _is_choice_of_constants(value: Any) -> bool:
     return tir.constant(value) is not None
 
 
-def _printable(rules: dict[str, Callable[[Any], Any]], stmt: Any) -> Any:
+def _printable(rules: Mapping[str, Callable[[Any], Any]], stmt: Any) -> Any:
     name, call = tir.call_name(stmt).removeprefix("tl.ascend_"), stmt.value
     if name in _UNIT_FLAGS and tir.constant(control := call.args[place := _UNIT_FLAGS[name]]) is None:
         if name.startswith("mad") and _is_choice_of_constants(tvm.arith.Analyzer().simplify(control)):
