@@ -43,6 +43,8 @@ class Core:
     sets: collections.Counter[tuple[int, int]] = dataclasses.field(default_factory=collections.Counter)
     waits: collections.Counter[tuple[int, int]] = dataclasses.field(default_factory=collections.Counter)
     meetings: int = 0
+    #: Whether the other sub-core waits while this one runs a statement.
+    has_turn: bool = False
 
     @property
     def vector_cores(self) -> list[Core]:
@@ -50,12 +52,27 @@ class Core:
 
     def meet(self) -> bool:
         """Wait for the rest of the group. The last to come goes on first, and is told so."""
+        if self.has_turn:
+            return True
         self.meetings += 1
         last = all(core.meetings >= self.meetings for core in self.group)
         if self.program:
-            stuck = "only one sub-core comes to this work for the cube, which both must"
+            stuck = "the other sub-core never comes to this statement, at which they meet"
             self.program.wait_until(lambda: all(core.meetings >= self.meetings for core in self.group), stuck)
         return last
+
+    def in_turn(self, body: Callable[[], object]) -> None:
+        """Each core of the group runs its `body` whole, in order."""
+        if self.has_turn:
+            body()
+            return
+        for core in self.group:
+            self.meet()
+            if core is self:
+                self.has_turn = True
+                body()
+                self.has_turn = False
+        self.meet()
 
     def does_cube_work(self) -> bool:
         return self.meet() if self.kind == BOTH else self.kind == CUBE

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto.interpreter import regions
-from tilelang_pto.interpreter.cores import CORE
+from tilelang_pto.interpreter.cores import CORE, CUBE
 from tilelang_pto.interpreter.expressions import Expressions, constant
 from tilelang_pto.interpreter.lanes import Expression, Lanes
 from tilelang_pto.interpreter.memory import Use
@@ -41,6 +41,7 @@ def is_dual_copy(node: Any) -> bool:
 
 def is_cube_work(node: Any) -> bool:
     """Whether the cube does it. A copy from UB to L1 is the work of a vector core."""
+    node = node.value if type(node) is tirx.Evaluate else node
     if call_name(node) == "tl.tileop.fill":
         return is_cube_scope(node.args[0].args[0].buffer.scope())
     if call_name(node) in COPIES:
@@ -122,16 +123,17 @@ def _share(call: Any, subcore: Any) -> Any:
 
 
 def _to_vector_cores(expressions: Expressions, call: Any) -> Expression:
-    """From L0C to the UB of one vector core, or half to each."""
+    """From L0C to UB: half to each vector core, all to the one that is named, or all to each that asks."""
     storage, dual = expressions.view(call.args[1].args[0].buffer).storage, is_dual_copy(call)
     copies = [regions.operation(expressions, _share(call, index) if dual else call) for index in (0, 1)]
-    chosen = call.annotations.get("sub_blockid", 0)
+    named, chosen = "sub_blockid" in call.annotations, call.annotations.get("sub_blockid", 0)
     only = expressions(chosen) if isinstance(chosen, tirx.PrimExpr) else constant(chosen)
 
     def run(lanes: Lanes) -> None:
-        for core in lanes[CORE].vector_cores:
-            if dual or core.index == only(lanes):
-                with lanes[CORE].reaching(core, storage):
+        own = lanes[CORE]
+        for core in own.vector_cores:
+            if dual or (core.index == only(lanes) if named or own.kind == CUBE else core is own or not own.has_turn):
+                with own.reaching(core, storage):
                     copies[core.index](lanes)
 
     return run

@@ -11,13 +11,14 @@ from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.interpreter import cube, intrinsics, loops
-from tilelang_pto.interpreter.cores import BOTH, CORE, CUBE, VECTOR, Core, Launch
+from tilelang_pto.interpreter.cores import CORE, CUBE, VECTOR, Core, Launch
 from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
 from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
 from tilelang_pto.interpreter.memory import Storage, Use
 from tilelang_pto.interpreter.numerics import COMBINERS, vector_type
 from tilelang_pto.interpreter.regions import MODES, Modes
-from tilelang_pto.tir import KERNEL, SIMT, call_name, is_assertion, is_block, is_launch, nodes, text, tirx
+from tilelang_pto.interpreter.subcores import Group, binds, counter
+from tilelang_pto.tir import KERNEL, SIMT, call_name, is_assertion, is_launch, nodes, text, tirx
 from tilelang_pto.tir.allocations import Allocation, allocations, reads_first
 from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
@@ -34,31 +35,6 @@ def _nothing(lanes: Lanes) -> None:
 
 def _is_parallel(node: Any) -> bool:
     return isinstance(node, tirx.For) and node.kind == tirx.ForKind.PARALLEL
-
-
-def _binds(node: Any, tag: str) -> bool:
-    """Whether a loop or a launch counts the blocks of the grid ("blockIdx"), or sub-cores ("cthread")."""
-    if isinstance(node, tirx.For):
-        return node.thread_binding is not None and node.thread_binding.thread_tag.startswith(tag)
-    return is_launch(node) and node.node.thread_tag.startswith(tag)
-
-
-def _counted(launch: Any) -> tuple[Any, Any]:
-    return (launch.loop_var, launch.extent) if isinstance(launch, tirx.For) else (launch.node.var, launch.value)
-
-
-def _roles(found: list[Any]) -> list[tuple[str, int]]:
-    """The cores of a group that has these nodes. Unless something tells the sub-cores apart, one stands for both."""
-    launches = [_counted(node) for node in found if _binds(node, "cthread")]
-    halves = any(cube.is_dual_copy(node) for node in found if isinstance(node, tirx.Call))
-    differ = halves or any(
-        "atomic" in call_name(node) or call_name(node) in cube.FLAGS or any(node.same_as(var) for var, _ in launches)
-        for node in found
-    )
-    count = max((int(extent) for _, extent in launches), default=1 + halves) if differ else 1
-    if all(any(is_block(node, part) for node in found) for part in (CUBE, VECTOR)):
-        return [(CUBE, 0), *((VECTOR, index) for index in range(count))]
-    return [(BOTH, index) for index in range(count)]
 
 
 def _steps(node: Any) -> int:
@@ -79,7 +55,7 @@ class Statements:
         self._nests: list[tuple[loops.Nest, Any]] = []
         self._sites: dict[Storage, Allocation] = {}
         self._per_thread: set[Storage] = set()
-        self._starts_together = False
+        self._group: Group | None = None
         self._depth = 0
         self._clock = loops.Clock()
 
@@ -106,7 +82,7 @@ class Statements:
         outer = self._span
         self._span = span = span_of(node, outer)
         try:
-            body = self._translate(node)
+            body = self._among_subcores(node, self._translate(node))
         except (Fault, RecursionError) as fault:
             raise _located(fault, span) from None
         self._span = outer
@@ -121,6 +97,13 @@ class Statements:
 
         return run
 
+    def _among_subcores(self, node: Any, body: Statement) -> Statement:
+        if self._group and self._group.takes_turns(node):
+            return lambda lanes: lanes[CORE].in_turn(lambda: body(lanes))
+        if self._group and self._group.meets_before(node):
+            return lambda lanes: (lanes[CORE].meet(), body(lanes))
+        return body
+
     def _translate(self, node: Any) -> Statement:
         match node:
             case tirx.SeqStmt():
@@ -131,9 +114,9 @@ class Statements:
                 return self._store(node)
             case tirx.IfThenElse():
                 return self._branch(node)
-            case tirx.For() if _binds(node, "blockIdx"):
+            case tirx.For() if binds(node, "blockIdx"):
                 return self._grid(node)
-            case tirx.For() | tirx.AttrStmt() if _binds(node, "cthread"):
+            case tirx.For() | tirx.AttrStmt() if binds(node, "cthread"):
                 return self._subcore_part(node)
             case tirx.For() if _is_parallel(node):
                 return self._parallel(node)
@@ -303,13 +286,11 @@ class Statements:
 
     def _grid(self, loop: Any) -> Statement:
         """The outermost loop over blocks. Each block is a group of cores, unless one core can do all its work."""
-        found, accesses, first = nodes(loop), self.expressions.accesses, len(self.expressions.accesses)
-        roles, launch = _roles(found), Slot("launch")
-        alone = len(roles) == 1 and not any(call_name(node) in cube.FLAGS for node in found)
-        self._starts_together = any(cube.is_cube_work(node) for node in found if isinstance(node, tirx.Call))
+        accesses, first, launch = self.expressions.accesses, len(self.expressions.accesses), Slot("launch")
+        self._group = group = Group(loop)
 
         def over_blocks(node: Any) -> Statement:
-            if _binds(node, "blockIdx") and isinstance(node, tirx.For):
+            if binds(node, "blockIdx") and isinstance(node, tirx.For):
                 return loops.serial(self._axis(node), loops.Body(over_blocks(node.body), False), self._clock)
             body = self(node)
 
@@ -318,9 +299,9 @@ class Statements:
                 lanes[CORE], lanes[MODES] = core, Modes()
                 body(lanes)
 
-            if alone:
+            if len(group.roles) == 1 and not group.has_flags:
                 return lambda lanes: on(lanes, Core())
-            return lambda lanes: lanes[launch].add_group(roles, functools.partial(on, lanes))
+            return lambda lanes: lanes[launch].add_group(group.roles, functools.partial(on, lanes))
 
         blocks = over_blocks(loop)
         scopes = {access.view.storage: access.view.scope for access in accesses[first:]}
@@ -338,13 +319,13 @@ class Statements:
         return run
 
     def _subcore_part(self, launch: Any) -> Statement:
-        var, count = _counted(launch)
+        var, count = counter(launch)
         slot = self.expressions.declare(var)
-        self.expressions.ranges.bind(var, tvm.ir.Range(0, int(count)))
+        self.expressions.ranges.bind(var, tvm.ir.Range(0, count))
         body = self(launch.body)
 
         def run(lanes: Lanes) -> None:
-            if lanes[CORE].index < int(count):
+            if lanes[CORE].index < count:
                 lanes = lanes.scope()
                 lanes.set_counter(slot, np.int32(lanes[CORE].index))
                 body(lanes)
@@ -367,7 +348,7 @@ class Statements:
         body = self(node.body)
         self.expressions.in_threads = outer
         other_part = {CUBE: VECTOR, VECTOR: CUBE}.get(node.name_hint)
-        meets = self._starts_together and node.name_hint == KERNEL
+        meets = node.name_hint == KERNEL and self._group and self._group.has_cube_work
 
         def run(lanes: Lanes) -> None:
             if other_part and lanes[CORE].kind == other_part:

@@ -139,3 +139,26 @@ def test_the_cube_reads_scalars_that_the_vector_cores_write(run):
     y = np.zeros(3, np.uint64)
     run(main, np.zeros((16, 16), np.float16), y)
     assert y.tolist() == [step + (step + 1 << 32) for step in range(3)]
+
+
+@both
+def test_cube_work_for_one_sub_core_and_for_both(run):
+    @T.prim_func
+    def main(A: T.Tensor((3, 16, 16), "float16"), Y: T.Tensor((2, 2, 16, 16), "float32")):
+        with T.MixedKernel(1) as (_, core):
+            a, c = T.alloc_l1((16, 16), "float16"), T.alloc_l0c((16, 16), "float32")
+            tile = T.alloc_shared((16, 16), "float32")
+            T.copy(A[0, :, :], a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            T.copy(c, tile)
+            T.copy(tile, Y[0, core, :, :])
+            for step in T.serial(core + 1):
+                T.copy(A[1 + step, :, :], a)
+                T.gemm(a, a, c, transpose_B=True)
+                T.copy(c, tile)
+            T.copy(tile, Y[1, core, :, :])
+
+    a, y = small((3, 16, 16), np.float16), np.zeros((2, 2, 16, 16), np.float32)
+    run(main, a, y)
+    first, second, third = (product(x, x) for x in a)
+    np.testing.assert_array_equal(y, [[first, first], [first + second, first + 2 * second + third]])
