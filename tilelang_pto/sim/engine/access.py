@@ -18,21 +18,22 @@ from tilelang_pto.sim.engine import extents, lanes, memory
 from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.compute import rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Deps, Lanes, as_lanes
+from tilelang_pto.sim.engine.lanes import Address, Deps, Lanes, Ramp, as_lanes
 from tilelang_pto.sim.engine.pipes import S
+from tilelang_pto.sim.engine.trips import Trips
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 
 #: For a grouped or block-strided access: each lane's distance in bytes, and the alignment that its rows need.
 _RowLayout = tuple[Array, int]
 
 
-def _addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[int | Array, Deps]]:
+def _addresser(op: Op, pointer: Value, offset: Value | None) -> Callable[[Cores, Env], tuple[Address, Deps]]:
     """Finds the byte address of an access, on each core, and the loads that it comes from."""
     size = isa.itemsize(pointer.type.dtype)
 
-    def address(cores: Cores, env: Env) -> tuple[int | Array, Deps]:
+    def address(cores: Cores, env: Env) -> tuple[Address, Deps]:
         base, count = env[pointer.id], env[offset.id] if offset else 0
-        if type(base) is int and type(count) is int:
+        if type(base) in (int, Ramp) and type(count) in (int, Ramp):
             return base + count * size, ()
         deps = lanes.joined([x for x in (base, count) if isinstance(x, Lanes)], 1)
         return cores.defined(op, base, "an address") + cores.defined(op, count, "an address") * size, deps
@@ -58,7 +59,7 @@ def _row_layout(cores: Cores, op: Op, env: Env, vector: isa.VType) -> _RowLayout
 
 
 def _rows_at(
-    cores: Cores, op: Op, start: int | Array, layout: _RowLayout, size: int, active: Array | None, *, writes: bool
+    cores: Cores, op: Op, start: Address, layout: _RowLayout, size: int, active: Array | None, *, writes: bool
 ) -> Footprint:
     distances, align = layout
     if align > size:
@@ -67,12 +68,18 @@ def _rows_at(
     return memory.ub_bytes(cores, op, start + distances, size, size, writes=writes, active=active)
 
 
-def _load_vector(cores: Cores, op: Op, start: int | Array, vector: isa.VType, align: int, after: Deps) -> Lanes:
+def _read(cores: Cores, op: Op, where: Footprint, registers: int, after: Deps) -> Lanes:
+    if isinstance(cores, Trips):
+        return cores.read(op, where, registers, after)
+    return memory.scope_read(cores, op, "VLD", where, registers, after)
+
+
+def _load_vector(cores: Cores, op: Op, start: Address, vector: isa.VType, align: int, after: Deps) -> Lanes:
     """A contiguous load. One of several lanes reads whole registers, which must lie in UB."""
     where = memory.ub_bytes(cores, op, start, vector.nbytes, align, writes=False)
     if vector.lanes > 1 and where.hi + -vector.nbytes % isa.REGISTER_BYTES > isa.UB_BYTES:
         memory.ub_bytes(cores, op, start, vector.registers * isa.REGISTER_BYTES, align, writes=False)
-    value = memory.scope_read(cores, op, "VLD", where, vector.registers, after)
+    value = _read(cores, op, where, vector.registers, after)
     return memory.from_bytes(value, isa.lane_dtype(vector.dtype))
 
 
@@ -89,7 +96,7 @@ def _vload(code: Code, op: Op) -> Step:
             value = _load_vector(cores, op, start, vector, align, after)
         else:
             where = _rows_at(cores, op, start, layout, size, None, writes=False)
-            value = memory.scope_read(cores, op, "VLD", where, vector.registers, after)
+            value = _read(cores, op, where, vector.registers, after)
             value = memory.from_bytes(value, isa.lane_dtype(vector.dtype))
         if mode == "dintlv":
             env[outs[0]], env[outs[1]] = rearranged([value], lambda x: numerics.split_channels(x, channels=2), result)
@@ -117,13 +124,16 @@ def _write(cores: Cores, op: Op, where: Footprint, value: Lanes, undefined: Unde
     data = memory.as_bytes(value.data)
     lane_by_lane = len(value.deps) == value.data.shape[1]
     deps = value.deps if lane_by_lane else lanes.regroup(value.deps, -(-data.shape[1] // isa.REGISTER_BYTES))
-    memory.scope_write(cores, op, "VST", where, data, undefined, deps)
+    if isinstance(cores, Trips):
+        cores.write(op, where, data, undefined, deps)
+    else:
+        memory.scope_write(cores, op, "VST", where, data, undefined, deps)
 
 
 def _store_vector(
     cores: Cores,
     op: Op,
-    start: int | Array,
+    start: Address,
     value: Lanes,
     mask: Lanes | None,
     align: int,
@@ -136,7 +146,7 @@ def _store_vector(
         _check_collisions(cores, op, rows[0], np.ones((1, 1), np.bool_) if active is None else active, value)
     elif active is None:
         where = memory.ub_bytes(cores, op, start, count * size, align, writes=True)
-    elif mask is not None and mask.prefix is not None and isinstance(start, int):
+    elif mask is not None and mask.prefix is not None:
         where = memory.ub_bytes(cores, op, start if mask.prefix else 0, mask.prefix * size, align, writes=True)
     else:
         memory.ub_bytes(cores, op, start, 0, align, writes=True, active=active.max(axis=1, keepdims=True))
@@ -161,11 +171,12 @@ def _vstore(code: Code, op: Op) -> Step:
     return store_pair if second else store
 
 
-def _indexed(cores: Cores, op: Op, base: int | Array, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
+def _indexed(cores: Cores, op: Op, base: Address, offsets: Lanes, mask: Lanes, size: int) -> tuple[Array, Array]:
     """The address of each lane of a gather or scatter, and which lanes are active."""
     cores.use(op, mask.taint, None, "the mask of an indexed access")
     cores.use(op, offsets.taint, mask.data, "an address")
-    return base + lanes.bits_of(offsets.data).astype(np.int64) * size, mask.data
+    starts: Any = base + lanes.bits_of(offsets.data).astype(np.int64) * size
+    return starts, mask.data
 
 
 def _gather(code: Code, op: Op) -> Step:
@@ -181,7 +192,7 @@ def _gather(code: Code, op: Op) -> Step:
         extents.check_indices(cores, op, env, base, offsets, active, writes=False)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=False, active=active)
         after = lanes.joined([Lanes(active, deps=after), index, governing], registers)
-        value = memory.from_bytes(memory.scope_read(cores, op, "VLD", where, registers, after), np.dtype(f"u{size}"))
+        value = memory.from_bytes(_read(cores, op, where, registers, after), np.dtype(f"u{size}"))
         wide = np.dtype(f"u{dtype.itemsize}")
         taint = value.taint and {cause: bits.astype(wide) for cause, bits in value.taint.items()}
         env[result.id] = Lanes(np.where(active, value.data, 0).astype(wide).view(dtype), taint, value.deps)
@@ -238,7 +249,7 @@ def _gather_blocks(code: Code, op: Op) -> Step:
         starts, active = _indexed(cores, op, base, offsets, mask, 1)
         where = memory.ub_bytes(cores, op, starts, isa.BLOCK_BYTES, isa.BLOCK_BYTES, writes=False, active=active)
         after = lanes.joined([Lanes(active, deps=after), offsets, mask], 1)
-        value = memory.scope_read(cores, op, "VLD", where, 1, after)
+        value = _read(cores, op, where, 1, after)
         value.data = np.where(where.addresses() >= 0, value.data, np.uint8(0))
         env[result.id] = memory.from_bytes(value, isa.lane_dtype(result.type.dtype))
 
@@ -287,14 +298,14 @@ def _store_by_mode(code: Code, op: Op) -> Step:
     return store
 
 
-def _scalar_in_ub(cores: Cores, op: Op, start: int | Array, size: int, *, writes: bool) -> Footprint:
+def _scalar_in_ub(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) -> Footprint:
     if cores.order is None and not isinstance(start, int):
         # The checks across pipes keep one record for the whole group.
         start = cores.uniform(op, Lanes(start), "an address")
     return memory.ub_bytes(cores, op, start, size, size, writes=writes)
 
 
-def _scalar_in_gm(cores: Cores, op: Op, start: int | Array, size: int, *, writes: bool) -> tuple[Array, Array]:
+def _scalar_in_gm(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) -> tuple[Array, Array]:
     if np.any(start % size):
         raise cores.error(op, f"this {op.name} is misaligned: its global address must be {size}-byte aligned")
     region, starts = memory.gm_runs(cores, op, S, np.reshape(start, (-1, 1)), size, writes=writes)

@@ -20,7 +20,9 @@ from tilelang_pto.sim.engine.cores import Blocked, Cores, Diverge, Env, Task
 from tilelang_pto.sim.engine.endless import CycleDetector
 from tilelang_pto.sim.engine.lanes import Fault, Lanes, as_lanes
 from tilelang_pto.sim.engine.order import ScopeOrder
+from tilelang_pto.sim.engine.overlaps import CleanSequences
 from tilelang_pto.sim.engine.pipes import S, V
+from tilelang_pto.sim.engine.widening import WideLoop
 from tilelang_pto.sim.errors import SimError
 
 #: Returns the number of the next step, or None to go on.
@@ -52,6 +54,7 @@ class Code:
         self.counters: list[tuple[int, Op]] = []
         #: The steps that may jump back.
         self.back_edges: set[int] = set()
+        self.clean_sequences = CleanSequences()
         self._doubtful = doubt.maybe_undefined(program)
         #: How many branches around the step being added may have an undefined condition.
         self._doubts = 0
@@ -165,7 +168,7 @@ def _for(code: Code, op: Op) -> None:
     left, stride, least, cost = code.slot(), code.slot(), _least_steps(body), _own_steps(body)
     code.counters += [(left, op), (stride, op)]
     begin, repeat = _mover(op.operands[3:], carried), _mover(body.results, carried)
-    top = code.add(None)
+    top, wide = code.add(None), WideLoop(code, op, _own_steps)
     code.block(body)
 
     def enter(cores: Cores, env: Env) -> int | None:
@@ -180,8 +183,10 @@ def _for(code: Code, op: Op) -> None:
         if cores.order:
             cores.decisions.append(most)
         begin(cores, env)
+        if cores.order and type(start) is type(trips) is int and (done := wide.run(cores, env, start, step, most)):
+            start, trips = start + done * step, most - done
         env[index.id], env[left], env[stride] = start if isinstance(start, int) else Lanes(start), trips, step
-        return None if most else leave
+        return None if trips else leave
 
     def latch(cores: Cores, env: Env) -> int | None:
         trips = env[left] - 1 if type(env[left]) is int else _each_count(cores, env[left].data - 1)
@@ -265,7 +270,7 @@ def _if(code: Code, op: Op) -> None:
 def _vecscope(code: Code, op: Op) -> None:
     def enter(cores: Cores, env: Env) -> None:
         cores.pipes.issue(V)
-        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(), [], 0
+        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(code.clean_sequences), [], 0
         cores.launch = cores.stamp(V, op)
         cores.ub.stamps.launches.append(cores.launch)
 

@@ -229,6 +229,9 @@ def _create_mask(op: Op) -> Step:
             env[result.id] = _first_lanes(min(max(count, 0), size), size)
             return
         count = as_lanes(count, operand.type.dtype)
+        if not (count.taint or count.deps) and count.data.min() >= size:
+            env[result.id] = _first_lanes(size, size)
+            return
         data = numerics.first_lanes(count.data, size=size, group=group)
         (taint,) = lanes.spread([count], lambda planes: whole_lanes(planes[0] != 0, data))
         env[result.id] = Lanes(data, taint, count.deps)

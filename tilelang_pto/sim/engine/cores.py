@@ -92,7 +92,7 @@ class Run:
     """What all cores share.
 
     A write may race with a load that ran long before, and that matters only if the raced lanes are used. So a first
-    pass collects such writes in `overwrites`, by the stamp of the load or of its launch. If there are any, a second
+    pass collects such writes in `overwrites`, by the load or by its launch. If there are any, a second
     pass gets them as `later_writes`, and marks the lanes as they are loaded.
     """
 
@@ -105,8 +105,8 @@ class Run:
     timing: bool
     poison: bool
     on_progress: Callable[[Cores], None]
-    later_writes: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
-    overwrites: dict[int, list[Overwrite]] = dataclasses.field(default_factory=dict)
+    later_writes: dict[Any, list[Overwrite]] = dataclasses.field(default_factory=dict)
+    overwrites: dict[Any, list[Overwrite]] = dataclasses.field(default_factory=dict)
     hazards: dict[Hazard, None] = dataclasses.field(default_factory=dict)
     notes: dict[str, None] = dataclasses.field(default_factory=dict)
     op_counts: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -245,6 +245,12 @@ class Cores:
         if self.run.program.auto_sync:
             self.pipes.drain(None)
         return self.pipes.stamp(pipe, self.run.numbers[op])
+
+    def footprint(self, starts: Any, size: int, active: Array | None) -> Footprint:
+        """Runs of `size` bytes at one address, or at (rows, runs) of them."""
+        if isinstance(starts, int):
+            return Footprint(starts, starts + size)
+        return Footprint.of_elements(starts, size, active).agreed()
 
     def error(self, op: Op, message: str, *related: int) -> SimError:
         return SimError.at(self.run.program, op.line, message, *related)

@@ -7,7 +7,7 @@ they reach a result. A store outside is an error at once, and so is an active la
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,6 +84,10 @@ def read_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> Und
     return kind(op.line, f"reads {window.place(where.addresses(), flagged)}", op), flagged
 
 
+def writes_outside(cores: Cores, op: Op, where: Footprint, env: Env | None) -> bool:
+    return _out_of_bounds(_window(cores, op, env, writes=True), where) is not None
+
+
 def write_outside(
     cores: Cores, op: Op, where: Footprint, data: Array, undefined: UndefinedBits | None, env: Env | None
 ) -> UndefinedBits | None:
@@ -136,9 +140,7 @@ def also_read(program: Program, op: Op) -> Iterator[Value]:
         yield from (_before_narrowing(x) for x in op.operands if x and isinstance(x.type, isa.VType))
 
 
-def check_indices(
-    cores: Cores, op: Op, env: Env, base: int | Array, offsets: Value, active: Array, *, writes: bool
-) -> None:
+def check_indices(cores: Cores, op: Op, env: Env, base: Any, offsets: Value, active: Array, *, writes: bool) -> None:
     """Refuse an active lane of a scatter, or of a gather that we generated, whose element is outside the buffer."""
     window = _window(cores, op, env, writes=writes)
     if window is None or (window.target.extent.hand_written and not writes):

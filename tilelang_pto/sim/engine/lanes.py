@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from tilelang_pto import isa
+from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.errors import Hazard
@@ -68,6 +70,45 @@ class Lanes:
         return functools.reduce(operator.or_, (self.taint or {}).values(), no_bits(self.data))
 
 
+class Ramp(Lanes):
+    """A clean integer that moves by `step` in each of the trips that run at once. Rows are by core, then by trip."""
+
+    __slots__ = ("first", "step", "trips", "cores", "dtype")
+
+    def __init__(self, first: int, step: int, trips: int, cores: int, dtype: str = "index") -> None:
+        self.first, self.step, self.trips, self.cores, self.dtype = first, step, trips, cores, dtype
+        self.taint, self.deps, self.prefix = None, (), None
+
+    @property
+    def last(self) -> int:
+        return self.first + (self.trips - 1) * self.step
+
+    @property
+    def data(self) -> Array:  # type: ignore[override]
+        return _ramp(self.first, self.step, self.trips, self.cores, self.dtype)
+
+    def __add__(self, other: Address) -> Any:
+        if not isinstance(other, int | Ramp):
+            return self.data + other
+        first, step = (other, 0) if isinstance(other, int) else (other.first, other.step)
+        return Ramp(self.first + first, self.step + step, self.trips, self.cores)
+
+    __radd__ = __add__
+
+    def __mul__(self, factor: int) -> Ramp:
+        return Ramp(self.first * factor, self.step * factor, self.trips, self.cores)
+
+
+#: A byte address: the same in every row, or a column.
+Address = int | Ramp | Array
+
+
+@functools.lru_cache(maxsize=256)
+def _ramp(first: int, step: int, trips: int, cores: int, dtype: str) -> Array:
+    values = np.array([first + trip * step for trip in range(trips)], isa.scalar_dtype(dtype))
+    return np.tile(values, cores)[:, None]
+
+
 def common_deps(values: Sequence[Lanes], foreign: Sequence[int]) -> Deps:
     """The deps of a value that is one of `values`. Each comes from a path on which its `foreign` events are absent."""
     registers = max(len(value.deps) for value in values)
@@ -108,7 +149,7 @@ def as_lanes(value: int | Lanes, dtype: str) -> Lanes:
 
 
 def bits_of(data: Array) -> Array:
-    return data if data.dtype == np.bool_ else data.view(f"u{data.itemsize}")
+    return data if data.dtype == np.bool_ else numerics.raw(data)
 
 
 def no_bits(data: Array) -> Array:

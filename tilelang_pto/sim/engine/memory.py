@@ -14,9 +14,9 @@ from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import extents, lanes, pipes
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env, Overwrite
 from tilelang_pto.sim.engine.gm import GmAccess, Region
-from tilelang_pto.sim.engine.lanes import Deps, Lanes
-from tilelang_pto.sim.engine.order import Event
-from tilelang_pto.sim.engine.pipes import V
+from tilelang_pto.sim.engine.lanes import Address, Deps, Lanes, Ramp
+from tilelang_pto.sim.engine.overlaps import Event, register_part
+from tilelang_pto.sim.engine.pipes import OP_BITS, V
 from tilelang_pto.sim.engine.stamps import LANES, READ, WRITE
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 from tilelang_pto.sim.errors import Hazard, hazard_between
@@ -26,14 +26,19 @@ Races = list[tuple[Hazard, Array]]
 
 
 def ub_bytes(
-    cores: Cores, op: Op, starts: int | Array, size: int, align: int, *, writes: bool, active: Array | None = None
+    cores: Cores, op: Op, starts: Address, size: int, align: int, *, writes: bool, active: Array | None = None
 ) -> Footprint:
     """The footprint of runs of `size` bytes at `starts`, if the active ones are aligned and inside UB."""
     limit = cores.run.limits.ub_bytes if writes else isa.UB_BYTES
     if isinstance(starts, int):
         if 0 <= starts <= limit - size and starts % align == 0:
-            return Footprint(starts, starts + size)
+            return cores.footprint(starts, size, None)
         starts = np.full((1, 1), starts)
+    elif isinstance(starts, Ramp):
+        inside = 0 <= starts.first <= limit - size and 0 <= starts.last <= limit - size
+        if inside and active is None and (starts.first | starts.step) % align == 0:
+            return cores.footprint(starts, size, None)
+        starts = starts.data
     for wrong, problem in (
         ((starts < 0) | (starts > limit - size), f"out of range: UB has {limit} {'writable ' * writes}bytes"),
         (starts % align != 0, f"misaligned: it must be {align}-byte aligned"),
@@ -44,7 +49,7 @@ def ub_bytes(
             address = np.broadcast_to(starts, wrong.shape)[row, lane]
             place = f"UB address {address}{f' (lane {lane})' * (wrong.shape[1] > 1)}{cores.on_core(wrong)}"
             raise cores.error(op, f"{op.bare_name} of {size} bytes at {place} is {problem}")
-    return Footprint.of_elements(starts, size, active)
+    return cores.footprint(starts, size, active)
 
 
 def _hazard(
@@ -85,7 +90,7 @@ def across_pipes(cores: Cores, op: Op, pipe: int, role: str, where: Footprint, s
     return races
 
 
-def _later_races(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
+def _later_races(cores: Cores, op: Op, where: Footprint, key: Any) -> Races:
     """The races with later writes that the first pass found."""
     races = []
     for later in cores.run.later_writes.get(key, ()):
@@ -100,7 +105,7 @@ def _later_races(cores: Cores, op: Op, where: Footprint, key: int) -> Races:
     return races
 
 
-def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, env: Env | None = None, *, lenient: bool) -> Lanes:
+def loaded(cores: Cores, op: Op, where: Footprint, races: Races, env: Env | None = None, *, lenient: bool) -> Lanes:
     """The bytes that a read gets. Its races are reported at once, or if `lenient`, travel with the bytes."""
     ub = cores.ub
     data = ub.take(ub.data, where)
@@ -124,7 +129,7 @@ def _loaded(cores: Cores, op: Op, where: Footprint, races: Races, env: Env | Non
 def read(cores: Cores, op: Op, pipe: int, where: Footprint, env: Env | None = None) -> Lanes:
     """The bytes of a UB read by `pipe`, outside any SIMD vector function. SIMT threads give their own `env`."""
     races = across_pipes(cores, op, pipe, READ, where, cores.stamp(pipe, op))
-    return _loaded(cores, op, where, races, env, lenient=False)
+    return loaded(cores, op, where, races, env, lenient=False)
 
 
 def write(
@@ -146,37 +151,54 @@ def write(
 def _parts(cores: Cores, op: Op, where: Footprint, registers: int, size: int) -> list[Footprint]:
     assert cores.order is not None
     limit = cores.run.limits.scope_accesses
-    if len(cores.order.events) >= limit:
+    if cores.order.count >= limit:
         message = f"one launch of this vector function makes more than {limit:,} UB accesses, the limit"
         raise cores.error(op, message + "\n  fix: check its loops, or raise Limits.scope_accesses")
-    return [where] if registers == 1 else [where.part(k * size, (k + 1) * size) for k in range(registers)]
+    if registers == 1:
+        return [where]
+    return [register_part(where, 0, where.nbytes, k * size, (k + 1) * size) for k in range(registers)]
+
+
+def bytes_read(cores: Cores, where: Footprint) -> int:
+    active = where.nbytes if where.starts is None else int(np.count_nonzero(where.starts >= 0)) * where.size
+    return active * (len(cores.ids) if where.shared else 1)
+
+
+def scope_races(cores: Cores, op: Op, role: str, where: Footprint) -> Races:
+    """Record an access in a SIMD vector function for the other pipes, and return its races with them.
+
+    For them, all the accesses of a launch have its time.
+    """
+    races = across_pipes(cores, op, V, role, where, cores.launch >> OP_BITS << OP_BITS | cores.run.numbers[op])
+    if role == LANES and cores.run.later_writes:
+        races += _later_races(cores, op, where, cores.launch)
+    return races
 
 
 def scope_read(cores: Cores, op: Op, kind: str, where: Footprint, registers: int, after: Deps) -> Lanes:
-    """The bytes of a load of class `kind` in a SIMD vector function. They fill `registers` equally."""
-    assert cores.order is not None
-    total = where.nbytes
+    """The bytes of a load of class `kind` in a SIMD vector function. They fill `registers` equally.
+
+    `after` is what its address comes from. That passes into the value, but does not order the load itself.
+    """
+    order, total = cores.order, where.nbytes
+    assert order is not None
     size = total // registers
     races: Races = []
     deps = []
     after = lanes.regroup(after, registers)
     for k, part in enumerate(_parts(cores, op, where, registers, size)):
-        stamp = cores.stamp(V, op)
-        closed, stores = cores.order.load(op, kind, part, stamp, after[k])
-        deps.append(closed)
-        found = _later_races(cores, op, part, stamp) if cores.run.later_writes else []
+        found = _later_races(cores, op, part, (cores.launch, order.count)) if cores.run.later_writes else []
+        closed, stores = order.add(op, kind, part, 0)
+        deps.append(closed | after[k])
         for store in stores:
             cure = _barrier(store.kind, kind)
             if not _listed(cores, "RAW", store.op, op, cure) and (hit := store.where.covers(part.addresses())).any():
                 found.append((_hazard(cores, "RAW", store.op, op, part, hit, cure), hit))
         for hazard, hit in found:
             races.append((hazard, np.pad(hit, ((0, 0), (k * size, total - (k + 1) * size)))))
-    races += across_pipes(cores, op, V, LANES, where, stamp)
-    if cores.run.later_writes:
-        races += _later_races(cores, op, where, cores.launch)
-    active = total if where.starts is None else np.count_nonzero(where.starts >= 0) * where.size
-    cores.run.ub_bytes_read += int(active) * (len(cores.ids) if where.shared else 1)
-    value = _loaded(cores, op, where, races, lenient=kind == "VLD")
+    races += scope_races(cores, op, LANES, where)
+    cores.run.ub_bytes_read += bytes_read(cores, where)
+    value = loaded(cores, op, where, races, lenient=kind == "VLD")
     value.deps = tuple(deps)
     return value
 
@@ -185,7 +207,8 @@ def _check_unordered(cores: Cores, op: Op, kind: str, where: Footprint, earlier:
     """Check a store against an earlier access that nothing orders before it."""
     cure = _barrier(earlier.kind, kind)
     if earlier.kind in ("VLD", "LD"):
-        cores.run.overwrites.setdefault(earlier.stamp, []).append(Overwrite(cores.ids, op, where, cure))
+        load = (cores.launch, earlier.number)
+        cores.run.overwrites.setdefault(load, []).append(Overwrite(cores.ids, op, where, cure))
     elif not _listed(cores, "WAW", earlier.op, op, cure) and (hit := earlier.where.covers(where.addresses())).any():
         cores.run.report(_hazard(cores, "WAW", earlier.op, op, where, hit, cure))
 
@@ -197,15 +220,17 @@ def scope_write(
     assert cores.order is not None
     if where.starts is not None:
         cores.remember(op, where.starts.nbytes)
-    start = cores.stamp(V, op)
+    first = cores.order.count
     for part, after in zip(_parts(cores, op, where, len(deps), data.shape[1] // len(deps)), deps, strict=True):
-        for earlier in cores.order.store(op, kind, part, cores.stamp(V, op), after):
-            if earlier.stamp < start:
+        for earlier in cores.order.add(op, kind, part, after)[1]:
+            if earlier.number < first:
                 _check_unordered(cores, op, kind, part, earlier)
-    if where.starts is None:
-        data = data[:, : where.hi - where.lo]
-        undefined = undefined and (undefined[0], undefined[1][:, : where.hi - where.lo])
-    write(cores, op, V, where, data, undefined)
+    data = data[:, : where.nbytes]
+    undefined = undefined and (undefined[0], undefined[1][:, : where.nbytes])
+    undefined = extents.write_outside(cores, op, where, data, undefined, None)
+    for hazard, _ in scope_races(cores, op, WRITE, where):
+        cores.run.report(hazard)
+    cores.ub.write(where, data, undefined)
 
 
 def as_bytes(array: Array) -> Array:

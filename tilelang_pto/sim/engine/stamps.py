@@ -31,9 +31,11 @@ class Table:
 
     def record(self, where: Footprint, rows: Array, stamp: int) -> None:
         cells = where.cells(self.grain)
-        self.newest[cells] = self.latest = stamp
+        self.latest = max(self.latest, stamp)
         if self.each is None:
+            self.newest[cells] = stamp
             return
+        self.newest[cells] = np.maximum(self.newest[cells], stamp)  # Other cores may be in a later launch already.
         if where.starts is None:
             self.each[cells, rows] = stamp
         elif where.shared:

@@ -107,6 +107,12 @@ class Footprint:
             return Footprint.of_bytes(np.maximum(self.addresses()[:, start:stop], -1))
         return Footprint.of_elements(self.starts[:, run : stop // self.size], self.size)
 
+    def agreed(self) -> Footprint:
+        """With one row, if all cores have the same."""
+        if self.starts is None or self.shared or (self.starts != self.starts[0]).any():
+            return self
+        return Footprint(self.lo, self.hi, self.starts[:1].copy(), self.size)
+
     def for_rows(self, rows: Array) -> Footprint:
         return self if self.starts is None else Footprint.of_elements(of_rows(self.starts, rows), self.size)
 
