@@ -20,7 +20,7 @@ from tilelang_pto.tir.spans import span_of
 
 _VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _UB_PARAMETER = re.compile(r"__ubuf__ \w+\s*\* ?(\w+)")
-_LIMITS_OF_PTODSL = ("unknown-call", "subcore-flag", "tilelang")
+_LIMITS_OF_PTODSL = ("unknown-call", "tilelang")
 """The refusals that find no fault in the kernel."""
 
 

@@ -67,7 +67,7 @@ def _for_the_printer(span: diagnostics.Span) -> list[Stage]:
     """What the PTO printer would get wrong, whoever made the vector code."""
     return [
         _each_kernel(printable),
-        lambda mod: launch_subcores(mod, span),
+        launch_subcores,
         _each_kernel(lambda kernel: check_random_state(kernel, span)),
         _each_kernel(pad_values_in_variables),
         _each_kernel(names.legal_variable_names),

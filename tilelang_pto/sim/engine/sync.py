@@ -77,7 +77,7 @@ def deadlock(code: Code, stuck: Sequence[tuple[Cores, Op | None]]) -> SimError:
     listed = {
         (wait.line, cores.member): f"  line {wait.line}: pipe {PIPE_NAMES[pipe]} of "
         f"{cores.batch.name(cores.member, cores.rows[0])} waits for {_awaited(cores, wait, env)}"
-        for cores, pipe, wait, env in waits
+        for cores, pipe, wait, env in sorted(waits, key=lambda wait: (wait[2].line, -wait[0].rows[0]))
     }
     fix = "  fix: give each wait a set that does not itself stand behind one of these waits"
     message = "\n".join(["deadlock: the kernel would hang, since none of these waits can end", *listed.values(), fix])

@@ -151,7 +151,7 @@ def _cross_core(name: str, mode_id: int, pipe: Any, event_id: Any) -> None:
 def section(kind: str) -> Iterator[None]:
     """A kernel with sections runs on a cube and two vector cores. The assembler adds no flags to their pointer code."""
     require(kind in ("cube", "vector"), f"a section is for the 'cube' or the 'vector' cores, not {kind!r}")
-    require(not builder().owners, "a section stands directly in its kernel, not in a loop, branch or other section")
+    require(not builder().inside("section"), "sections do not nest")
     builder().program.cores, builder().program.auto_sync = ("cube", "vector", "vector"), False
     outer, builder().core = builder().core, kind
     with region("section", kind=kind):

@@ -86,3 +86,32 @@ def test_a_buffer_that_two_vector_blocks_share_is_private_to_a_sub_core(run):
     x, y = np.arange(64, dtype=np.int32).reshape(2, 32), np.zeros((2, 32), np.int32)
     run(main, x, y)
     np.testing.assert_array_equal(y, x)
+
+
+def exchange(blocks, waiting_pipe="PIPE_MTE2"):
+    @T.prim_func
+    def main(X: T.Tensor((blocks, 2, 8), "int32"), Box: T.Tensor((blocks, 2, 8), "int32")):
+        with T.MixedKernel(blocks) as (block, sid):
+            mine, theirs = T.alloc_shared((8,), "int32"), T.alloc_shared((8,), "int32")
+            T.copy(X[block, sid, :], mine)
+            T.copy(mine, Box[block, sid, :])
+            T.ascend_cross_core_set_flag(1, "PIPE_MTE3", 2)
+            T.ascend_cross_core_wait_flag(1, waiting_pipe, 2)
+            T.copy(Box[block, 1 - sid, :], theirs)
+            T.copy(theirs, X[block, sid, :])
+
+    return main
+
+
+@pytest.mark.parametrize("run", [tilelang_pto.simulate, tilelang_pto.reference])
+def test_sub_cores_signal_each_other_on_more_blocks_than_are_resident(run):
+    x = np.arange(40 * 16, dtype=np.int32).reshape(40, 2, 8)
+    swapped = x[:, ::-1].copy()
+    run(exchange(40), x, np.zeros_like(x))
+    np.testing.assert_array_equal(x, swapped)
+
+
+def test_sub_cores_that_wait_on_the_wrong_pipe_race():
+    x = np.zeros((1, 2, 8), np.int32)
+    with pytest.raises(tilelang_pto.sim.HazardError, match="sub-core . of block 0 and sub-core . of block 0 race"):
+        tilelang_pto.simulate(exchange(1, "PIPE_V"), x, x.copy())

@@ -5,6 +5,8 @@ one core and has the sub-core id 0. So each sub-core becomes a block of its own.
 
 Before:  launch n blocks:      bx = block;       sid = sub-core
 After:   launch 2 * n blocks:  bx = block // 2;  sid = block % 2
+
+Those blocks are not paired. A kernel whose two sub-cores signal each other gets a token piece of cube work instead.
 """
 
 from __future__ import annotations
@@ -15,7 +17,6 @@ from tilelang import tvm
 from tvm import tirx
 
 from tilelang_pto import tir
-from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.tir.outline import Outline, outside_regions
 
 _BLOCK, _SUBCORE = "blockIdx.x", "cthread"
@@ -42,16 +43,20 @@ def _loses_a_subcore(func: Any) -> bool:
     return not has_cube and any(map(_second_matters, pairs))
 
 
-def _as_blocks(kernel: Any, span: Span) -> Any:
-    for call in tir.nodes(kernel, tirx.Call):
-        if tir.call_name(call).startswith("tl.ascend_cross_core") and int(call.args[0]) != _ALL_CORES:
-            raise refusal(
-                "subcore-flag",
-                span,
-                "the two sub-cores of this kernel wait for each other, and it has no cube work",
-                cause="PTODSL launches such a kernel on cores that are not paired",
-                fix='exchange the data between two kernels, or build AscendC with options(output="ascendc")',
-            )
+def _signals_in_group(func: Any) -> bool:
+    flags = (call for call in tir.nodes(func, tirx.Call) if tir.call_name(call).startswith("tl.ascend_cross_core"))
+    return any(int(call.args[0]) != _ALL_CORES for call in flags)
+
+
+def _with_idle_cube(kernel: Any) -> Any:
+    """The printer refuses an empty cube part, so this one clears a block of L1, which nothing else uses."""
+    unused = tirx.decl_buffer((16,), "float16", "unused_l1", scope="shared.l1")
+    clear = tirx.call_intrin("void", tvm.ir.Op.get("tl.ascend_fill_l1"), unused.access_ptr("w"), 0, 0, 1, 1, 0, 16)
+    cube = tirx.SBlock([], [], [], "CUBE", tirx.SeqStmt([tirx.AllocBuffer(unused), tirx.Evaluate(clear)]))
+    return kernel.with_body(tirx.SeqStmt([tirx.SBlockRealize([], True, cube), kernel.body]))
+
+
+def _as_blocks(kernel: Any) -> Any:
     block = tirx.Var("core", "int32")
 
     def launch(stmt: Any) -> Any:
@@ -86,9 +91,10 @@ def _with_own_threads(func: Any) -> Any:
     return tir.rewrite(func, launch, tirx.AttrStmt)
 
 
-def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
+def launch_subcores(mod: tvm.IRModule) -> tvm.IRModule:
     """Takes the host and device functions as TileLang's passes leave them."""
     mod = tir.map_functions(mod, _with_own_threads)
+    mod = tir.map_functions(mod, lambda f: _with_idle_cube(f) if _loses_a_subcore(f) and _signals_in_group(f) else f)
     kernels = {str(func.attrs["global_symbol"]): func for func in mod.functions.values() if _loses_a_subcore(func)}
     if not kernels:
         return mod
@@ -102,6 +108,6 @@ def launch_subcores(mod: tvm.IRModule, span: Span) -> tvm.IRModule:
         return tir.replace(call, args=args)
 
     def repaired(func: Any) -> Any:
-        return _as_blocks(func, span) if _loses_a_subcore(func) else tir.rewrite(func, doubled, tirx.Call)
+        return _as_blocks(func) if _loses_a_subcore(func) else tir.rewrite(func, doubled, tirx.Call)
 
     return tir.map_functions(mod, repaired)
