@@ -13,10 +13,10 @@ from tilelang_pto.isa.machine import DMA_ROWS
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.hardware import DMA_PIPES, PIPE_NAMES
 from tilelang_pto.mir.program import Copy, Op
-from tilelang_pto.sim.engine import memory
+from tilelang_pto.sim.engine import memory, ragged
 from tilelang_pto.sim.engine.code import Code, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env
-from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 
@@ -108,9 +108,7 @@ def _load(cores: Cores, op: Op, pipe: int, env: Env, rows: _Rows) -> None:
         spare = ends[..., None] + np.arange(isa.BLOCK_BYTES)
         spare = spare[spare - ends[..., None] < (-ends % isa.BLOCK_BYTES)[..., None]]
         spare = np.setdiff1d(spare, where.addresses())[None] if where.starts is not None else spare[None]
-        junk = np.full(spare.shape, 0xFF, np.uint8)
-        cause = Undefined(op.line, "leaves filler in the rest of a row's last 32-byte block")
-        cores.ub.write(Footprint.of_bytes(spare), junk, (cause, junk))
+        ragged.leave_filler(cores, op, Footprint.of_bytes(spare))
     memory.write(cores, op, pipe, where, data.reshape(len(data), -1))
 
 
@@ -152,6 +150,8 @@ def _transfer(code: Code, op: Op) -> None:
     pipe, move = PIPE_NAMES.index(DMA_PIPES[source, destination]), _TRANSFERS[op.name]
 
     def step(cores: Cores, env: Env) -> None:
+        if ragged.transfer(cores, op, pipe, env):
+            return
         if rows := _rows(cores, op, env):
             cores.pipes.issue(pipe)
             move(cores, op, pipe, env, rows)

@@ -216,14 +216,18 @@ class UnifiedBuffer:
         self._put(self.data, where, data)
         if bits is None and self._all_defined(where):
             return
-        columns = where.columns()
         if bits is None and alike:
-            self._defined[columns] = True
+            self._defined[where.columns()] = True
             return
-        if not alike and (defined := self._defined[columns]).any():
-            self._known[:, columns] |= defined * np.uint8(0xFF)
+        # A slice is much faster than a list of columns, and what follows is right for the bytes between them too.
+        span = slice(where.lo, where.hi) if where.hi - where.lo <= 4 * where.nbytes else where.columns()
+        if bits is not None and (defined := self._defined[span]).any():
+            self._known[:, span] |= defined * np.uint8(0xFF)
         self._put(self._known, where, np.full((1, where.nbytes), 0xFF, np.uint8) if bits is None else ~bits)
-        self._defined[columns] = self._known[:, columns].min(axis=0) == 0xFF
+        if bits is not None:
+            self._defined[span] = self._known[:, span].min(axis=0) == 0xFF
+        elif self._known[:, where.hi - 1].min() == 0xFF:  # Else some core has yet to write these bytes.
+            self._defined[span] |= self._known[:, span].min(axis=0) == 0xFF
         if undefined:
             key = (type(undefined[0]), undefined[0].line, undefined[0].origin)
-            self._origin[columns] = self._origins.setdefault(key, len(self._origins) + 1)
+            self._origin[where.columns()] = self._origins.setdefault(key, len(self._origins) + 1)

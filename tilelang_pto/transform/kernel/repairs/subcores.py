@@ -53,7 +53,7 @@ def _with_idle_cube(kernel: Any) -> Any:
     unused = tirx.decl_buffer((16,), "float16", "unused_l1", scope="shared.l1")
     clear = tirx.call_intrin("void", tvm.ir.Op.get("tl.ascend_fill_l1"), unused.access_ptr("w"), 0, 0, 1, 1, 0, 16)
     cube = tirx.SBlock([], [], [], "CUBE", tirx.SeqStmt([tirx.AllocBuffer(unused), tirx.Evaluate(clear)]))
-    return kernel.with_body(tirx.SeqStmt([tirx.SBlockRealize([], True, cube), kernel.body]))
+    return kernel.with_body(tirx.SeqStmt([cube, kernel.body]))
 
 
 def _as_blocks(kernel: Any) -> Any:
