@@ -21,6 +21,7 @@ from benchmarks.own_speed import seconds
 
 CORES, STEPS, ROWS, WIDTH = 64, 16, 8, 256
 TILE = ROWS * WIDTH
+SHAPE = (STEPS, CORES, TILE)
 
 
 @T.macro
@@ -111,11 +112,9 @@ CASES: dict[str, tuple[Callable[..., None], int]] = {
 
 
 def compiled(body: Callable[..., None]) -> Any:
-    shape = (STEPS, CORES, TILE)
-
     @T.prim_func
     def main(
-        Choice: T.Tensor((STEPS, CORES, ROWS), "int32"), X: T.Tensor(shape, "float32"), Y: T.Tensor(shape, "float32")
+        Choice: T.Tensor((STEPS, CORES, ROWS), "int32"), X: T.Tensor(SHAPE, "float32"), Y: T.Tensor(SHAPE, "float32")
     ):
         with T.Kernel(CORES) as core:
             x, y = T.alloc_shared((TILE,), "float32"), T.alloc_shared((TILE,), "float32")
@@ -126,7 +125,7 @@ def compiled(body: Callable[..., None]) -> Any:
 
 def measure(name: str) -> None:
     (body, most), rng = CASES[name], np.random.default_rng(0)
-    kernel, x = compiled(body), rng.standard_normal((STEPS, CORES, TILE), np.float32)
+    kernel, x = compiled(body), rng.standard_normal(SHAPE, np.float32)
     varied, y = rng.integers(0, most + 1, (STEPS, CORES, ROWS), np.int32), np.zeros_like(x)
     tables = np.full_like(varied, most), varied
     together, apart = (seconds(lambda table=table: kernel(table, x, y), 3) for table in tables)
