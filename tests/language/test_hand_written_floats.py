@@ -117,6 +117,23 @@ def test_a_name_from_before_the_region():
     check(body, floats(64), blank(64), np.float32(1.5), in_region=False)
 
 
+def test_an_unchanging_operand_is_fetched_before_the_loop():
+    @T.prim_func
+    def main(X: T.Tensor((8, 64), "float32"), limit: T.float32):
+        with T.Kernel(1):
+            x = T.alloc_shared((8, 64), "float32")
+            T.copy(X, x)
+            with T.SimdVF():
+                for k in T.serial(8):
+                    T.vmi.vstore(T.vmi.vmaxs(row(x[k, 0]), -limit, every_lane()), x[k, 0])
+            T.copy(x, X)
+
+    x = floats((8, 64))
+    expected = np.maximum(x, -0.5)
+    assert tilelang_pto.simulate(main, x, 0.5).op_counts["mem_bar"] == 1
+    assert (x == expected).all()
+
+
 def test_beside_a_64_bit_index():
     def body(x, y, rows):
         T.vmi.vstore(T.vmi.vmuls(row(x[rows[0], 0]), 1 / T.sqrt(T.float32(64)), every_lane()), y[0])

@@ -15,6 +15,7 @@ from tilelang_pto.ir.stmt import (
     Declare,
     For,
     If,
+    Loop,
     Read,
     Ref,
     Stmt,
@@ -24,6 +25,7 @@ from tilelang_pto.ir.stmt import (
     declare,
     loop_var,
     read,
+    walk,
 )
 from tilelang_pto.isa import types
 from tilelang_pto.isa.types import LANES
@@ -85,6 +87,16 @@ def _byte_scatter(stmt: Store, out: list[Stmt]) -> None:
     )
 
 
+def _fetch_before(loop: Loop, out: list[Stmt], done: dict[Expr, Expr]) -> None:
+    """A fetch costs two barriers, so hand-written code in a loop gets its unchanging scalars ahead of it."""
+    inside = list(walk([loop]))
+    varying = {stmt.var for stmt in inside if isinstance(stmt, (Read, For))}
+    for stmt in (stmt for stmt in inside if isinstance(stmt, Verbatim)):
+        for operand in stmt.operands:
+            if operand.lanes and operand.free.isdisjoint(varying):
+                _scalar(stmt.span, operand, out, done)
+
+
 def scalarize(block: Block, known: dict[Expr, Expr] | None = None) -> Block:
     out: list[Stmt] = []
     done = dict(known or {})
@@ -100,6 +112,8 @@ def scalarize(block: Block, known: dict[Expr, Expr] | None = None) -> Block:
             )
         elif isinstance(stmt, (If, For, Verbatim)):
             stmt = stmt.map(lambda expr, span=span: _scalar(span, expr, out, done))  # type: ignore[misc]
+        if isinstance(stmt, Loop):
+            _fetch_before(stmt, out, done)
         if isinstance(stmt, While) and stmt.flag.lanes:
             flag, again, body = Ref.of(stmt.flag), stmt.flag.but(lanes=0), list(scalarize(stmt.body, done))
             declare(span, again, out, _scalar(span, read(span, flag, out), out, {}))
