@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import time
 from collections import Counter
@@ -16,7 +17,6 @@ from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.dialects import DEFAULT_PATH, code_of, load, trace
 from tilelang_pto.sim.engine.cores import Batch, Cores, Limits, Run
 from tilelang_pto.sim.engine.gm import GlobalMemory
-from tilelang_pto.sim.engine.order import Unsure
 from tilelang_pto.sim.engine.schedule import run_batch
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.report import Report
@@ -59,6 +59,13 @@ def _by_core(run: Run, kind: type[Any]) -> list[Counter[Any]]:
     return counts
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc hands the top of its heap back to the system after almost every step, and the page faults then take a
+    third of a run. It stops doing so once it has seen a block of this size freed."""
+    np.empty(30 << 20, np.uint8)
+
+
 def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
     code = code_of(run.program)
     env = code.env.copy()
@@ -74,21 +81,6 @@ def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
         if op and count:
             counts[op.alias or op.bare_name] += count
     return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, launches, copies)
-
-
-def _passes(new_run: Callable[..., Run], values: Mapping[str, Any]) -> tuple[Run, Report]:
-    """Run the kernel, and again if the hazard checks need it. Returns the last run."""
-    run = new_run()
-    while True:
-        try:
-            report = _one_pass(run, values)
-        except Unsure as unsure:
-            scopes = {scope for scope in run.program.scopes() if unsure.op in scope.regions[0].walk()}
-            run = new_run(apart=run.apart | scopes)
-            continue
-        if run.later_writes or not run.overwrites:
-            return run, report
-        run = new_run(apart=run.apart, later_writes=run.overwrites, hazards=run.hazards)
 
 
 def run_program(
@@ -110,23 +102,24 @@ def run_program(
         raise SimError(f"grid is the number of blocks, 0 to {limits.grid}, not {grid!r}")
     if hazards not in ("raise", "list"):
         raise SimError(f"hazards is 'raise' or 'list', not {hazards!r}")
+    _keep_freed_memory()
     cycle_model.check_stack(program, limits.stack_bytes)
     arrays, values = arguments.bind(program, args)
     others = live_memory() if arguments.makes_pointers(program) else ()
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
-    runs: list[Run] = []
-
-    def new_run(**known: Any) -> Run:
-        settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
-        runs[:] = [Run(program, GlobalMemory(arrays, others), *settings, **known)]
-        return runs[0]
-
+    settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
+    run = Run(program, GlobalMemory(arrays, others), *settings)
     try:
         with np.errstate(all="ignore"):
-            run, report = _passes(new_run, values)
+            report = _one_pass(run, values)
+            if run.overwrites:
+                run = Run(
+                    program, GlobalMemory(arrays, others), *settings, later_writes=run.overwrites, hazards=run.hazards
+                )
+                report = _one_pass(run, values)
     finally:
         bar.close()
-        printing.write([line for last in runs for line in last.printed], print_to)
+        printing.write(run.printed, print_to)
     for hazard in run.gm.races(program, run.barriers):
         run.report(hazard)
     report.hazards = list(run.hazards)

@@ -57,7 +57,7 @@ def _indexed(function: Function, inputs: Sequence[Lanes], planes: list[Array], r
 
 
 def _selected(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
-    return np.where(inputs[0].data, planes[1], planes[2]) | whole_lanes(planes[0], result)
+    return numerics.select(inputs[0].data, planes[1], planes[2]) | whole_lanes(planes[0], result)
 
 
 def _through(place: Function) -> Rule:
@@ -92,7 +92,7 @@ def _as_tuple(outcome: Any) -> tuple[Array, ...]:
 
 def rearranged(inputs: Sequence[Lanes], function: Function, t: Any) -> list[Lanes]:
     """The values of type `t` that `function` makes by moving the bits of `inputs`."""
-    results = _as_tuple(function(*(value.data for value in inputs)))
+    results = _as_tuple(function(*[value.data for value in inputs]))
     taints = lanes.spread(inputs, lambda planes: by_bit(function, inputs, planes, results[0]), len(results))
     deps = lanes.joined(inputs, _registers(t))
     return [Lanes(data, taint, deps) for data, taint in zip(results, taints, strict=True)]
@@ -122,13 +122,17 @@ def _illegal(op: Op, entry: isa.Instr, sources: Sequence[Value]) -> tuple[lanes.
 
 def _masked(op: Op, value: Lanes, mask: Lanes, inactive: Inactive) -> Lanes:
     """A result once its governing mask has acted."""
-    none = lanes.no_bits(value.data)
-    data = np.where(mask.data, bits_of(value.data), none).view(value.data.dtype)
-    (taint,) = lanes.spread([value, mask], lambda p: np.where(mask.data, p[0], none) | whole_lanes(p[1], data))
+    data = (bits_of(value.data) * mask.data).view(value.data.dtype)
+    (taint,) = lanes.spread([value, mask], lambda p: p[0] * mask.data | whole_lanes(p[1], data))
     if inactive is Inactive.UNDEFINED:
         cause = Undefined(op.line, f"masks off lanes of {op.bare_name}, which then hold nothing definite")
         taint = lanes.with_cause(taint, cause, whole_lanes(~mask.data, data))
     return Lanes(data, taint, value.deps)
+
+
+def _mask(data: Array, taint: None, deps: Deps) -> Lanes:
+    count = int(np.count_nonzero(data)) if len(data) == 1 else None
+    return Lanes(data, taint, deps, count if count is not None and data[0, :count].all() else None)
 
 
 def _fetcher(value: Value) -> Callable[[Env], Lanes]:
@@ -156,17 +160,26 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
     registers = _registers(op.results[0].type) or max(_registers(value.type) for value in sources)
     registers = 0 if width <= _MOST_GROUPS else registers  # A short vector stays in as many as it came in.
     illegal = _illegal(op, entry, sources)
-    simple = len(outs) == 1 and not illegal
+    simple, make = len(outs) == 1, _mask if isinstance(op.results[0].type, isa.MaskType) else Lanes
+    # Printed code makes its constants anew at each use, from the very same operands.
+    latest: tuple[Any, Any] = None, None
 
     def step(cores: Cores, env: Env) -> None:
-        inputs = [fetch(env) for fetch in fetchers]
-        outcome = function(*[value.data for value in inputs])
+        nonlocal latest
+        inputs, known = [fetch(env) for fetch in fetchers], latest
         governing = env[mask.id] if mask else None
         if governing is not None and governing.prefix == width and not governing.deps:
             governing = None
+        if known[0] == inputs and governing is None:
+            env[outs[0]] = known[1]
+            return
+        outcome = function(*[value.data for value in inputs])
         tainted = any([value.taint for value in inputs])  # noqa: C419
-        if simple and governing is None and not tainted:
-            env[outs[0]] = Lanes(outcome, None, lanes.joined(inputs, registers))
+        strays = illegal is not None and illegal[1](inputs[1].data).any()
+        if simple and governing is None and not tainted and not strays:
+            env[outs[0]] = value = make(outcome, None, lanes.joined(inputs, registers))
+            if len(outcome) == 1 and not value.deps:
+                latest = inputs, value
             return
         results = _as_tuple(outcome)
         if interleaves:
@@ -177,7 +190,7 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
             taint = None
             if tainted:
                 (taint,) = lanes.spread(inputs, lambda p: _pick(rule(function, inputs, p, data), k))  # noqa: B023
-            if illegal:
+            if illegal and strays:
                 stray = illegal[1](inputs[1].data) & (inputs[1].tainted() == 0)
                 taint = lanes.with_cause(taint, illegal[0], whole_lanes(stray, data))
             env[out] = Lanes(data, taint, deps[k])
@@ -240,8 +253,7 @@ def _create_mask(op: Op) -> Step:
 
 
 def _constant_mask(op: Op, data: Array) -> Step:
-    count, out = int(data.sum()), op.results[0].id
-    mask = Lanes(data, prefix=count if data[0, :count].all() else None)
+    mask, out = _mask(data, None, ()), op.results[0].id
     return lambda cores, env: env.__setitem__(out, mask)
 
 

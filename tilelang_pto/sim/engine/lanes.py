@@ -158,8 +158,8 @@ def no_bits(data: Array) -> Array:
 
 def whole_lanes(flagged: Array, data: Array) -> Array:
     """All the bits of the `flagged` lanes of `data`."""
-    none = no_bits(data)
-    return np.where(flagged, ~none, none)
+    lanes: Array = (flagged if flagged.dtype == np.bool_ else flagged != 0) * ~no_bits(data)
+    return lanes
 
 
 def pruned(taint: Taint | None) -> Taint | None:
@@ -176,6 +176,8 @@ def with_cause(taint: Taint | None, cause: Cause, bits: Array) -> Taint | None:
 
 def spread(inputs: Sequence[Lanes], rule: Callable[[list[Array]], Any], results: int = 1) -> list[Taint | None]:
     """The taint of each result. `rule` maps the bits that one cause taints in each input to those in the results."""
+    if not any([value.taint for value in inputs]):  # noqa: C419
+        return [None] * results
     taints: list[Taint] = [{} for _ in range(results)]
     for cause in dict.fromkeys(cause for value in inputs for cause in value.taint or ()):
         planes = [value.taint[cause] if cause in (value.taint or ()) else no_bits(value.data) for value in inputs]  # type: ignore[index]
