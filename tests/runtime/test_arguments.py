@@ -78,7 +78,7 @@ def test_a_table_and_an_argument_may_share_a_storage(copy):
 
 def test_a_race_between_a_table_and_an_argument_is_found(copy):
     x, out, y = torch.ones(8), torch.zeros(8), torch.zeros(2, 8)
-    with pytest.raises(HazardError, match="cores 0 and 1 race"):
+    with pytest.raises(HazardError, match="WAW hazard on global memory.*cores [01] and [01] race"):
         copy([(x, y[1]), (x, out)], y)
     assert not y.any() and not out.any()
 

@@ -24,14 +24,16 @@ from tilelang_pto.sim.tracer.values import DType, const, is_literal, unwrap
 _FIELD = re.compile(r"%[dfs%]")
 
 
+def _literal_type(x: Any) -> DType:
+    return DType("f32" if isinstance(x, float) else "si64" if x < 0 else "ui64")
+
+
 def printf(text: str, *args: Any) -> None:
     """`%d`, `%f` and `%s`, for a truth value, each take a scalar or a register."""
     fields = [field for field in _FIELD.findall(text) if field != "%%"]
     require(len(fields) == len(args), f"this text takes {len(fields)} values, not {len(args)}")
     require(not any(map(is_vector, args)), "a short vector is printed one element at a time")
-    values = [
-        unwrap(const(x, dtype=DType("f32" if isinstance(x, float) else "i64")) if is_literal(x) else x) for x in args
-    ]
+    values = [unwrap(const(x, dtype=_literal_type(x)) if is_literal(x) else x) for x in args]
     builder().emit("simt.printf" if current_launch() else "printf", values, text=text, fields=tuple(fields))
 
 

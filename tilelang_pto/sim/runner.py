@@ -17,6 +17,7 @@ from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.dialects import DEFAULT_PATH, code_of, load, trace
 from tilelang_pto.sim.engine.cores import Batch, Cores, Limits, Run
 from tilelang_pto.sim.engine.gm import GlobalMemory
+from tilelang_pto.sim.engine.order import Unsure
 from tilelang_pto.sim.engine.schedule import run_batch
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.report import Report
@@ -83,6 +84,21 @@ def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
     return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, launches, copies)
 
 
+def _passes(new_run: Callable[..., Run], values: Mapping[str, Any]) -> tuple[Run, Report]:
+    """Run the kernel, and again if the hazard checks need it. Returns the last run."""
+    run = new_run()
+    while True:
+        try:
+            report = _one_pass(run, values)
+        except Unsure as unsure:
+            scopes = {scope for scope in run.program.scopes() if unsure.op in scope.regions[0].walk()}
+            run = new_run(apart=run.apart | scopes)
+            continue
+        if run.later_writes or not run.overwrites:
+            return run, report
+        run = new_run(apart=run.apart, later_writes=run.overwrites, hazards=run.hazards)
+
+
 def run_program(
     program: Program,
     args: Mapping[str, Any],
@@ -107,19 +123,19 @@ def run_program(
     arrays, values = arguments.bind(program, args)
     others = live_memory() if arguments.makes_pointers(program) else ()
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
-    settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
-    run = Run(program, GlobalMemory(arrays, others), *settings)
+    runs: list[Run] = []
+
+    def new_run(**known: Any) -> Run:
+        settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
+        runs[:] = [Run(program, GlobalMemory(arrays, others), *settings, **known)]
+        return runs[0]
+
     try:
         with np.errstate(all="ignore"):
-            report = _one_pass(run, values)
-            if run.overwrites:
-                run = Run(
-                    program, GlobalMemory(arrays, others), *settings, later_writes=run.overwrites, hazards=run.hazards
-                )
-                report = _one_pass(run, values)
+            run, report = _passes(new_run, values)
     finally:
         bar.close()
-        printing.write(run.printed, print_to)
+        printing.write([line for last in runs for line in last.printed], print_to)
     for hazard in run.gm.races(program, run.barriers):
         run.report(hazard)
     report.hazards = list(run.hazards)

@@ -36,7 +36,8 @@ def test_each_core_prints_in_turn_as_a_device_would(capsys):
     tilelang_pto.simulate(chatty, x, x.copy())
     lines = capsys.readouterr().out.splitlines()
     assert ["BlockIdx=1" in line for line in lines] == [False] * 4 + [True] * 6
-    assert set(lines) == {  # TileLang's scheduler orders the statements of one core.
+    in_threads = lambda line: ("BlockIdx=1" in line, line.startswith("msg='x'"))  # noqa: E731
+    assert sorted(lines, key=in_threads) == [  # TileLang's scheduler may move the region.
         "msg='100% here' BlockIdx=0",
         "msg='big' BlockIdx=0: dtype=bool value=false",
         "msg='x' BlockIdx=0: dtype=float32 value=0.000000",
@@ -47,7 +48,7 @@ def test_each_core_prints_in_turn_as_a_device_would(capsys):
         "msg='big' BlockIdx=1: dtype=bool value=true",
         "msg='x' BlockIdx=1: dtype=float32 value=8.000000",
         "msg='x' BlockIdx=1: dtype=float32 value=9.000000",
-    }
+    ]
 
 
 @pytest.mark.parametrize(

@@ -270,7 +270,7 @@ def _if(code: Code, op: Op) -> None:
 def _vecscope(code: Code, op: Op) -> None:
     def enter(cores: Cores, env: Env) -> None:
         cores.pipes.issue(V)
-        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(code.clean_sequences), [], 0
+        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(code.clean_sequences, len(cores.ids)), [], 0
         cores.launch = cores.stamp(V, op)
         cores.ub.stamps.launches.append(cores.launch)
 

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,8 +82,7 @@ class Doubt(NamedTuple):
     cause: Undefined
     #: Inside a vector function: the order that the other arm starts from, or has left.
     other: Path | None
-    #: Whether the order was `partial` before, and how many of the launch's decisions count.
-    partial: bool
+    #: How many of the launch's decisions count.
     decisions: int
 
 
@@ -105,6 +104,8 @@ class Run:
     timing: bool
     poison: bool
     on_progress: Callable[[Cores], None]
+    #: The vector functions in which groups of cores may not share an order.
+    apart: frozenset[Op] = frozenset()
     later_writes: dict[Any, list[Overwrite]] = dataclasses.field(default_factory=dict)
     overwrites: dict[Any, list[Overwrite]] = dataclasses.field(default_factory=dict)
     hazards: dict[Hazard, None] = dataclasses.field(default_factory=dict)
@@ -197,6 +198,8 @@ class Cores:
         #: The order inside the running SIMD vector function, and the stamp of its launch.
         self.order: ScopeOrder | None = None
         self.launch = 0
+        #: Where this group stands in that order, while others that share it run.
+        self.path: Path | None = None
         #: The doubtful branches that are running, the innermost last.
         self.doubts: tuple[Doubt, ...] = ()
         self.decisions: list[int] = []
@@ -215,6 +218,12 @@ class Cores:
         self.rows, self.ids = rows, self.batch.ids[rows]
         self.ub = self.batch.ubs[self.subcore].seen_by(rows)
         self.ub.doubt = self.doubts[-1].cause if self.doubts else None
+
+    def enter(self, paths: Sequence[Path]) -> None:
+        """Go on in the vector function from all of these paths."""
+        assert self.order is not None
+        self.order.enter(paths)
+        self.order.partial, self.path = bool(self.doubts) or len(self.ids) < self.order.cores, None
 
     def peer(self, op: Op, subcore: int | None) -> Cores:
         """These cubes, for one access to the UB of the vector core with this number, which takes the place of `ub`."""

@@ -74,7 +74,7 @@ def begin(cores: Cores, branch: Op, test: Lanes) -> bool:
     cause, order = _undefined_everywhere(cores, branch, test), cores.order
     if cause is None:
         return False
-    cores.doubts += (Doubt(branch, cause, order.leave() if order else None, bool(order and order.partial), 0),)
+    cores.doubts += (Doubt(branch, cause, order.leave() if order else None, 0),)
     cores.ub.doubt = cause
     if order:
         order.partial = True
@@ -87,7 +87,7 @@ def turn(cores: Cores) -> None:
     *outer, doubt = cores.doubts
     if cores.order and doubt.other:
         cores.doubts = (*outer, doubt._replace(other=cores.order.leave(), decisions=len(cores.decisions)))
-        cores.order.enter([doubt.other])
+        cores.enter([doubt.other])
 
 
 def _either(result: Value, arms: list[Lanes], cause: Undefined, foreign: list[int]) -> Lanes:
@@ -109,8 +109,7 @@ def end(cores: Cores, env: Env) -> None:
     if (order := cores.order) and doubt.other:
         paths = [doubt.other, order.leave()]
         foreign = list(map(order.foreign, paths))
-        order.enter(paths)
-        order.partial = doubt.partial
+        cores.enter(paths)
         del cores.decisions[doubt.decisions :]
     for result, *given in doubt.branch.phis:
         arms = [_lanes(env, value) for value in given]

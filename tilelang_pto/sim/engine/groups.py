@@ -38,6 +38,10 @@ def _fits(value: Lanes, count: int) -> bool:
 
 def split(code: Code, cores: Cores, keys: Array) -> Iterator[Cores]:
     """A group for each set of cores with equal `keys`."""
+    order, run = cores.order, cores.run
+    # The cycle model needs each core's own decisions, so with it the groups join only when the function ends.
+    if order and not run.timing and run.op_of(cores.launch) not in run.apart:
+        order.shared, cores.path = True, order.leave()
     for key in dict.fromkeys(keys.tolist()):
         rows, part = np.flatnonzero(keys == key), copy.copy(cores)
         part.take_rows(cores.rows[rows])
@@ -46,9 +50,9 @@ def split(code: Code, cores: Cores, keys: Array) -> Iterator[Cores]:
             pipe: [_task_for_rows(code, task, rows, len(keys)) for task in queue] for pipe, queue in cores.held.items()
         }
         part.pipes = cores.pipes.for_rows(rows)
-        part.order = cores.order and cores.order.for_rows(rows)
+        part.order = order.for_rows(rows) if order and not order.shared else order
         part.extras = {name: state.for_rows(rows) for name, state in cores.extras.items()}
-        part.decisions, part.atomic = list(cores.decisions), dict(cores.atomic)
+        part.decisions, part.atomic = list(cores.decisions) if run.timing else [], dict(cores.atomic)
         yield part
 
 
@@ -60,7 +64,7 @@ def _control(cores: Cores) -> tuple[Any, ...]:
     return cores.order, cores.pipes.raised(), held, atomic, cores.control, cores.doubts, cores.impatient, extras
 
 
-def _joined_value(values: Sequence[Any], integer: str | None, places: Places) -> Any:
+def _joined_value(values: Sequence[Any], integer: str | None, places: Places, foreign: Sequence[int]) -> Any:
     first = values[0]
     if all(value is first or (type(value) is int and value == first) for value in values):
         return first
@@ -71,7 +75,7 @@ def _joined_value(values: Sequence[Any], integer: str | None, places: Places) ->
     if len({part.prefix for part in parts}) == 1:
         value.prefix = parts[0].prefix
     if any(part.deps for part in parts):
-        value.deps = lanes.common_deps(parts, [0] * len(parts))
+        value.deps = lanes.common_deps(parts, foreign)
     if any(part.taint for part in parts):
         (value.taint,) = lanes.spread(parts, lambda planes: lanes.stacked(planes, places))
         if integer:
@@ -79,10 +83,10 @@ def _joined_value(values: Sequence[Any], integer: str | None, places: Places) ->
     return value
 
 
-def _joined_task(code: Code, tasks: Sequence[Task], places: Places) -> Task:
+def _joined_task(code: Code, tasks: Sequence[Task], places: Places, foreign: Sequence[int]) -> Task:
     env = tasks[0].env
     for slot, integer in live_at(code, tasks[0].pc):
-        env[slot] = _joined_value([task.env[slot] for task in tasks], integer, places)
+        env[slot] = _joined_value([task.env[slot] for task in tasks], integer, places, foreign)
     return tasks[0]
 
 
@@ -90,14 +94,19 @@ def _joined(code: Code, parts: Sequence[Cores]) -> Cores:
     whole = parts[0]
     rows = np.sort(np.concatenate([part.rows for part in parts]))
     places = [np.searchsorted(rows, part.rows) for part in parts]
-    whole.tasks = [_joined_task(code, [part.tasks[0] for part in parts], places)]
+    paths = [part.path for part in parts if part.path]
+    foreign = list(map(whole.order.foreign, paths)) if whole.order else [0] * len(parts)
+    whole.tasks = [_joined_task(code, [part.tasks[0] for part in parts], places, foreign)]
     for pipe in whole.held:
         queues = zip(*(part.held[pipe] for part in parts), strict=True)
-        whole.held[pipe] = [_joined_task(code, tasks, places) for tasks in queues]
+        whole.held[pipe] = [_joined_task(code, tasks, places, [0] * len(parts)) for tasks in queues]
     whole.pipes = Pipes.joined([part.pipes for part in parts], places)
     whole.steps = max(part.steps for part in parts)
     whole.signals_seen = min(part.signals_seen for part in parts)
     whole.take_rows(rows)
+    if whole.order:
+        whole.enter(paths)
+        whole.path = whole.order.leave()
     return whole
 
 

@@ -31,8 +31,22 @@ class Path(NamedTuple):
     seen: int
 
 
+class Unsure(Exception):
+    """An order that groups of cores share cannot clear this access: it may race, or only seem to."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+
 class ScopeOrder:
-    def __init__(self, known: CleanSequences) -> None:
+    """That of a launch on so many `cores`.
+
+    If they split, the groups take turns to add their paths to it, which lets them join again. It then finds every race
+    but may find more, so on finding any it gives up, and the run starts again with a copy for each group.
+    """
+
+    def __init__(self, known: CleanSequences, cores: int) -> None:
+        self.cores, self.shared = cores, False
         #: How many events there have been.
         self.count = 0
         self._before = dict.fromkeys(_CLASSES, 0)
@@ -46,6 +60,7 @@ class ScopeOrder:
     def for_rows(self, rows: Array) -> ScopeOrder:
         twin = copy.copy(self)
         twin._before, twin._so_far = dict(self._before), dict(self._so_far)
+        twin.cores = len(rows)
         twin._overlaps = self._overlaps.for_rows(rows)
         return twin
 
@@ -85,7 +100,10 @@ class ScopeOrder:
         if kind[0] != "V":
             self._before["LD"] |= closed
             self._before["ST"] |= closed
-        return closed, self._overlaps.add([Access(op, kind, where, (0, where.nbytes), closed)], 1, self.partial)
+        found = self._overlaps.add([Access(op, kind, where, (0, where.nbytes), closed)], 1, self.partial)
+        if found and self.shared:
+            raise Unsure(op)
+        return closed, found
 
     def add_trips(self, accesses: Sequence[Access], trips: int) -> bool:
         """Add the vector accesses of several trips of a loop, unless one overlaps something unordered."""

@@ -32,6 +32,8 @@ class _Scheduler:
         """Run the top task of a group until it ends or waits; the kernel's own also stops at step `stop` or later."""
         task, steps, hits, weight = cores.tasks[-1], self._code.steps, self._hits, len(cores.ids)
         env, pc, end = task.env, task.pc, stop if len(cores.tasks) == 1 else task.end
+        if cores.path:
+            cores.enter([cores.path])
         try:
             while pc < end:
                 target = steps[pc](cores, env)
@@ -56,6 +58,8 @@ class _Scheduler:
             task.pc = pc
             self._blocked.append((cores, why.with_traceback(None)))
             return
+        if cores.order and cores.order.shared:
+            cores.path = cores.order.leave()
         if cores.tasks:
             self._ready[cores.member].append(cores)
 

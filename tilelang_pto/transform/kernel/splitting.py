@@ -1,4 +1,4 @@
-"""Takes out of scalar `T.SimdVF` regions the statements that our vector code cannot hold.
+"""Takes out of scalar `T.SimdVF` regions the statements that our vector code cannot hold, such as prints.
 
 Before:  region: a; for i in Parallel: (b; assert); c
 After:   region: a;  for i in serial: (b; assert);  region: c
@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from tilelang.ascend.pipeline import allow_autoschedule
 from tilelang.ir import make_span
 
 from tilelang_pto import diagnostics, tir
@@ -18,6 +19,7 @@ from tilelang_pto.tir.outline import Outline, outside_regions
 from tilelang_pto.tir.regions import is_ours, is_vector_code, is_vector_function, vector_function
 from tilelang_pto.tir.spans import assertion, span_of
 from tilelang_pto.transform.kernel.allocations import fragments_in_ub
+from tilelang_pto.transform.kernel.repairs.scheduler import TASK, is_one_task
 
 _IN_LANES = (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED)
 Test = Callable[[Any], bool]
@@ -94,6 +96,25 @@ def _device_assert(stmt: Any) -> Any:
     return tirx.Evaluate(call, make_span(line.path, line.line) if line.line else None)
 
 
+def _in_order(kernel: Any) -> Any:
+    """The scheduler reorders tasks that do not depend on each other, so each print also updates one variable."""
+    outline = Outline(kernel)
+    scheduled = outline.walk(lambda site: site.parent is None or not is_one_task(site.stmt))
+    prints = [site for site in scheduled if tir.is_print(site.stmt)]
+    if len(prints) < 2 or not allow_autoschedule():
+        return kernel
+    count = tirx.decl_buffer((1,), "int32", "prints", scope="local.var")
+
+    def counted(stmt: Any) -> Any:
+        return tirx.AttrStmt({}, TASK, 1, tir.sequence([stmt, tirx.BufferStore(count, count[0] + 1, [0])]))
+
+    kernel = outline.rebuild(dict.fromkeys(prints, counted))
+    body = tir.sequence([tirx.BufferStore(count, tirx.const(0), [0]), kernel.body])
+    return tir.replace(kernel, body=body, alloc_buffers=[*kernel.alloc_buffers, count])
+
+
 def debugging_outside_regions(kernel: Any) -> Any:
     """Only the scalar unit prints and asserts."""
-    return split_regions(tir.rewrite(kernel, _device_assert, tirx.AssertStmt), _debugs) if _debugs(kernel) else kernel
+    if not _debugs(kernel):
+        return kernel
+    return _in_order(split_regions(tir.rewrite(kernel, _device_assert, tirx.AssertStmt), _debugs))
