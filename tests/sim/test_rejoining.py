@@ -137,3 +137,27 @@ def test_cores_join_again(divergence, monkeypatch):
     )
     outcome(kernel(START + divergence + END, PARAMS), np.zeros((CORES, CHOICES), np.int32), np.ones((CORES, 512), "f"))
     assert set(groups) == {CORES}
+
+
+@pytest.mark.parametrize("after", ["", "pto.mem_bar('VV_ALL')"], ids=["racing", "clean"])
+def test_a_vector_loop_with_a_trip_count_for_each_core(after):
+    body = f"""
+        with pto.vecscope():
+            full, r = v.create_mask(64, size=64), v.vbrc(pto.f32(0), size=64)
+            for i in range(core):
+                row = v.vload(at(0), i * 64, size=64)
+                r = v.vadd(r, row)
+                v.vstore(v.vadds(row, 1.0, full), at(0), i * 64)
+            v.vstore(r, at(0), 7 * 64)
+            {after}
+            if core < 4:
+                v.vstore(v.vload(at(0), 2 * 64, size=64), at(8192), 0)
+    """
+    x = np.arange(CORES * 512, dtype=np.float32).reshape(CORES, 8, 64)
+    y, hazards, counts = outcome(
+        kernel(START + textwrap.dedent(body) + END, PARAMS), np.zeros((CORES, CHOICES), "i"), x
+    )
+    made = (np.arange(8) < np.arange(CORES)[:, None])[..., None]
+    expected = np.concatenate([(x + made)[:, :7], (x * made).sum(axis=1, keepdims=True)], axis=1)
+    np.testing.assert_array_equal(y.view(np.float32)[:, 3072:3584], expected.reshape(CORES, -1))
+    assert counts["vadd"] == made.sum() and len(hazards) == (not after)

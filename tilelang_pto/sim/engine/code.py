@@ -168,10 +168,10 @@ def _for(code: Code, op: Op) -> None:
     left, stride, least, cost = code.slot(), code.slot(), _least_steps(body), _own_steps(body)
     code.counters += [(left, op), (stride, op)]
     begin, repeat = _mover(op.operands[3:], carried), _mover(body.results, carried)
-    top, wide = code.add(None), WideLoop(code, op, _own_steps)
+    top, first, wide = code.add(None), code.add(None), WideLoop(code, op, _own_steps)
     code.block(body)
 
-    def enter(cores: Cores, env: Env) -> int | None:
+    def enter(cores: Cores, env: Env) -> None:
         start, stop = (cores.defined(op, env[value.id], "a loop bound") for value in op.operands[:2])
         step = cores.uniform(op, env[op.operands[2].id], "a loop bound")
         if step <= 0:
@@ -183,10 +183,15 @@ def _for(code: Code, op: Op) -> None:
         if cores.order:
             cores.decisions.append(most)
         begin(cores, env)
-        if cores.order and type(start) is type(trips) is int and (done := wide.run(cores, env, start, step, most)):
-            start, trips = start + done * step, most - done
+        if cores.order and type(start) is int and (done := wide.run(cores, env, start, step, trips)):
+            start += done * step
+            trips = trips - done if isinstance(trips, int) else Lanes(np.maximum(trips.data - done, 0))
         env[index.id], env[left], env[stride] = start if isinstance(start, int) else Lanes(start), trips, step
-        return None if trips else leave
+
+    def any_left(cores: Cores, env: Env) -> int | None:
+        if type(env[left]) is not int:
+            env[left] = _each_count(cores, env[left].data)
+        return leave if env[left] == 0 else None
 
     def latch(cores: Cores, env: Env) -> int | None:
         trips = env[left] - 1 if type(env[left]) is int else _each_count(cores, env[left].data - 1)
@@ -199,9 +204,9 @@ def _for(code: Code, op: Op) -> None:
         position = env[index.id]
         position = (position if type(position) is int else position.data) + step
         env[index.id], env[left] = position if type(position) is int else Lanes(position), trips
-        return top + 1
+        return first + 1
 
-    code.steps[top] = enter
+    code.steps[top], code.steps[first] = enter, any_left
     code.back_edges.add(code.add(latch))
     leave = code.add(_mover(carried, op.results))
 

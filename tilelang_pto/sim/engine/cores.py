@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 from collections import Counter
@@ -219,6 +218,15 @@ class Cores:
         self.ub = self.batch.ubs[self.subcore].seen_by(rows)
         self.ub.doubt = self.doubts[-1].cause if self.doubts else None
 
+    def may_share_order(self) -> bool:
+        """Whether cores that differ inside this vector function may keep one order. The cycle model needs each path."""
+        return not self.run.timing and self.run.op_of(self.launch) not in self.run.apart
+
+    def twin(self) -> Cores:
+        twin = object.__new__(Cores)
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
     def enter(self, paths: Sequence[Path]) -> None:
         """Go on in the vector function from all of these paths."""
         assert self.order is not None
@@ -229,7 +237,7 @@ class Cores:
         """These cubes, for one access to the UB of the vector core with this number, which takes the place of `ub`."""
         if "vector" not in self.run.program.cores:
             raise self.error(op, f"{op.bare_name} writes the UB of a vector core, and this kernel has no vector part")
-        aimed = copy.copy(self)
+        aimed = self.twin()
         aimed.ub = self.batch.ubs[subcore or 0].seen_by(self.rows)
         return aimed
 

@@ -5,7 +5,6 @@ Memory and its stamps belong to the batch, so only the clocks and the values tha
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -39,11 +38,10 @@ def _fits(value: Lanes, count: int) -> bool:
 def split(code: Code, cores: Cores, keys: Array) -> Iterator[Cores]:
     """A group for each set of cores with equal `keys`."""
     order, run = cores.order, cores.run
-    # The cycle model needs each core's own decisions, so with it the groups join only when the function ends.
-    if order and not run.timing and run.op_of(cores.launch) not in run.apart:
+    if order and cores.may_share_order():
         order.shared, cores.path = True, order.leave()
     for key in dict.fromkeys(keys.tolist()):
-        rows, part = np.flatnonzero(keys == key), copy.copy(cores)
+        rows, part = np.flatnonzero(keys == key), cores.twin()
         part.take_rows(cores.rows[rows])
         part.tasks = [_task_for_rows(code, task, rows, len(keys)) for task in cores.tasks]
         part.held = {

@@ -8,8 +8,6 @@ sets include what their members come after, which makes the order transitive.
 from __future__ import annotations
 
 import copy
-import functools
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -74,13 +72,13 @@ class ScopeOrder:
 
     def enter(self, paths: Sequence[Path]) -> None:
         """Go on from all of `paths`. An event comes before another if it does on each path that it happens on."""
-
-        def on_all(sets: Sequence[int]) -> int:
-            return functools.reduce(operator.and_, map(operator.or_, sets, map(self.foreign, paths)))
-
-        self._before = {kind: on_all([path.before[kind] for path in paths]) for kind in _CLASSES}
-        self._so_far = {kind: on_all([path.so_far[kind] for path in paths]) for kind in _CLASSES}
-        self._foreign = on_all([0] * len(paths))
+        self._before, self._so_far, self._foreign = dict.fromkeys(_CLASSES, -1), dict.fromkeys(_CLASSES, -1), -1
+        for path in paths:
+            absent = self.foreign(path)
+            self._foreign &= absent
+            for kind in _CLASSES:
+                self._before[kind] &= path.before[kind] | absent
+                self._so_far[kind] &= path.so_far[kind] | absent
 
     def barrier(self, kind: str) -> None:
         earlier, later = BARRIERS[kind]
@@ -105,12 +103,13 @@ class ScopeOrder:
             raise Unsure(op)
         return closed, found
 
-    def add_trips(self, accesses: Sequence[Access], trips: int) -> bool:
+    def add_trips(self, accesses: Sequence[Access], trips: int, *, on_all_cores: bool) -> bool:
         """Add the vector accesses of several trips of a loop, unless one overlaps something unordered."""
         if not accesses:
             return True
-        if self._overlaps.add(accesses, trips, self.partial):
+        if self._overlaps.add(accesses, trips, self.partial or not on_all_cores):
             return False
+        self.shared |= not on_all_cores
         first, each = self.count, len(accesses)
         every_trip = ((1 << each * trips) - 1) // ((1 << each) - 1)
         for access in accesses:

@@ -7,7 +7,6 @@ The columns after those count barriers across the grid. A clock has a row for ea
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
@@ -75,7 +74,8 @@ class Pipes:
         self._floors: list[list[int] | None] = [None] * PIPE_COUNT
 
     def _with_clocks(self, clocks: list[Clock]) -> Pipes:
-        twin = copy.copy(self)
+        twin = object.__new__(Pipes)
+        twin.__dict__ = self.__dict__.copy()
         twin.clocks, twin._issued, twin._floors = clocks, [self._start] * PIPE_COUNT, [None] * PIPE_COUNT
         return twin
 

@@ -41,9 +41,14 @@ class Table:
         elif where.shared:
             self.each[cells[:, None], rows] = stamp  # type: ignore[index]
         else:
-            width, active = self.each.shape[1], where.starts >= 0
-            firsts = (where.starts // self.grain * width + rows[:, None])[active]
-            self.each.reshape(-1)[firsts[:, None] + np.arange(where.size // self.grain) * width] = stamp
+            self.each.put(self._places(where, rows)[0], stamp)
+
+    def _places(self, where: Footprint, rows: Array) -> tuple[Array, Array]:
+        """For each active run of whole cells: their flat indices in `each`, and the run's row in the footprint."""
+        assert self.each is not None and where.starts is not None
+        width, active = self.each.shape[1], np.nonzero(where.starts >= 0)
+        firsts = where.starts[active] // self.grain * width + rows[active[0]]
+        return firsts[:, None] + np.arange(0, where.size // self.grain * width, width), active[0]
 
     def after(self, where: Footprint, rows: Array, clock: Array, floor: int) -> Array | None:
         """For each core and byte, its stamp if that is later than the core's `clock`, else 0. None if none is.
@@ -54,10 +59,14 @@ class Table:
         newest = self.newest[cells]
         if newest.max(initial=0) <= floor:
             return None
-        if self.each is not None:
+        if self.each is not None and where.shared:
             suspects = np.flatnonzero(newest > floor)
             suspects = suspects + cells.start if isinstance(cells, slice) else cells[suspects]
-            if where.shared and (self.each[suspects].max(axis=0)[rows] <= clock).all():
+            if (self.each[suspects].max(axis=0)[rows] <= clock).all():
+                return None
+        elif self.each is not None and where.edges() % self.grain == 0:
+            places, row = self._places(where, rows)
+            if (self.each.take(places).max(axis=1) <= np.broadcast_to(clock, len(rows))[row]).all():
                 return None
         addresses = where.addresses()
         cell = addresses // self.grain

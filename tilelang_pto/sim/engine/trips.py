@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tilelang_pto.isa import numerics
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import Op
+from tilelang_pto.mir.program import Op, Value
+from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import extents, lanes, memory
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Cause, Deps, Lanes, Ramp, Stray
@@ -35,14 +37,18 @@ def _strided(first: int, step: int, trips: int, size: int) -> Footprint:
 
 
 class Trips(Cores):
-    """Events are numbered as in the first trip. A footprint is that of the real cores, trip after trip."""
+    """Events are numbered as in the first trip. A footprint is that of the real cores, trip after trip.
 
-    def __init__(self, cores: Cores, env: Env, count: int) -> None:
+    `alive` says which cores make which trips, if they differ. The others compute them too, but store nothing.
+    """
+
+    def __init__(self, cores: Cores, env: Env, count: int, alive: Array | None) -> None:
         assert cores.order is not None
         vars(self).update(vars(cores))
         self.cores, self.width = cores, count
         self.ids, self.rows = cores.ids.repeat(count), cores.rows.repeat(count)
-        self.env = env.copy()
+        self.env, self._alive, self.ragged = env.copy(), alive, alive is not None
+        self._made = len(self.ids) if alive is None else int(alive.sum())
         self.decisions = []
         self._order, self._first = cores.order, cores.order.count
         self._accesses: list[Access] = []
@@ -58,7 +64,7 @@ class Trips(Cores):
 
     def tally(self, calls: Counter[str], times: int = 1) -> None:
         for name, count in calls.items() if times else ():
-            self._calls[name] += count * times * len(self.ids)
+            self._calls[name] += count * times * self._made
 
     def _by_core(self, array: Array) -> Array:
         if len(array) == 1:
@@ -93,6 +99,25 @@ class Trips(Cores):
         deps = tuple([in_trip(events, self._first, trip * len(self._accesses)) for events in value.deps])
         return _with_rows(value, lambda rows: rows[trip :: self.width].copy(), deps)
 
+    def _where_alive(self, where: Footprint) -> Footprint:
+        if self._alive is None or not where.nbytes:
+            return where
+        if where.starts is None:
+            size = where.nbytes // self.width
+            return Footprint.of_elements(where.lo + size * np.arange(self.width)[None], size, self._alive)
+        active = self._alive.repeat(where.starts.shape[1] // self.width, axis=1)
+        return Footprint.of_elements(where.starts, where.size, active)
+
+    def carried(self, value: Value, new: Any, old: Any, trip: int) -> Any:
+        """What a carried value is after one of the trips."""
+        if self._alive is None or new is old or (alive := self._alive[:, trip, None]).all():
+            return new
+        arms = [x if isinstance(x, Lanes) else lanes.as_lanes(x, scalars.element(value.type)) for x in (new, old)]
+        (taint,) = lanes.spread(arms, lambda planes: np.where(alive, *planes))
+        first, end = (self._first + k * len(self._accesses) for k in (trip, self.width))
+        deps = lanes.common_deps(arms, [0, (1 << end) - (1 << first)]) if arms[0].deps else ()
+        return Lanes(numerics.select(alive, arms[0].data, arms[1].data), taint, deps)
+
     def _version(self, op: Op, *, writes: bool) -> Any:
         """An environment with just the value that picks the copy of an access's buffer, which all trips must share."""
         target = targets(self.run.program).get((op, writes))
@@ -117,7 +142,7 @@ class Trips(Cores):
         """As `memory.scope_read`."""
         size, after = where.nbytes // self.width // registers, lanes.regroup(after, registers)
         deps = [self._add(op, "VLD", where, (k * size, (k + 1) * size), 0) | after[k] for k in range(registers)]
-        self._bytes_read += memory.bytes_read(self.cores, where)
+        self._bytes_read += memory.bytes_read(self.cores, self._where_alive(where))
         races = memory.scope_races(self.cores, op, LANES, where)
         value = memory.loaded(self.cores, op, where, races, self._version(op, writes=False), lenient=True)
         if any(isinstance(cause, Stray) and cause.key is None for cause in value.taint or ()):
@@ -136,7 +161,7 @@ class Trips(Cores):
         if stray or extents.writes_outside(self.cores, op, where, self._version(op, writes=True)):
             raise OneByOne
         undefined = undefined and (undefined[0], self._by_core(undefined[1][:, :length]))
-        self._stores.append((op, where, self._by_core(data[:, :length]), undefined))
+        self._stores.append((op, self._where_alive(where), self._by_core(data[:, :length]), undefined))
 
     def commit(self) -> None:
         """Make the stores, if no access races: then none has seen or changed the bytes of another trip's store."""
@@ -145,7 +170,7 @@ class Trips(Cores):
         if (
             (later and any((cores.launch, number) in later for number in numbers))
             or any(memory.scope_races(cores, op, WRITE, where) for op, where, _, _ in self._stores)
-            or not order.add_trips(self._accesses, self.width)
+            or not order.add_trips(self._accesses, self.width, on_all_cores=not self.ragged)
         ):
             raise OneByOne
         for _, *store in self._stores:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 
 import numpy as np
@@ -157,7 +156,8 @@ class UnifiedBuffer:
 
     def seen_by(self, rows: Array) -> UnifiedBuffer:
         """The same memory, for the cores in these rows of the batch."""
-        view = copy.copy(self)
+        view = object.__new__(UnifiedBuffer)
+        view.__dict__ = self.__dict__.copy()
         view._look_at(rows)
         return view
 
@@ -188,10 +188,14 @@ class UnifiedBuffer:
         if self._all_defined(where):
             return None
         bits = ~self.take(self._known, where)
+        if where.starts is not None and not (active := where.starts >= 0).all():
+            bits *= active.repeat(where.size, axis=1)
         if not bits.any():
             return None
-        addresses = where.addresses()
-        bits *= ~self._defined[addresses] & (addresses >= 0)
+        defined = self._defined[where.lo : where.hi]
+        if where.starts is not None:
+            defined = _runs(self._defined, where.size)[where.starts.ravel()].view(np.bool_).reshape(-1, bits.shape[1])
+        bits *= ~defined
         return bits if bits.any() else None
 
     def origin(self, where: Footprint, bits: Array, line: int) -> Undefined:

@@ -11,12 +11,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from tilelang_pto import isa
 from tilelang_pto.isa.effects import Addressing
 from tilelang_pto.mir.program import Block, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env
-from tilelang_pto.sim.engine.lanes import Ramp
+from tilelang_pto.sim.engine.lanes import Lanes, Ramp
 from tilelang_pto.sim.engine.trips import OneByOne, Trips
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.tracer.extents import targets
@@ -194,9 +196,11 @@ class WideLoop:
         handed = [value for value in (body.args[0], *(x for op in wide for x in op.results)) if value in used]
         return _Body(self, wide, handed), _Body(self, serial, body.results), handed
 
-    def run(self, cores: Cores, env: Env, start: int, step: int, count: int) -> int:
-        """Run as many as possible of `count` trips, from the first on, and return how many those are."""
-        most = ROWS // len(cores.ids)
+    def run(self, cores: Cores, env: Env, start: int, step: int, counts: int | Lanes) -> int:
+        """Run as many trips as possible of each core's count, from the first on, and return how many those are."""
+        if isinstance(counts, Lanes) and not cores.may_share_order():
+            return 0
+        count, most = counts if isinstance(counts, int) else int(counts.data.max()), ROWS // len(cores.ids)
         if min(count, most) < _FEWEST_TRIPS or cores.doubts or self._outer_values is None:
             return 0
         if min(count, most) < min(self._inner_trips, most):
@@ -206,7 +210,9 @@ class WideLoop:
             return 0
         done = 0
         for parts in range(-(-count // most), 0, -1):
-            trips = Trips(cores, env, (count - done) // parts)
+            width = (count - done) // parts
+            alive = None if isinstance(counts, int) else counts.data > done + np.arange(width)
+            trips = Trips(cores, env, width, None if alive is None or alive.all() else alive)
             try:
                 self._run_trips(trips, env, start + done * step, step)
             except (OneByOne, Diverge, SimError):
@@ -226,11 +232,13 @@ class WideLoop:
         wide.run(trips, rows)
         trips.tally(wide.calls + serial.calls)
         matter = serial.calls or not set(carried).isdisjoint(body.results)  # Otherwise the last trip sets them all.
-        for trip in range(0 if matter else trips.width - 1, trips.width):
+        for trip in range(0 if matter or (carried and trips.ragged) else trips.width - 1, trips.width):
             for value in handed:
                 row[value.id] = trips.in_trip(rows[value.id], trip)
             serial.run(trips, row)
-            _assign(row, carried, body.results)
+            given = [row[value.id] for value in body.results]
+            for value, new in zip(carried, given, strict=True):
+                row[value.id] = trips.carried(value, new, row[value.id], trip)
         trips.commit()
         for value in carried:
             env[value.id] = row[value.id]
