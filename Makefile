@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BASELINE := st_suite/baseline.json
 
-.PHONY: suite demo check lint test regression wheel
+.PHONY: suite demo check lint test regression baseline ascendc wheel
 
 suite: $(READY)
 	$(BIN)/python -m st_suite
@@ -25,7 +25,16 @@ test: $(READY)
 
 regression: $(READY)
 	$(BIN)/python -m st_suite --lanes all --jobs 2 --baseline $(BASELINE)
+	$(BIN)/python -m st_suite --output ascendc --jobs 2 --baseline $(BASELINE)
 	$(BIN)/python -m st_suite --mode simt --jobs 2
+
+baseline: $(READY)
+	$(BIN)/python -m st_suite --lanes all --write-baseline $(BASELINE)
+	$(BIN)/python -m st_suite --output ascendc --write-baseline $(BASELINE)
+
+ascendc: $(READY)
+	$(BIN)/pytest -n auto --output ascendc tests/language tests/codegen/test_to_simd.py
+	$(BIN)/python -m st_suite --output ascendc --lanes all --baseline $(BASELINE)
 
 wheel: $(READY)
 	scripts/check-wheel $(BIN)/python

@@ -17,7 +17,7 @@ from st_suite import baseline, diff, results
 from st_suite.case import Case
 from st_suite.jobs import run_all
 from st_suite.registry import all_cases
-from st_suite.run import MODES, Plan
+from st_suite.run import MODES, OUTPUTS, Plan
 
 LANES = (64, 128, 256)
 
@@ -42,13 +42,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="print the names of the chosen cases and stop")
     add("--lanes", type=_lanes, default=(64,), help="64 (default), 128, 256, a list such as 64,256, or all")
     add("--mode", choices=MODES, default="simd", help="the frame: T.SimdVF (default), T.SimtVF, or T.SimtVF vectorized")
+    add("--output", choices=OUTPUTS, default="ptodsl", help="the code to simulate: VMI (default), or that of AscendC")
     add("-j", "--jobs", type=_positive, default=os.cpu_count() or 1, help="cases at a time (default: one a core)")
     add("--timeout", type=_positive, default=600, metavar="SECONDS", help="the limit for one case (default: 600)")
     add("--json", type=Path, metavar="FILE", help="write the results as JSON")
     add("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
     add("--baseline", type=Path, metavar="FILE", help="fail if a case takes more cycles than FILE records")
     add("--write-baseline", type=Path, metavar="FILE", help="record the cycles of the passing cases in FILE")
-    add("--emit", type=Path, metavar="FOLDER", help="write each case's PTODSL, and its twin's, into FOLDER")
+    add("--emit", type=Path, metavar="FOLDER", help="write each case's code, and its twin's, into FOLDER")
     add("--artifacts", type=Path, metavar="FOLDER", help="keep a failure's files here (default: a temporary folder)")
     add("--diff", metavar="CASE", help="compare one case's code and cycles with its twin's, and stop")
     return parser
@@ -118,19 +119,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return diff.show(twinned, args.lanes[0])
 
     artifacts = args.artifacts or Path(tempfile.mkdtemp(prefix="st_suite-"))
-    plan = Plan(args.mode, args.lanes, artifacts, args.emit)
+    plan = Plan(args.mode, args.lanes, artifacts, args.emit, args.output)
     skipped = {case.name: reason for case in cases if (reason := plan.skip_reason(case))}
     found = _run([case for case in cases if case.name not in skipped], plan, args)
     if not args.artifacts and not any(artifacts.iterdir()):
         artifacts.rmdir()
 
-    note = baseline.compare(expected, found) if expected is not None else ""
+    notes = [] if expected is None else [baseline.compare(expected, found), baseline.against_ptodsl(expected, found)]
     for path, render in ((args.json, results.as_json), (args.junit, results.as_junit)):
         if path:
             path.write_text(render(found, skipped), encoding="utf-8")
     if args.write_baseline:
         args.write_baseline.write_text(baseline.updated(recorded, found), encoding="utf-8")
-    print(results.table(found, skipped), *filter(None, [note]), sep="\n")
+    print(results.table(found, skipped), *filter(None, notes), sep="\n")
     return int(any(result.problem for result in found))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,3 +51,17 @@ def compare(baseline: Baseline, results: Sequence[Result]) -> str:
         if faster or new
         else ""
     )
+
+
+def against_ptodsl(expected: Baseline, results: Sequence[Result]) -> str:
+    """The cycles of the AscendC output over those that the baseline has for the same cases as PTODSL."""
+    ratios = {
+        result.ptodsl_label: result.vf_cycles / expected[result.ptodsl_label]
+        for result in results
+        if result.output == "ascendc" and result.vf_cycles and result.ptodsl_label in expected
+    }
+    if not ratios:
+        return ""
+    worst = max(ratios, key=ratios.__getitem__)
+    mean = f"{statistics.geometric_mean(ratios.values()):.3f} over {len(ratios)} cases"
+    return f"Geometric mean of cycles, AscendC / PTODSL: {mean}; at worst {ratios[worst]:.2f} ({worst})."

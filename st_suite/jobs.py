@@ -53,7 +53,9 @@ class _Worker:
             self.process.join()
             reason = f"the process ended with exit code {self.process.exitcode}"
         self.stop()
-        return [Result.blank(self.case, self.plan.mode, lanes, reason) for lanes in self.plan.lane_counts]
+        return [
+            Result.blank(self.case, self.plan.mode, lanes, reason, self.plan.output) for lanes in self.plan.lane_counts
+        ]
 
     def stop(self) -> None:
         self.process.kill()

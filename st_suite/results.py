@@ -44,9 +44,10 @@ class Result:
     op_counts: dict[str, int] = dataclasses.field(default_factory=dict)
     seconds: float = 0.0
     artifacts: str = ""
+    output: str = "ptodsl"
 
     @classmethod
-    def blank(cls, case: Case, mode: str, lanes: int | None, error: str = "") -> Result:
+    def blank(cls, case: Case, mode: str, lanes: int | None, error: str = "", output: str = "ptodsl") -> Result:
         """A result that has not passed yet, with the figures that are known before running."""
         return cls(
             case.kernel,
@@ -55,6 +56,7 @@ class Result:
             mode,
             lanes,
             error=error,
+            output=output,
             bound_cycles=case.work.cycles if case.work and mode != "simt" else None,
             published_twin_cycles=published.twin_cycles(case.name),
             published_simt_cycles=published.SIMT_CYCLES.get(case.name),
@@ -62,6 +64,10 @@ class Result:
 
     @property
     def label(self) -> str:
+        return self.ptodsl_label + ("" if self.output == "ptodsl" else f"-{self.output}")
+
+    @property
+    def ptodsl_label(self) -> str:
         return f"{self.name}-{self.lanes or self.mode}"
 
     @property

@@ -19,7 +19,9 @@ from st_suite.results import COST_SCALES, Result
 from tilelang_pto import sim
 
 MODES = ("simd", "simt", "simt-to-simd")
-_UB_ACCESSES = ("vload", "vstore", "vgather", "vscatter", "load", "store")
+OUTPUTS = ("ptodsl", "ascendc")
+_VECTOR_STORES = ("vstore", "vscatter", "vsts", "vstsx2", "vsstb")
+_UB_ACCESSES = (*_VECTOR_STORES, "vload", "vgather", "vlds", "vldsx2", "vgather2", "vgatherb", "load", "store")
 
 
 class CaseFailure(Exception):
@@ -28,12 +30,13 @@ class CaseFailure(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How to run the cases. Failures leave their files in `artifacts`; all PTODSL goes to `emit`."""
+    """How to run the cases. Failures leave their files in `artifacts`; all printed code goes to `emit`."""
 
     mode: str = "simd"
     lanes: tuple[int, ...] = (64,)
     artifacts: Path | None = None
     emit: Path | None = None
+    output: str = "ptodsl"
 
     @property
     def lane_counts(self) -> tuple[int | None, ...]:
@@ -44,9 +47,14 @@ class Plan:
         return case.not_simt if self.mode == "simt" else case.not_simd
 
 
-def compile_case(case: Case, func: PrimFunc, mode: str = "simd") -> Any:
+def _options(case: Case, mode: str, output: str) -> Any:
     """The twins divide with the machine's `vdiv`, so the kernels do too."""
-    with tilelang_pto.options(**{"simt_to_simd": mode == "simt-to-simd", "precise_division": False, **case.options}):
+    shared = {"simt_to_simd": mode == "simt-to-simd", "precise_division": False, "output": output}
+    return tilelang_pto.options(**{**shared, **case.options})
+
+
+def compile_case(case: Case, func: PrimFunc, mode: str = "simd", output: str = "ptodsl") -> Any:
+    with _options(case, mode, output):
         return tilelang.compile(func, target="ascend", execution_backend="sim")
 
 
@@ -54,7 +62,7 @@ def require_vector_code(op_counts: Mapping[str, int], sample: Sample) -> None:
     """Scalar code, also when it is spelled in one-lane vectors, makes about one UB access for each element."""
     accesses = sum(op_counts.get(name, 0) for name in _UB_ACCESSES)
     elements = sum(array.size for array in (*sample.inputs, *sample.expected))
-    if not (op_counts.get("vstore") or op_counts.get("vscatter")):
+    if not any(map(op_counts.get, _VECTOR_STORES)):
         raise CaseFailure("not vector code: no vector store ran")
     if 2 * accesses > elements:
         raise CaseFailure(f"not vector code: {accesses:,} UB accesses for {elements:,} elements")
@@ -82,7 +90,7 @@ class _Attempt:
 
     def __init__(self, case: Case, plan: Plan, lanes: int | None) -> None:
         self.case, self.plan = case, plan
-        self.result = Result.blank(case, plan.mode, lanes)
+        self.result = Result.blank(case, plan.mode, lanes, output=plan.output)
         self.texts: dict[str, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
 
@@ -105,7 +113,7 @@ class _Attempt:
         func = case.simd(result.lanes) if result.lanes else case.simt()
         self.texts["kernel.tir.txt"] = func.script()
         samples = case.samples()
-        if case.twin is not None and (vector or case.not_simd):
+        if case.twin is not None and (vector or case.not_simd) and self.plan.output == "ptodsl":
             text = self._record("twin.py", f"{case.name}-twin.py", twin.source(case.kernel, case.twin))
             if previous and previous.twin_vf_cycles:
                 result.twin_vf_cycles, result.rescaled_twin_cycles = (
@@ -119,7 +127,10 @@ class _Attempt:
                     raise CaseFailure(f"in the twin: {error}") from error
                 result.twin_vf_cycles, result.rescaled_twin_cycles = report.vf_cycles, _rescaled_cycles(report)
 
-        kernel = compile_case(case, func, self.plan.mode)
+        kernel = compile_case(case, func, self.plan.mode, self.plan.output)
+        if self.plan.emit and self.plan.output == "ascendc":
+            with _options(case, self.plan.mode, self.plan.output):
+                self._record("kernel.cpp", f"{result.label}.cpp", tilelang_pto.emit(func))
         text = self._record("kernel.py", f"{result.label}.py", kernel.get_kernel_source())
         report = self._measure(func, text, samples[0], timing=vector)
         result.vf_cycles, result.op_counts = report.vf_cycles, dict(sorted(report.op_counts.items()))

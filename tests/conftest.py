@@ -6,6 +6,22 @@ import tempfile
 import pytest
 
 
+def pytest_addoption(parser):
+    meaning = "the output that every test compiles for"
+    parser.addoption("--output", choices=("auto", "ascendc"), default="auto", help=meaning)
+
+
+@pytest.fixture(autouse=True)
+def chosen_output(request):
+    if request.config.getoption("output") == "auto":
+        yield
+        return
+    import tilelang_pto
+
+    with tilelang_pto.options(output="ascendc"):
+        yield
+
+
 def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="tilelang-cache-")
     config.add_cleanup(cache.cleanup)

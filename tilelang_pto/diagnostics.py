@@ -22,6 +22,13 @@ class Span:
 
     path: str = "<unknown>"
     line: int = 0
+    #: The variable or buffer that the line assigns, to name its values after. It is no field of the record.
+    assigns = ""
+
+    def assigning(self, name: str) -> Span:
+        span = Span(self.path, self.line)
+        object.__setattr__(span, "assigns", name)
+        return span
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}"

@@ -18,10 +18,10 @@ BATCH = 50
 LEAST_COMPILED = 0.99
 
 
-def replay(paths):
+def replay(paths, lowered):
     failed = False
     for path in paths:
-        verdict, _ = judge(path.read_text())
+        verdict, _ = judge(path.read_text(), lowered=lowered)
         print(f"{path}: {verdict.kind} {verdict.detail}", flush=True)
         failed |= verdict.kind in FAULTS
     return failed
@@ -30,7 +30,8 @@ def replay(paths):
 def fuzz(options):
     sizes = [min(BATCH, options.count - done) for done in range(0, options.count, BATCH)]
     seeds = [f"{options.seed}/{number}" for number in range(len(sizes))]
-    run = functools.partial(run_batch, folder=options.out, shrink_seconds=options.shrink, quick=options.quick)
+    settings = {"shrink_seconds": options.shrink, "quick": options.quick, "lowered": options.lowered}
+    run = functools.partial(run_batch, folder=options.out, **settings)
     counts, signatures, stock = (collections.Counter() for _ in range(3))
     with contextlib.ExitStack() as stack:
         pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) if options.jobs > 1 else None
@@ -56,9 +57,10 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="for each new fault; 0 for none")
     parser.add_argument("--quick", action="store_true", help="compile each kernel in one of its four settings")
+    parser.add_argument("--lowered", action="store_true", help="also compare the AscendC output with the VMI one")
     parser.add_argument("--out", type=Path, default=Path("fuzz-faults"), help="gets a folder for each kind of fault")
     options = parser.parse_args()
-    return int(replay(options.files) if options.files else fuzz(options))
+    return int(replay(options.files, options.lowered) if options.files else fuzz(options))
 
 
 if __name__ == "__main__":

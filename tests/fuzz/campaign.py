@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import re
 import time
@@ -32,9 +33,10 @@ class Batch:
     of a comparison with stock TileLang (`stock`).
     """
 
-    def __init__(self, folder, shrink_seconds, quick=False):
+    def __init__(self, folder, shrink_seconds, quick=False, lowered=False):
         self.counts, self.signatures, self.stock = (collections.Counter() for _ in range(3))
         self._folder, self._shrink_seconds, self._quick = folder, shrink_seconds, quick
+        self._judge = functools.partial(judge, lowered=lowered)
         self._bodies = []
         self._shrink = None
 
@@ -75,7 +77,7 @@ class Batch:
         ):
             return False
         self._bodies.append(body)
-        verdict, configuration = judge(source, configurations(source, self._quick))
+        verdict, configuration = self._judge(source, configurations(source, self._quick))
         self.counts[verdict.kind] += 1
         self.stock.update(verdict.stock)
         if verdict.kind not in (*FAULTS, "slow"):
@@ -88,15 +90,16 @@ class Batch:
         _save(group / f"{name}.py", source, verdict)
         # Wrong values all share a signature whatever their cause, so each of them is shrunk.
         if self._shrink_seconds and verdict.kind in FAULTS and (is_new or verdict.kind == "wrong"):
-            self._shrink = _Shrink(source, verdict, configuration, group / f"{name}-shrunk.py", self._shrink_seconds)
+            again = functools.partial(self._judge, chosen=[configuration])
+            self._shrink = _Shrink(source, verdict, again, group / f"{name}-shrunk.py", self._shrink_seconds)
         return self._shrink is not None
 
 
 class _Shrink:
     """Whether a smaller kernel has the same fault. The best so far is always on disk."""
 
-    def __init__(self, source, verdict, configuration, path, seconds):
-        self._fault, self._configuration, self._path = (verdict.kind, verdict.signature), configuration, path
+    def __init__(self, source, verdict, judge_again, path, seconds):
+        self._fault, self._judge, self._path = (verdict.kind, verdict.signature), judge_again, path
         self._known, self._shortest = {source: True}, len(source)
         self._deadline = time.process_time() + seconds
 
@@ -108,7 +111,7 @@ class _Shrink:
         return self._known[source]
 
     def _fails(self, source):
-        verdict, _ = judge(source, [self._configuration])
+        verdict, _ = self._judge(source)
         if (verdict.kind, verdict.signature) != self._fault:
             return False
         self._shortest = len(source)
@@ -121,6 +124,6 @@ def _save(path, source, verdict):
     path.write_text(f"{source}\n{header}")
 
 
-def run_batch(first_seed, count, folder, shrink_seconds, quick):
-    batch = Batch(folder, shrink_seconds, quick).run(first_seed, count)
+def run_batch(first_seed, count, folder, shrink_seconds, quick, lowered):
+    batch = Batch(folder, shrink_seconds, quick, lowered).run(first_seed, count)
     return batch.counts, batch.signatures, batch.stock

@@ -135,8 +135,10 @@ def configurations(source, quick=False):
     return [chance.choice(pairs)] if quick else pairs
 
 
-def judge(source, chosen=None):
+def judge(source, chosen=None, lowered=False):
     """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it.
+
+    With `lowered`, the AscendC output must also give the very bits of the VMI that it is lowered from.
 
     A child process does the work, so that a hang or an abort in native code is a verdict like any other. Its limit is
     on processor time, which a busy machine does not change.
@@ -147,7 +149,7 @@ def judge(source, chosen=None):
     limit = (resource.RLIMIT_CPU, (seconds, seconds))
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), resource.setrlimit, limit) as child:
         try:
-            return child.submit(_judge, source, chosen).result()
+            return child.submit(_judge, source, chosen, lowered).result()
         except BrokenProcessPool:
             return Verdict("crashed", "died or hung", f"{chosen}\nthe process died, or ran for {seconds} s"), chosen[0]
 
@@ -160,7 +162,7 @@ def _warm_up():
     gc.freeze()  # Else each child's collector walks, and so copies, all of it.
 
 
-def _judge(source, chosen):
+def _judge(source, chosen, lowered):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", DeprecationWarning)
         path = Path(folder, "kernel.py")
@@ -180,7 +182,9 @@ def _judge(source, chosen):
             try:
                 with tilelang_pto.options(contract=contract, disable_passes=disabled):
                     ours = _run(kernel, tilelang_pto.simulate, func)
-                verdict = _compare(kernel, ours, expected, not freedom.zero_sum)
+                    verdict = _compare(kernel, ours, expected, not freedom.zero_sum)
+                    if verdict.kind == "passed" and lowered:
+                        verdict = _compare_lowered(kernel, func, ours, freedom)
                 if verdict.kind == "passed" and (lanes, disabled) == chosen[-1]:
                     verdict = _compare_with_stock(kernel, func, ours)
             except Exception as error:
@@ -215,6 +219,17 @@ def _compare(kernel, results, expected, signed_zeros=True):
             if found:
                 return Verdict("wrong", found[0], f"argument {position}: {found[1]}")
     return Verdict("passed")
+
+
+def _compare_lowered(kernel, func, unlowered, freedom):
+    """Only a sum that rounds may differ, within the kernel's tolerance: the layout decides the order of its terms."""
+    with tilelang_pto.options(output="ascendc"):
+        lowered = _run(kernel, tilelang_pto.simulate, func)
+    exact = {"TOLERANCES": kernel["TOLERANCES"] if freedom.rounded_sum else {}}
+    verdict = _compare(exact, lowered, unlowered, not freedom.zero_sum)
+    if verdict.kind == "passed":
+        return verdict
+    return Verdict("wrong", f"lowered {verdict.signature}", f"AscendC unlike VMI: {verdict.detail}")
 
 
 def _compare_with_stock(kernel, func, ours):

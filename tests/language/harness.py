@@ -6,6 +6,7 @@ and out and compared whole, so a store that spoils its neighbours fails the test
 
 import inspect
 import zlib
+from collections import Counter
 
 import ml_dtypes
 import numpy as np
@@ -16,9 +17,11 @@ from tvm.script.ir_builder import IRBuilder
 import tilelang_pto
 from tests.cases import LANES
 from tests.cases.equality import assert_same
+from tilelang_pto import config
 
 FLOATS = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 INTEGERS = ("int32", "uint32", "int16", "uint16", "int8", "uint8")
+_PHYSICAL = {"vload": ("vlds", "vldsx2"), "vstore": ("vsts", "vstsx2", "vsstb"), "vgather": ("vgather2",)}
 _SPARE = np.zeros(8, np.int32)
 
 
@@ -95,6 +98,13 @@ def kernel(body, *values, lanes=64, in_region=True):
     return main, [*arrays, *(scalar.item() for scalar in scalars)]
 
 
+def as_vmi_counts(counts):
+    """Under `--output ascendc`, the physical accesses also count as the VMI ones that they come from."""
+    if config.current().output != "ascendc":
+        return counts
+    return counts + Counter({name: sum(counts[op] for op in physical) for name, physical in _PHYSICAL.items()})
+
+
 def compare(func, args, rtol=0.0, indexed=False, scalar=False):
     """Run `func` both ways. Unless allowed, it must use no gather or scatter, and no scalar store."""
     expected = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
@@ -103,7 +113,7 @@ def compare(func, args, rtol=0.0, indexed=False, scalar=False):
     for got, wanted in zip(args, expected, strict=True):
         if isinstance(got, np.ndarray):
             assert_same(got, wanted, rtol)
-    counts = report.op_counts
+    counts = report.op_counts = as_vmi_counts(report.op_counts)
     assert counts["vstore"] + counts["vscatter"] > 0
     assert indexed or counts["vgather"] + counts["vscatter"] == 0
     assert scalar or counts["store"] == 0

@@ -4,6 +4,7 @@ import pytest
 
 import tilelang_pto
 from tests.cases import CASES, LANES, check_case, with_lanes
+from tests.language.harness import as_vmi_counts
 from tilelang_pto.sim import HazardError
 
 
@@ -12,7 +13,7 @@ def test_case(name):
     built = CASES[name]()
     for lanes in LANES:
         counts = check_case({**built, "func": with_lanes(built["func"], lanes)}, tilelang_pto.simulate).op_counts
-        assert counts["vstore"] + counts["vscatter"] > 0 and counts["store"] == 0
+        assert as_vmi_counts(counts)["vstore"] + counts["vscatter"] > 0 and counts["store"] == 0
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("in_place_then_")])

@@ -1,6 +1,7 @@
 """Which output `target="ascend"` takes, against stand-ins for an NPU and its toolchains."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -93,10 +94,28 @@ WAYS_IN = {
 
 @pytest.mark.parametrize("target", ["ascend", {"kind": "ascend"}], ids=["name", "dict"])
 @pytest.mark.parametrize("way", WAYS_IN)
-def test_without_ptoas_a_device_script_builds_stock_ascendc(builds, way, target):
+def test_without_ptoas_a_device_script_builds_our_ascendc(builds, way, target):
     kernel = WAYS_IN[way](kernels.add(), target=target, compile_flags=["-Ofast"])
     assert kernel.execution_backend == "tvm_ffi" and builds[0][0] == "AscendC" and builds[0][1][-1] == "-Ofast"
-    assert kernel.get_kernel_source() == lowered(kernels.add(), "asc")
+    assert kernel.get_kernel_source() == lowered(kernels.add(), "ascend") != lowered(kernels.add(), "asc")
+    assert "simd_inst::vadd(" in kernel.get_kernel_source()
+
+
+def test_a_kernel_with_nothing_to_vectorize_is_stock(builds):
+    stock = lowered(kernels.copy("int8"), "asc")
+    assert tilelang.compile(kernels.copy("int8"), target="ascend").get_kernel_source() == stock
+    with options(output="ascendc"):
+        assert tilelang_pto.emit(kernels.copy("int8")) == stock
+
+
+def test_the_cache_of_an_ascendc_build_knows_our_options(builds, monkeypatch):
+    monkeypatch.setattr(tilelang.env, "is_cache_enabled", lambda: True)
+    fenced = tilelang.compile(kernels.unfenced(), target="ascend")
+    assert tilelang.compile(kernels.unfenced(), target="ascend") is fenced and "mem_bar" in fenced.get_kernel_source()
+    stock = tilelang.compile(kernels.add(), target="asc")
+    with options(barriers=False):
+        assert "mem_bar" not in tilelang.compile(kernels.unfenced(), target="ascend").get_kernel_source()
+        assert tilelang.compile(kernels.add(), target="asc") is stock
 
 
 def test_an_eager_function_too(builds):
@@ -112,9 +131,9 @@ def test_an_eager_function_too(builds):
 
 
 def test_lower_and_emit_follow_the_same_rule(builds):
-    stock = lowered(kernels.add(), "asc")
-    assert lowered(kernels.add(), "ascend") == tilelang.lower(kernels.add(), target="ascend").kernel_source == stock
-    assert tilelang_pto.emit(kernels.add()) == stock
+    ours = tilelang.lower(kernels.add(), target="ascend").kernel_source
+    assert lowered(kernels.add(), "ascend") == ours and "__simd_vf__" in ours
+    assert re.sub(r" *// .*\n", "", tilelang_pto.emit(kernels.add())) == ours
     assert is_ptodsl(lowered(kernels.add(), "pto"))
     with options(output="ptodsl"):
         assert is_ptodsl(tilelang_pto.emit(kernels.add()))
@@ -155,8 +174,8 @@ def test_a_kernel_that_only_ascendc_can_print_keeps_building(builds, ptoas, capl
                     x[i] = x[i] * 2
             T.copy(x, X)
 
-    assert tilelang.compile(main, target="ascend").get_kernel_source() == lowered(main, "asc")
-    assert "because PTODSL is refused" in caplog.text
+    assert "trace(1);" in tilelang.compile(main, target="ascend").get_kernel_source()
+    assert "built our AscendC, because PTODSL is refused" in caplog.text
     with options(output="ptodsl"), pytest.raises(VectorizeError):
         tilelang.compile(main, target="ascend")
 
@@ -184,18 +203,28 @@ def _add(n):
     return kernels.add(n)
 
 
-def test_a_region_that_stays_scalar_is_a_warning_with_its_line(builds, caplog):
+@pytest.mark.parametrize("make", [serial_region, beyond_stock, kernels.unfenced])
+def test_what_stock_leaves_scalar_or_refuses_is_vector_code(builds, caplog, make):
     with caplog.at_level(logging.WARNING, "tilelang_pto"):
-        tilelang.compile(kernels.add(), target="ascend")
-        assert not caplog.text
-        tilelang.compile(serial_region(), target="ascend")
-    assert "test_output.py:" in caplog.text and "stays scalar" in caplog.text and "install ptoas" in caplog.text
+        source = tilelang.compile(make(), target="ascend").get_kernel_source()
+    assert "simd_inst::vsts_norm(" in source and not caplog.text
 
 
-@pytest.mark.parametrize("make", [beyond_stock, kernels.unfenced])
-def test_what_stock_cannot_compile_is_refused_with_the_way_out(builds, make):
-    with pytest.raises(VectorizeError, match=r"(?s)\.py:\d+.*because ptoas is not on PATH.*install ptoas"):
-        tilelang.compile(make(), target="ascend")
+def test_where_we_cannot_a_region_that_stays_scalar_is_a_warning_with_its_line(builds, caplog):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "int32")):
+        with T.Kernel(1, prelude="__simd_callee__ inline int next(int);"):
+            x = T.alloc_shared((64,), "int32")
+            T.copy(X, x)
+            with T.SimdVF():
+                for i in T.serial(64):
+                    x[i] = T.call_extern("int32", "next", x[i])
+            T.copy(x, X)
+
+    assert tilelang.compile(main, target="ascend").get_kernel_source() == lowered(main, "asc")
+    assert "test_output.py:" in caplog.text and "stays scalar" in caplog.text
+    with options(output="ascendc"), pytest.raises(VectorizeError, match=r"test_output\.py:\d+"):
+        tilelang.compile(main, target="ascend")
 
 
 def test_the_simulator_runs_the_vector_code_that_the_device_would(builds):
@@ -205,15 +234,6 @@ def test_the_simulator_runs_the_vector_code_that_the_device_would(builds):
     np.testing.assert_array_equal(c, 2 * a)
     kernel = tilelang.compile(kernels.add(), out_idx=-1, target="ascend", execution_backend="sim")
     np.testing.assert_array_equal(kernel(a, a), 2 * a)
-
-
-def test_the_simulator_takes_our_code_where_stock_has_none(builds, caplog):
-    x = np.arange(-32, 32, dtype=np.float32)
-    tilelang_pto.simulate(beyond_stock(), x)
-    np.testing.assert_array_equal(x, np.maximum(np.arange(-32, 32), 0))
-    assert "simulating our PTODSL" in caplog.text
-    with options(output="ascendc"), pytest.raises(VectorizeError, match='output is "ascendc"'):
-        tilelang_pto.simulate(beyond_stock(), x)
 
 
 def test_flags_that_the_pto_build_ignores_are_named(builds, ptoas, caplog):

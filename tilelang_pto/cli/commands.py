@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import os
@@ -13,6 +14,7 @@ from typing import Any
 from tilelang_pto import config, sim
 from tilelang_pto.cli import files
 from tilelang_pto.diagnostics import VectorizeError
+from tilelang_pto.plugin import emit
 from tilelang_pto.runtime.host import ArgumentError
 from tilelang_pto.tools import loader
 from tilelang_pto.tools.check import check
@@ -20,7 +22,7 @@ from tilelang_pto.tools.diff import diff
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.explain import explain
 from tilelang_pto.tools.inputs import require_names
-from tilelang_pto.tools.kernels import PtodslKernel
+from tilelang_pto.tools.kernels import PtodslKernel, TileLangKernel
 from tilelang_pto.tools.run import run
 
 
@@ -57,7 +59,8 @@ def _arguments(args: argparse.Namespace) -> dict[str, Any]:
 def _emit(args: argparse.Namespace) -> bool:
     kernel = loader.load(args.kernel, dict(args.set))
     require_names(kernel, "constant", dict(args.set), kernel.scalar_names if isinstance(kernel, PtodslKernel) else ())
-    text = kernel.source.rstrip("\n") + "\n"
+    with contextlib.redirect_stdout(sys.stderr):  # TileLang logs to standard output.
+        text = (emit(kernel.func) if isinstance(kernel, TileLangKernel) else kernel.source).rstrip("\n") + "\n"
     if args.file:
         files.write_all({args.file: text.encode()}, [loader.file_of(args.kernel)])
     else:

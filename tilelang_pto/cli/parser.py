@@ -70,7 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("check explain diff", "--seed", type=_at_least(0), default=0, help="seed of the inputs (0 by default)")
     add("check diff", "--rtol", type=_at_least(0.0), help="relative tolerance (by default set by the narrowest float)")
     add("check diff", "--atol", type=_at_least(0.0), help="absolute tolerance (by default at most the relative one)")
-    add("emit", "-o", "--output", dest="file", metavar="FILE", help="write to FILE instead of standard output")
+    add("emit", "-o", dest="file", metavar="FILE", help="write to FILE instead of standard output")
     add("check", "--reference", metavar="FILE[:KERNEL]", help="take the meaning from this TileLang kernel")
     switch("check", "--assembler", "also lower the code with the real ptodsl and ptoas")
     add("run", "--out", dest="outputs", **_named(str, "FILE"), help="write a tensor to a .npy file")
@@ -93,9 +93,20 @@ def _add_compiler_options(parser: argparse.ArgumentParser) -> None:
     for name, meaning in _SWITCHES.items():
         default = _DEFAULTS[getattr(config.Options, name)]
         add(f"--{name.replace('_', '-')}", action=argparse.BooleanOptionalAction, help=f"{meaning} ({default})")
+    outputs = f"{{{','.join(config.OUTPUTS)}}}"
+    add("--output", action=_Output, metavar=outputs, help="the code to print, or to simulate (auto by default)")
     add("--simt-vector-bits", type=int, choices=(64, 128), help="widest SIMT access (64 by default)")
     add("--disable-pass", action="append", dest="disable_passes", type=_pass, metavar="NAME", help="skip a pass")
     add("--dump-dir", metavar="DIR", help="write the IR after each pass to numbered files in DIR")
+
+
+class _Output(argparse.Action):
+    """`emit` also takes the name of a file here, as it does after `-o`."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        if value not in config.OUTPUTS and not (hasattr(namespace, "file") and set(value) & set("./")):
+            raise argparse.ArgumentError(self, f"{value!r} is not one of {', '.join(config.OUTPUTS)}")
+        setattr(namespace, "output" if value in config.OUTPUTS else "file", value)
 
 
 def _pass(name: str) -> str:

@@ -98,6 +98,15 @@ def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
     return hulls
 
 
+def _name(op: Op) -> str:
+    """A value is called after the buffer that it is read from, or else after what its line assigns."""
+    if ref := op.attrs.get("ref"):
+        return f"{ref.buffer.name}_v"
+    if isinstance(op.results[0].type, isa.MaskType):
+        return "mask"
+    return f"{op.span.assigns}_v" if op.span and op.span.assigns else "v"
+
+
 class _Emitter:
     def __init__(self, region: Region, function: Function) -> None:
         self._region = region
@@ -240,8 +249,7 @@ class _Emitter:
         if op.name in WRITES:
             return tirx.Evaluate(value, span)
         (result,) = op.results
-        name = f"{ref.buffer.name}_v" if ref else "mask" if isinstance(result.type, isa.MaskType) else "v"
-        self._vectors[result] = var = tirx.Var(name, value.dtype)
+        self._vectors[result] = var = tirx.Var(_name(op), value.dtype)
         if "var" in op.attrs:
             self._scalars[op.attrs["var"]] = var
         return tirx.Bind(var, value, span)
@@ -257,7 +265,7 @@ class _Emitter:
         pair = op.bare_name in ("vmull", "vintlv", "vdintlv")
         if size <= _LARGEST_TREE or not isinstance(kind, isa.VType) or kind.lanes < types.LANES or pair:
             return stmt
-        register = Buffer("t", kind.dtype, lanes=kind.lanes)
+        register = Buffer(_name(op), kind.dtype, lanes=kind.lanes)
         self.registers[register] = cell = self._register(register)
         self._vectors[op.results[0]], self._tree_sizes[op] = tirx.BufferLoad(cell, [_int(0)]), 1
         return tirx.BufferStore(cell, stmt.value, [_int(0)], None, self._span(op.span))

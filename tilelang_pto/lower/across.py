@@ -5,8 +5,19 @@ from __future__ import annotations
 import functools
 
 from tilelang_pto.isa.machine import BLOCK_BYTES, REGISTER_BYTES
-from tilelang_pto.isa.types import itemsize, lanes_per_register
-from tilelang_pto.lower.values import SHORT, Call, Layout, Recipe, Wide, all_true, lane_range
+from tilelang_pto.isa.types import INT16, itemsize
+from tilelang_pto.lower.values import (
+    SHORT,
+    Call,
+    Layout,
+    Recipe,
+    Wide,
+    counting,
+    first_lanes,
+    lane_range,
+    permuted,
+    rotation,
+)
 from tilelang_pto.mir.program import Value
 
 
@@ -22,7 +33,7 @@ def _reduce(call: Call) -> list[Wide]:
 
     def fold(op: str, registers: list[Value], masks: list[Value]) -> Value:
         def combine(a: Value, b: Value) -> Value:
-            return builder.one(f"v{kind}", dtype, a, b, all_true(builder, width))
+            return builder.one(f"v{kind}", dtype, a, b, builder.all_true(width))
 
         if len(set(masks)) == 1:  # under equal masks the registers combine first, and one reduction does for all
             return builder.one(op, dtype, functools.reduce(combine, registers), masks[0])
@@ -33,7 +44,8 @@ def _reduce(call: Call) -> list[Wide]:
     if pitch is not None:
         layout = Layout(width, pitch)
         packed = fold(f"vcg{kind}", source.parts(layout), mask.parts(layout))
-        return [call.result([packed], Layout.contiguous(width))]
+        widened = builder.for_simd and kind == "add" and dtype in INT16  # The sums have 32 bits.
+        return [call.result([packed], Layout(width, 4 if widened else width))]
     layout = call.layout if groups == 1 or size % call.layout.span == 0 else Layout.contiguous(width)
     registers, masks = source.parts(layout), mask.parts(layout)
     each = len(registers) // groups
@@ -44,14 +56,26 @@ def _reduce(call: Call) -> list[Wide]:
             results.append(fold(call.name, registers[own], masks[own]))
         else:
             where = lane_range(builder, group * size, (group + 1) * size, width)
-            results.append(fold(call.name, registers, [builder.one("pand", "", masks[0], where, gives="p")]))
+            own_lanes = builder.one("pand", f"b{8 * width}", masks[0], where, gives="p")
+            results.append(fold(call.name, registers, [own_lanes]))
     return [call.result(results, Layout(width, width, spread=True))]
 
 
 def _permute(call: Call) -> list[Wide]:
     layout = Layout.contiguous(call.layout.width)
     (table,), (index,) = (value.parts(layout) for value in call.args)
-    return [call.result([call.builder.one("vselr", call.types[0].dtype, table, index)], layout)]
+    return [call.result([permuted(call.builder, table, layout.width, index)], layout)]
+
+
+def _interleave_short(call: Call, left: Value, right: Value, plain: Layout) -> list[Value]:
+    """The instruction works on whole registers, so both halves pass through the front of one."""
+    builder, lanes, width, dtype = call.builder, call.types[0].lanes, plain.width, call.types[0].dtype
+    if call.name == "vintlv":
+        both = builder.emit("vintlv", dtype, left, right, gives="vv")[0]
+        return [both, permuted(builder, both, width, counting(builder, width, lanes))]
+    behind = permuted(builder, right, width, rotation(builder, width, plain.span - lanes))
+    both = builder.one("vsel", dtype, first_lanes(builder, lanes, width), left, behind)
+    return builder.emit("vdintlv", dtype, both, both, gives="vv")
 
 
 def _interleave(call: Call) -> list[Wide]:
@@ -61,7 +85,12 @@ def _interleave(call: Call) -> list[Wide]:
     plain, dealt = Layout.contiguous(width), Layout(width, width / 2)
     if plain.registers(left.lanes) == 1:
         layout = call.layout if call.layout.registers(left.lanes) == 1 else plain
-        pair = call.builder.emit(call.name, left.dtype, *left.parts(layout), *right.parts(layout), gives="vv")
+        if call.builder.for_simd and left.lanes <= SHORT:
+            layout, pair = plain, _interleave_short(call, left.parts(plain)[0], right.parts(plain)[0], plain)
+        else:
+            layout = Layout(width, REGISTER_BYTES // left.lanes) if call.builder.for_simd else layout
+            dtype = left.dtype if layout.slot == width else f"b{8 * layout.slot}"
+            pair = call.builder.emit(call.name, dtype, *left.parts(layout), *right.parts(layout), gives="vv")
         return [call.result([register], layout, index) for index, register in enumerate(pair)]
     if call.name == "vdintlv":
         both = left.parts(dealt) + right.parts(dealt)
@@ -95,9 +124,9 @@ def _histogram(call: Call) -> list[Wide]:
     totals, source, mask = call.args
     op, bins, data = f"{call.name[1:]}v2", Layout.contiguous(2), Layout.contiguous(1)
     results = []
-    for first, total in zip(range(0, totals.lanes, lanes_per_register("ui16")), totals.parts(bins), strict=True):
+    for half, total in enumerate(totals.parts(bins)):
         for pair in zip(source.parts(data), mask.parts(data), strict=True):
-            total = call.builder.one(op, "ui16", total, *pair, first_bin=first)
+            total = call.builder.one(op, "ui16", total, *pair, part=half)
         results.append(total)
     return [call.result(results, bins)]
 

@@ -19,7 +19,7 @@ from tilelang_pto.mir.program import Block, Op, Value
 
 CAPACITY = {"v": VECTOR_REGISTERS, "p": PREDICATE_REGISTERS - 1}
 #: The instructions that overwrite one of their operands, and which one.
-_ACCUMULATING = {"vmula": 0, "vmadd": 1, "vaxpy": 1, "dhistv2": 0, "chistv2": 0}
+_ACCUMULATING = {"vmula": 0, "vmadd": 0, "vaxpy": 1, "dhistv2": 0, "chistv2": 0}
 _SPILL_OPS = {"v": ("vsts", "vlds"), "p": ("psts", "plds")}
 _LOOP_WEIGHT = 16
 

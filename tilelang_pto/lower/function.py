@@ -12,10 +12,10 @@ from typing import Any
 from tilelang_pto.isa import REGISTER_BYTES, MaskType, VType, lanes_per_register
 from tilelang_pto.lower import RECIPES
 from tilelang_pto.lower.layouts import LayoutPlan
-from tilelang_pto.lower.physical import PhysicalBuilder, file_of, has_effect, instructions, mnemonic
+from tilelang_pto.lower.physical import PhysicalBuilder, Target, file_of, has_effect, instructions, mnemonic
 from tilelang_pto.lower.values import Call, Wide, held
 from tilelang_pto.mir.builder import remove_dead_code
-from tilelang_pto.mir.program import Block, Op, Value
+from tilelang_pto.mir.program import Block, Op, Value, Variable
 
 HARDWARE_LOOP_DEPTH = 4
 HARDWARE_LOOP_TRIPS = 2**15 - 1
@@ -30,10 +30,13 @@ _ACCESSES = ("load", "store")
 class _Lowering:
     """Values become numbers, registers or `Wide`s. One from outside is a register with no operation."""
 
-    def __init__(self, scope: Op) -> None:
-        self.plan = LayoutPlan(scope.regions[0])
-        self.builder = PhysicalBuilder()
+    def __init__(self, body: Block, target: Target) -> None:
+        self.plan = LayoutPlan(body)
+        self.builder = PhysicalBuilder(target)
         self.values: dict[Value, Any] = {}
+        self.cells: dict[Variable, list[Variable]] = {}
+        #: A load that merges with its broadcast must still read UB where it stands, before any later store.
+        self.merged = {load: op for op in body.walk() if (load := self.plan.fused_load(op)) and target is Target.SIMD}
         self.varying: set[Value] = set()  # scalars that change within a launch
         self.irregular: set[Value] = set()  # those of them that are not linear in the loop counters
 
@@ -46,7 +49,7 @@ class _Lowering:
             self.values[value] = self.bind(value, [Value(value.id, t) for t in self.register_types(value)])
         return self.values[value]
 
-    def register_types(self, value: Value) -> list[Any]:
+    def register_types(self, value: Value | Variable) -> list[Any]:
         t = value.type
         if not isinstance(t, VType | MaskType):
             return [t]
@@ -55,17 +58,23 @@ class _Lowering:
             return [MaskType(REGISTER_BYTES // layout.slot)] * layout.registers(t.lanes)
         return [VType(lanes_per_register(t.dtype), t.dtype)] * layout.registers(t.lanes)
 
-    def bind(self, value: Value, registers: list[Value]) -> Any:
+    def bind(self, value: Value | Variable, registers: list[Value]) -> Any:
         if isinstance(value.type, VType | MaskType):
             dtype = getattr(value.type, "dtype", None)
             return held(self.builder, registers, value.type.lanes, dtype, self.plan.of(value))
         return registers[0]
 
     def block(self, block: Block) -> None:
-        for op in block.ops:
-            self.builder.line = op.line
+        for op in (self.merged.get(op, op) for op in block.ops):
+            self.builder.line, self.builder.span, self.builder.label = op.line, op.span, op.label
+            if op.results and op.results[0] in self.values:
+                continue
             if op.name.startswith("vmi."):
                 results = self.logical(op)
+            elif op.name in ("get", "set"):
+                results = self.variable(op)
+            elif "source" in op.attrs:
+                results = self.verbatim(op)
             elif op.name.startswith("simd."):
                 results = self.physical(op)
             elif op.name in ("for", "while"):
@@ -107,6 +116,32 @@ class _Lowering:
         else:
             registers = self.builder.add(op.name, inputs, attrs, [result.type for result in op.results])
         return [self.bind(value, [register]) for value, register in zip(op.results, registers, strict=True)]
+
+    def variable(self, op: Op) -> Sequence[Any]:
+        """A variable becomes one for each of its registers."""
+        variable, append = op.attrs["variable"], self.builder.append
+        if variable not in self.cells:
+            self.cells[variable] = [Variable(variable.name, t) for t in self.register_types(variable)]
+        cells = self.cells[variable]
+        if op.name == "get":
+            return [self.bind(variable, [append("get", (), {"variable": x}, [x.type]).results[0] for x in cells])]
+        for cell, register in zip(cells, self.get(op.operands[0]).parts(self.plan.of(variable)), strict=True):
+            append("set", (register,), {"variable": cell}, ())
+        return ()
+
+    def verbatim(self, op: Op) -> Sequence[Any]:
+        """Scalar code and control flow that stay as their source has them."""
+        if not op.regions:
+            return self.builder.add(op.name, self.get(op.operands), op.attrs, [result.type for result in op.results])
+        lowered = self.builder.create(op.name, (), dict(op.attrs), ())
+        for region in op.regions:
+            lowered.regions += (inner := Block(),)
+            with self.builder.within(lowered, inner):
+                inner.args = [self.builder.value(arg.type, lowered) for arg in region.args]
+                self.values.update(zip(region.args, inner.args, strict=True))
+                self.block(region)
+        self.builder.blocks[-1].ops.append(lowered)
+        return ()
 
     def scalar(self, op: Op) -> Sequence[Any]:
         """Arithmetic on launch arguments, or linear in the loop counters, is free: the address registers do it."""
@@ -223,12 +258,13 @@ def _demote_loops(block: Block) -> float:
     return levels
 
 
-def lower(scope: Op) -> Block:
-    """The physical code of the vector function `scope`, as the assembler leaves it."""
-    lowering = _Lowering(scope)
+def lower(scope: Op, target: Target = Target.ASSEMBLER) -> Block:
+    """The physical code of the vector function `scope`."""
+    lowering = _Lowering(scope.regions[0], target)
     lowering.block(scope.regions[0])
     body = lowering.builder.blocks[0]
     for op in remove_dead_code(body, has_effect):
         op.attrs["kind"] = "inline"
-    _demote_loops(body)
+    if target is Target.ASSEMBLER:
+        _demote_loops(body)
     return body

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
 from tilelang_pto.isa import INSTRUCTIONS, PHYSICAL, Inactive, Kind
 from tilelang_pto.isa.effects import same_lanes
-from tilelang_pto.isa.types import MaskType, is_integer, itemsize
-from tilelang_pto.lower.physical import mode_of
-from tilelang_pto.lower.values import Call, Layout, Recipe, Wide, all_true, splat
+from tilelang_pto.isa.types import MaskType, is_float, is_integer, itemsize
+from tilelang_pto.lower.physical import PhysicalBuilder, mode_of, width_of
+from tilelang_pto.lower.values import Call, Layout, Recipe, Wide, made_by, occupied, splat, unmasked
 from tilelang_pto.mir.program import Value
 
 #: The lane-wise calls that are the physical instruction of the same name.
@@ -28,18 +29,31 @@ def _rows(values: list[object], lanes: int, layout: Layout) -> list[tuple[object
     return list(zip(*columns, strict=True))
 
 
+def _multiply_add(total: Value, a: Value, b: Value, mask: Value) -> tuple[Any, ...]:
+    """`vmula` overwrites the addend, and so would need a copy of a constant. `vmadd` overwrites a factor instead."""
+    if mode_of(total.op) != "scalar":
+        return "vmula", total, a, b, mask
+    newer, older = sorted((a, b), key=lambda register: -register.id)
+    return "vmadd", newer, older, total, mask
+
+
 def _each_register(call: Call) -> list[Wide]:
     *values, mask = call.args
     lanes, dtype, layout, builder = values[0].lanes, values[0].dtype, call.layout, call.builder
     if dtype is None:
-        op = "p" + call.name[1:]
-        return [call.result([builder.one(op, "", *row, gives="p") for row in _rows(values, lanes, layout)])]
+        rows: list[tuple[Any, ...]] = _rows(values, lanes, layout)
+        if call.name == "vnot" and builder.for_simd:
+            rows = [(*row, there) for row, there in zip(rows, occupied(builder, lanes, layout), strict=True)]
+        return [call.result([builder.one("p" + call.name[1:], f"b{8 * layout.slot}", *row, gives="p") for row in rows])]
     op = call.name
     if op == "vabs" and dtype == "bf16":
         op, values = "vand", [*values, splat(builder, "i16", 0x7FFF)]
     gives = "".join("p" if isinstance(kind, MaskType) else "v" for kind in call.types)
-    rows = zip(_rows(values, lanes, layout), call.governing(mask, lanes, layout), strict=True)
-    results = [builder.emit(op, dtype, *row, predicate, gives=gives) for row, predicate in rows]
+    governed = zip(_rows(values, lanes, layout), call.governing(mask, lanes, layout), strict=True)
+    rows = [(op, *row, predicate) for row, predicate in governed]
+    if op == "vmula" and builder.for_simd and is_float(dtype):
+        rows = [_multiply_add(*row[1:]) for row in rows]
+    results = [builder.emit(name, dtype, *inputs, gives=gives) for name, *inputs in rows]
     return [call.result(list(column), index=index) for index, column in enumerate(zip(*results, strict=True))]
 
 
@@ -50,21 +64,34 @@ def _select(call: Call) -> list[Wide]:
 
 
 def _compare(call: Call) -> list[Wide]:
+    """The assembler uses neither the form with a scalar, nor the instruction's own mask."""
     left, right, seed = call.args
-    builder, layout = call.builder, call.layout
+    builder, layout, relation = call.builder, call.layout, call.attrs["cmp"].removeprefix("o")
+    if builder.for_simd:
+        rows = _rows([left, right, seed], left.lanes, layout)
+        return [call.result([builder.one(call.name, left.dtype, *row, cmp=relation, gives="p") for row in rows])]
     if call.name == "vcmps":
         right = splat(builder, left.dtype, right)
-    everywhere = all_true(builder, layout.slot)
-    relation = call.attrs["cmp"].removeprefix("o")
-    rows = _rows([left, right], left.lanes, layout)
-    results = [builder.one("vcmp", left.dtype, *row, everywhere, cmp=relation, gives="p") for row in rows]
+    rows = _rows([left, right, builder.all_true(layout.slot)], left.lanes, layout)
+    results = [builder.one("vcmp", left.dtype, *row, cmp=relation, gives="p") for row in rows]
     if not seed.full:
-        results = [builder.one("pand", "", *pair, gives="p") for pair in zip(results, seed.parts(layout), strict=True)]
+        pairs = zip(results, seed.parts(layout), strict=True)
+        results = [builder.one("pand", f"b{8 * layout.slot}", *pair, gives="p") for pair in pairs]
     return [call.result(results)]
 
 
-def _made_by(register: Value, *modes: str) -> bool:
-    return mode_of(register.op).startswith(modes)
+def _has_zero_gaps(builder: PhysicalBuilder, register: Value, width: int, wanted: int) -> bool:
+    """Whether the lanes of `width` bytes are zero-extended to `wanted` already. The assembler does not see a `vand`."""
+    op = register.op
+    if op is None or not op.name.startswith("simd."):
+        return False
+    if op.name == "simd.vcvt":
+        return width_of(op, result=True) == width and width_of(op) >= wanted and op.attrs["part"] == 0
+    if op.bare_name.endswith("unpack") and width_of(op) > width:
+        return _has_zero_gaps(builder, op.operands[0], width, width_of(op))
+    if made_by(register, width, "UNPK"):
+        return wanted <= width * (4 if mode_of(op) == "UNPK4_B8" else 2)
+    return builder.for_simd and unmasked(register, width) is not register and width_of(op) >= wanted
 
 
 def _convert(call: Call) -> list[Wide]:
@@ -72,18 +99,26 @@ def _convert(call: Call) -> list[Wide]:
     *values, mask = call.args
     builder, source, target = call.builder, values[0].dtype, call.types[0].dtype
     lanes, old, new = values[0].lanes, call.layout.of(source), call.layout.of(target)
-    rows = list(zip(*(value.parts(old) for value in values), call.governing(mask, lanes, old), strict=True))
+    if builder.for_simd and call.name == "vexpdif" and source != target:
+        widening = dataclasses.replace(call, name="vcvt")
+        widened = [_convert(dataclasses.replace(widening, args=(value, None)))[0] for value in values]
+        return _convert(dataclasses.replace(call, args=(*widened, mask)))
+    masks = call.governing(mask, lanes, old)
+    if builder.for_simd and "bf16x2" in (source, target):  # Each half of such a lane has a bit of its own.
+        masks = [builder.all_true(1)] * len(masks)
+    rows = list(zip(*(value.parts(old) for value in values), masks, strict=True))
     dtype = f"{source}>{target}" if call.name == "vcvt" else source
     options: dict[str, Any] = {key: call.attrs.get(key) for key in ("rounding", "saturate")}
     same_registers = is_integer(source) and is_integer(target) and old.ways == new.ways
 
     def piece(index: int, part: int) -> Value:
         register = rows[index][0]
-        if same_registers and itemsize(target) < itemsize(source) and options["saturate"] == "NOSAT":
+        if same_registers and new.width < old.width and options["saturate"] == "NOSAT":
             return register  # the low bytes are already where a lane stride wants them
-        if same_registers and itemsize(target) > itemsize(source) and source[0] != "s" and _made_by(register, "UNPK"):
-            return register  # unpacking has filled the gaps with zeros
-        if new.ways > old.ways and all(_made_by(operand, "BRC", "E2B") for operand in rows[index][:-1]):
+        if same_registers and new.width > old.width and source[0] != "s":
+            if _has_zero_gaps(builder, register, old.width, new.width):
+                return register
+        if new.ways > old.ways and all(made_by(operand, old.width, "BRC", "E2B") for operand in rows[index][:-1]):
             part = 0  # neighbouring lanes are equal
         return builder.one(call.name, dtype, *rows[index], part=part, **options)
 
@@ -91,9 +126,10 @@ def _convert(call: Call) -> list[Wide]:
     for start in range(0, len(rows), old.ways):
         for way in range(new.ways):
             if new.ways >= old.ways:
-                results.append(piece(start + way % old.ways, way // old.ways))
+                results.append(piece(start + way % old.ways, way // old.ways * old.slot // old.width))
             else:
-                pieces = [piece(start + index, index // new.ways) for index in range(way, old.ways, new.ways)]
+                parts = {index: index // new.ways * new.slot // new.width for index in range(way, old.ways, new.ways)}
+                pieces = [piece(start + index, part) for index, part in parts.items()]
                 results.append(functools.reduce(lambda a, b: builder.one("vor", target, a, b), pieces))
     return [call.result(results, new)]
 

@@ -16,7 +16,7 @@ from tilelang_pto.lower.across import block_pitch
 from tilelang_pto.lower.memory import expanding_pitch
 from tilelang_pto.lower.sets import DisjointSets
 from tilelang_pto.lower.values import SHORT, Layout
-from tilelang_pto.mir.program import Block, Op, Value
+from tilelang_pto.mir.program import Block, Op, Value, Variable
 
 
 class _Priority(enum.IntEnum):
@@ -56,14 +56,16 @@ class LayoutPlan:
         for op in self._ops:
             for result, *others in op.phis:
                 self._tie(result, others)
-            if op.name.startswith("vmi."):
+            if op.name in ("get", "set"):
+                self._tie(op.attrs["variable"], (*op.operands, *op.results))
+            elif op.name.startswith("vmi."):
                 self._relate(op)
         self._pitches: dict[Any, float] = {}
         for _, item, pitch in sorted(self._preferences, key=lambda preference: preference[0]):
             self._pitches.setdefault(self._tied.find(item), pitch)
         self._spread_roots = {self._tied.find(value) for value in self._spread}
 
-    def of(self, item: Op | Value) -> Layout:
+    def of(self, item: Op | Value | Variable) -> Layout:
         """The layout in which a call works, or in which a variable is kept."""
         width, root = self._width(item), self._tied.find(item)
         if root in self._spread_roots:
@@ -80,9 +82,9 @@ class LayoutPlan:
             return None
         return load if load.attrs.get("group", source.type.lanes) == source.type.lanes else None
 
-    def _width(self, item: Op | Value) -> int:
+    def _width(self, item: Op | Value | Variable) -> int:
         """Bytes of an element. A call goes by its first vector, and a mask by the compare that made it."""
-        values = [item] if isinstance(item, Value) else [*item.inputs, *item.results]
+        values: list[Any] = [*item.inputs, *item.results] if isinstance(item, Op) else [item]
         widths = [itemsize(value.type.dtype) for value in values if isinstance(value.type, VType)]
         return (widths or [self._mask_widths[value] for value in values if value in self._mask_widths] or [4])[0]
 
@@ -99,7 +101,7 @@ class LayoutPlan:
             elif any(isinstance(value.type, VType) or value in widths for value in op.inputs):
                 widths[mask] = self._width(op)
 
-    def _tie(self, item: Op | Value, values: Any) -> None:
+    def _tie(self, item: Op | Value | Variable, values: Any) -> None:
         for value in values:
             if isinstance(value.type, VType | MaskType) and not _is_rebuilt(value):
                 if isinstance(value.type, VType) or self._mask_widths.get(value) in (None, self._width(item)):

@@ -22,6 +22,7 @@ class Builder:
         self.values: list[Value] = []
         self.line = 0
         self.span: Span | None = None
+        self.label = ""
         self._speculate = speculate
         self._homes: dict[Value | None, Block] = {}
         self._computed: dict[Hashable, Op] = {}
@@ -67,7 +68,7 @@ class Builder:
         self, name: str, operands: Sequence[Any], attrs: Attrs, types: Sequence[Any], home: Block | None = None
     ) -> Op:
         """An operation that is not in a block yet."""
-        op = Op(name, tuple(operands), attrs, self.line, span=self.span)
+        op = Op(name, tuple(operands), attrs, self.line, span=self.span, label=self.label)
         op.results = tuple([self.value(t, op, home) for t in types])
         return op
 

@@ -13,6 +13,9 @@ The tracer and the selector produce it, and `lower` turns its `vmi` operations i
 | `vmi.NAME` | as in the instruction table, None for an absent mask | | |
 | `simd.NAME` | those of one physical instruction | | |
 | any other | the value arguments of `pto.NAME`; operators go by that name too (`add`, `cmp`) | | |
+
+A function that is read from TIR keeps its scalar code and its control flow as they are, in `attrs["source"]`. It has
+no phis: `get` and `set` read and write the `Variable` in `attrs["variable"]`.
 """
 
 from __future__ import annotations
@@ -83,6 +86,14 @@ class Value:
 
 
 @dataclasses.dataclass(eq=False, slots=True)
+class Variable:
+    """A vector that loops carry and branches merge by assignment."""
+
+    name: str
+    type: Any
+
+
+@dataclasses.dataclass(eq=False, slots=True)
 class Block:
     args: list[Value] = dataclasses.field(default_factory=list)
     ops: list[Op] = dataclasses.field(default_factory=list)
@@ -112,8 +123,10 @@ class Op:
     regions: tuple[Block, ...] = ()
     #: The name that the text calls it by, if that is another one: `vadd` with a scalar is `vmi.vadds`.
     alias: str | None = None
-    #: Its place in the TileLang source, if the selector made it.
+    #: Its place in the TileLang source, unless it was traced.
     span: Span | None = None
+    #: What to call its result in the printed code.
+    label: str = ""
 
     @property
     def bare_name(self) -> str:

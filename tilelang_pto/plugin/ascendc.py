@@ -1,4 +1,4 @@
-"""What a user is told when `target="ascend"` takes stock TileLang's AscendC, which vectorizes less than we do."""
+"""Stock TileLang's AscendC, for a kernel that we have nothing to do with or cannot compile, and what a user is told."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tilelang_pto.tir.spans import span_of
 
 _VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _UB_PARAMETER = re.compile(r"__ubuf__ \w+\s*\* ?(\w+)")
-_LIMITS_OF_PTODSL = ("unknown-call", "tilelang")
+_LIMITS_OF_OUTPUTS = ("no-ascendc", "unknown-call", "tilelang")
 """The refusals that find no fault in the kernel."""
 
 
@@ -85,17 +85,22 @@ def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRM
 def instead_of_refusal(
     error: VectorizeError, choice: output.Choice, backend: str, compiled: Callable[[output.Choice], Any]
 ) -> Any:
-    """A device script that stock TileLang builds keeps working, also if PTODSL lacks something that it uses."""
-    is_free = config.current().output == "auto" and backend in ("auto", "tvm_ffi") and not choice.why
-    if not (is_free and output.has_npu() and error.diagnostic.code in _LIMITS_OF_PTODSL):
+    """A device script that stock TileLang builds keeps working, also if our output lacks something that it uses.
+
+    After PTODSL comes our AscendC, and after that stock TileLang's.
+    """
+    is_free = config.current().output == "auto" and backend in ("auto", "tvm_ffi", "cython") and output.has_npu()
+    if not is_free or choice.is_stock or error.diagnostic.code not in _LIMITS_OF_OUTPUTS:
         raise error
-    why = f"PTODSL is refused ({error.diagnostic.span}: {error.diagnostic.message})"
-    try:
-        kernel = compiled(output.Choice(output.for_ascendc(choice.target), why, "change that line"))
-    except VectorizeError:
-        raise error from None
-    logging.getLogger("tilelang_pto").warning("tilelang_pto: built stock TileLang's AscendC, because %s", why)
-    return kernel
+    refused = "our AscendC" if choice.why else "PTODSL"
+    why = f"{refused} is refused ({error.diagnostic.span}: {error.diagnostic.message})"
+    others = {"our": output.for_our_ascendc, "stock TileLang's": output.for_ascendc}
+    for whose, target in list(others.items())[bool(choice.why) :]:
+        with contextlib.suppress(VectorizeError):
+            kernel = compiled(output.Choice(target(choice.target), why, "change that line"))
+            logging.getLogger("tilelang_pto").warning("tilelang_pto: built %s AscendC, because %s", whose, why)
+            return kernel
+    raise error
 
 
 @contextlib.contextmanager

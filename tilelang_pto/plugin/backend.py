@@ -1,4 +1,4 @@
-"""TileLang's PTO backend, with our stages and with the simulator as a way to run a kernel."""
+"""TileLang's two Ascend backends with our stages, and the simulator as a way to run a kernel."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def detect_ascend() -> tvm.target.Target | None:
 
 
 def extended(stock: backends.BackendModule) -> backends.BackendModule:
-    """TileLang's PTO backend with our pipeline, the simulator, and our part of the cache key."""
+    """TileLang's PTO backend with our pipeline and the simulator."""
     codegen = stock.device_codegens["ascend"]
 
     def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
@@ -60,14 +60,6 @@ def extended(stock: backends.BackendModule) -> backends.BackendModule:
             printer.check_for_device(mod, print_module(mod, target).inspect_source())
         return codegen.build(mod, target)
 
-    def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> dict[str, str]:
-        found = {} if execution_backend == "sim" else dict(stock.get_toolchain_stamp(execution_backend, pass_configs))
-        if state.enabled():
-            found["tilelang_pto"] = state.fingerprint()
-            if config.current().dump_dir is not None:
-                found["never_cached"] = uuid.uuid4().hex  # a hit would write no dump
-        return found
-
     printers = {"build": build_module, "build_without_compile": print_module}
     simulator = virtual.simulator(lambda: state.enabled() or npu.is_active())
     return dataclasses.replace(
@@ -75,12 +67,43 @@ def extended(stock: backends.BackendModule) -> backends.BackendModule:
         pipelines={"ascend": PassPipeline("ascend", lower)},
         device_codegens={"ascend": dataclasses.replace(codegen, **printers)},
         execution_backends=(*stock.execution_backends, simulator),
-        toolchain_stamp=stamp,
     )
 
 
+def with_our_stages(stock: backends.BackendModule) -> backends.BackendModule:
+    """TileLang's AscendC backend. Only a target that `output` has marked takes our pipeline."""
+
+    def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
+        is_ours = state.enabled() and output.SIMD_CODE in target.keys
+        return (stages.lower if is_ours else stock.pipelines["ascend"]._lower)(mod, target)
+
+    return dataclasses.replace(stock, pipelines={"ascend": PassPipeline("ascend", lower)})
+
+
+def _runs_our_stages(context: backends.BackendContext) -> bool:
+    return _is_ours(context) or (state.enabled() and output.SIMD_CODE in context.target.keys)
+
+
+def stamp(stock: Any, context: backends.BackendContext, pass_configs: Mapping[str, object] | None = None) -> Any:
+    """The toolchain's part of a cache key, and ours."""
+    simulated = context.execution_backend.name == "sim"
+    found = {} if simulated else stock(context, pass_configs)
+    if not (simulated or _runs_our_stages(context)):
+        return found
+    never_cached = (
+        {} if config.current().dump_dir is None else {"never_cached": uuid.uuid4().hex}
+    )  # A hit dumps nothing.
+    return {**found, "tilelang_pto": state.fingerprint(), **never_cached}
+
+
+def verify_for_ptodsl(stock: Any) -> Any:
+    """The PTO printer's limits do not bind AscendC."""
+    target = tvm.target.Target.current(allow_none=True)
+    return (lambda mod: mod) if target and output.SIMD_CODE in target.keys else stock()
+
+
 def lower_noting_whose(stock: Any, func_or_mod: Any, context: backends.BackendContext, **kwargs: Any) -> Any:
-    with config.setting(_lowering_ours, _is_ours(context)):
+    with config.setting(_lowering_ours, _runs_our_stages(context)):
         return stock(func_or_mod, context, **kwargs)
 
 

@@ -80,6 +80,10 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (passes, "NormalizeBufferVersion", stages.then_fills),
     # The merge forgets which buffer an address is in, which barrier placement needs.
     (passes, "MergeUBAllocations", backend.merge_keeping_bounds),
+    # Our AscendC goes through the passes for PTO, which alone know VMI.
+    (passes, "VerifyPTOCodegenLegality", backend.verify_for_ptodsl),
+    # A cache key must know our options, but only for a kernel that we compile.
+    (backends.BackendContext, "toolchain_stamp", backend.stamp),
     # These start a solver for every two accesses to a buffer or register.
     (passes, "AutoSchedule InsertSync", scheduling.with_fewer_questions),
     # The exact solver takes seconds on a long sequence of tasks.
@@ -132,7 +136,7 @@ def install() -> None:
     register_target_detector("ascend", backend.detect_ascend, override=True)
     register_target_execution_normalizer("tilelang_pto", routing.for_execution_backend)
     backends._BACKENDS["pto"] = backend.extended(backends.get_backend("pto"))
-    backends._BACKENDS["ascend"] = virtual.with_simulator(backends.get_backend("ascend"))
+    backends._BACKENDS["ascend"] = virtual.with_simulator(backend.with_our_stages(backends.get_backend("ascend")))
     virtual_caches.register()
     # TVM takes only a class name and a text through C++. The second entry says how to rebuild a refusal.
     tvm_ffi.register_error("VectorizeError", VectorizeError)

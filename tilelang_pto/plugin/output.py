@@ -1,4 +1,4 @@
-"""Chooses what `target="ascend"` prints: our PTODSL, or stock TileLang's AscendC.
+"""Chooses what `target="ascend"` prints: PTODSL or AscendC with our vector code, or stock TileLang's AscendC.
 
 The choice needs the kernel and its flags, which TileLang's target normalizer does not see. So the normalizer gives a
 PTO target with the key `UNDECIDED`, and each way into the compiler calls `chosen` before it builds or looks in a cache.
@@ -21,7 +21,9 @@ from tilelang_pto.tir.regions import is_float_operation, is_vector_code, needs_v
 
 UNDECIDED = "pto-or-ascendc"
 STOCK_CODE = "stock-vector-code"
-"""The key of a PTO target for the simulator: lower as for AscendC, and print that as PTODSL."""
+"""The key of a PTO target for the simulator: lower as stock TileLang does for AscendC, and print that as PTODSL."""
+SIMD_CODE = "our-simd-code"
+"""The key of our AscendC: our stages run, and VMI becomes `T.simd`. With "pto" beside it, that is for the simulator."""
 ASKED_FOR = 'the option output is "ascendc"', 'use options(output="ptodsl")'
 
 
@@ -31,6 +33,11 @@ class Choice(NamedTuple):
     target: tvm.target.Target
     why: str = ""
     way_out: str = ""
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it is a build for a device with nothing of ours."""
+        return not {"pto", SIMD_CODE} & set(self.target.keys)
 
 
 def has_npu() -> bool:
@@ -57,16 +64,20 @@ def or_default(target: Any) -> Any:
 
 
 def _with_keys(target: tvm.target.Target, *first: str) -> tvm.target.Target:
-    rest = [key for key in target.keys if key not in ("pto", UNDECIDED, STOCK_CODE)]
+    rest = [key for key in target.keys if key not in ("pto", UNDECIDED, STOCK_CODE, SIMD_CODE)]
     return tvm.target.Target({**target.export(), "keys": [*first, *rest]})
 
 
-def undecided(target: tvm.target.Target) -> tvm.target.Target:
-    return _with_keys(target, "pto", UNDECIDED)
+def undecided(target: tvm.target.Target, *, only_ascendc: bool = False) -> tvm.target.Target:
+    return _with_keys(target, *["pto"] * (not only_ascendc), UNDECIDED)
 
 
 def for_ascendc(target: tvm.target.Target) -> tvm.target.Target:
     return _with_keys(target)
+
+
+def for_our_ascendc(target: tvm.target.Target, *, as_ptodsl: bool = False) -> tvm.target.Target:
+    return _with_keys(target, *["pto"] * as_ptodsl, SIMD_CODE)
 
 
 def for_ptodsl(target: tvm.target.Target) -> tvm.target.Target:
@@ -107,6 +118,10 @@ def uses_vmi(funcs: Iterable[Any]) -> bool:
     return any(tir.call_name(call).startswith("tl.vmi.") for func in funcs for call in tir.nodes(func, tvm.tirx.Call))
 
 
+def has_work_for_us(funcs: list[Any]) -> bool:
+    return bool(scalar_regions(funcs)) or uses_vmi(funcs)
+
+
 def _reason_for_ascendc(funcs: list[Any], backend: str, flags: list[str]) -> tuple[str, str] | None:
     wanted = config.current().output
     if backend == "pto" or wanted == "ptodsl":
@@ -122,7 +137,7 @@ def _reason_for_ascendc(funcs: list[Any], backend: str, flags: list[str]) -> tup
         return None
     if flags:
         return "only the AscendC build takes compile_flags", 'drop them, or use options(output="ptodsl")'
-    if not (scalar_regions(funcs) or uses_vmi(funcs)):
+    if not has_work_for_us(funcs):
         return "the kernel has nothing to vectorize", 'use options(output="ptodsl")'
     return None
 
@@ -135,4 +150,6 @@ def chosen(target: tvm.target.Target, funcs: list[Any], backend: str, flags: lis
     if reason is None:
         return Choice(for_ptodsl(target))
     simulated = backend == "sim" or (backend == "auto" and not has_npu())
+    if has_work_for_us(funcs):
+        return Choice(for_our_ascendc(target, as_ptodsl=simulated), *reason)
     return Choice(for_simulating_stock(target) if simulated else for_ascendc(target), *reason)

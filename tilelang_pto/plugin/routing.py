@@ -17,7 +17,7 @@ from tilelang_pto import config
 from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.isa import machine
 from tilelang_pto.plugin import ascendc, output, parameters, state, virtual, virtual_caches
-from tilelang_pto.runtime import capacity
+from tilelang_pto.runtime import capacity, printer
 
 
 def _functions(func_or_mod: Any) -> list[Any]:
@@ -33,7 +33,7 @@ def _choice(func: Any, target: Any, backend: str | None, pass_configs: Any, flag
 
 
 def _compiled(choice: output.Choice, func: Any, compile_it: Callable[[Any], Any], text: Callable[[Any], str]) -> Any:
-    if not choice.why or output.STOCK_CODE in choice.target.keys:
+    if not (choice.why and choice.is_stock):
         return compile_it(func)
     funcs = _functions(func)
     with ascendc.explaining_failure(choice, funcs):
@@ -90,13 +90,8 @@ def in_processes(stock: Any, *, funcs: list[Any], target: Any, **settings: Any) 
     kernels: list[Any] = [None] * len(funcs)
     for batch in batches.values():
         first, members = next(iter(batch.values())), [parameters.kept_apart(funcs[index]) for index in batch]
-        is_stock = "pto" not in first.target.keys
-        with ascendc.explaining_failure(first, members if is_stock else []):
-            built = stock(funcs=members, target=first.target, **settings)
-        for index, kernel in zip(batch, built, strict=True):
+        for index, kernel in zip(batch, stock(funcs=members, target=first.target, **settings), strict=True):
             kernels[index] = kernel
-            if kernel is not None and is_stock:
-                ascendc.warn_of_scalar_regions(batch[index], [funcs[index]], kernel.get_kernel_source())
     for kernel in filter(None, kernels):
         _warn_of_unused_flags(kernel, output.compile_flags(kernel.pass_configs, kernel.compile_flags))
     return kernels
@@ -131,19 +126,24 @@ def lower(stock: Any, func: Any, context: BackendContext, **settings: Any) -> An
         with context.target:
             again = lambda func: lower(stock, func, context, **settings)  # noqa: E731
             return _compiled(choice, func, again, lambda artifact: artifact.kernel_source)
+    if state.enabled() and context.name == "ascend" and output.SIMD_CODE in context.target.keys:
+        with capacity.released_by(flags):
+            return stock(parameters.kept_apart(func), context, **settings)
     if not (state.enabled() and context.name == "pto"):
         return stock(parameters.as_stock_traced(func), context, **settings)
     builds |= context.execution_backend.name == "pto"
     if builds and flags:
         _say_unused(tuple(flags), simulated=False)
     with capacity.released_by([] if builds else flags):
-        return stock(parameters.kept_apart(func), context, **settings)
+        artifact = stock(parameters.kept_apart(func), context, **settings)
+    artifact.kernel_source = printer.as_we_print(artifact.device_mod, artifact.kernel_source)
+    return artifact
 
 
 def for_execution_backend(target: tvm.target.Target, backend: str | None) -> tvm.target.Target | None:
     """The autotuner resolves its backend before it has a kernel, and the PTO backend has no "cython"."""
     if output.UNDECIDED in target.keys and str(backend).lower() == "cython" and config.current().output != "ptodsl":
-        return output.for_ascendc(target)
+        return output.undecided(target, only_ascendc=True)
     return None
 
 
@@ -167,6 +167,6 @@ def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
 def tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
     if virtual_caches.simulates(autotuner.compile_args.target):  # A device must never get the simulator's winner.
         extra_parameters = {**extra_parameters, "virtual_npu": state.fingerprint()}
-    if state.enabled() and "pto" in getattr(autotuner.compile_args.target, "keys", ()):
+    if state.enabled() and {"pto", output.UNDECIDED} & set(getattr(autotuner.compile_args.target, "keys", ())):
         extra_parameters = {**extra_parameters, "tilelang_pto": f"{state.fingerprint()} {output.has_ptoas()}"}
     return stock(autotuner, parameters, extra_parameters)

@@ -12,8 +12,10 @@ from tilelang.engine.lower import is_device_call
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from tilelang_pto import config, diagnostics
+from tilelang_pto.codegen.to_simd import vmi_to_simd
 from tilelang_pto.codegen.wrapping import RetypeHiddenValues
 from tilelang_pto.plugin import ascendc, output
+from tilelang_pto.plugin.dependences import vectorized_regions
 from tilelang_pto.plugin.interrupts import never_swallowed
 from tilelang_pto.runtime import extents
 from tilelang_pto.runtime.capacity import check_ub_size, noting_flags
@@ -22,6 +24,7 @@ from tilelang_pto.tir import KERNEL, is_block, map_functions
 from tilelang_pto.tir.outline import Outline
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.kernel.bounds import CheckBounds
+from tilelang_pto.transform.kernel.named_buffers import with_named_buffers
 from tilelang_pto.transform.kernel.printable import arrays, printable
 from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, names
 from tilelang_pto.transform.kernel.repairs.pad_values import pad_values_in_variables
@@ -36,7 +39,7 @@ from tilelang_pto.transform.kernel.version_fills import lower_left_fills, with_f
 Stage = Callable[[tvm.IRModule], tvm.IRModule]
 
 
-def stages(options: config.Options) -> list[Stage]:
+def stages(options: config.Options, *, prints_ptodsl: bool) -> list[Stage]:
     """The whole way from the kernel as written to the final host and device TIR, but for what the printer needs."""
     return [
         CheckBounds(),
@@ -53,9 +56,7 @@ def stages(options: config.Options) -> list[Stage]:
         ),
         RetypeHiddenValues(),
         # Only now is it known which elements each SIMT thread holds.
-        simt.CheckPersistentFragments(),
-        simt.PersistFragments(),
-        simt.SplitWideAllReduce(),
+        *([simt.CheckPersistentFragments(), simt.PersistFragments(), simt.SplitWideAllReduce()] * prints_ptodsl),
         _each_kernel(arrays.with_constant_registers),
         # Last: only now do buffers have their addresses.
         *([InsertMemBar()] if options.barriers else []),
@@ -63,16 +64,21 @@ def stages(options: config.Options) -> list[Stage]:
     ]
 
 
-def _for_the_printer(span: diagnostics.Span) -> list[Stage]:
+def _for_the_printer(span: diagnostics.Span, naming_buffers: Stage) -> list[Stage]:
     """What the PTO printer would get wrong, whoever made the vector code."""
     return [
         _each_kernel(printable),
         launch_subcores,
         _each_kernel(lambda kernel: check_random_state(kernel, span)),
         _each_kernel(pad_values_in_variables),
+        naming_buffers,
         _each_kernel(names.legal_variable_names),
         _each_kernel(noting_flags),
     ]
+
+
+def _for_ascendc(kernel: Any) -> Any:
+    return kernel.with_attr("target", output.for_our_ascendc(kernel.attrs["target"]))
 
 
 def _run(steps: Sequence[Stage], mod: tvm.IRModule) -> tvm.IRModule:
@@ -139,10 +145,16 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     options = config.current()
     if options.simt_vector_bits != config.Options.simt_vector_bits:
         target = tvm.target.Target({**target.export(), "max_vector_bits": options.simt_vector_bits})
-    with never_swallowed(), target, without_tvm_traceback():
+    prints_ptodsl, as_simd = "pto" in target.keys, output.SIMD_CODE in target.keys
+    # Only TileLang's passes for PTO know VMI, so our AscendC takes them too.
+    lowering = output.for_our_ascendc(target, as_ptodsl=True) if as_simd else target
+    with never_swallowed(), lowering, without_tvm_traceback():
         mod, span = names.legal_kernel_names(mod), kernel_span(mod)
-        mod = _each_block(atomics_in_threads)(mod)
+        mod = _each_block(atomics_in_threads)(mod) if prints_ptodsl else mod
         lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
         if lowered is None:
-            lowered = _run(stages(options), mod)
-        return _run(_for_the_printer(span), lowered)
+            lowered = _run(stages(options, prints_ptodsl=prints_ptodsl), mod)
+        if as_simd:
+            lowered = _each_kernel(lambda kernel: vmi_to_simd(kernel, span))(lowered)
+        named = _each_kernel(lambda k: with_named_buffers(k) if as_simd or vectorized_regions(k) else k)
+        return _run(_for_the_printer(span, named) if prints_ptodsl else [named, _each_kernel(_for_ascendc)], lowered)

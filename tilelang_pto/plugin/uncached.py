@@ -12,6 +12,7 @@ from tilelang.transform.pass_config import normalize_pass_configs
 
 from tilelang_pto import diagnostics, sim
 from tilelang_pto.plugin import output, state
+from tilelang_pto.runtime import printer, review
 from tilelang_pto.runtime.compiled import Build
 
 
@@ -44,8 +45,12 @@ def build(func: tvm.tirx.PrimFunc) -> Build:
 
 
 def emit(func: tvm.tirx.PrimFunc) -> str:
-    """The text that `target="ascend"` prints for a kernel."""
-    return str(_lowered(func, simulated=False).kernel_source)
+    """The text that `target="ascend"` prints for a kernel, with the author's lines above our vector code."""
+    artifact = _lowered(func, simulated=False)
+    source = str(artifact.kernel_source)
+    if not printer.has_our_code(artifact.device_mod):
+        return source
+    return review.with_source_lines(source, printer.source_lines(artifact.device_mod, source, func))
 
 
 def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> sim.Report:

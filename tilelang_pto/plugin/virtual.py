@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tilelang import tvm
@@ -29,14 +29,8 @@ def simulator(where: Callable[[], bool]) -> ExecutionBackendSpec:
 
 def with_simulator(stock: backends.BackendModule) -> backends.BackendModule:
     """TileLang's AscendC backend, whose kernels the virtual NPU must run too."""
-
-    def stamp(execution_backend: str, pass_configs: Mapping[str, object]) -> Any:
-        if execution_backend == "sim":
-            return {"tilelang_pto": state.fingerprint()}
-        return stock.get_toolchain_stamp(execution_backend, pass_configs)
-
     ways = (*stock.execution_backends, simulator(npu.is_active))
-    return dataclasses.replace(stock, execution_backends=ways, toolchain_stamp=stamp)
+    return dataclasses.replace(stock, execution_backends=ways)
 
 
 def _is_for_ascend(func: Any) -> bool:

@@ -18,7 +18,7 @@ from tilelang_pto.mir.program import Extent
 from tilelang_pto.runtime import printer
 from tilelang_pto.tir import nodes, tirx
 from tilelang_pto.tir.regions import VECTORIZED
-from tilelang_pto.tir.ub_buffers import Buffer, bits, identity, pointer_buffer, scalar_buffers
+from tilelang_pto.tir.ub_buffers import HAND_WRITTEN, Buffer, bits, identity, pointer_buffer, scalar_buffers
 
 _BASE = re.compile(r"\bpto_extent_(\d+)_\b")
 _DEFINITION = re.compile(rf"\s*{_BASE.pattern} = ")
@@ -60,8 +60,8 @@ def _with_bases(func: Any, sizes: dict[str, set[int]], extents: list[Extent]) ->
     bases: dict[Any, dict[Extent, Any]] = defaultdict(dict)
     views: dict[tuple[Any, Any], Any] = {}
 
-    def base(storage: Any, buffer: Buffer) -> Any:
-        extent = _extent(buffer, sizes[buffer.name], hand_written[-1])
+    def base(storage: Any, buffer: Buffer, notes: Any = ()) -> Any:
+        extent = _extent(buffer, sizes[buffer.name], hand_written[-1] or HAND_WRITTEN in notes)
         if extent not in bases[storage]:
             bases[storage][extent] = tirx.Var(f"pto_extent_{len(extents)}_", storage.type_annotation)
             extents.append(extent)
@@ -82,7 +82,7 @@ def _with_bases(func: Any, sizes: dict[str, set[int]], extents: list[Extent]) ->
         elif isinstance(node, tirx.Call):
             if buffer := pointer_buffer(node):
                 element, storage, *rest = node.args
-                return tirx.Call(node.dtype, node.op, [element, base(storage, buffer), *rest])
+                return tirx.Call(node.dtype, node.op, [element, base(storage, buffer, node.annotations), *rest])
         elif buffer := scalars.get(identity(node.buffer)):
             return tir.replace(node, buffer=view(node.buffer, base(node.buffer.data, buffer)))
         return None

@@ -16,14 +16,16 @@ from tilelang import ir, tvm
 from tilelang.engine.lower import _prepare_device_codegen_mod
 
 from tilelang_pto.diagnostics import Diagnostic, Span, refusal
+from tilelang_pto.runtime import review
 from tilelang_pto.runtime.errors import kernel_span, reworded, tilelangs_words
 from tilelang_pto.tir import call_name, is_block, map_functions, nodes, rewrite, tirx
 from tilelang_pto.tir.outline import Outline, Site
 from tilelang_pto.tir.printed_calls import SIMULATOR
+from tilelang_pto.tir.regions import READABLE
 from tilelang_pto.tir.spans import naming, user_span
 from tilelang_pto.tir.ub_buffers import pointer_buffer
 
-_MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["']""")
+_MARK = re.compile(r"""\s*["']tilelang_pto statement (\d+)["'];?""")
 _SIMULATOR_CALL = re.compile(rf"\b{re.escape(SIMULATOR)}\.(\w+)\(")
 _WAY_OUT = 'change that, or build stock TileLang\'s AscendC for a device with target="asc"'
 _PRINTED = (tirx.Bind, tirx.BufferStore, tirx.Evaluate, tirx.For, tirx.IfThenElse, tirx.While, tirx.SBlock)
@@ -37,21 +39,22 @@ def source_lines(device_mod: tvm.IRModule, source: str, func: Any) -> dict[int, 
     return _printed_lines(_prepare_device_codegen_mod(_with_lines(device_mod, func)), source)
 
 
-def _buffer_name(operand: Any) -> str:
+def _buffer_name(operand: Any, named: dict[Any, Any]) -> str:
     """Of one side of a copy: a region as written, or a pointer once lowered."""
     if call_name(operand) == "tirx.tvm_access_ptr":
-        return str((pointer_buffer(operand) or operand.args[1]).name)
+        return str((pointer_buffer(named.get(operand.args[1], operand)) or operand.args[1]).name)
     return next((str(load.buffer.name) for load in nodes(operand, tirx.BufferLoad)[::-1]), "")
 
 
 def _stores(funcs: Iterable[Any]) -> dict[tuple[str, frozenset[str]], list[Any]]:
     """The stores and copies in order, by the names of the buffer that they write and of those that they read."""
     found = defaultdict(list)
+    named = {bind.var: bind.value for func in funcs for bind in nodes(func, tirx.Bind) if call_name(bind.value)}
     for stmt in (stmt for func in funcs for stmt in nodes(func, (tirx.BufferStore, tirx.Evaluate))):
         if isinstance(stmt, tirx.BufferStore):
             found[stmt.buffer.name, frozenset(load.buffer.name for load in nodes(stmt, tirx.BufferLoad))].append(stmt)
         elif (lowered := call_name(stmt).startswith("tl.ascend_copy_")) or call_name(stmt).endswith("copy"):
-            source, target = map(_buffer_name, list(stmt.value.args)[:2][:: -1 if lowered else 1])
+            source, target = (_buffer_name(side, named) for side in list(stmt.value.args)[:2][:: -1 if lowered else 1])
             found[f"copy to {target}", frozenset([source])].append(stmt)
     return found
 
@@ -82,7 +85,17 @@ def printed(device_mod: tvm.IRModule) -> str:
 
 def _print(mod: tvm.IRModule) -> str:
     target = next(iter(mod.functions.values())).attrs["target"]
-    return str(tvm.ffi.get_global_func("target.build.tilelang_pto_without_compile")(mod, target).inspect_source())
+    name = f"target.build.tilelang_{'pto' if 'pto' in target.keys else 'ascend'}_without_compile"
+    return as_we_print(mod, str(tvm.ffi.get_global_func(name)(mod, target).inspect_source()))
+
+
+def has_our_code(device_mod: tvm.IRModule) -> bool:
+    return any(READABLE in kernel.attrs for kernel in device_mod.functions.values())
+
+
+def as_we_print(device_mod: tvm.IRModule, source: str) -> str:
+    """TileLang's text of a module. Where the vector code is ours, its floats are in decimal."""
+    return review.with_decimal_floats(source) if has_our_code(device_mod) else source
 
 
 def matching_lines(a: list[str], b: list[str]) -> list[tuple[int, int]]:

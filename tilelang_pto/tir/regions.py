@@ -12,6 +12,8 @@ VECTORIZED = "pto.vectorized"
 """Annotates a region whose code is ours."""
 FILLS_VERSIONS = "pto.fills_versions"
 """Annotates a fill, or its region, that TileLang's scheduler must still see as one."""
+READABLE = "pto.readable"
+"""The attribute of a lowered kernel that has vector code of ours, and so is printed for a person to read."""
 _SCOPE = "tl.simdvf_scope"
 
 

@@ -10,6 +10,8 @@ from tilelang_pto.tir import call_name, in_ub, rewrite, text, tirx
 
 _POINTER_TAG = "pto.buffer"
 _SCALAR_TAGS = "pto.scalar_buffers"
+HAND_WRITTEN = "pto.hand_written"
+"""Annotates the named pointer that the author's own vector instructions use."""
 
 
 class Buffer(NamedTuple):

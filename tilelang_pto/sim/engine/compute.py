@@ -183,7 +183,7 @@ def _lanewise(op: Op, entry: isa.Instr, function: Function, rule: Rule) -> Step:
             return
         results = _as_tuple(outcome)
         if interleaves:
-            deps = _interleaved_deps(entry, inputs, registers)
+            deps = _interleaved_deps(entry, inputs, registers or 1)
         else:
             deps = [lanes.joined([*inputs, governing] if governing else inputs, registers)] * len(outs)
         for k, (out, data) in enumerate(zip(outs, results, strict=True)):

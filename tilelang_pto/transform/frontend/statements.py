@@ -106,7 +106,8 @@ class Importer(NestBuilder):
         """The user's line of `node`. A macro of TileLang's expands to copies in, the operation, and a copy out."""
         span = span_of(node)
         if isinstance(node, (tirx.BufferStore, tirx.Bind)):
-            span = own_line(node, span, self.span)
+            target = node.var if isinstance(node, tirx.Bind) else node.buffer
+            span = own_line(node, span, self.span).assigning(str(target.name))
         if span.line or not isinstance(node, tirx.Evaluate):
             return span if span.line else self.span
         name = tir.call_name(node)

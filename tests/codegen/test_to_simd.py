@@ -1,0 +1,81 @@
+"""The AscendC output: the values of the VMI that it comes from, in calls that TileLang's header takes."""
+
+import numpy as np
+import pytest
+import tilelang.ascend.language as T
+
+import tilelang_pto
+from tests.codegen import headers
+from tests.codegen.vmi_programs import program
+from tests.language.harness import assert_refused, blank, check, floats, ints, kernel
+
+needs_compiler = pytest.mark.skipif(headers.COMPILER is None, reason="no C++ compiler")
+
+
+@pytest.fixture(autouse=True)
+def ascendc():
+    with tilelang_pto.options(output="ascendc"):
+        yield
+
+
+def results(func, args, **options):
+    args = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+    with tilelang_pto.options(**options):
+        return args, tilelang_pto.simulate(func, *args, timing=options.pop("output") == "ascendc")
+
+
+def test_hand_written_vmi_keeps_every_bit(seed):
+    func, args = program(seed)
+    (_, lowered, _), report = results(func, args, output="ascendc", barriers=False)
+    (_, unlowered, _), _ = results(func, args, output="ptodsl", barriers=False)
+    assert report.op_counts["vstore"] == 0 and report.vf_cycles > 0
+    np.testing.assert_array_equal(lowered, unlowered)
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(100 if metafunc.config.getoption("output") == "ascendc" else 2))
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("float32", 64), ("float16", 128), ("int8", 256)])
+def test_unaligned_accesses_spare_their_neighbours(dtype, lanes):
+    def body(x, y, n):
+        for i in T.Parallel(512):
+            y[i + n] = x[i + 3]
+
+    counts = check(body, ints(600, dtype=dtype), blank(600, dtype), np.int32(5), lanes=lanes).op_counts
+    assert counts["vselr"] > 0 and counts["vlds"] > 0
+
+
+def test_a_load_that_merges_with_its_broadcast_stays_before_a_store():
+    def body(x, y):
+        scales = T.vmi.vload(x[0], size=8)
+        T.vmi.vstore(T.vmi.vload(y[0], size=64), x[0])
+        T.vmi.vstore(T.vmi.vbrc(scales, size=64, group=8), y[0])
+
+    check(body, floats(64), floats(64, 3))
+
+
+def test_a_counted_loop_has_a_16_bit_counter():
+    def body(x):
+        for row in T.serial(100):
+            T.vmi.vstore(T.vmi.vabs(T.vmi.vload(x[row, 0], size=64)), x[row, 0])
+
+    assert "for (uint16_t row = " in tilelang_pto.emit(kernel(body, floats((100, 64)))[0])
+
+
+def test_what_has_no_instruction_is_refused_with_its_line():
+    def body(x, y):
+        T.vmi.vstore(T.vmi.vcvt(T.vmi.vload(x[0], size=64), "float32"), y[0])  # refused
+
+    assert_refused(kernel(body, ints(64, 0, 9, "uint32"), blank(64))[0], "no-ascendc", "no conversion")
+
+
+@needs_compiler
+def test_the_calls_match_the_header_and_wrong_ones_do_not():
+    with tilelang_pto.options(barriers=False):
+        source = tilelang_pto.emit(program(0)[0])
+    assert headers.complaints(source) == ""
+    mistakes = {"vsts_norm(": "vsts_normal(", ", MODE_ZEROING);": ");", "vlds_norm<float>": "vlds_norm<half>"}
+    said = headers.complaints(*(source.replace(right, wrong) for right, wrong in mistakes.items()))
+    assert all(f"kernel_{number}::" in said for number in range(len(mistakes)))
