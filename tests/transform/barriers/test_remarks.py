@@ -95,6 +95,21 @@ def test_only_what_the_author_should_have_written_is_missing():
     assert "barrier" in codes and "missing-barrier" not in codes
 
 
+@pytest.mark.parametrize("reads_back", [False, True])
+def test_indices_from_data_are_trusted_not_to_repeat(reads_back):
+    @T.macro
+    def scatters(x, y, z, ix, n):
+        for i in T.serial(n):
+            S.vscatter(S.vld(x[0]), y[0], T.reinterpret(S.vld(ix[8 * i]), "uint32x64"))
+        if reads_back:
+            S.vsts(z[0], S.vld(y[0]))
+
+    diagnostics = build(kernel(scatters)).diagnostics
+    assert any(note.message.startswith("VST_VST orders") for note in diagnostics)
+    missing = [remark for remark in diagnostics if remark.code == "missing-barrier"]
+    assert len(missing) == reads_back and all("unless" in x.cause and "VST_VST" not in x.fix for x in missing)
+
+
 def test_the_virtual_npu_warns_once_and_after_a_cache_hit_too(monkeypatch, caplog):
     func = kernel(lacks_two_barriers)
     tilelang.compile(func, target="ascend")

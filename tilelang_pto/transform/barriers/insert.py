@@ -36,8 +36,8 @@ def _insert(func: Any) -> Any:
     for scope, function in read_functions(outline):
         placer, remarked = Placer(function.body), set[Span]()
         barriers = placer.place()
-        if barriers and not (scope.region and is_vectorized(scope.region.stmt)):
-            remark = remarks.on_missing(barriers)
+        by_hand = not (scope.region and is_vectorized(scope.region.stmt))
+        if by_hand and (remark := remarks.on_missing(barriers)):
             report(missing.setdefault(remark.span, remark))
         for barrier in barriers:
             place = barrier.node.site

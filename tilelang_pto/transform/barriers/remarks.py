@@ -64,12 +64,28 @@ def on_idle(barrier: Barrier) -> Diagnostic:
     return Diagnostic("remark", "idle-barrier", barrier.node.span, message, cause, "delete it")
 
 
-def on_missing(barriers: list[Barrier]) -> Diagnostic:
-    """The one remark on a hand-written region that lacks `barriers`. It names a pair with known addresses if it can."""
-    first = min(barriers, key=_depends_on_data)
+def _is_left_to_chance(barrier: Barrier) -> bool:
+    """Whether the distance between the two accesses is known only at run time."""
+    (earlier, later), carrier = _accesses(barrier), _reason(barrier).carrier
+    distance = later.address.substitute(carrier.later if carrier else {}) - earlier.address
+    return any(var.runtime for var in distance.variables)
+
+
+def _guards_distinct_indices(barrier: Barrier) -> bool:
+    """A store at indices from data meets itself only if they repeat, and its author usually knows that they do not."""
+    earlier, later = _accesses(barrier)
+    return earlier.span == later.span and earlier.kind is later.kind and _is_left_to_chance(barrier)
+
+
+def on_missing(inserted: list[Barrier]) -> Diagnostic | None:
+    """The one remark on a hand-written region that got these barriers. It prefers a pair that is sure to meet."""
+    barriers = [barrier for barrier in inserted if not _guards_distinct_indices(barrier)]
+    if not barriers:
+        return None
+    first = min(barriers, key=_is_left_to_chance)
     earlier, later = _accesses(first)
     message = f"nothing orders {_described(later)} after {_described(earlier)}"
-    cause = _cause(first) + (", unless their run-time addresses never meet" if _depends_on_data(first) else "")
+    cause = _cause(first) + (", unless their run-time addresses never meet" if _is_left_to_chance(first) else "")
     calls = (f'T.simd.mem_bar("{barrier.name}") before line {barrier.node.span.line}' for barrier in barriers)
     fix = f"this build adds the barrier, but stock TileLang does not: write {', and '.join(dict.fromkeys(calls))}"
     return Diagnostic("remark", "missing-barrier", later.span, message, cause, fix, (earlier.span, later.span))
