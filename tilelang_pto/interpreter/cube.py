@@ -18,17 +18,12 @@ from tilelang_pto.interpreter.lanes import Expression, Lanes
 from tilelang_pto.interpreter.memory import Use
 from tilelang_pto.interpreter.regions import MODES, Region
 from tilelang_pto.tir import UB_SCOPES, call_name, tirx
-from tilelang_pto.tir.tiles import COPIES, extents_of
+from tilelang_pto.tir.tiles import COPIES, GEMMS, extents_of, is_cube_scope
 
-GEMMS = ("tl.tileop.gemm", "tl.tileop.gemm_blockscaled")
 FLAGS = ("tl.ascend_cross_core_set_flag", "tl.ascend_cross_core_wait_flag")
 _SCALE_GROUP = 32
 _HF32_DIGITS = 11
 _HF32_AWAY = 1
-
-
-def is_cube_scope(scope: str) -> bool:
-    return scope.startswith(("shared.l1", "shared.l0"))
 
 
 def _scopes(call: Any) -> list[str]:

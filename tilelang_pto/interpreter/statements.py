@@ -10,7 +10,7 @@ import numpy as np
 from tilelang import tvm
 
 from tilelang_pto.diagnostics import Span
-from tilelang_pto.interpreter import cube, intrinsics, loops
+from tilelang_pto.interpreter import intrinsics, loops
 from tilelang_pto.interpreter.cores import CORE, CUBE, VECTOR, Core, Launch
 from tilelang_pto.interpreter.expressions import ELEMENT, Expressions
 from tilelang_pto.interpreter.lanes import Fault, InterpreterError, Lanes, Slot, Statement
@@ -24,6 +24,7 @@ from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
 from tilelang_pto.tir.outline import Outline
 from tilelang_pto.tir.spans import span_of
+from tilelang_pto.tir.tiles import is_cube_scope
 
 _JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
 _TOO_DEEP = "selects or statements nest past Python's recursion limit here; name the parts, or flatten the nest"
@@ -305,7 +306,7 @@ class Statements:
 
         blocks = over_blocks(loop)
         scopes = {access.view.storage: access.view.scope for access in accesses[first:]}
-        shared = {storage for storage, scope in scopes.items() if cube.is_cube_scope(scope) or scope == "shared.ss"}
+        shared = {storage for storage, scope in scopes.items() if is_cube_scope(scope) or scope == "shared.ss"}
         private = {storage for storage, scope in scopes.items() if scope != "global"} - shared
 
         def run(lanes: Lanes) -> None:

@@ -10,6 +10,11 @@ from tilelang import tvm
 from tilelang_pto.tir import call_name, tirx
 
 COPIES = ("tl.tileop.copy", "tl.tileop.ascend_copy")
+GEMMS = ("tl.tileop.gemm", "tl.tileop.gemm_blockscaled")
+
+
+def is_cube_scope(scope: str) -> bool:
+    return scope.startswith(("shared.l1", "shared.l0"))
 
 
 def is_tile(node: Any) -> bool:

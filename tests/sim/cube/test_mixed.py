@@ -120,6 +120,28 @@ def test_parts_that_flags_order():
     np.testing.assert_array_equal(kernel(a), c)
 
 
+def test_parts_in_a_loop():
+    @T.prim_func
+    def main(Y: T.Tensor((4,), "uint32")):
+        with T.Kernel(1):
+            word = T.alloc_ss((1,), "uint32")
+            for step in T.serial(4):
+                with T.Cube():
+                    T.ascend_cross_core_wait_flag(4, "PIPE_S", 0)
+                    Y[step] = word[0]
+                    T.ascend_cross_core_set_flag(4, "PIPE_S", 1)
+                with T.Vector() as core:
+                    if core == 0:
+                        word[0] = T.cast(step * 3, "uint32")
+                        T.ascend_cross_core_set_flag(4, "PIPE_S", 0)
+                        T.ascend_cross_core_wait_flag(4, "PIPE_S", 1)
+
+    y = np.zeros(4, np.uint32)
+    tilelang_pto.reference(main, y)
+    kernel = tilelang.compile(main, -1, target="ascend", pass_configs={"tl.enable_auto_schedule": False})
+    assert y.tolist() == np.asarray(kernel()).tolist() == [0, 3, 6, 9]
+
+
 def test_the_reference_names_a_wait_that_never_ends():
     with pytest.raises(InterpreterError, match=r"no core is left to set flag 1\n.*cross_core_wait_flag"):
         tilelang_pto.reference(with_parts(1), small((32, 32), np.float16), np.zeros((32, 32), np.float32))

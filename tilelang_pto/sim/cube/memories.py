@@ -19,6 +19,9 @@ from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits
 
 #: The states of a block. A higher one has undefined bits, and numbers their cause.
 _UNWRITTEN, _DEFINED = 0, 1
+#: These need no order after a write of the same bytes. The fills that pad a tile overlap in its corner, and two vector
+#: cores that nothing tells apart both send the whole tile.
+_MAY_REPEAT = ("raw_fill_l1", "mte_ub_l1")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -111,8 +114,7 @@ def write(
     held, rows = _memory(cores, space)
     target, grain = _view(held.data, runs, address), SPACES[space].grain
     for hazard, blocks in _races(cores, op, pipe, WRITE, space, runs, address):
-        # The fills that pad a tile overlap in its corner, where either order leaves the same zeros.
-        if op.bare_name != "raw_fill_l1" or hazard.kind != "WAW" or _changes(target[rows], data, blocks):
+        if hazard.kind != "WAW" or op.bare_name not in _MAY_REPEAT or _changes(target[rows], data, blocks):
             cores.run.report(hazard)
     as_items(target)[rows] = as_items(data)
     states: int | Array = _DEFINED

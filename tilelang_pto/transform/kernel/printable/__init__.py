@@ -8,11 +8,13 @@ from tilelang_pto.transform.kernel.printable.arrays import with_printable_arrays
 from tilelang_pto.transform.kernel.printable.cube_calls import with_printable_cube
 from tilelang_pto.transform.kernel.printable.debugging import with_printable_debugging
 from tilelang_pto.transform.kernel.printable.operations import with_printable_operations
+from tilelang_pto.transform.kernel.printable.sections import with_sections_outermost
 from tilelang_pto.transform.kernel.printable.short_vectors import with_printable_vectors
 from tilelang_pto.transform.kernel.printable.simd_calls import with_printable_simd
 
 
 def printable(kernel: Any) -> Any:
     """Takes a device function as TileLang's passes leave it. Each step leaves work for the later ones."""
-    kernel = with_printable_arrays(with_printable_vectors(with_printable_debugging(with_printable_cube(kernel))))
+    kernel = with_printable_cube(with_sections_outermost(kernel))
+    kernel = with_printable_arrays(with_printable_vectors(with_printable_debugging(kernel)))
     return with_printable_simd(with_printable_operations(kernel))
