@@ -4,7 +4,9 @@ import random
 
 import numpy as np
 import pytest
+import tilelang.ascend.language as T
 
+from tests.language.harness import blank, check, floats
 from tests.sim.kernels import simulate
 from tilelang_pto import sim
 from tilelang_pto.sim.engine import overlaps, trips, widening
@@ -109,3 +111,11 @@ def test_a_remembered_order_does_not_hide_the_race_of_a_later_launch():
     simulate(body.format("x"), n=576, scope=scope)
     with pytest.raises(sim.HazardError, match="VST_VLD"):
         simulate(body.format("x + k // 2 * 2048"), n=576, scope=scope)
+
+
+def test_the_bounds_check_of_a_gather_finds_its_indices_from_before_the_loop():
+    def body(x, y):
+        for i, j in T.Parallel(128, 64):
+            y[i, j] = x[j, i]
+
+    check(body, floats((64, 128), dtype="bfloat16"), blank((128, 64), "bfloat16"), lanes=64)

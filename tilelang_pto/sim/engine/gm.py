@@ -147,7 +147,8 @@ def _pieces(accesses: list[GmAccess]) -> tuple[Array, Array, Array] | None:
         return None
     keep = np.r_[touching, False] | np.r_[False, touching]
     starts, ends, rows, owners = starts[keep], ends[keep], rows[keep], owners[keep]
-    cuts = np.union1d(starts, ends)
+    cuts = np.sort(np.concatenate([starts, ends]))  # Many times as fast as `np.union1d`.
+    cuts = cuts[np.r_[True, cuts[1:] != cuts[:-1]]]
     first = np.searchsorted(cuts, starts)
     counts = np.searchsorted(cuts, ends) - first
     pieces = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)

@@ -17,11 +17,11 @@ from tilelang_pto import isa
 from tilelang_pto.isa.effects import Addressing
 from tilelang_pto.mir.program import Block, Op, Program, Value
 from tilelang_pto.sim import scalars
+from tilelang_pto.sim.engine import extents
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Ramp
 from tilelang_pto.sim.engine.trips import OneByOne, Trips
 from tilelang_pto.sim.errors import SimError
-from tilelang_pto.sim.tracer.extents import targets
 
 #: Cores times trips. The values of this many rows still fit a processor's cache.
 ROWS = 1024
@@ -49,16 +49,17 @@ def _is_pure(op: Op) -> bool:
     return not (op.regions or (entry and entry.access))
 
 
-def _reads(ops: Sequence[Op]) -> Collection[Value]:
-    return Block(ops=list(ops)).use_counts()
+def _reads(program: Program, ops: Sequence[Op]) -> set[Value]:
+    block = Block(ops=list(ops))
+    return {*block.use_counts(), *(value for op in block.walk() for value in extents.also_read(program, op))}
 
 
-def _carried_ops(loop: Op) -> list[Op]:
+def _carried_ops(program: Program, loop: Op) -> list[Op]:
     """The operations of the body that depend on an earlier trip."""
     body = loop.regions[0]
     carried, found = set(body.args[1:]), []
     for op in body.ops if carried else ():
-        if not carried.isdisjoint(_reads([op])):
+        if not carried.isdisjoint(_reads(program, [op])):
             carried.update(op.results)
             found.append(op)
     return found
@@ -100,9 +101,8 @@ class _Body:
         self._loop, self.calls = loop, Counter[str]()
         self._steps: list[tuple[_Step, list[int]]] = []
         unseen = {value for op in ops for value in op.results if op.name != "undefined" and value not in kept}
-        unseen -= loop.versions
         for op in reversed(ops):
-            dead = unseen.intersection(_reads([op]))
+            dead = unseen.intersection(_reads(loop.code.program, [op]))
             unseen -= dead
             if op.name != "undefined":
                 self._steps.append((self._step(op), [value.id for value in dead]))
@@ -163,36 +163,32 @@ class WideLoop:
         self._rest, self._penalty = 0, 1
 
     @functools.cached_property
-    def versions(self) -> set[Value]:
-        """The values that pick the copies of the buffers that the loop accesses."""
-        ops, known = self._loop.regions[0].walk(), targets(self.code.program)
-        buffers = (known.get((op, writes)) for op in ops for writes in (False, True))
-        return {target.version for target in buffers if target and target.version}
+    def _serial(self) -> list[Op]:
+        return _carried_ops(self.code.program, self._loop)
 
     @functools.cached_property
     def _outer_values(self) -> list[Value] | None:
         """What the body reads from outside the loop, or None if it cannot run wide."""
         body = self._loop.regions[0]
-        inside = {self._loop, *body.walk()}
-        if not (all(map(_fits, body.walk())) and all(map(_is_pure, _carried_ops(self._loop)))):
+        if not (all(map(_fits, body.walk())) and all(map(_is_pure, self._serial))):
             return None
-        return [
-            x for x in {*body.use_counts(), *body.results, *self.versions} if x.const is None and x.op not in inside
-        ]
+        inside, used = {self._loop, *body.walk()}, _reads(self.code.program, body.ops)
+        return [value for value in used if value.const is None and value.op not in inside]
 
     @functools.cached_property
     def _inner_trips(self) -> int:
         """The most trips that a loop inside this one could run at once instead."""
-        loops = (op for op in self._loop.regions[0].walk() if op.name == "for" and not _carried_ops(op))
-        bounds = ([bound.const for bound in op.operands[:3]] for op in loops)
+        loops = (op for op in self._loop.regions[0].walk() if op.name == "for")
+        free = (op for op in loops if not _carried_ops(self.code.program, op))
+        bounds = ([bound.const for bound in op.operands[:3]] for op in free)
         return max((len(range(*each)) for each in bounds if None not in each), default=0)
 
     @functools.cached_property
     def _stages(self) -> tuple[_Body, _Body, list[Value]]:
         """What runs at once, what runs trip by trip, and the values that the first hands to the second."""
-        body, serial = self._loop.regions[0], _carried_ops(self._loop)
+        body, serial = self._loop.regions[0], self._serial
         wide = [op for op in body.ops if op not in serial]
-        used = {*_reads(serial), *body.results}
+        used = {*_reads(self.code.program, serial), *body.results}
         handed = [value for value in (body.args[0], *(x for op in wide for x in op.results)) if value in used]
         return _Body(self, wide, handed), _Body(self, serial, body.results), handed
 
