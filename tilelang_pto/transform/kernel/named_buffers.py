@@ -22,6 +22,8 @@ def with_named_buffers(kernel: Any) -> Any:
     """`kernel` with a pointer for each buffer and type that its vector instructions and its DMAs use."""
     definitions: dict[Any, dict[tuple[Any, ...], Any]] = {}
     analyzer = tvm.arith.Analyzer()
+    # In a kernel with cube work the PTO printer takes a DMA's offset for its address, whatever the pointer.
+    copies = () if any(tir.is_block(block, "CUBE") for block in tir.nodes(kernel, tirx.SBlock)) else _VECTOR_COPIES
 
     def named(pointer: Any, hand_written: bool) -> Any:
         if tir.call_name(pointer) != "tirx.tvm_access_ptr" or not (buffer := pointer_buffer(pointer)):
@@ -54,7 +56,7 @@ def with_named_buffers(kernel: Any) -> Any:
             return renamed(stmt, ("tl.vmi.", "tl.simd."), VECTORIZED not in stmt.annotations)
         if tir.is_block(stmt, tir.SIMT, "CUBE"):
             return stmt
-        return renamed(stmt, _VECTOR_COPIES) if isinstance(stmt, tirx.Evaluate) else None
+        return renamed(stmt, copies) if isinstance(stmt, tirx.Evaluate) else None
 
     def define(allocation: Any) -> Any:
         names = definitions.get(allocation.buffer.data)
