@@ -192,22 +192,10 @@ def test_double_precision(x):
         x[i] = T.cast(x[i], "float64") * 3  # refused
 
 
-@refused("64-bit", ints(64, dtype="int64"), words=["counts"])
-def test_sixty_four_bit_buffer(counts):
+@refused("64-bit", ints(64, dtype="int64"), words=["atomic"])
+def test_sixty_four_bit_atomic(counts):
     for i in T.Parallel(64):
-        counts[i] += 1  # refused
-
-
-@refused("64-bit", ints(64))
-def test_sixty_four_bit_product(x):
-    for i in T.Parallel(64):
-        x[i] = (T.cast(x[i], "int64") * x[i]) >> 32  # refused
-
-
-@refused("64-bit", ints(64))
-def test_unsigned_sixty_four_bit_difference(x):
-    for i in T.Parallel(64):
-        x[i] = (T.cast(i, "uint64") - T.cast(5, "uint64")) // T.cast(3, "uint64")  # refused
+        T.atomic_add(counts[i], 1)  # refused
 
 
 @refused("break", X)
@@ -432,13 +420,6 @@ def test_line_of_a_name_with_logic(x):
         x[i] = 2
         v = x[i] > 0 or T.tan(x[i]) > 0  # refused
         x[i] = v
-
-
-@refused("64-bit", floats(64), words=["total"])
-def test_sixty_four_bit_variable(x):
-    for i in T.Parallel(64):
-        total = T.alloc_var("int64", init=0)  # refused
-        x[i] = total
 
 
 @refused("tilelang", floats(64), in_region=False, words=["must be inside"])

@@ -25,6 +25,8 @@ from tilelang_pto.tir.loops import EXPLICIT_UNROLL
 
 _READ, _WRITE = 1, 2
 _LARGEST_TREE = 100
+_PAIRS = {"bf16x2": "bfloat16", "f4e2m1x2": "float4_e2m1fn"}
+"""TileLang counts the single values of these types, and its printer pairs them."""
 _NODES: dict[str, Callable[..., Any]] = {
     "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "min": tirx.Min, "max": tirx.Max, "floordiv": tirx.FloorDiv,
     "floormod": tirx.FloorMod, "truncdiv": tirx.Div, "truncmod": tirx.Mod, "eq": tirx.EQ, "ne": tirx.NE,
@@ -60,6 +62,8 @@ def _op(name: str) -> Any:
 
 
 def _tvm_type(kind: isa.VType | isa.MaskType) -> str:
+    if isinstance(kind, isa.VType) and kind.dtype in _PAIRS:
+        return f"{_PAIRS[kind.dtype]}x{2 * kind.lanes}"
     element = types.TVM_NAMES[kind.dtype] if isinstance(kind, isa.VType) else "bool"
     return element if kind.lanes == 1 else f"{element}x{kind.lanes}"
 
@@ -225,7 +229,9 @@ class _Emitter:
         if "cmp" in attrs:
             operands.append(tirx.StringImm(attrs.pop("cmp")))
         if "to_dtype" in attrs:
-            attrs["to_dtype"] = types.TVM_NAMES[attrs["to_dtype"]]
+            if op.name == "vmi.vinterpret_cast" and "bf16x2" in (attrs["to_dtype"], op.operands[0].type.dtype):
+                return operands[0]
+            attrs["to_dtype"] = _PAIRS.get(attrs["to_dtype"]) or types.TVM_NAMES[attrs["to_dtype"]]
         annotations = {
             key: tirx.StringImm(value) if isinstance(value, str) else tirx.const(value) for key, value in attrs.items()
         }
@@ -262,7 +268,7 @@ class _Emitter:
         """
         stmt, kind = self._instr(op), op.results[0].type if op.results else None
         size = self._tree_sizes[op] = 1 + sum(self._tree_sizes[source] for source in vector_sources(op))
-        pair = op.bare_name in ("vmull", "vintlv", "vdintlv")
+        pair = op.bare_name in ("vmull", "vintlv", "vdintlv") or getattr(kind, "dtype", "") in _PAIRS
         if size <= _LARGEST_TREE or not isinstance(kind, isa.VType) or kind.lanes < types.LANES or pair:
             return stmt
         register = Buffer(_name(op), kind.dtype, lanes=kind.lanes)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilelang_pto.codegen import integers, maths
-from tilelang_pto.ir import build, evaluate
+from tilelang_pto.ir import build, codes, evaluate
 from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, While, read, scalar_unit_variables
 from tilelang_pto.isa import types
@@ -120,6 +120,15 @@ class _Legalizer:
                 exact = build.bitcast(build.shl(args[0].loose, 16), "f32")
                 return forms._replace(wide=exact, loose=exact)
             return forms
+        if node.op == "encode":
+            return _from_loose(codes.encoded(args[0].wide, node.attr), dtype)
+        if node.op == "decode":
+            return _from_loose(codes.decoded(args[0].wide, node.attr), dtype, exact=True)
+        if node.op in ("pack", "unpack"):
+            return _from_own(build.rebuild(node, (args[0].own,)))
+        if node.op == "halves":  # A word that is broadcast fills two lanes as it is.
+            forms = _from_loose(build.bitcast(build.and_(args[0].own, 0xFFFF0000), "f32"), dtype, exact=True)
+            return forms if node.lanes >= LANES else forms._replace(own=build.rebuild(node, (args[0].own,)))
         if node.op in ("popcount", "clz") and types.is_narrow(source):
             bits = build.and_(args[0].wide, (1 << types.bits(source)) - 1)
             count = self._expansions[node.op](bits)

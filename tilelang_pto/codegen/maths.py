@@ -252,6 +252,7 @@ def _sine(x: Expr, cosine: bool) -> Expr:
 
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
+    "reciprocal": lambda x: b.div(1.0, x),
     "rsqrt": lambda x: b.div(1.0, b.op("sqrt", x)),
     "sigmoid": lambda x: b.div(1.0, b.add(b.op("exp", b.op("neg", x)), 1.0)),
     "exp2": _exp2,

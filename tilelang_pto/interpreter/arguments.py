@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import sys
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from tilelang_pto.interpreter.expressions import Expressions
 from tilelang_pto.interpreter.lanes import Fault, Lanes
 from tilelang_pto.interpreter.loops import AMONG_THREADS, THREAD
 from tilelang_pto.interpreter.memory import WATCHES, Storage
-from tilelang_pto.interpreter.numerics import cast, dtype_of, is_float, vector_type
+from tilelang_pto.interpreter.numerics import FP4, cast, dtype_of, is_float, vector_type
 from tilelang_pto.interpreter.regions import MODES, Modes
 
 
@@ -54,7 +55,7 @@ class Arguments:
             else:
                 self.lanes[self._expressions.declare(parameter)] = _as_scalar(parameter, value)
         for buffer, array in arrays:
-            self._infer(buffer.shape, array.shape)
+            self._infer(buffer.shape, _shape(buffer, array))
         for buffer, array in arrays:
             self._copy_in(buffer, array)
 
@@ -66,15 +67,20 @@ class Arguments:
 
     def _copy_in(self, buffer: Any, array: np.ndarray) -> None:
         compact = np.array(array, order="C")
-        self._infer(buffer.strides, [stride // compact.itemsize for stride in compact.strides])
+        self._infer(buffer.strides, [math.prod(_shape(buffer, array)[axis + 1 :]) for axis in range(array.ndim)])
         # One array passed twice is one piece of memory.
         identity = (array.ctypes.data, array.nbytes, None if array.flags.c_contiguous else array.strides)
         fresh = Storage(compact.reshape(-1).view(np.uint8), compact.nbytes)
         self._expressions.storages[buffer.data] = self._copies.setdefault(identity, (buffer.name, array, fresh))[2]
         view = self._expressions.view(buffer)
         view.strides = ()
-        if (shape := view.extents(self.lanes)) != list(array.shape):
-            raise ValueError(f"{buffer.name} must have shape {tuple(shape)}, not {array.shape}")
+        if (shape := view.extents(self.lanes)) != list(given := _shape(buffer, array)):
+            raise ValueError(f"{buffer.name} must have shape {tuple(shape)}, not {given}")
+
+
+def _shape(buffer: Any, array: np.ndarray) -> tuple[int, ...]:
+    """An array of 4-bit floats comes as bytes, two elements to each."""
+    return (*array.shape[:-1], 2 * array.shape[-1]) if dtype_of(buffer) == FP4 and array.ndim else array.shape
 
 
 def _as_array(buffer: Any, value: Any) -> np.ndarray:
@@ -85,10 +91,15 @@ def _as_array(buffer: Any, value: Any) -> np.ndarray:
             raise TypeError(f"{buffer.name} must be a CPU tensor, but it is on {value.device}")
         # NumPy cannot take bfloat16 or fp8 from torch directly, so the bits cross as integers.
         bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}")).numpy()
-        value = bits.view(vector_type(str(value.dtype).removeprefix("torch."))[0])
+        value = (
+            bits if "float4" in str(value.dtype) else bits.view(vector_type(str(value.dtype).removeprefix("torch."))[0])
+        )
     if not isinstance(value, np.ndarray):
         raise TypeError(f"{buffer.name} must be a NumPy array or a CPU torch tensor, not {type(value).__name__}")
-    if value.dtype != dtype_of(buffer):
+    if dtype_of(buffer) == FP4:
+        if value.dtype not in (np.uint8, np.int8):
+            raise TypeError(f"{buffer.name} must be bytes that hold two 4-bit floats each, not {value.dtype}")
+    elif value.dtype != dtype_of(buffer):
         raise TypeError(f"{buffer.name} must have dtype {buffer.dtype}, not {value.dtype}")
     return value
 

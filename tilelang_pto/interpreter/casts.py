@@ -9,7 +9,18 @@ import ml_dtypes
 import numpy as np
 
 from tilelang_pto.interpreter.lanes import Expression, Fault, Value
-from tilelang_pto.interpreter.numerics import BOOL, F64, OPERATIONS, as_float64, cast, dtype_of, is_float, is_float8
+from tilelang_pto.interpreter.numerics import (
+    BOOL,
+    E8M0,
+    F64,
+    OPERATIONS,
+    as_float64,
+    cast,
+    dtype_of,
+    is_float,
+    is_float8,
+    power_of_two,
+)
 from tilelang_pto.tir import text
 
 TO_WHOLE = {
@@ -35,6 +46,8 @@ def spacing_at(exact: Value, dtype: np.dtype) -> Value:
 
 
 def _to_float(value: Value, dtype: np.dtype, rounding: str, saturate: bool | None, bits: Value) -> Value:
+    if dtype == E8M0:
+        return power_of_two(value, TO_WHOLE[rounding or "rn"])
     exact, top = as_float64(value), float(ml_dtypes.finfo(dtype).max)
     spacing = spacing_at(exact, dtype)
     if rounding == "rs":

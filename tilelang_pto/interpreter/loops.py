@@ -202,7 +202,7 @@ class Nest:
                 self.private.append(storage)
                 del mentions[storage]
             elif any(access.use != Use.COMBINE for access in accesses) and not self._plainly_disjoint(accesses):
-                self.may_alias[storage] = min(access.view.held.itemsize for access in accesses)
+                self.may_alias[storage] = min(access.view.bits for access in accesses)
 
     def _plainly_disjoint(self, accesses: Sequence[Access]) -> bool:
         """Whether every access is to the same element, and has each loop variable as one of its indices."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tilelang_pto.interpreter.lanes import Expression, Fault, Lanes, Slot, Value
-from tilelang_pto.interpreter.numerics import BOOL, Combiner, cast
+from tilelang_pto.interpreter.numerics import BOOL, FP4, Combiner, bits_of, cast
 
 MAX_BYTES = 1 << 30
 BLOCK_BYTES = 32
@@ -78,17 +78,17 @@ class Watch:
     _SEVERAL = -1
 
     def __init__(self, iteration: Slot, grains: dict[Storage, int]) -> None:
-        """`grains` has each storage that iterations may share, with the size of the narrowest element used in it."""
+        """`grains` has each storage that iterations may share, with the bits of the narrowest element used in it."""
         self._iteration = iteration
         self._grains = grains
-        self._owners = {s: np.zeros((len(Use), len(s.data) // grains[s]), np.int32) for s in grains}
+        self._owners = {s: np.zeros((len(Use), 8 * len(s.data) // grains[s]), np.int32) for s in grains}
         self._saved: dict[tuple[Storage, np.dtype], np.ndarray] = {}
         self._log: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def note(self, lanes: Lanes, storage: Storage, offsets: Value, itemsize: int, use: Use) -> None:
+    def note(self, lanes: Lanes, storage: Storage, offsets: Value, bits: int, use: Use) -> None:
         if storage not in self._grains:
             return
-        parts = itemsize // self._grains[storage]
+        parts = bits // self._grains[storage]
         offsets, me = np.broadcast_arrays(offsets, lanes[self._iteration] + 1)
         grains, me = (offsets.reshape(-1, 1) * parts + np.arange(parts)).ravel(), np.repeat(me, parts)
         before, owners = self._owners[storage][:, grains], self._owners[storage][use]
@@ -137,15 +137,19 @@ class View:
         return self.scope in ("local", "local.var")
 
     @property
+    def bits(self) -> int:
+        return bits_of(self.held)
+
+    @property
     def capacity(self) -> int:
         """How many elements the storage holds for one lane."""
-        return self.storage.row_bytes // self.held.itemsize
+        return 8 * self.storage.row_bytes // self.bits
 
     def extents(self, lanes: Lanes) -> list[int]:
         return [int(extent(lanes)) for extent in self.shape]
 
     def allocate(self, lanes: Lanes) -> None:
-        size = math.prod(self.extents(lanes)) * self.width * self.held.itemsize
+        size = -(-math.prod(self.extents(lanes)) * self.width * self.bits // 8)
         self.storage.allocate(size, 0 if self.scope == "local.var" else UNDEFINED_BYTE)
 
     def locate(self, lanes: Lanes, indices: Sequence[Value]) -> Value:
@@ -177,7 +181,7 @@ class View:
 
     def read(self, lanes: Lanes, offsets: Value) -> Value:
         elements, offsets = self._resolve(lanes, offsets, Use.READ)
-        return cast(elements[offsets], self.dtype)
+        return cast(self._take(elements, offsets), self.dtype)
 
     def write(self, lanes: Lanes, offsets: Value, value: Value) -> None:
         elements, offsets = self._resolve(lanes, offsets, Use.WRITE)
@@ -189,18 +193,30 @@ class View:
         elements, offsets = self._resolve(lanes, offsets, Use.COMBINE)
         offsets, value = np.broadcast_arrays(offsets, cast(cast(value, self.dtype), self.held))
         targets, places = np.unique(offsets.ravel(), return_inverse=True)
-        self._put(lanes, elements, targets, combiner.fold_into(elements[targets], places, value.ravel()))
+        self._put(lanes, elements, targets, combiner.fold_into(self._take(elements, targets), places, value.ravel()))
 
     def _resolve(self, lanes: Lanes, offsets: Value, use: Use) -> tuple[np.ndarray, Value]:
         storage = self.storage
         if storage.row is not None:
             offsets = offsets + lanes[storage.row] * self.capacity
         for watch in lanes[WATCHES]:
-            watch.note(lanes, storage, offsets, self.held.itemsize, use)
-        return storage.data.view(self.held), offsets
+            watch.note(lanes, storage, offsets, self.bits, use)
+        return storage.data if self.held == FP4 else storage.data.view(self.held), offsets
+
+    def _take(self, elements: np.ndarray, offsets: Value) -> Value:
+        """An even 4-bit element is the low half of its byte."""
+        if self.held != FP4:
+            return elements[offsets]
+        return np.asarray(elements[offsets // 2] >> offsets % 2 * 4 & 15).astype(np.uint8).view(FP4)
 
     def _put(self, lanes: Lanes, elements: np.ndarray, offsets: np.ndarray, value: Value) -> None:
         for watch in lanes[WATCHES]:
-            watch.save(self.storage, elements, offsets)
-        elements[offsets] = cast(value, self.held)
+            watch.save(self.storage, elements, offsets // 2 if self.held == FP4 else offsets)
+        if self.held == FP4:
+            codes = np.array(cast(value, FP4)).view(np.uint8) & 15
+            for half in (0, 1):
+                at = offsets[offsets % 2 == half] // 2
+                elements[at] = elements[at] & (0xF0 >> 4 * half) | codes[offsets % 2 == half] << 4 * half
+        else:
+            elements[offsets] = cast(value, self.held)
         self.storage.written = True

@@ -18,6 +18,7 @@ import numpy as np
 from tilelang_pto.interpreter.lanes import Fault, Value
 
 BOOL, F32, F64 = np.dtype(np.bool_), np.dtype(np.float32), np.dtype(np.float64)
+FP4, E8M0 = np.dtype(ml_dtypes.float4_e2m1fn), np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
 @functools.cache
@@ -27,7 +28,7 @@ def vector_type(name: str) -> tuple[np.dtype, int]:
     # TileLang's float8_e4m3 is the finite-only format, which ml_dtypes calls float8_e4m3fn.
     element = {"float8_e4m3": "float8_e4m3fn", "uint1": "bool"}.get(element, element)
     found = getattr(ml_dtypes, element, None) or getattr(np, "bool_" if element == "bool" else element, None)
-    if found is None or element.startswith(("float4", "float6")) or element in ("int4", "uint4", "void"):
+    if found is None or element.startswith("float6") or element in ("int4", "uint4", "void"):
         raise Fault(f"the reference interpreter has no dtype {name}")
     return np.dtype(found), int(lanes or 1)
 
@@ -50,6 +51,20 @@ def is_float8(dtype: np.dtype) -> bool:
     return dtype.itemsize == 1 and is_float(dtype)
 
 
+def bits_of(dtype: np.dtype) -> int:
+    """What one element takes in memory."""
+    return 4 if dtype == FP4 else 8 * dtype.itemsize
+
+
+def power_of_two(value: Value, rounding: str = "round") -> Value:
+    """A size as float8_e8m0fnu, which has no sign, no zero and no infinity. As in torch, a tie rounds up."""
+    size = np.abs(value.astype(F32)).astype(F64)
+    fraction, exponent = np.frexp(np.maximum(size, 2.0**-127))
+    nearer_above = (fraction >= 0.75) | ((size < 2.0**-126) & (fraction > 0.5))
+    up = {"ceil": fraction > 0.5, "floor": False, "trunc": False}.get(rounding, nearer_above)
+    return np.where(np.isfinite(size), np.minimum(exponent + 126 + up, 255), 255).astype(np.uint8).view(E8M0)
+
+
 def as_float64(value: Value) -> Value:
     """`value` in a float64 that rounds to any narrower float as `value` itself does."""
     if value.dtype.kind in "iu" and value.dtype.itemsize == 8:
@@ -69,7 +84,9 @@ def cast(value: Value, dtype: np.dtype, saturate: bool = True) -> Value:
     value = value.astype(widened(value.dtype))
     if dtype == BOOL:
         return value != 0
-    if is_float8(dtype) and saturate:
+    if dtype == E8M0:
+        return power_of_two(value)
+    if is_float8(dtype) and (saturate or dtype == FP4):
         top = float(ml_dtypes.finfo(dtype).max)
         value = np.clip(np.nan_to_num(value.astype(F64)), -top, top)
     elif dtype == ml_dtypes.bfloat16 and not is_float(value.dtype):  # Through float32 it would round twice.
@@ -80,7 +97,8 @@ def cast(value: Value, dtype: np.dtype, saturate: bool = True) -> Value:
     if is_float(value.dtype):
         limits = np.iinfo(dtype if dtype.itemsize >= 4 else np.dtype(np.int32))
         top = np.nextafter(float(limits.max + 1), 0)
-        value = np.clip(np.nan_to_num(value.astype(F64)), float(limits.min), top).astype(limits.dtype)
+        inside = np.clip(np.nan_to_num(value.astype(F64)), float(limits.min), top).astype(limits.dtype)
+        value = np.where(value.astype(F64) > top, limits.dtype.type(limits.max), inside)
     return value.astype(dtype)
 
 

@@ -99,7 +99,7 @@ def _pad_rows(lanes: Lanes, view: View, sources: np.ndarray, targets: np.ndarray
         raise lanes.fault("this copy pads its rows, but no pad value is set")
     gaps = np.flatnonzero((np.diff(sources) != 1) | (np.diff(targets) != 1))
     burst = gaps[0] + 1 if gaps.size else targets.size
-    padding = targets[burst - 1 :: burst, None] + 1 + np.arange(-burst % (BLOCK_BYTES // view.dtype.itemsize))
+    padding = targets[burst - 1 :: burst, None] + 1 + np.arange(-burst % (8 * BLOCK_BYTES // view.bits))
     view.write(lanes, padding[padding < view.capacity], lanes[MODES].pad_value)
 
 

@@ -283,7 +283,7 @@ class Statements:
             return offset(lanes)
 
         view.layout = locate
-        view.storage.least_bytes = max(view.storage.least_bytes, layout_size(buffer, layout) * view.held.itemsize)
+        view.storage.least_bytes = max(view.storage.least_bytes, layout_size(buffer, layout) * view.bits // 8)
 
     def _grid(self, loop: Any) -> Statement:
         """The outermost loop over blocks. Each block is a group of cores, unless one core can do all its work."""

@@ -11,6 +11,9 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `eq ne lt le select cast bitcast` | only `ne` holds on NaN; casts follow C, and narrow floats as IEEE does |
 | rounding to an 8-bit float | saturates, and gives 0 for NaN, unless the cast says otherwise |
 | `nearest` | the `si32` nearest an `f32`, ties to even; it saturates as a cast does |
+| `encode decode` | between a float and its code in a format of `ir/codes.py` |
+| `pack unpack` | between `bf16` lanes and half as many bytes of two 4-bit codes each |
+| `halves` | the `bf16` that each half of a word holds |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
@@ -34,7 +37,7 @@ from tilelang_pto.isa import types
 Operand = Expr | int | float
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
-CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave"})
+CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave", "pack", "unpack"})
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg", "abs", "min", "max"})
 _RING: dict[str, Any] = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
@@ -72,7 +75,7 @@ def identity(reduction: str, dtype: str) -> Expr:
 
 
 def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
-    if name == "first":
+    if name in ("first", "pack", "unpack"):
         return int(attr)
     if name in CROSS_LANE:
         return max(1, args[1].lanes) if name == "permute" else int(attr[-1])
@@ -469,6 +472,14 @@ def _divide(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None:
     return None
 
 
+def _coding(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
+    if name == "decode":
+        return a.args[0] if a.op == "encode" and a.attr == attr and a.args[0].op == "unpack" else None
+    if a.op == "cast" and (a.dtype, a.args[0].dtype) == ("f32", "bf16"):
+        return make(name, a.args, dtype, attr)
+    return a.args[0] if a.op == "decode" and a.attr == attr else None
+
+
 def _reduce(name: str, dtype: str, attr: Any, value: Expr, mask: Expr) -> Expr | None:
     neutral = identity(attr[0], dtype)
     if value is neutral or mask is FALSE:
@@ -512,6 +523,7 @@ _RULES: dict[str, Callable[..., Expr | None]] = {
     "reduce": _reduce,
     "permute": _permute,
     **dict.fromkeys(("neg", "not", "abs"), _unary),
+    **dict.fromkeys(("encode", "decode"), _coding),
     **dict.fromkeys(("min", "max"), _extremum),
     **dict.fromkeys(COMPARISONS, _compare),
     **dict.fromkeys(("and", "or", "xor"), _logic),

@@ -31,15 +31,14 @@ def _up(negative: Expr, rounding: str) -> Expr:
     return {"rp": b.not_(negative), "rm": negative}.get(rounding, b.FALSE)
 
 
-def _to_narrow_precision(x: Expr, dtype: str, mode: Mode) -> Expr:
-    """An `f32` rounded to a value of the narrow float `dtype`, or to one beyond its range where it overflows."""
-    info = ml_dtypes.finfo(types.lane_dtype(dtype))
+def to_precision(x: Expr, info: ml_dtypes.finfo, mode: Mode) -> Expr:
+    """An `f32` rounded to a value of a narrow float type, or to one beyond its range where it overflows."""
     dropped, bits = 23 - info.nmant, b.bitcast(x, "si32")
     tail, code = (1 << dropped) - 1, b.and_(bits, 2**31 - 1)
     size = b.bitcast(code, "f32")
-    # The subnormals of `dtype` are evenly spaced. As fixed-point numbers they drop the same bits as normal values.
+    # The subnormals of the type are evenly spaced. As fixed-point numbers they drop the same bits as normal values.
     subnormal, unit = b.FALSE, 2.0 ** (info.minexp - 23)
-    if dtype != "bf16":
+    if info.minexp > -126:
         subnormal = b.lt(size, 2.0**info.minexp)
         code = b.select(subnormal, b.cast(b.mul(size, 1 / unit), "si32"), code)
 
@@ -64,14 +63,14 @@ def _to_narrow_precision(x: Expr, dtype: str, mode: Mode) -> Expr:
 def _to_float(x: Expr, dtype: str, mode: Mode) -> Expr:
     if dtype != "f32":
         if mode.rounding not in ("", "rn"):
-            x = _to_narrow_precision(x, dtype, mode)
+            x = to_precision(x, ml_dtypes.finfo(types.lane_dtype(dtype)), mode)
         # TileLang's stochastic rounding saturates in every type.
         if not types.is_float8(dtype) and (mode.rounding == "rs" if mode.saturate is None else mode.saturate):
             x = b.clamp(x, -types.largest(dtype), types.largest(dtype))
     return b.cast(x, dtype, saturate=mode.saturate is not False)
 
 
-def _to_whole(x: Expr, rounding: str) -> Expr:
+def to_whole(x: Expr, rounding: str) -> Expr:
     """An `f32` rounded to an integer, in operations that the scalar unit has too. From 2**23 on it is one already."""
     count = b.cast(x, "si32")
     whole = b.cast(count, "f32")
@@ -87,7 +86,7 @@ def _to_whole(x: Expr, rounding: str) -> Expr:
 
 def _to_integer(x: Expr, dtype: str, mode: Mode) -> Expr:
     if mode.rounding not in ("", "rz"):
-        x = _to_whole(x, mode.rounding)
+        x = to_whole(x, mode.rounding)
     if mode.saturate is not False:
         return _clamped(b.cast(x, "si32"), dtype) if mode.saturate and types.is_narrow(dtype) else b.cast(x, dtype)
     # The low 32 bits. From 2**55 on they are all zero, and below it the quotient fits an integer.

@@ -44,6 +44,13 @@ class Buffer:
     home: Any = None
     apart: bool = False
     """Whether it is known that no two iterations of a parallel loop meet in it."""
+    packed: bool = False
+    """Whether its elements are 4-bit codes, which lie two to a byte in UB."""
+
+    @functools.cached_property
+    def in_bytes(self) -> Buffer:
+        """The buffer that vector code sees in its place."""
+        return self.but(size=-(-self.size // 2), packed=False) if self.packed and not self.is_register else self
 
     @property
     def nbytes(self) -> int:

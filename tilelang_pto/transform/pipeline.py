@@ -27,6 +27,7 @@ from tilelang_pto.transform.optimize.partial_unroll import unroll_partially
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote_elements, promote_vectors
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
+from tilelang_pto.transform.optimize.scaling import scale_in_bfloat16
 from tilelang_pto.transform.optimize.tabulate import tabulate
 from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_whole
 from tilelang_pto.transform.vectorize.lower import vectorize
@@ -66,6 +67,7 @@ class Pipeline:
     def vectorized(self, body: Block, notes: list[Diagnostic]) -> Block:
         run = self._run
         prepared = run("tabulate", tabulate, run("narrow", narrow_maxima, body), self._region.spare_bytes)
+        prepared = run("narrow", scale_in_bfloat16, prepared)
         body = body if prepared == body else self._clean(prepared)
         return run("vectorize", vectorize, body, self._region.lanes, notes)
 

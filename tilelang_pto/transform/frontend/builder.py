@@ -9,10 +9,11 @@ from typing import Any, Literal
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, stamp
-from tilelang_pto.ir.stmt import For, If, Stmt, Store, clone, loop_var
+from tilelang_pto.ir.stmt import For, If, Ref, Stmt, Store, clone, loop_var
 from tilelang_pto.isa import types
-from tilelang_pto.transform.frontend.expressions import Expressions
-from tilelang_pto.transform.frontend.storage import Storage, dtype_of
+from tilelang_pto.transform.frontend.expressions import Expressions, Value, high_word
+from tilelang_pto.transform.frontend.storage import Storage, code_format, dtype_of
+from tilelang_pto.transform.frontend.wide import Wide
 
 MAX_NESTING = 48
 
@@ -67,8 +68,26 @@ class NestBuilder(Expressions):
             arms.append(tuple(body))
         self.out.append(If(span, condition, arms[0], arms[1], bool(condition.free & self._lane_values)))
 
-    def store(self, buffer: Any, indices: list[Expr], value: Expr, reduction: str | None = None) -> None:
-        ref = self.ref(buffer, indices)
-        if not (buffer.data in self.storage.around.reducers and types.is_float(ref.dtype)):
-            value = build.cast(value, dtype_of(buffer, self.span))
-        self.out.append(Store(self.span, ref, stamp(build.cast(value, ref.dtype), self.span), reduction))
+    def store(self, buffer: Any, indices: list[Expr], value: Value, reduction: str | None = None) -> None:
+        self.put(buffer, self.ref(buffer, indices), value, reduction)
+
+    def put(self, buffer: Any, ref: Ref, value: Value, reduction: str | None = None) -> None:
+        """Store an element of the type of `buffer` at `ref`."""
+        if reduction:
+            self.check_reducible(buffer)
+        if form := code_format(buffer):
+            value = self.encoded(value, form)
+        else:
+            unrounded = buffer.data in self.storage.around.reducers and types.is_float(ref.dtype)
+            value = self.converted(value, ref.dtype if unrounded else dtype_of(buffer, self.span))
+        words = zip((ref, high_word(ref)), value.pair(), strict=True) if isinstance(value, Wide) else [(ref, value)]
+        self.out += (
+            Store(self.span, at, stamp(build.cast(word, at.dtype), self.span), reduction) for at, word in words
+        )
+
+    def check_reducible(self, buffer: Any) -> None:
+        """Refuse a buffer whose elements cannot collect a result where they lie."""
+        if buffer.dtype.bits == 64:
+            raise self.too_wide("a reduction, a scan or an atomic")
+        if form := code_format(buffer):
+            raise self.unknown(f"a reduction, a scan or an atomic into {form}")

@@ -9,9 +9,9 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, refusal
-from tilelang_pto.ir import rounding
+from tilelang_pto.ir import codes, rounding
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.transform.frontend.storage import dtype_of
+from tilelang_pto.transform.frontend.storage import code_format, dtype_of
 
 _ROUNDINGS = {name: name for name in ("", "rn", "rz", "rp", "rm", "rs")}
 # TileLang takes PTO's own names too. PTOAS calls "H" half-up.
@@ -30,6 +30,12 @@ def check_attributes(node: Any, what: str, span: Span, known: Collection[str] = 
             )
 
 
+def _is_defined(node: Any, name: str, span: Span) -> bool:
+    if form := code_format(node):
+        return name in codes.ROUNDINGS[form]
+    return rounding.is_defined(dtype_of(node.value, span), dtype_of(node, span), name)
+
+
 def cast_mode(node: Any, span: Span, operand: Callable[[Any], Expr]) -> rounding.Mode:
     """What the attributes of a cast ask for. `operand` imports the random bits."""
     check_attributes(node, "T.cast", span, ("round", "sat", "rbits"))
@@ -43,7 +49,7 @@ def cast_mode(node: Any, span: Span, operand: Callable[[Any], Expr]) -> rounding
         cause, fix = f"sat is {saturate}", "use sat=True or sat=False"
     elif (name == "rs") != (bits is not None) or (bits is not None and "int" not in str(getattr(bits, "dtype", ""))):
         cause, fix = 'rbits is an integer, and goes with round="rs"', "pass both, with 16 or more random bits"
-    elif name and not rounding.is_defined(dtype_of(node.value, span), dtype_of(node, span), _ROUNDINGS[name]):
+    elif name and not _is_defined(node, _ROUNDINGS[name], span):
         cause = f"round={name!r} is not defined from {node.value.dtype} to {node.dtype}"
         fix = 'use round="rn", "rz", "rp" or "rm"; for a stochastic integer, take T.floor(x + u) with u in [0, 1)'
     else:

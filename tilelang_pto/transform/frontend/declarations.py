@@ -31,7 +31,8 @@ def declared(block: Block, buffer: Buffer, scope: str, around: Container[Var] | 
     """
     head: Block = (Declare(buffer.span, buffer),)
     if scope == "local.var" and coverage(block, buffer).reads_old_contents:
-        head += (Store(buffer.span, Ref.of(buffer), build.const(0, buffer.dtype)),)
+        words = (Ref(buffer, build.const(word), buffer.dtype) for word in range(buffer.size))
+        head += tuple(Store(buffer.span, word, build.const(0, buffer.dtype)) for word in words)
 
     def owns(loop: For, repeats: bool) -> bool:
         """`repeats`: a serial loop runs `loop` again, on what it may have left in the buffer."""

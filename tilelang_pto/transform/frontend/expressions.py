@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, cast
@@ -11,7 +12,7 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
-from tilelang_pto.ir import build, rounding
+from tilelang_pto.ir import build, codes, pairs, rounding
 from tilelang_pto.ir.expr import Computed, Expr, Var, stamp
 from tilelang_pto.ir.stmt import ANYWHERE, Ref, Stmt, loop_var, read
 from tilelang_pto.isa import types
@@ -20,7 +21,7 @@ from tilelang_pto.tir.regions import is_vector_code
 from tilelang_pto.transform.analysis.legality import out_of_bounds
 from tilelang_pto.transform.analysis.points import Nest
 from tilelang_pto.transform.frontend import casts, wide
-from tilelang_pto.transform.frontend.storage import Storage, dtype_of, static, strides_of
+from tilelang_pto.transform.frontend.storage import Storage, code_format, dtype_of, static, strides_of
 from tilelang_pto.transform.frontend.wide import Wide
 
 _BINARY = {
@@ -51,6 +52,7 @@ _PLAIN = (
 _PLAIN_CALLS = ("if_then_else", *(name for name in _BITWISE if name not in ("popcount", "clz")))
 _INDEX_TYPES = ("int32", "int64", "bool")
 _MULTIPLIED_POWERS = 8
+_DEFAULT = rounding.Mode()
 
 Value = Expr | Wide
 
@@ -68,6 +70,10 @@ def _signed(index: Expr) -> Expr:
     if index.dtype == "ui32" and index.op in ("add", "sub", "mul"):
         return build.op(index.op, *map(_signed, index.args))
     return build.cast(index, "si32")
+
+
+def high_word(low: Ref) -> Ref:
+    return low.but(index=build.add(low.index, 1), reach=low.reach and build.add(low.reach, 1))
 
 
 class Expressions:
@@ -114,6 +120,8 @@ class Expressions:
             uses, found = self._guard_uses, self._known(link)
             if found is None:
                 found = self._convert(link)
+                if (form := code_format(link)) and isinstance(found, Expr):  # Each operation rounds to its type.
+                    found = codes.decode(codes.encode(found, form), form)
                 if not isinstance(link, tirx.IntImm):  # As keys, equal integers of different types would be one.
                     self._seen[link, build.TRUE if uses == self._guard_uses else self._guard] = found
                 stamp(found.low if isinstance(found, Wide) else found, self.span)
@@ -128,27 +136,27 @@ class Expressions:
         return _signed(value.low if isinstance(value, Wide) else value)
 
     def condition(self, node: Any) -> Expr:
-        return build.cast(self.expr(node), "bool")
+        return cast(Expr, self.converted(self.value(node), "bool"))
 
     def narrowed(self, value: Value) -> Expr:
         if not isinstance(value, Wide):
             return value
         exact = wide.words(value)
         if exact is None:
-            raise self._too_wide()
+            raise self.too_wide("this operation")
         return exact[0]
 
-    def _too_wide(self) -> VectorizeError:
+    def too_wide(self, what: str) -> VectorizeError:
         return refusal(
             "64-bit",
             self.span,
-            "this 64-bit value may not fit 32 bits",
-            cause="the vector unit has no 64-bit lanes, so only arithmetic that provably fits is narrowed",
-            fix='compute in int32, for example with T.cast(value, "int32") on the operands',
+            f"{what} does not take 64-bit integers",
+            cause="the vector unit has no 64-bit lanes, and pairs of words serve for element-wise work only",
+            fix='write it as a T.serial loop, or in int32 with T.cast(value, "int32") on the operands',
         )
 
     def ref(self, buffer: Any, indices: list[Expr]) -> Ref:
-        """The element `buffer[indices]`, once it is clear that nothing proves it out of bounds."""
+        """The element `buffer[indices]`, once it is clear that nothing proves it out of bounds. Or its low word."""
         storage = self.storage.lookup(buffer, self.span)
         flat, axes = self.index(buffer.elem_offset), []
         for axis, (index, stride) in enumerate(zip(indices, strides_of(buffer, self.span), strict=True)):
@@ -164,6 +172,8 @@ class Expressions:
             axes.append((index, extent, stride))
         ref = Ref(storage, build.canonical(flat), self.storage.element_type(buffer, self.span))
         ref = self._placed(buffer, ref, axes)
+        if buffer.dtype.bits == 64:
+            ref = ref.but(index=build.canonical(build.mul(ref.index, 2)), reach=ref.reach and build.mul(ref.reach, 2))
         if not ref.in_bounds:
             self._guard_uses += 1
             ref = ref.but(mask=self._guard)
@@ -183,8 +193,15 @@ class Expressions:
                 reach = build.add(reach, build.mul(build.sub(loop_var(ANYWHERE, extent), index), stride))
         return ref if reach is ref.index else ref.but(reach=build.canonical(reach))
 
-    def load(self, buffer: Any, indices: list[Expr]) -> Expr:
-        return build.cast(read(self.span, self.ref(buffer, indices), self.out), dtype_of(buffer, self.span))
+    def load(self, buffer: Any, indices: list[Expr]) -> Value:
+        return self.loaded(buffer, self.ref(buffer, indices))
+
+    def loaded(self, buffer: Any, ref: Ref) -> Value:
+        """The element of the type of `buffer` that starts at `ref`."""
+        first, dtype = read(self.span, ref, self.out), dtype_of(buffer, self.span)
+        if types.bits(dtype) == 64:
+            return wide.of_pair(pairs.Pair(first, read(self.span, high_word(ref), self.out)), dtype)
+        return codes.decode(first, form) if (form := code_format(buffer)) else build.cast(first, dtype)
 
     @contextlib.contextmanager
     def guarded(self, condition: Expr) -> Iterator[None]:
@@ -210,15 +227,15 @@ class Expressions:
         dtype = dtype_of(node, self.span)
         if kind in ("IntImm", "FloatImm"):
             if types.bits(dtype) == 64:
-                return Wide(build.const(node.value), node.value, node.value, dtype)
+                return wide.const(node.value, dtype)
             return build.const(node.value, dtype)
         if kind in _BINARY:
             operands = (node.b, node.a) if kind in ("GT", "GE") else (node.a, node.b)
             return self._operation(node, _BINARY[kind], *operands)
         if kind in ("And", "Or"):
             first = self.condition(node.a)
-            second = self._guarded(first if kind == "And" else build.not_(first), node.b)
-            return build.op(kind.lower(), first, build.cast(self.narrowed(second), "bool"))
+            with self.guarded(first if kind == "And" else build.not_(first)):
+                return build.op(kind.lower(), first, self.condition(node.b))
         if kind == "Not":
             return build.not_(self.condition(node.a))
         if kind == "Select":
@@ -230,8 +247,11 @@ class Expressions:
                 and not node.annotations
                 and types.is_float(dtype)
             ):
-                return build.cast(build.const(node.value.value, "f32"), dtype)
-            return self._cast(node.value, dtype, casts.cast_mode(node, self.span, self.index))
+                return build.cast(build.const(node.value.value, "f32"), "f32" if code_format(node) else dtype)
+            value, mode = self.value(node.value), casts.cast_mode(node, self.span, self.index)
+            if form := code_format(node):
+                return codes.decode(self.encoded(value, form, mode), form)
+            return self.converted(value, dtype, mode)
         if kind == "Let":
             self.bind(node.var, node.value)
             return self.value(node.body)
@@ -276,10 +296,12 @@ class Expressions:
 
     def _parameter(self, node: Any, name: str, bounds: tuple[int, int] | None) -> Value:
         dtype = dtype_of(node, self.span)
+        if form := code_format(node):
+            raise self.unknown(f"a {form} from outside the region")
         if types.bits(dtype) < 64:
             return self._scalar(node, name, bounds)
-        lo, hi = bounds or types.value_range(dtype)
-        whole = Wide(build.ZERO, lo, hi, dtype)
+        high = functools.cache(lambda: build.cast(self._scalar(wide.high_word(node), name), "ui32"))
+        whole = Wide(build.ZERO, high, *(bounds or types.value_range(dtype)), dtype)
         if whole.fits("si32"):
             return whole._replace(low=self._scalar(tirx.Cast("int32", node), name, bounds))
         return whole._replace(low=self._scalar(wide.low_word(node), name))
@@ -290,28 +312,37 @@ class Expressions:
         self.parameters[var] = node
         return var
 
-    def _cast(self, node: Any, dtype: str, mode: rounding.Mode) -> Value:
-        value = self.value(node)
+    def converted(self, value: Value, dtype: str, mode: rounding.Mode = _DEFAULT) -> Value:
         if types.bits(dtype) == 64:
-            if types.is_float(value.dtype) or mode.saturate:
-                raise self._too_wide()
-            return wide.widen(value).as_type(dtype)
+            if isinstance(value, Wide) or not types.is_float(value.dtype):
+                if mode.saturate:
+                    raise self.too_wide("a saturating cast")
+                return wide.widen(value).as_type(dtype)
+            if mode.saturate is False:
+                raise self.too_wide("a cast of a float with sat=False")
+            x = build.cast(value, "f32")
+            x = x if mode.rounding in ("", "rz") else rounding.to_whole(x, mode.rounding)
+            return wide.of_pair(pairs.from_float(x, dtype == "si64"), dtype)
         if not isinstance(value, Wide):
             return rounding.convert(value, dtype, mode)
-        if types.is_float(dtype) and value.dtype == "si64" and wide.words(value) is None:
-            outside = wide.from_outside(node, self.definitions)
-            if outside is not None:
-                return wide.to_float(outside, dtype, mode, self._scalar)
-        return rounding.convert(
-            value.low if types.is_integer(dtype) and not mode.saturate else self.narrowed(value), dtype, mode
-        )
+        if types.is_integer(dtype) and not mode.saturate:
+            return rounding.convert(value.low, dtype, mode)
+        if types.is_integer(dtype) or wide.words(value):
+            return rounding.convert(self.narrowed(value), dtype, mode)
+        if dtype == "bool":
+            return build.not_(pairs.equal(value.pair(), pairs.const(0)))
+        return pairs.to_float(value.pair(), value.lo < 0, dtype, mode)
+
+    def encoded(self, value: Value, form: str, mode: rounding.Mode = _DEFAULT) -> Expr:
+        return codes.encode(cast(Expr, self.converted(value, "f32")), form, mode)
 
     def _operation(self, node: Any, name: str, *operands: Any) -> Value:
         values = list(map(self.value, operands))
         dtype = values[0].dtype
         name = "truncdiv" if name == "div" and not types.is_float(dtype) else name
         if any(isinstance(value, Wide) for value in values):
-            return wide.operation(name, list(map(wide.widen, values))) or self._in_64_bits(node, name, operands)
+            wides = list(map(wide.widen, values))
+            return wide.operation(name, wides) or self._in_64_bits(node, name, operands) or wide.on_pairs(name, wides)
         args = cast(list[Expr], values)
         if dtype == "bool" and name not in ("and", "or", "xor", "not", *build.COMPARISONS):
             return build.cast(build.op(name, *(build.cast(arg, "si32") for arg in args)), "bool")
@@ -321,13 +352,13 @@ class Expressions:
             return build.op("neg", args[1])
         return build.op(name, *(build.cast(arg, dtype) for arg in args))
 
-    def _in_64_bits(self, node: Any, name: str, operands: tuple[Any, ...]) -> Value:
+    def _in_64_bits(self, node: Any, name: str, operands: tuple[Any, ...]) -> Value | None:
         """Leave to the scalar unit an operation on the kernel's scalars, or their side of a comparison."""
         outside = wide.from_outside(node, self.definitions)
         if outside is not None:
             return self._parameter(outside, "scalar", None)
         if name not in build.COMPARISONS or str(operands[0].dtype) != "int64":
-            raise self._too_wide()
+            return None
         inner, bound = wide.widen(build.ZERO), tirx.IntImm("int64", 0)
         for term, sign in wide.terms(tirx.Sub(*operands), self.definitions):
             outside = wide.from_outside(term, self.definitions)
@@ -336,14 +367,14 @@ class Expressions:
             else:
                 bound = bound - outside if sign > 0 else bound + outside
         if not inner.fits("si32"):
-            raise self._too_wide()
+            return None
         return wide.compare(name, inner.low, bound, self._scalar)
 
     def _select(self, test: Any, if_true: Any, if_false: Any) -> Value:
         condition = self.condition(test)
         a, b = self._guarded(condition, if_true), self._guarded(build.not_(condition), if_false)
         if isinstance(a, Wide) and isinstance(b, Wide):
-            return Wide(build.select(condition, a.low, b.low), min(a.lo, b.lo), max(a.hi, b.hi), a.dtype)
+            return wide.select(condition, a, b)
         return build.select(condition, self.narrowed(a), self.narrowed(b))
 
     def _call(self, node: Any, dtype: str) -> Value:
@@ -360,11 +391,16 @@ class Expressions:
             return build.const(math.inf, dtype)
         if name == "large_uint_imm":
             number = int(args[1]) << 32 | int(args[0])
-            return Wide(build.const(number), number, number, dtype) if dtype == "ui64" else build.const(number, dtype)
+            return wide.const(number, dtype) if dtype == "ui64" else build.const(number, dtype)
         if name in _BITWISE:
             return self._operation(node, _BITWISE[name], *args)
-        if name == "reinterpret" and 64 not in (types.bits(dtype), args[0].dtype.bits):
+        if name == "reinterpret" and types.bits(dtype) == 64:
+            return wide.widen(self.value(args[0])).as_type(dtype)
+        if name == "reinterpret" and args[0].dtype.bits < 64:
             value = self.expr(args[0])
+            value = codes.encode(value, form) if (form := code_format(args[0])) else value
+            if form := code_format(node):
+                return codes.decode(build.bitcast(value, "ui8"), form)
             value = build.cast(value, "ui8") if value.dtype == "bool" else value
             return build.cast(value, dtype) if dtype == "bool" else build.bitcast(value, dtype)
         if name in _MATHS and types.is_float(dtype):

@@ -89,7 +89,7 @@ def import_region(block: Any, around: Surroundings, span: Span) -> Region:
             body = retarget(body, buffer, buffer := buffer.but(apart=True))
         if buffer.space == "ub":
             if _is_overwritten(body, buffer, data not in around.written_elsewhere):
-                overwritten.add(buffer)
+                overwritten.add(buffer.in_bytes)
         else:
             body = declared(body, buffer, scope, importer.loops_around(data))
     lanes = int(block.annotations.get("tl.simdvf_lanes", 128))

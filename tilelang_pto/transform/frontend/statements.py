@@ -171,10 +171,11 @@ class Importer(NestBuilder):
         """A store. One that folds a value into a reducer of the older form is an update, and reads nothing."""
         if node.predicate is not None:
             raise self.unknown("a store with a predicate")
-        start, value, indices = len(self.out), self.expr(node.value), [self.index(index) for index in node.indices]
+        start, value, indices = len(self.out), self.value(node.value), [self.index(index) for index in node.indices]
         reduction = REDUCTIONS.get(self.storage.around.reducers.get(node.buffer.data, ""))
         if reduction is not None:
-            ref = self.ref(node.buffer, indices)
+            self.check_reducible(node.buffer)
+            ref, value = self.ref(node.buffer, indices), self.narrowed(value)
             olds = [stmt for stmt in self.out[start:] if isinstance(stmt, Read) and stmt.ref.buffer is ref.buffer]
             if olds and all(old.ref.index is ref.index for old in olds):
                 merged = build.Substitution({old.var: olds[0].var for old in olds})(value)

@@ -10,6 +10,7 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import Span, refusal
+from tilelang_pto.ir import codes
 from tilelang_pto.ir.stmt import Buffer
 from tilelang_pto.isa import types
 from tilelang_pto.tir.allocations import Allocation
@@ -18,6 +19,7 @@ from tilelang_pto.tir.regions import is_vector_type
 from tilelang_pto.tir.spans import name_of, span_of
 
 _DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
+_DTYPES |= codes.HELD_IN
 
 
 @dataclass
@@ -54,10 +56,15 @@ def dtype_of(node: Any, span: Span) -> str:
             "unknown-dtype",
             span,
             f"{name} is not supported in T.SimdVF",
-            cause="vector lanes hold float32, float16, bfloat16, float8, bool, or integers of 8 to 32 bits",
+            cause="vector lanes hold float32, float16, bfloat16, float8, float4_e2m1fn, bool or integers",
             fix="use one of those types",
         )
     return _DTYPES[name]
+
+
+def code_format(node: Any) -> str | None:
+    """The type of a value or a buffer, if it is one that is stored as a code."""
+    return str(node.dtype) if str(node.dtype) in codes.HELD_IN else None
 
 
 def static(extent: Any, buffer: Any, span: Span) -> int:
@@ -91,23 +98,20 @@ class Storage:
         return passed and buffer.scope() in tir.VARIABLE_SCOPES
 
     def _is_register(self, buffer: Any) -> bool:
-        return buffer.scope() == "local.var" and buffer.data in self.inside
+        return buffer.scope() == "local.var" and buffer.data in self.inside and buffer.dtype.bits < 64
 
     def owner(self, data: Any) -> Any:
         """The allocation that the views of `data` share, or None for memory that the kernel is given."""
         return self.inside.get(data) or self.around.allocations.get(data)
 
     def element_type(self, buffer: Any, span: Span) -> str:
-        """The type that accesses through `buffer` move: bytes for `bool`, and 32 bits for a narrow reducer."""
+        """The type that accesses through `buffer` move: bytes for `bool` and for codes, and otherwise at most 32 bits.
+
+        A narrow reducer has 32.
+        """
         dtype = dtype_of(buffer, span)
-        if types.bits(dtype) > 32:
-            raise refusal(
-                "64-bit",
-                span,
-                f"{buffer.name} holds 64-bit data",
-                cause="the vector unit has no 64-bit lanes",
-                fix=f"make {buffer.name} a 32-bit type",
-            )
+        if types.bits(dtype) > 32 or code_format(buffer):
+            return "ui8" if code_format(buffer) else "ui32"
         if buffer.data in self.around.reducers and buffer.scope() in tir.FRAGMENT_SCOPES:
             dtype = types.widened(dtype) if types.is_float(dtype) else dtype
         return "ui8" if dtype == "bool" and not self._is_register(buffer) else dtype
@@ -115,7 +119,18 @@ class Storage:
     def lookup(self, buffer: Any, span: Span) -> Buffer:
         if buffer.data not in self.buffers:
             self.buffers[buffer.data] = self._create(buffer, span)
+        if self.buffers[buffer.data].packed != self._is_packed(buffer):
+            raise refusal(
+                "unknown-dtype",
+                span,
+                f"this region sees {name_of(buffer)} both as 4-bit floats and as another type",
+                cause="accesses to halves of bytes cannot be put in order with the others",
+                fix="use one view in each T.SimdVF region",
+            )
         return self.buffers[buffer.data]
+
+    def _is_packed(self, view: Any) -> bool:
+        return code_format(view) == codes.FP4 and not self._is_register(view)
 
     def _create(self, view: Any, span: Span) -> Buffer:
         data, scope = view.data, view.scope()
@@ -134,11 +149,11 @@ class Storage:
         size = max([size, *(-(-layout_size(*pair) * pair[0].dtype.bits // owner.dtype.bits) for pair in laid_out)])
         # We apply the layouts, so our code goes through a view that has none.
         home = tirx.decl_buffer((size,), owner.dtype, owner.name, data, scope=owner.scope()) if laid_out else owner
-        if data in self.pinned and owner.dtype.bits == 64:  # Hand-written code may use it; a scalar access is refused.
-            dtype, size = "ui32", 2 * size
-        else:
-            dtype = self.element_type(owner, span)
-        buffer = Buffer(name_of(owner), dtype, size, "local", span=span_of(owner, span))
+        packed = self._is_packed(view)
+        dtype = "ui8" if packed else self.element_type(owner, span)
+        if packed or (owner.dtype.bits in (4, 64) and not self._is_register(owner)):
+            size = -(-size * owner.dtype.bits // (4 if packed else types.bits(dtype)))
+        buffer = Buffer(name_of(owner), dtype, size, "local", span=span_of(owner, span), packed=packed)
         if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
             buffer = buffer.but(home=home)
         if data not in self.inside or data in self.pinned:

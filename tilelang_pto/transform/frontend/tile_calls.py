@@ -16,6 +16,7 @@ from tilelang_pto.isa import types
 from tilelang_pto.tir.spans import name_of
 from tilelang_pto.tir.tiles import COPIES, is_reshape, is_tile, may_reshape, transposed_axes, unstretched
 from tilelang_pto.transform.frontend.builder import NestBuilder
+from tilelang_pto.transform.frontend.expressions import Value
 from tilelang_pto.transform.frontend.storage import dtype_of
 
 REDUCTIONS = {
@@ -116,26 +117,25 @@ def _may_overlap(source: Tile, target: Tile, elementwise: bool) -> bool:
     return not in_step
 
 
-def _reader(into: NestBuilder, source: Tile, target: Tile, elementwise: bool) -> Callable[[list[Expr]], Expr]:
+def _reader(into: NestBuilder, source: Tile, target: Tile, elementwise: bool) -> Callable[[list[Expr]], Value]:
     """Loads `source` at a buffer's indices as it is before the operation, through a copy if `target` may overlap it."""
     if not _may_overlap(source, target, elementwise):
         return lambda indices: into.load(source.buffer, indices)
     sizes = [
         max(1, min(extent.hi, int(size))) for extent, size in zip(source.extents, source.buffer.shape, strict=True)
     ]
-    dtype, element = dtype_of(source.buffer, into.span), into.storage.element_type(source.buffer, into.span)
-    saved = Buffer(f"{name_of(source.buffer)}_saved", element, math.prod(sizes), "local", span=into.span)
+    element, words = into.storage.element_type(source.buffer, into.span), 1 + (source.buffer.dtype.bits == 64)
+    saved = Buffer(f"{name_of(source.buffer)}_saved", element, words * math.prod(sizes), "local", span=into.span)
 
     def ref(indices: list[Expr]) -> Ref:
-        return Ref(saved, _flattened(list(map(build.sub, indices, source.starts)), sizes), element)
+        return Ref(saved, _flattened([*map(build.sub, indices, source.starts), build.ZERO], [*sizes, words]), element)
 
     def save(point: list[Expr]) -> None:
-        value = build.cast(into.load(source.buffer, source.at(point)), element)
-        into.out.append(Store(into.span, ref(source.at(point)), value))
+        into.put(source.buffer, ref(source.at(point)), into.load(source.buffer, source.at(point)))
 
     into.out.append(Declare(into.span, saved))
     _each(into, source.shape, save)
-    return lambda indices: build.cast(read(into.span, ref(indices), into.out), dtype)
+    return lambda indices: into.loaded(source.buffer, ref(indices))
 
 
 def _copy(into: NestBuilder, args: list[Any], reduction: str | None = None) -> None:
@@ -179,7 +179,7 @@ def _transpose(into: NestBuilder, args: list[Any]) -> None:
 def _fill(into: NestBuilder, args: list[Any], reduction: str | None = None) -> None:
     target = _tile(into, args[0])
     if len(args) > 1:
-        value = into.expr(args[1])
+        value = into.value(args[1])
     else:
         kind = into.storage.around.reducers[target.buffer.data]
         value = _empty(REDUCTIONS[kind], dtype_of(target.buffer, into.span))
@@ -190,9 +190,9 @@ def _accumulator_type(result: str) -> str:
     return types.widened(result.replace("bool", "ui8"))
 
 
-def _term(value: Expr, result: str, absolute: bool = False) -> Expr:
+def _term(into: NestBuilder, element: Value, result: str, absolute: bool = False) -> Expr:
     """An element as it is accumulated: unrounded on its way to a float, and converted first for any other result."""
-    value = build.cast(value, "f32" if types.is_float(result) else result)
+    value = into.narrowed(into.converted(element, "f32" if types.is_float(result) else result))
     return build.cast(build.op("abs", value) if absolute else value, _accumulator_type(result))
 
 
@@ -205,16 +205,17 @@ def _along(tile: Tile, axis: int, step: Expr) -> Tile:
 
 def _reduce(into: NestBuilder, args: list[Any]) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
+    into.check_reducible(target.buffer)
     kind, axis, clear = args[2].value, int(args[3]), bool(args[4].value)
     reduction, result = REDUCTIONS[kind], dtype_of(target.buffer, into.span)
     dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=False)
 
     def row(point: list[Expr]) -> None:
         first = build.identity if source.extents[axis].lo > 0 else _empty
-        start = first(reduction, dtype) if clear else into.load(target.buffer, target.at(point))
+        start = first(reduction, dtype) if clear else into.narrowed(into.load(target.buffer, target.at(point)))
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.cast(start, dtype))
         with into.loop(f"{AXIS}{axis}", source.extents[axis], "parallel") as step:
-            value = _term(load(_along(source, axis, step).at(point)), result, "abs" in kind)
+            value = _term(into, load(_along(source, axis, step).at(point)), result, "abs" in kind)
             into.out.append(Store(into.span, total, value, reduction))
         into.store(target.buffer, target.at(point), read(into.span, total, into.out))
 
@@ -223,6 +224,7 @@ def _reduce(into: NestBuilder, args: list[Any]) -> None:
 
 def _scan(into: NestBuilder, args: list[Any], reduction: str) -> None:
     source, target = _tile(into, args[0]), _tile(into, args[1])
+    into.check_reducible(target.buffer)
     axis, backwards = int(args[2]) % len(source.extents), bool(args[3].value)
     result = dtype_of(target.buffer, into.span)
     dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=True)
@@ -233,7 +235,7 @@ def _scan(into: NestBuilder, args: list[Any], reduction: str) -> None:
         with into.loop(f"{AXIS}{axis}", length, "scan") as count:
             step = build.sub(build.sub(length, 1), count) if backwards else count
             value = load(_along(source, axis, step).at(point))
-            into.out.append(Store(into.span, total, _term(value, result), reduction))
+            into.out.append(Store(into.span, total, _term(into, value, result), reduction))
             full = [*point]
             if not length.equals(1):
                 full.insert(sum(not extent.equals(1) for extent in source.extents[:axis]), step)
@@ -252,7 +254,7 @@ def _atomic(into: NestBuilder, args: list[Any], reduction: str) -> None:
 
 def _update(into: NestBuilder, element: Any, value: Any, reduction: str | None = None) -> None:
     reduction = reduction or REDUCTIONS[into.storage.around.reducers[element.buffer.data]]
-    into.store(element.buffer, [into.index(index) for index in element.indices], into.expr(value), reduction)
+    into.store(element.buffer, [into.index(index) for index in element.indices], into.value(value), reduction)
 
 
 TILE_CALLS: dict[str, Callable[[NestBuilder, list[Any]], None]] = {

@@ -1,14 +1,16 @@
-"""64-bit integers, which the vector unit lacks: what can be done exactly with 32-bit words."""
+"""64-bit integers, which the vector unit lacks. One word serves where bounds allow it, and else a pair."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 from tvm import tirx
 
 from tilelang_pto import tir
-from tilelang_pto.ir import build, rounding
+from tilelang_pto.arith import intervals
+from tilelang_pto.ir import build, pairs
 from tilelang_pto.ir.bounds import exact_interval
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.isa import types
@@ -21,9 +23,10 @@ Parameter = Callable[[Any], Expr]
 
 
 class Wide(NamedTuple):
-    """A 64-bit integer, known by its low word and its bounds."""
+    """A 64-bit integer. Most are indices, for which the low word is enough, so `high` is made on demand."""
 
     low: Expr
+    high: Callable[[], Expr]
     lo: int
     hi: int
     dtype: str = "si64"
@@ -32,14 +35,46 @@ class Wide(NamedTuple):
         least, most = types.value_range(dtype)
         return bool(least <= self.lo and self.hi <= most)
 
+    def pair(self) -> pairs.Pair:
+        if self.fits("ui32") or self.fits("si32"):
+            return pairs.extended(build.cast(self.low, "ui32" if self.lo >= 0 else "si32"))
+        return pairs.Pair(build.cast(self.low, "ui32"), self.high())
+
     def as_type(self, dtype: str) -> Wide:
         """The same bits as `si64` or `ui64`."""
         lo, hi = (self.lo, self.hi) if self.fits(dtype) else types.value_range(dtype)
-        return Wide(self.low, lo, hi, dtype)
+        return Wide(self.low, lambda: self.pair().high, lo, hi, dtype)
+
+
+def of_pair(pair: pairs.Pair, dtype: str, bounds: tuple[int, int] | None = None) -> Wide:
+    return Wide(build.cast(pair.low, "si32"), lambda: pair.high, *(bounds or types.value_range(dtype)), dtype)
+
+
+def const(number: int, dtype: str) -> Wide:
+    return of_pair(pairs.const(number), dtype, (number, number))
 
 
 def widen(value: Expr | Wide) -> Wide:
-    return value if isinstance(value, Wide) else Wide(build.cast(value, "si32"), int(value.lo), int(value.hi))
+    if isinstance(value, Wide):
+        return value
+    return Wide(build.cast(value, "si32"), lambda: pairs.extended(value).high, int(value.lo), int(value.hi))
+
+
+def select(condition: Expr, a: Wide, b: Wide) -> Wide:
+    high = functools.cache(lambda: build.select(condition, a.pair().high, b.pair().high))
+    return Wide(build.select(condition, a.low, b.low), high, min(a.lo, b.lo), max(a.hi, b.hi), a.dtype)
+
+
+def on_pairs(name: str, operands: list[Wide]) -> Expr | Wide:
+    """`name` on both words."""
+    dtype, both = operands[0].dtype, [operand.pair() for operand in operands]
+    signed = dtype == "si64" and any(operand.lo < 0 for operand in operands)
+    if name in build.COMPARISONS:
+        return pairs.compare(name, both[0], both[1], signed)
+    bounds = None if name in ("shl", "shr") and operands[1].hi > 63 else intervals.interval(name, cast(Any, operands))
+    least, most = types.value_range(dtype)
+    held = bounds is not None and least <= bounds[0] and bounds[1] <= most
+    return of_pair(pairs.operation(name, both, signed), dtype, bounds if held else None)
 
 
 def words(*operands: Wide) -> list[Expr] | None:
@@ -59,15 +94,18 @@ def operation(name: str, operands: list[Wide]) -> Expr | Wide | None:
         return widen(build.shr(first.low, build.minimum(last.low, 31))).as_type(first.dtype)
     if name in (*_RING, "shl"):
         bounds = exact_interval(name, cast(Any, tuple(operands))) or (-(2**64), 2**64)
-        return Wide(build.op(name, *(operand.low for operand in operands)), *bounds).as_type(first.dtype)
+        high = functools.cache(lambda: pairs.operation(name, [operand.pair() for operand in operands], False).high)
+        return Wide(build.op(name, *(operand.low for operand in operands)), high, *bounds).as_type(first.dtype)
     exact = None if name in ("popcount", "clz") else words(*operands)
     if exact is None:
+        return None
+    if name.endswith("div") and first.lo == _LOWEST and last.lo < 0:  # The quotient may be 2**31.
         return None
     result = build.op(name, *exact)
     if name in build.COMPARISONS:
         return result
     bounds = exact_interval(name, cast(Any, tuple(operands))) or (result.lo, result.hi)
-    return Wide(build.cast(result, "si32"), *bounds, first.dtype)
+    return Wide(build.cast(result, "si32"), lambda: pairs.extended(result).high, *bounds, first.dtype)
 
 
 def terms(node: Any, definitions: dict[Any, Any], sign: int = 1) -> Iterator[tuple[Any, int]]:
@@ -75,7 +113,7 @@ def terms(node: Any, definitions: dict[Any, Any], sign: int = 1) -> Iterator[tup
     if isinstance(node, (tirx.Add, tirx.Sub)):
         yield from terms(node.a, definitions, sign)
         yield from terms(node.b, definitions, -sign if isinstance(node, tirx.Sub) else sign)
-    elif definitions.get(node) is not None and not any(tir.accesses(tir.nodes(definitions[node]))):
+    elif definitions.get(node) is not None and not list(tir.accesses(tir.nodes(definitions[node]))):
         yield from terms(definitions[node], definitions, sign)
     else:
         yield node, sign
@@ -103,6 +141,10 @@ def low_word(node: Any) -> Any:
     return tirx.Cast("int32", tirx.bitwise_and(signed + _long(2**31), _long(2**32 - 1)) - _long(2**31))
 
 
+def high_word(node: Any) -> Any:
+    return low_word(tirx.shift_right(node, tirx.const(32, node.dtype)))
+
+
 def compare(name: str, word: Expr, bound: Any, parameter: Parameter) -> Expr:
     """An `si32` compared with an `int64` of the kernel's. One outside the 32-bit range decides the result alone."""
     nearest = parameter(tirx.Cast("int32", tirx.Min(tirx.Max(bound, _long(_LOWEST)), _long(_HIGHEST))))
@@ -112,15 +154,3 @@ def compare(name: str, word: Expr, bound: Any, parameter: Parameter) -> Expr:
         equal = build.and_(build.eq(word, nearest), build.not_(build.or_(above, below)))
         return equal if name == "eq" else build.not_(equal)
     return build.or_(above, build.and_(build.not_(below), build.op(name, word, nearest)))
-
-
-def to_float(node: Any, dtype: str, mode: rounding.Mode, parameter: Parameter) -> Expr:
-    """An `int64` of the kernel's as a float: two exact halves, after bits that only break ties are folded into one."""
-    small = tirx.And(tirx.LT(_long(-(2**48)), node), tirx.LT(node, _long(2**48)))
-    sticky = tirx.Min(tirx.bitwise_and(node, _long(0xFFFF)), _long(1))
-    kept = tirx.Select(small, node, tirx.bitwise_or(tirx.shift_right(node, _long(16)), sticky))
-    halves = tirx.shift_right(kept, _long(24)), tirx.bitwise_and(kept, _long(0xFFFFFF))
-    high, low = (build.cast(parameter(tirx.Cast("int32", half)), "f32") for half in halves)
-    scale = build.cast(build.select(parameter(small), 1, 1 << 16), "f32")
-    high, low = build.mul(build.mul(high, 2.0**24), scale), build.mul(low, scale)
-    return rounding.from_parts(build.add(high, low), high, low, dtype, mode)

@@ -42,6 +42,7 @@ from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses, is_pinned
 from tilelang_pto.transform.vectorize import across
 from tilelang_pto.transform.vectorize.addressing import Addressing
+from tilelang_pto.transform.vectorize.nibbles import address_bytes
 from tilelang_pto.transform.vectorize.plans import GROUPS, NoPlan, Plan, plans
 from tilelang_pto.transform.vectorize.shapes import Shapes
 
@@ -338,7 +339,7 @@ class _Vectorizer:
             self.notes = []
             try:
                 lowered = self._serial(loop, context) if plan is None else self._planned(plan, context, buffers)
-                lowered = Addressing(self.notes).block(lowered)
+                lowered = Addressing(self.notes).block(address_bytes(lowered))
             except NoPlan:
                 continue
             finally:
@@ -452,4 +453,4 @@ def vectorize(block: Block, preferred_lanes: int, notes: list[Diagnostic]) -> Bl
     vectorizer = _Vectorizer(block, preferred_lanes)
     lowered = vectorizer.block(block, _Context(Shapes(block, 1)))
     notes += vectorizer.notes
-    return Addressing(notes).block(lowered)
+    return Addressing(notes).block(address_bytes(lowered))

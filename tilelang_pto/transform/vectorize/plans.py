@@ -58,7 +58,7 @@ def _element_bits(loop: For) -> int | None:
     widths = {
         types.bits(dtype) for dtype in {*(node.dtype for node in values), *(ref.dtype for ref in refs)} - {"bool"}
     }
-    if len(widths) != 1:
+    if len(widths) != 1 or any(ref.buffer.packed for ref in refs):
         return None
     branches = any(isinstance(stmt, If) or (isinstance(stmt, Store) and stmt.reduction) for stmt in loop.flat)
     native = not branches and all(not node.args or types.is_native(node.op, node.dtype) for node in values)
@@ -79,7 +79,8 @@ def _wide_lanes(loop: For, preferred: int, shared: set[Buffer]) -> int | None:
 def _mixed_lanes(loop: For) -> int | None:
     """Values of several widths take more than 64 lanes where that saves a shuffle, a scatter or a conversion.
 
-    That is where 8 runs of lanes each have an address of their own, and where 16-bit values are reduced as they are.
+    That is where 8 runs of lanes each have an address of their own, where 16-bit values are reduced as they are,
+    and where 4-bit codes are converted.
     """
     if loop.kind != "parallel" or any(isinstance(stmt, (If, While)) for stmt in loop.flat):
         return None
@@ -88,13 +89,17 @@ def _mixed_lanes(loop: For) -> int | None:
     runs = (atom for top in atoms for atom in postorder([top]) if atom.op == "floordiv" and loop.var in atom.free)
     wanted = {GROUPS * atom.args[1].attr for atom in runs if atom.args[1].is_const} & {128, 256}
     updates = [site for site in sites if isinstance(site, Store) and site.reduction]
-    if not wanted and any(site.ref.dtype == "ui16" and site.reduction in ("min", "max") for site in updates):
+    packed = [site for site in sites if site.ref.buffer.packed]
+    if not wanted and (
+        packed or any(site.ref.dtype == "ui16" and site.reduction in ("min", "max") for site in updates)
+    ):
         wanted = {128}
     lanes = max(wanted, default=0)
     if not lanes or (loop.trips or 0) < lanes or any(site.ref.mask is not build.TRUE for site in sites):
         return None
     # The assembler widens bytes to words only in one register or in four, and then not into a reduction.
-    has_bytes = any(types.bits(node.dtype) == 8 for node in nodes(loop.body) if node.dtype != "bool")
+    converted = {site.var if isinstance(site, Read) else site.value for site in packed}
+    has_bytes = any(node.dtype != "bool" and types.bits(node.dtype) == 8 for node in {*nodes(loop.body)} - converted)
     return None if has_bytes and (lanes == 128 or updates) else lanes
 
 
@@ -103,7 +108,7 @@ def _groups_fit(loop: For) -> bool:
     inner = [stmt for stmt in loop.body if stmt.blocks]
     sizes = {stmt.trips if isinstance(stmt, For) and stmt.kind == "parallel" else None for stmt in inner}
     values = postorder(stmt.value for stmt in loop.body if isinstance(stmt, Store))
-    divides = any(node.op.startswith(("floor", "trunc")) and types.is_integer(node.dtype) for node in values)
+    divides = any(node.op.startswith(("floor", "trunc", "mulhi")) and types.is_integer(node.dtype) for node in values)
     return not divides and len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
 
 

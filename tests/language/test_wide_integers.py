@@ -1,0 +1,91 @@
+"""64-bit integers as data, on the values at which a carry, a sign or a rounding changes."""
+
+import numpy as np
+import pytest
+import tilelang.ascend.language as T
+
+from tests.language.harness import blank, check, edge_values, floats, ints
+
+
+def operands(dtype, count=512):
+    """Pairs of limits, then random values of every length."""
+    edges = [0, 1, -1, 2**31, 2**32 - 1, 2**32, -(2**31), -(2**32), 2**63 - 1, -(2**63), 2**48 + 2**24 + 1, 3]
+    rng = np.random.default_rng(0)
+    values = rng.integers(-(2**63), 2**63, (2, count)) >> rng.integers(0, 63, (2, count))
+    values[:, : len(edges) ** 2] = np.reshape(np.meshgrid(edges, edges), (2, -1))
+    return values.view(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_arithmetic_and_comparisons(dtype):
+    def body(x, y, z):
+        for j in T.Parallel(512):
+            a, b = x[0, j], x[1, j]
+            y[0, j] = (a + b) ^ (a * b)
+            y[1, j] = T.max(a - b, ~a | b)
+            y[2, j] = (a << (b & 63)) + (a >> (b & 63)) + (a >> 40)
+            z[j] = T.cast(a < b, "int32") + 2 * T.cast(a >= b * 2, "int32") + 4 * T.cast(a == b, "int32")
+
+    check(body, operands(dtype), blank((3, 512), dtype), blank(512, "int32"))
+
+
+@pytest.mark.parametrize(
+    "dtype, quotient, remainder",
+    [("int64", T.floordiv, T.floormod), ("int64", T.truncdiv, T.truncmod), ("uint64", T.floordiv, T.floormod)],
+)
+def test_division_is_exact(dtype, quotient, remainder):
+    def body(x, y):
+        for j in T.Parallel(512):
+            y[0, j] = quotient(x[0, j], x[1, j])
+            y[1, j] = remainder(x[0, j], x[1, j])
+
+    x = operands(dtype)
+    x[1, x[1] == 0] = 7
+    x[0, 400:] -= x[0, 400:] % x[1, 400:]
+    check(body, x, blank((2, 512), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_casts_round_once_and_saturate(dtype):
+    def body(x, f, y, g):
+        for j in T.Parallel(256):
+            y[j] = T.cast(f[j], dtype)
+            g[0, j] = T.cast(x[1, j], "float32")
+            g[1, j] = T.cast(T.cast(x[0, j], "bfloat16"), "float32")
+
+    f = edge_values("float32", 256)
+    f[-4:] = 2.0**63, -(2.0**63), 2.0**64, 2.0**63 - 2.0**39
+    check(body, operands(dtype, 256), f, blank(256, dtype), blank((2, 256)))
+
+
+def test_indices_in_and_out():
+    def body(index, x, y, found):
+        for j in T.Parallel(50):
+            y[j] = T.if_then_else(index[j] >= 0, x[index[j]], 0)
+            found[j] = j - 3
+
+    index = ints(50, -9, 60, "int64")
+    index[:2] = -(2**32), -(2**40) + 5
+    check(body, index, floats(60), blank(50), blank(50, "int64"))
+
+
+def test_a_variable_carries_both_words_and_a_parameter_gives_both():
+    def body(x, y, seed):
+        for j in T.Parallel(64):
+            mixed = T.alloc_var("int64")
+            for k in T.serial(3):
+                if x[k, j] > 0:
+                    mixed = mixed ^ (T.cast(x[k, j], "int64") * seed)
+            y[j] = mixed
+
+    check(body, ints((3, 64), -(2**30), 2**31), blank(64, "int64"), np.int64(0x1234_5678_9ABC))
+
+
+def test_whole_tiles_are_filled_and_copied():
+    def body(x, y, z):
+        T.fill(y, T.int64(-(2**40)))
+        T.copy(x[0, 0:70], y[0:70])
+        T.copy(y[0:60], y[1:61])
+        T.copy(y, z)
+
+    check(body, operands("int64"), blank(80, "int64"), blank(80))
