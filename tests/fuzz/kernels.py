@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from tests.fuzz import outline, plain, tails
+from tests.fuzz import forms, outline, plain, tails
 from tests.fuzz.draft import Draft
 from tests.fuzz.recipes import recipe
 from tests.fuzz.regions import region
@@ -15,5 +15,5 @@ def _regions(k):
 @st.composite
 def kernels(draw):
     k = Draft(draw)
-    k.weighted({_regions: 9, outline.steps: 5, plain.kernel: 3, recipe: 2, tails.kernel: 1})(k)
+    k.weighted({_regions: 9, outline.steps: 5, plain.kernel: 3, recipe: 2, tails.kernel: 1, forms.kernel: 3})(k)
     return k.source()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 
+from tilelang_pto.codegen.maths import exp_of_minus
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder, stamp
 from tilelang_pto.ir.stmt import Block, For, Loop, Read, Stmt, Store, rewrite, walk
@@ -64,6 +65,8 @@ def contract(block: Block, fuse_multiply_add: bool) -> Block:
             return moved(*node.args)
         if node.op == "exp" and absorbed(node.args[0], "sub"):
             return build.op("expdif", *(done[arg] for arg in node.args[0].args))
+        if node.op == "exp" and absorbed(node.args[0], "neg"):
+            return exp_of_minus(done[node.args[0].args[0]])
         if node.op not in ("add", "sub") or not fuse_multiply_add:
             return None
         for addend, product in (node.args, node.args[::-1]) if node.op == "add" else (node.args,):

@@ -77,9 +77,11 @@ def _nearest_power(exponent: Expr) -> tuple[Expr, Expr]:
 
 
 def _two_to(n: Expr) -> Expr:
-    """2**n for an `si32`, written into the exponent field. Two factors reach the subnormals, 0 and infinity."""
-    if n.lo >= -126 and n.hi <= 127:
-        return _float(b.shl(b.add(n, 127), 23))
+    """2**n for an `si32`, written into the exponent field. A second factor reaches the subnormals."""
+    if n.lo >= -126:
+        return _float(b.shl(b.add(b.minimum(n, 128), 127), 23))
+    if n.hi <= 127 - 23:
+        return b.mul(_float(b.shl(b.add(b.maximum(n, -150), 150), 23)), 2.0**-23)
     biased = b.add(b.clamp(n, -252, 254), 254)
     half = b.shr(biased, 1)
     return b.mul(_float(b.shl(half, 23)), _float(b.shl(b.sub(biased, half), 23)))
@@ -99,6 +101,10 @@ def _exp2(x: Expr) -> Expr:
         return _two_to(exponent)
     whole, power = _nearest_power(x)
     return b.mul(b.op("exp", b.mul(b.sub(x, whole), math.log(2))), power)
+
+
+def exp_of_minus(x: Expr) -> Expr:
+    return b.op("expdif", 0.0, x) if x.lanes >= types.LANES else b.op("exp", b.op("neg", x))
 
 
 def _exp10(x: Expr) -> Expr:
@@ -148,8 +154,8 @@ def _ceil_log2(x: Expr) -> Expr:
     whole = b.cast(exponent, "f32")
     rounded = b.add(b.mul(b.cast(b.and_(bits, 0x7FFFFF), "f32"), 2.0**-23 / math.log(2)), whole)
     normal = b.select(b.lt(whole, rounded), b.add(exponent, 1), exponent)
-    if _least(x) >= 2.0**-126:
-        return b.select(b.lt(x, math.inf), normal, b.cast(x, "si32"))
+    if (least := _least(x)) >= 2.0**-126:  # The maximum changes nothing, but its bound makes a power of it cheap.
+        return b.maximum(b.select(b.lt(x, math.inf), normal, b.cast(x, "si32")), min(math.frexp(least)[1] - 1, 0))
     return b.select(_is_positive_normal(x), normal, b.cast(b.op("log", x), "si32"))
 
 
@@ -254,7 +260,7 @@ def _sine(x: Expr, cosine: bool) -> Expr:
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "reciprocal": lambda x: b.div(1.0, x),
     "rsqrt": lambda x: b.div(1.0, b.op("sqrt", x)),
-    "sigmoid": lambda x: b.div(1.0, b.add(b.op("exp", b.op("neg", x)), 1.0)),
+    "sigmoid": lambda x: b.div(1.0, b.add(exp_of_minus(x), 1.0)),
     "exp2": _exp2,
     "exp10": _exp10,
     "log2": _log2,

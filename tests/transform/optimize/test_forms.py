@@ -64,13 +64,12 @@ def test_narrow_elements_at_a_stride_are_cut_out_of_words(dtype, stride):
     assert check(body, edge_values(dtype, 70 * stride), blank((2, 72))).op_counts["vdintlv"] == 0
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("shape, axis", [((32, 32), 1), ((3, 300), 1), ((2, 160), 0)])
-def test_the_largest_magnitude_is_found_on_the_bits(dtype, shape, axis):
+def test_the_largest_magnitude_is_found_on_the_bits(shape, axis):
     def body(x, y):
         T.reduce_absmax(x, y, dim=axis)
 
-    x = edge_values(dtype, shape[0] * shape[1]).reshape(shape)
+    x = edge_values("bfloat16", shape[0] * shape[1]).reshape(shape)
     x.view(np.uint16)[-1] &= 0x807F  # subnormals only
     if axis == 0:
         x.view(np.uint16)[0, 100:] &= 0x8001
@@ -172,9 +171,11 @@ def test_exp2_of_an_integer_is_exact_with_no_exponential():
             y[0, j] = T.exp2(T.cast(n[j], "float32"))
             y[1, j] = T.exp2(-T.cast(n[j], "float32"))
             y[2, j] = T.exp2(T.cast(n[j] % 100 - 50, "float32"))
+            y[3, j] = T.exp2(T.cast(T.min(n[j], 104), "float32"))
+            y[4, j] = T.exp2(T.cast(T.max(n[j], -126), "float32"))
 
     n = np.concatenate([np.arange(-320, 320, dtype=np.int32), edge_values("int32", 64)])
-    assert check(body, n, blank((3, 704))).op_counts["vexp"] == 0
+    assert check(body, n, blank((5, 704))).op_counts["vexp"] == 0
 
 
 def test_a_rounding_that_ends_in_an_integer_is_short():

@@ -301,7 +301,8 @@ class Expressions:
         if types.bits(dtype) < 64:
             return self._scalar(node, name, bounds)
         high = functools.cache(lambda: build.cast(self._scalar(wide.high_word(node), name), "ui32"))
-        whole = Wide(build.ZERO, high, *(bounds or types.value_range(dtype)), dtype)
+        lo, hi = bounds or types.value_range(dtype)
+        whole = Wide(build.ZERO, high, lo, hi, dtype)
         if whole.fits("si32"):
             return whole._replace(low=self._scalar(tirx.Cast("int32", node), name, bounds))
         return whole._replace(low=self._scalar(wide.low_word(node), name))

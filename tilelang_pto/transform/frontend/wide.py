@@ -47,7 +47,8 @@ class Wide(NamedTuple):
 
 
 def of_pair(pair: pairs.Pair, dtype: str, bounds: tuple[int, int] | None = None) -> Wide:
-    return Wide(build.cast(pair.low, "si32"), lambda: pair.high, *(bounds or types.value_range(dtype)), dtype)
+    lo, hi = bounds or types.value_range(dtype)
+    return Wide(build.cast(pair.low, "si32"), lambda: pair.high, lo, hi, dtype)
 
 
 def const(number: int, dtype: str) -> Wide:
