@@ -116,8 +116,8 @@ def matrices(k):
     with k.block(f"for _ in T.serial({k.pick((1, 2, 6))}):"):
         for axis in k.pick(("ij", "i", "j")):
             k.write(f"T.reduce_{k.pick(('max', 'min'))}({m}, {tops[axis]}, dim={1 + (axis == 'i')})")
-            with k.block(f"for t, i, j in T.Parallel({count}, {rows}, {columns}):"):
-                k.write(f"{m}[t, i, j] = {tops[axis]}[{k.pick(('t', 't', f'{count - 1} - t'))}, {axis}] - {m}[t, i, j]")
+            with k.block(f"for c, i, j in T.Parallel({count}, {rows}, {columns}):"):
+                k.write(f"{m}[c, i, j] = {tops[axis]}[{k.pick(('c', 'c', f'{count - 1} - c'))}, {axis}] - {m}[c, i, j]")
     k.write(f"T.copy({m}, {x})")
 
 
