@@ -91,6 +91,16 @@ def test_four_bit_loads_at_any_address():
     assert_same(got[0], unpacked(q))
 
 
+def test_four_bit_gather():
+    def body(q, y):
+        for j in T.Parallel(64):
+            y[j] = T.cast(q[j * 37 % 2048], "float32")
+
+    q = ints(1024, 0, 256, "uint8")
+    got, _ = run(kernel(body, ((2048,), FP4), ((64,), "float32")), q, np.zeros(64, np.float32))
+    assert_same(got, unpacked(q)[np.arange(64) * 37 % 2048])
+
+
 def test_masked_and_scattered_four_bit_stores_keep_the_other_half():
     def body(x, q):
         for j in T.Parallel(70):

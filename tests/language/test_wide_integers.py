@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
-from tests.language.harness import blank, check, edge_values, floats, ints
+from tests.language.harness import blank, check, edge_values, floats, ints, shuffled
 
 
 def operands(dtype, count=512):
@@ -67,6 +67,14 @@ def test_indices_in_and_out():
     index = ints(50, -9, 60, "int64")
     index[:2] = -(2**32), -(2**40) + 5
     check(body, index, floats(60), blank(50), blank(50, "int64"))
+
+
+def test_gather_and_scatter():
+    def body(index, x, y):
+        for j in T.Parallel(100):
+            y[index[j]] = x[index[99 - j]]
+
+    check(body, shuffled(100), operands("int64")[0], blank(100, "int64"), indexed=True)
 
 
 def test_a_variable_carries_both_words_and_a_parameter_gives_both():

@@ -418,6 +418,8 @@ def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
         return ne(a, 0)
     if a.dtype == "bool":
         return select(a, const(1, dtype), 0)
+    if a.op == "reduce" and (a.dtype, dtype, a.attr[0], a.attr[2]) == ("ui16", "ui32", "max", 1):
+        return make("reduce", (cast(a.args[0], dtype), a.args[1]), dtype, a.attr)  # One narrow lane cannot be widened.
     if a.op == "cast":
         source = a.args[0].dtype
         same_bits = (

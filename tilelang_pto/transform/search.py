@@ -45,6 +45,8 @@ _REGISTER_HUNGRY = (("overlap", "accumulators", "hoist"), ("promote", "unroll", 
 """The passes that hold values in registers, in the order in which they are given up."""
 _LAST_GAIN = 0.83
 """Once registers are full or doubling has stopped paying, more unrolling leaves at least this share of the cycles."""
+_WORTH_UNROLLING = 0.97
+"""More unrolling is taken only if it leaves less than this share of the cycles, or mends a form that does not fit."""
 _CYCLES = operator.attrgetter("cycles")
 _KEPT_ROWS = 16
 """Registers for the scratch rows of the last unrolled iterations."""
@@ -166,7 +168,7 @@ class _Search:
 
     def _forms(self, structure: _Structure) -> Iterator[_Form]:
         """`structure` with ever more unrolling, until that is slower, too large, or has nothing left to gain."""
-        least, sizes, previous = math.inf, set[int](), None
+        least, plain, sizes, previous = math.inf, math.inf, set[int](), None
         made: dict[Hashable, Block] = {}
         for scale in _SCALES if self._is_tunable(structure.body) else (1,):
             unrolled = self._pipeline.unrolled(structure.body, scale, made)
@@ -175,7 +177,10 @@ class _Search:
             previous, body = unrolled, self._pipeline.finished(unrolled, _with_last_rows(structure, unrolled))
             if size(body) not in sizes:
                 sizes.add(size(body))
-                yield (form := self._scored(body, structure.notes))
+                form = self._scored(body, structure.notes)
+                if form.compiled.estimate.cycles < _WORTH_UNROLLING * plain or form.cycles < least / 2:
+                    plain = form.compiled.estimate.cycles
+                    yield form
                 if form.cycles > 1.02 * least or size(body) > _LARGEST_TUNED or form.keeps_units_busy:
                     return
                 least = min(least, form.cycles)

@@ -87,6 +87,15 @@ def test_the_largest_magnitude_of_no_elements_is_not_zero():
     check(body, floats(128, dtype="bfloat16"), blank(1), np.int32(0))
 
 
+def test_a_transpose_of_16_bits_gathers_whole_registers():
+    def body(x, y):
+        for i, j in T.Parallel(9, 200):
+            y[i, j] = x[j, i]
+
+    x = edge_values("bfloat16", 1800).reshape(200, 9)
+    assert check(body, x, blank((9, 208), "bfloat16"), indexed=True).op_counts["vgather"] == 9 * 2
+
+
 def test_a_scale_is_decoded_once_for_its_group():
     def body(q, s, y):
         for i, j in T.Parallel(16, 512):

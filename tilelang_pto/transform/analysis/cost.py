@@ -13,7 +13,10 @@ from tilelang_pto.isa.planning import BRANCH, SCALAR_LOAD, cycles
 
 BARRIER = 28.0
 _GATHER, _PLAIN = cycles("vgather"), cycles("vadd")
+LONGEST_PERIOD = 16
+"""Unrolling removes the scalar divisions that come out even after this many iterations."""
 _LOOP_START = 3.0
+_SCALAR_DIVISION = 3.0
 _IEEE_DIVISION = 16.0
 _DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod")
 _OPS = {
@@ -83,6 +86,8 @@ def estimate(block: Block) -> float:
                         total += (op_cycles(node) + _PLAIN * (size - 1)) * invariance((node,))
                     else:
                         total += op_cycles(node) * size * invariance((node,))
+                elif node.op in _DIVISIONS and node.args[1].hi > LONGEST_PERIOD:
+                    total += _SCALAR_DIVISION * invariance((node,))
             if isinstance(stmt, Read):
                 runs[stmt.var] = invariance(stmt.exprs) if stmt.ref.buffer not in written else times
                 total += 0 if stmt.ref in loaded else runs[stmt.var] * _access_cycles(stmt.ref, False)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+from tilelang import tvm
 from tilelang.ir import get_buffer_span
 from tvm import tirx
 
@@ -15,6 +16,8 @@ from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.tir.outline import Outline, outside_simd
 from tilelang_pto.tir.regions import in_region
 from tilelang_pto.tir.spans import name_of
+
+_BASE_OPERAND = {"tl.vmi.vgather": 0, "tl.vmi.vscatter": 1}
 
 
 def ub_bytes(buffer: Any) -> int:
@@ -26,25 +29,31 @@ def ub_bytes(buffer: Any) -> int:
 
 def _padded(buffer: Any, dtype: Any) -> Any:
     """An allocation of whole 32-byte blocks, of which `buffer` is a view."""
-    shape = (-(-ub_bytes(buffer) // BLOCK_BYTES) * BLOCK_BYTES * 8 // (buffer.dtype.bits * buffer.dtype.lanes),)
+    shape = (-(-ub_bytes(buffer) // BLOCK_BYTES) * BLOCK_BYTES * 8 // (dtype.bits * dtype.lanes),)
     return tirx.decl_buffer(shape, dtype, buffer.name, buffer.data, scope=buffer.scope(), span=get_buffer_span(buffer))
+
+
+def _is_indexable(dtype: Any) -> bool:
+    return str(dtype) != "bool" and dtype.bits != 64
 
 
 def fitted(allocations: list[Any], body: Any, pipelined: bool, laid_out: Collection[Any]) -> list[Any]:
     """The allocations in forms that TileLang takes for the vector accesses of `body`.
 
     It cannot multi-buffer a part of a block that a whole-register access reaches past. Bytes are gathered as words,
-    which needs an allocation of whole words and of a type other than `bool`. A layout sets its buffer's size.
+    which needs an allocation of whole words. No gather or scatter takes one of `bool`, or of 64 bits. A layout
+    sets its buffer's size.
     """
-    awkward = {b.data for b in allocations if ub_bytes(b) % 4 or (ub_bytes(b) and str(b.dtype) == "bool")}
-    gathers = [node for node in tir.nodes(body) if tir.call_name(node) == "tl.vmi.vgather"] if awkward else []
-    gathered = awkward & {use.buffer.data for node in gathers for use in tir.accesses(tir.nodes(node.args[0]))}
+    awkward = {b.data for b in allocations if ub_bytes(b) % 4 or (ub_bytes(b) and not _is_indexable(b.dtype))}
+    calls = [node for node in tir.nodes(body, tirx.Call) if tir.call_name(node) in _BASE_OPERAND] if awkward else []
+    bases = (node.args[_BASE_OPERAND[tir.call_name(node)]] for node in calls)
+    gathered = awkward & {use.buffer.data for base in bases for use in tir.accesses(tir.nodes(base))}
 
     def fit(buffer: Any) -> Any:
         if any(view.data.same_as(buffer.data) for view in laid_out):
             return buffer
         if buffer.data in gathered:
-            return _padded(buffer, "uint8" if str(buffer.dtype) == "bool" else buffer.dtype)
+            return _padded(buffer, buffer.dtype if _is_indexable(buffer.dtype) else tvm.DataType("uint8"))
         return _padded(buffer, buffer.dtype) if pipelined and ub_bytes(buffer) % BLOCK_BYTES else buffer
 
     return list(map(fit, allocations))

@@ -99,7 +99,7 @@ def unroll_partially(block: Block, spare_bytes: int, scale: float, made: dict[Ha
         wanted = min(_wanted(stmt, body, nested), _MAX_FACTOR, room) * scale
         factor = max(
             1 << max(0, int(min(wanted, room)).bit_length() - 1),
-            body.period if body.period <= min(room, 2 * _MAX_FACTOR) else 1,
+            body.period if body.period <= min(room, cost.LONGEST_PERIOD) else 1,
         )
         factor = min(factor, stmt.limit)
         return by(stmt, factor, jam=nested)

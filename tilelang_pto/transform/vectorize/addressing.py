@@ -85,6 +85,12 @@ def _is_group_broadcast(ref: Ref, pattern: Any, start: Expr) -> bool:
     return fits and np.array_equal(pattern - pattern[0], np.arange(ref.lanes) // (ref.lanes // GROUPS))
 
 
+def _gathers_whole_registers(ref: Ref) -> bool:
+    """16-bit elements are gathered one register at a time, with 16-bit offsets."""
+    halves = ref.lanes * types.itemsize(ref.dtype) == REGISTER_BYTES and types.bits(ref.dtype) == 16
+    return not types.is_narrow(ref.dtype) or (halves and ref.capacity <= 2**16 and ref.mask is build.TRUE)
+
+
 def _is_block_strided(ref: Ref, rows: _Rows, start: Expr) -> bool:
     """What a mask means for such a store is unconfirmed, so it has none."""
     size = types.itemsize(ref.dtype)
@@ -163,7 +169,8 @@ class Addressing:
         if found is not None:
             self._bind(stmt, found[0])
             return found[1]
-        if ref.lanes < LANES or (ref.lanes > LANES and (types.is_narrow(ref.dtype) or ref.offsets.free)):
+        wide = ref.lanes > LANES and not ref.offsets.free and _gathers_whole_registers(ref)
+        if not (ref.buffer.gathers and (ref.lanes == LANES or wide)):
             raise NoPlan
         if ref.lanes > LANES and pattern is not None and (rows := _as_rows(pattern)) and rows.width >= GROUPS:
             raise NoPlan  # With 64 lanes, a few contiguous loads do.

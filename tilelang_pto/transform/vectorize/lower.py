@@ -345,7 +345,7 @@ class _Vectorizer:
             finally:
                 self._buffers.update(buffers)
             if plan is None and not choices and not nested and loop.limit > 2:
-                self.notes.append(_one_at_a_time(loop))
+                self.notes.append(_without_a_plan(loop))
             bias = 0.9 if plan and plan.lanes > LANES else 0.97 if plan is None else 1
             choices.append((cost.estimate(lowered) * bias, len(choices), lowered, self.notes))
         _, _, lowered, notes = min(choices)
@@ -436,6 +436,16 @@ def _one_at_a_time(loop: For) -> Diagnostic:
         "this loop runs one iteration at a time",
         cause="its lanes could update the same element, and a scatter does not accumulate",
         fix="loop over the targets and compare, or reduce over an axis that the target index does not depend on",
+    )
+
+
+def _without_a_plan(loop: For) -> Diagnostic:
+    if not any(buffer.packed or not buffer.gathers for buffer in accesses(loop)):
+        return _one_at_a_time(loop)
+    return dataclasses.replace(
+        _one_at_a_time(loop),
+        cause="4-bit elements can be neither gathered nor scattered",
+        fix="let the innermost T.Parallel axis run along neighbouring 4-bit elements",
     )
 
 
