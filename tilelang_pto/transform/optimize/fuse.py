@@ -72,7 +72,10 @@ def fuse(block: Block, whole_nests_only: bool = False) -> Block:
 
 
 def _split_groups(block: Block) -> Block:
-    """Make `for j: ... t[j // 32]` a nest over groups when the region computes `t`, so that it can fuse with that."""
+    """Make `for j: ... t[j // 32]` a nest over groups when the region computes `t`, so that it can fuse with that.
+
+    An outer loop is always split, since a division in the addresses of its inner loops would cost scalar work there.
+    """
     computed = {
         use.ref.buffer
         for stmt in walk(block)
@@ -88,7 +91,7 @@ def _split_groups(block: Block) -> Block:
         atoms = (
             atom
             for buffer, uses in accesses(stmt).items()
-            if buffer in computed
+            if buffer in computed or any(isinstance(inner, For) for inner in stmt.body)
             for use in uses
             if not use.writes
             for atom in use.ref.form.terms
