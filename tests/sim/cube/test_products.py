@@ -3,9 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import tilelang
 import tilelang.ascend.language as T
 
 import tilelang_pto
+from tilelang_pto.sim import HazardError
 
 both = pytest.mark.parametrize("run", [tilelang_pto.simulate, tilelang_pto.reference])
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
@@ -128,6 +130,20 @@ def test_hf32_keeps_ten_bits(run, mode, expected):
     a[0, :3] = 1 + np.array([0.5, 1.5, 1.25]) / 1024
     run(main, a, np.eye(16, dtype=np.float32), c)
     assert ((c[0, :3] - 1) * 1024).tolist() == expected
+
+
+def test_an_error_names_the_line_of_the_product():
+    @T.prim_func
+    def main(A: T.Tensor((16, 16), "float16"), C: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1), T.Cube():
+            a, c = T.alloc_l1((16, 16), "float16"), T.alloc_l0c((16, 16), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, transpose_B=True, clear_accum=True)
+            T.copy(c, C)
+
+    kernel = tilelang.compile(main, -1, target="ascend", pass_configs={"tl.enable_auto_schedule": False})
+    with pytest.raises(HazardError, match=r"(?s)RAW hazard on L1.*: T.copy\(A, a\).*: T.gemm\(a, a, c"):
+        kernel(np.ones((16, 16), np.float16))
 
 
 def block_scaled(dtype, k):
