@@ -150,6 +150,17 @@ def test_the_cube_must_wait_for_each_vector_core():
         run(ONE_TO_ONE.replace('; await_(4, "S", 17)', ""), 1, 2)
 
 
+def test_both_vector_cores_may_store_the_same_bytes():
+    store = 'copy_in(X + 8 * {}, at(0), 32); flag("MTE2", "MTE3"); copy_out(at(0), Box, 32)\n'
+    run(mixed("pass", store.format(1)), 1, 2)
+    with pytest.raises(sim.HazardError, match="WAW"):
+        run(mixed("pass", store.format("sid")), 1, 2)
+    for waited in (0, 16):
+        with pytest.raises(sim.HazardError, match=f"WAW.*sub-core {1 - waited // 16} of block 0 and the cube"):
+            cube = f'await_(4, "S", {waited}); await_(2, "S", 1); pto.store(1.0, Box, 0)'
+            run(mixed(cube, store.format(1) + 'signal(4, "MTE3", 0); signal(2, "V", 1)'), 1, 2)
+
+
 def test_a_deadlock_lists_the_waits_that_form_it():
     with pytest.raises(sim.HazardError, match="deadlock") as error:
         run(ONE_TO_ONE.replace('; signal(4, "S", 18)', ""), 1, 2)

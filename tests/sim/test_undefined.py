@@ -7,17 +7,26 @@ import tilelang.ascend.language as T
 
 import tilelang_pto
 from tests.sim.kernels import kernel, run, scalar_results, simulate
+from tests.sim.simt.launching import threads
 from tilelang_pto import sim
 
 JUNK = "junk = pto.load(at(4096, pto.si32), 0)\n"
 KEEP = "\nv.vstore(v.vload(x, 64, size=64), y, 0)"
 ROW = np.arange(64, 128)
+LANES = "k = v.vload(at(4096, pto.si32), 0, size=64)\n"
+UNSIGNED = "v.vinterpret_cast({}, to_dtype=pto.ui32)"
+GUARD = "inside = v.vand(v.vcmps(k, 0, full, 'ge'), v.vcmps(k, {}, full, 'lt'))\n"
 DISCARDED = {
     "chosen scalar": "n = pto.si32(3)\nif junk > 0:\n  n = pto.si32(5)\nr = v.vbrc(pto.cast(n, pto.f32), size=64)",
     "chosen register": "r = v.vload(x, 0, size=64)\nif junk > 0:\n  r = v.vadds(r, 1.0, full)",
     "chosen row": "r = v.vload(x, pto.select(junk > 0, pto.si32(64), pto.si32(0)), size=64)",
     "masked index": "r = v.vload(x, (junk & 3) * 64, size=64)",
     "clamped index": "r = v.vload(x + pto.max(pto.min(junk, 6), 0) * 64, 0, size=64)",
+    "guarded index": """r = v.vload(x, 0, size=64)
+if (junk >= 0) & (junk < 7):
+  r = v.vload(x, pto.load(at(4096, pto.si32), 0) * 64, size=64)""",
+    "clamped lanes": f"{LANES}r = v.vgather(x, {UNSIGNED.format('v.vmaxs(v.vmins(k, 511, full), 0, full)')}, full)",
+    "guarded lanes": f"{LANES}{GUARD.format(512)}r = v.vgather(x, {UNSIGNED.format('k')}, inside)",
     "store in one arm": """v.vstore(v.vload(x, 0, size=64), t, 0)
 pto.mem_bar("VV_ALL")
 if junk > 0:
@@ -59,6 +68,38 @@ def test_only_the_cores_with_undefined_data_are_in_doubt():
 def test_a_choice_that_may_be_out_of_bounds(address):
     with pytest.raises(sim.SimError, match="undefined data reaches an address"):
         run(JUNK + f"v.vload(x, {address}, size=64)" + KEEP)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if junk < 7:\n  v.vload(x, junk * 64, size=64)",
+        "if (junk >= 0) & (junk < 7):\n  pass\nelse:\n  v.vload(x, junk * 64, size=64)",
+        "if (junk >= 0) | (junk < 7):\n  v.vload(x, junk * 64, size=64)",
+        f"{LANES}v.vgather(x, {UNSIGNED.format('v.vmins(k, 511, full)')}, full)",
+        f"{LANES}{GUARD.format(65537)}v.vgather(x, {UNSIGNED.format('k')}, inside)",
+        f"{LANES}{GUARD.format(512)}v.vscatter(v.vload(x, 0, size=64), t, {UNSIGNED.format('k')}, inside)",
+    ],
+)
+def test_a_guard_that_does_not_make_it_harmless(body):
+    with pytest.raises(sim.SimError, match="undefined data reaches (an address|the mask)"):
+        run(JUNK + body + KEEP)
+
+
+@pytest.mark.parametrize("guard, harmless", [("(junk >= 0) & (junk < 32)", True), ("junk >= 0", False)])
+def test_threads_in_doubt(guard, harmless):
+    body = f"""
+        if t < 16:
+            pto.store(t + 1, ub, t)
+        junk = pto.load(ub, t)
+        if {guard}:
+            v = pto.load(x, junk)
+    """
+    x = np.arange(32, dtype=np.int32) * 10
+    if harmless:
+        assert threads(body, x, poison=True).tolist() == [*range(10, 170, 10), *[-1] * 16]
+    with pytest.raises(sim.SimError, match=f"undefined data reaches {'global memory' if harmless else 'an address'}"):
+        threads(body, x)
 
 
 def test_a_choice_that_may_be_misaligned_or_is_stored_to():

@@ -18,6 +18,7 @@ from tilelang_pto.sim.engine import extents, lanes, memory
 from tilelang_pto.sim.engine.code import Code, Step, StepBuilder
 from tilelang_pto.sim.engine.compute import rearranged
 from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.gm import Region
 from tilelang_pto.sim.engine.lanes import Address, Deps, Lanes, Ramp, as_lanes
 from tilelang_pto.sim.engine.pipes import S
 from tilelang_pto.sim.engine.trips import Trips
@@ -305,11 +306,10 @@ def _scalar_in_ub(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) 
     return memory.ub_bytes(cores, op, start, size, size, writes=writes)
 
 
-def _scalar_in_gm(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) -> tuple[Array, Array]:
+def _scalar_in_gm(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) -> tuple[Region, Array]:
     if np.any(start % size):
         raise cores.error(op, f"this {op.name} is misaligned: its global address must be {size}-byte aligned")
-    region, starts = memory.gm_runs(cores, op, S, np.reshape(start, (-1, 1)), size, writes=writes)
-    return memory.runs_of(region.writable() if writes else region.data, size), starts[:, 0]
+    return memory.gm_runs(cores, op, S, np.reshape(start, (-1, 1)), size, writes=writes)
 
 
 def _load(code: Code, op: Op) -> Step:
@@ -320,8 +320,8 @@ def _load(code: Code, op: Op) -> Step:
     def load(cores: Cores, env: Env) -> None:
         start, after = address(cores, env)
         if pointer.type.space == "gm":
-            runs, starts = _scalar_in_gm(cores, op, start, dtype.itemsize, writes=False)
-            value = Lanes(runs[starts])
+            region, starts = _scalar_in_gm(cores, op, start, dtype.itemsize, writes=False)
+            value = Lanes(memory.runs_of(region.data, dtype.itemsize)[starts[:, 0]])
         else:
             where = _scalar_in_ub(cores, op, start, dtype.itemsize, writes=False)
             value = (
@@ -343,8 +343,7 @@ def _store(code: Code, op: Op) -> Step:
         data = memory.as_bytes(value.data)
         if pointer.type.space == "gm":
             data = memory.as_bytes(cores.exported(op, value))
-            runs, starts = _scalar_in_gm(cores, op, start, size, writes=True)
-            runs[starts] = data
+            memory.put(cores, *_scalar_in_gm(cores, op, start, size, writes=True), data[:, None])
             return
         where = _scalar_in_ub(cores, op, start, size, writes=True)
         undefined = _stored_lanes(cores, op, value, None)[1]

@@ -1,118 +1,258 @@
-"""What is still known of an undefined integer: a choice, a mask or a clamp leaves it in a range."""
+"""What is still known of an undefined integer: a choice, a mask, a clamp or a guard leaves it in a range.
+
+The range is found only when such a value reaches an address, by going back through the operations that made it.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import math
-import operator
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import Op
+from tilelang_pto.mir.program import Op, Program, Value, reachable
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine.lanes import Lanes
 
+#: A condition, and whether it holds.
+Condition = tuple[Value, bool]
+#: Stands for the ends of a 64-bit type, so that no sum of two bounds overflows.
+_HUGE = 1 << 61
+_CASTS = ("cast", "bitcast", "castptr", "vcvt", "vinterpret_cast", "vbitcast", "vbrc", "vdup")
+#: The scalar operation that each vector instruction does in every lane.
+_IN_EACH_LANE = {
+    **{
+        f"v{name}{form}": name
+        for name in ("add", "sub", "mul", "min", "max", "and", "shl", "shr")
+        for form in ("", "s")
+    },
+    **dict.fromkeys(_CASTS, "cast"),
+    **{"vsel": "select", "vcmp": "cmp", "vcmps": "cmp", "pand": "and"},
+}
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+_SWAPPED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
 
 class Range(NamedTuple):
-    """The integers from `low` to `high` that are a multiple of `step` above `low`. A single one has the step 0."""
+    """For each core and lane, the integers up to `high` that are a multiple of `step` above `low`."""
 
-    low: int
-    high: int
-    step: int
+    low: Any
+    high: Any
+    step: Any
 
-    def __or__(self, other: Range) -> Range:
-        step = math.gcd(self.step, other.step, self.low - other.low)
-        return Range(min(self.low, other.low), max(self.high, other.high), step)
+    def either(self, other: Range) -> Range:
+        step = np.gcd(np.gcd(self.step, other.step), self.low - other.low)
+        return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high), step)
 
     def plus(self, other: Range) -> Range:
-        return Range(self.low + other.low, self.high + other.high, math.gcd(self.step, other.step))
+        return Range(self.low + other.low, self.high + other.high, np.gcd(self.step, other.step))
 
-    def times(self, other: Range) -> Range:
+    def times(self, other: Range) -> Range | None:
+        if self._largest() * other._largest() > _HUGE:
+            return None
         corners = [a * b for a in self[:2] for b in other[:2]]
-        step = math.gcd(self.step * other.low, other.step * self.low, self.step * other.step)
-        return Range(min(corners), max(corners), step)
+        step = np.gcd(np.gcd(self.step * other.low, other.step * self.low), self.step * other.step)
+        return Range(functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners), step)
+
+    def _largest(self) -> int:
+        return max(-int(np.min(self.low)), int(np.max(self.high)))
 
 
-@dataclasses.dataclass(eq=False, slots=True)
-class Bounded(Lanes):
-    """A tainted integer that is in `range` on every core, whatever its tainted bits are."""
-
-    range: Range = dataclasses.field(kw_only=True)
-
-    def for_rows(self, rows: Array) -> Lanes:
-        return within(Lanes.for_rows(self, rows), self.range)
+def _exactly(numbers: Any) -> Range:
+    return Range(numbers, numbers, 0)
 
 
-def within(value: Lanes, known: Range) -> Lanes:
-    return Bounded(value.data, value.taint, value.deps, range=known) if value.taint else value
+def _where(condition: Any, on: Range, off: Range) -> Range:
+    return Range(*(np.where(condition, a, b) for a, b in zip(on, off, strict=True)))
 
 
-def _exactly(number: int) -> Range:
-    return Range(number, number, 0)
+def dtype_of(value: Value) -> np.dtype[Any]:
+    t = value.type
+    if isinstance(t, isa.MaskType):
+        return np.dtype(np.bool_)
+    return isa.lane_dtype(t.dtype) if isinstance(t, isa.VType) else isa.scalar_dtype(scalars.element(t))
 
 
-def _whole(dtype: np.dtype[Any]) -> Range:
-    return Range(0, 1, 1) if dtype == np.bool_ else Range(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), 1)
+def _whole(value: Value) -> Range:
+    dtype = dtype_of(value)
+    if dtype.kind not in "iu":
+        return Range(0, 1, 1) if dtype.kind == "b" else Range(-_HUGE, _HUGE, 1)
+    return Range(max(int(np.iinfo(dtype).min), -_HUGE), min(int(np.iinfo(dtype).max), _HUGE), 1)
 
 
-def range_of(value: Lanes) -> Range:
-    if isinstance(value, Bounded):
-        return value.range
-    if value.taint:
-        return _whole(value.data.dtype)
-    numbers = value.data.ravel().tolist()
-    low = int(min(numbers))
-    return Range(low, int(max(numbers)), math.gcd(*(number - low for number in numbers)))
-
-
-def hull(values: Sequence[Lanes]) -> Range:
-    return functools.reduce(operator.or_, map(range_of, values))
-
-
-def _result(op: Op, a: Range, b: Range, last: Range) -> Range | None:
-    """The range of a result before it wraps, given those of its first, second and last operand."""
-    step = (a | b).step
-    match op.name:
-        case "cast" | "bitcast" | "castptr":
-            return a
-        case "select":
-            return b | last if a.step else b if a.low else last
+def _arithmetic(name: str, a: Range, b: Range) -> Range | None:
+    """The range of a result before it wraps."""
+    counts = np.all(b.low == b.high) and np.all((b.low >= 0) & (b.low < 61))
+    match name:
         case "add":
             return a.plus(b)
         case "sub":
-            return a.plus(b.times(_exactly(-1)))
-        case "addptr":
-            return a.plus(b.times(_exactly(isa.itemsize(op.results[0].type.dtype))))
+            return a.plus(Range(-b.high, -b.low, b.step))
         case "mul":
             return a.times(b)
-        case "min":
-            return Range(min(a.low, b.low), min(a.high, b.high), step)
-        case "max":
-            return Range(max(a.low, b.low), max(a.high, b.high), step)
-        case "and" if max(a.low, b.low) >= 0:
-            mask = min((x for x in (a, b) if x.low >= 0), key=lambda x: x.high)
-            return Range(0, mask.high, 1 if mask.step else mask.low & -mask.low)
-        case "rem" if b.low > 0:
-            return Range(0 if a.low >= 0 else 1 - b.high, b.high - 1, 1)
-        case "shl" if not b.step and 0 <= b.low < 64:
+        case "min" | "max":
+            pick = np.minimum if name == "min" else np.maximum
+            return Range(pick(a.low, b.low), pick(a.high, b.high), a.either(b).step)
+        case "and" if np.all(np.maximum(a.low, b.low) >= 0):
+            mask = _where((b.low < 0) | ((a.low >= 0) & (a.high < b.high)), a, b)
+            return Range(0, mask.high, np.where(mask.step == 0, mask.low & -mask.low, 1))
+        case "rem" if np.all(b.low > 0):
+            return Range(np.where(a.low >= 0, 0, 1 - b.high), b.high - 1, 1)
+        case "shl" if counts:
             return a.times(_exactly(1 << b.low))
-        case "shr" if not b.step and b.low >= 0:
+        case "shr" if counts:
             return Range(a.low >> b.low, a.high >> b.low, 1)
-        case "div" | "floordiv" if a.low >= 0 and b.low > 0:
+        case "div" | "floordiv" if np.all(a.low >= 0) and np.all(b.low > 0):
             return Range(a.low // b.high, a.high // b.low, 1)
     return None
 
 
-def of_result(op: Op, inputs: Sequence[Lanes], value: Lanes) -> Lanes:
-    """The tainted `value` that a scalar operation makes of `inputs`, with its range if it has one."""
-    types = (x.type for x in (*op.operands, *op.results))
-    if value.data.shape[1] > 1 or not all(isa.is_integer(scalars.element(t)) for t in types):
-        return value
-    ranges = list(map(range_of, inputs))
-    known, whole = _result(op, ranges[0], ranges[len(ranges) > 1], ranges[-1]), _whole(value.data.dtype)
-    return within(value, known) if known and whole.low <= known.low and known.high <= whole.high else value
+def _meaning(op: Op | None) -> str:
+    """The scalar operation that `op` does, if its lanes stay where they are."""
+    if op is None or (op.name not in (*scalars.NAMES, "if") and op.bare_name not in _IN_EACH_LANE):
+        return ""
+    lanes = {getattr(x.type, "lanes", None) for x in (*op.operands, *op.results) if x} - {None}
+    moves = len(lanes) > 1 or (op.bare_name in ("vbrc", "vdup") and isinstance(op.operands[0].type, isa.VType))
+    return "" if moves else _IN_EACH_LANE.get(op.bare_name, op.name)
+
+
+@functools.lru_cache(maxsize=16)
+def maybe_undefined(program: Program) -> Collection[Value]:
+    """The values that come from on-chip memory, or from a variable that nothing has assigned."""
+    users: defaultdict[Value, list[Value]] = defaultdict(list)
+    roots: list[Value] = []
+    for op in program.body.walk():
+        if op.name == "undefined" or (is_load(op) and op.operands[0].type.space != "gm"):
+            roots += op.results
+        for value in op.inputs:
+            users[value] += op.results
+        for phi in op.phis:
+            for value in phi[-2:]:
+                users[value] += phi[:-2]
+    return reachable(roots, users.__getitem__).keys()
+
+
+def is_load(op: Op) -> bool:
+    entry = isa.entry_of(op.name)
+    return op.name == "load" or bool(entry and entry.access and not entry.access.writes)
+
+
+def consulted(program: Program, values: Sequence[Value]) -> Collection[Value]:
+    """All that finding the ranges of `values` may read."""
+
+    def sources(value: Value) -> Sequence[Value]:
+        goes_on = value.op and value in maybe_undefined(program) and _meaning(value.op)
+        return (*value.op.inputs, *value.phi[-2:]) if value.op and goes_on else ()
+
+    return reachable(values, sources).keys()
+
+
+@functools.lru_cache(maxsize=16)
+def _numbers(program: Program) -> dict[Value, Value]:
+    """For each scalar, the first that is made in the same way. A guard and what it guards often load an index apart."""
+    first: dict[Any, Value] = {}
+    same: dict[Value, Value] = {}
+    for op in (op for op in program.body.walk() if op.name in scalars.NAMES or op.name == "load"):
+        operands = (same.get(x, x) if x.const is None else x.const for x in op.operands)
+        key = (op.name, str(op.results[0].type), repr(op.attrs), *operands)
+        same[op.results[0]] = first.setdefault(key, op.results[0])
+    return same
+
+
+class Ranges:
+    """Those of the values in `env`, where all of `conditions` hold."""
+
+    def __init__(
+        self, program: Program, env: Sequence[Any], conditions: Sequence[Condition], unread: Collection[Op] = ()
+    ) -> None:
+        #: The operations of arms that may not have run, whose results `env` does not have.
+        self._unread = unread
+        self._program, self._env, self._conditions, self._same = program, env, conditions, _numbers(program)
+        self._guards: defaultdict[Value, list[tuple[str, Value]]] = defaultdict(list)
+        self._known: dict[Value, Range] = {}
+        for value, relation, other in (fact for condition in conditions for fact in self._facts(*condition)):
+            self._guards[self._same.get(value, value)].append((relation, other))
+
+    def _facts(self, test: Value, holds: bool) -> Iterator[tuple[Value, str, Value]]:
+        op, name = test.op, _meaning(test.op)
+        if op is None or (not holds and isinstance(test.type, isa.MaskType)):
+            return
+        if name == ("and" if holds else "or"):
+            yield from (fact for part in op.operands[:2] for fact in self._facts(part, holds))
+        elif name == "if" and holds and test.phi[-1].const == 0:
+            yield from (*self._facts(op.operands[0], True), *self._facts(test.phi[-2], True))
+        elif name == "cmp":
+            (left, right), relation = op.operands[:2], op.attrs["cmp"] if holds else _NEGATED[op.attrs["cmp"]]
+            if dtype_of(left).kind in "iu":
+                yield from ((left, relation, right), (right, _SWAPPED[relation], left))
+            elif dtype_of(left).kind == "b" and right.const == 0:
+                yield from self._facts(left, relation == "ne")
+            if isinstance(test.type, isa.MaskType) and op.operands[2]:
+                yield from self._facts(op.operands[2], True)
+
+    def _held(self, value: Value) -> Any:
+        return None if value.op in self._unread else self._env[value.id]
+
+    def of(self, value: Value) -> Range:
+        held = self._held(value)
+        if isinstance(held, int):
+            return _exactly(held)
+        if dtype_of(value).kind not in "iub":
+            return _whole(value)
+        exact = None if held is None else _exactly(held.data.astype(np.int64))
+        if exact and not held.taint:
+            return exact
+        if value not in self._known:
+            self._known[value] = _whole(value)  # Two values may guard each other.
+            found = self._guarded(value, self._computed(value))
+            self._known[value] = _where(held.tainted() != 0, found, exact) if exact else found
+        return self._known[value]
+
+    def _guarded(self, value: Value, known: Range) -> Range:
+        for relation, other in self._guards.get(self._same.get(value, value), ()):
+            bound, (low, high, _) = self.of(other), known
+            if relation in ("gt", "ge", "eq"):
+                low = np.maximum(low, bound.low + (relation == "gt"))
+            if relation in ("lt", "le", "eq"):
+                high = np.minimum(high, bound.high - (relation == "lt"))
+            known = Range(low, np.maximum(low, high), 1)
+        return known
+
+    def _computed(self, value: Value) -> Range:
+        op, name, whole = value.op, _meaning(value.op), _whole(value)
+        if op is None or not name or name == "cmp":
+            return whole
+        if name in ("select", "if"):
+            found: Range | None = self._chosen(op, value.phi[-2:] if name == "if" else op.operands[1:3])
+        elif name == "cast":
+            found = self.of(op.operands[0])
+        else:
+            a, b = self.of(op.operands[0]), self.of(op.operands[-1] if len(op.operands) < 3 else op.operands[1])
+            scaled = b.times(_exactly(isa.itemsize(value.type.dtype))) if name == "addptr" else b
+            found = scaled and _arithmetic(name.removesuffix("ptr"), a, scaled)
+        if found is None:
+            return whole
+        mask = op.operands[-1] if name != "if" else None
+        if mask and isinstance(mask.type, isa.MaskType) and not isinstance(value.type, isa.MaskType):
+            found = _where(self.of(mask).low == 1, found, found.either(_exactly(0)))
+        return _where((found.low >= whole.low) & (found.high <= whole.high), found, whole)
+
+    def _chosen(self, op: Op, arms: Sequence[Value]) -> Range:
+        test = op.operands[0]
+        unread = {*self._unread, *(inner for region in op.regions for inner in region.walk())}
+        on, off = (
+            Ranges(self._program, self._env, [*self._conditions, (test, holds)], unread).of(arm)
+            for arm, holds in zip(arms, (True, False), strict=True)
+        )
+        chosen = self.of(test)
+        return _where(chosen.low == chosen.high, _where(chosen.low == 1, on, off), on.either(off))
+
+
+def corners(held: Lanes, known: Range) -> list[Lanes]:
+    """A value as low as it can be, as the next higher, which shows whether they are all aligned, and as high."""
+    ends: list[Array] = [known.low, np.minimum(known.low + known.step, known.high), known.high]
+    return [Lanes(np.atleast_2d(end).astype(held.data.dtype), None, held.deps) for end in ends]

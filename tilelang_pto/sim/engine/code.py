@@ -55,7 +55,6 @@ class Code:
         #: The steps that may jump back.
         self.back_edges: set[int] = set()
         self.clean_sequences = CleanSequences()
-        self._doubtful = doubt.maybe_undefined(program)
         #: How many branches around the step being added may have an undefined condition.
         self._doubts = 0
         self.block(program.body)
@@ -84,11 +83,11 @@ class Code:
                 raise SimError.at(self.program, op.line, f"{op.bare_name} is not simulated here")
             if self._doubts and doubt.is_harmful(op):
                 self.add(doubt.refusal(op))
-            doubtful = op.name == "if" and op.operands[0] in self._doubtful
+            doubtful = op.name == "if" and op.operands[0] in bounds.maybe_undefined(self.program)
             self._doubts += doubtful
             start = len(self.steps)
             if step := self.builders[op.name](self, op):
-                self.add(doubt.at_any_address(op, step, self._doubtful), op)
+                self.add(doubt.at_any_address(self.program, op, step), op)
             self.spans[op] = range(start, len(self.steps))
             self._doubts -= doubtful
 
@@ -357,8 +356,7 @@ def scalar_function(op: Op, meaning: Callable[..., Array] | None = None) -> Call
         if fault and (illegal := fault.holds(inputs[1].data)).any():
             illegal = illegal & (inputs[1].tainted() == 0)
             taint = lanes.with_cause(taint, Fault(op.line, fault.message), lanes.whole_lanes(illegal, data))
-        value = Lanes(data, taint, lanes.joined(inputs, 1))
-        return bounds.of_result(op, inputs, value) if taint else value
+        return Lanes(data, taint, lanes.joined(inputs, 1))
 
     return evaluate
 

@@ -79,6 +79,8 @@ class Doubt(NamedTuple):
 
     branch: Op
     cause: Undefined
+    #: Whether the first arm is running.
+    first: bool
     #: Inside a vector function: the order that the other arm starts from, or has left.
     other: Path | None
     #: How many of the launch's decisions count.

@@ -123,15 +123,15 @@ def store(cores: Cores, op: Op, pipe: int, addresses: Array, length: int, value:
     combine = _COMBINE.get(mode.get("combine", "none"))
     region, starts = memory.gm_runs(cores, op, pipe, addresses, length, writes=True, atomic=bool(combine))
     data = cores.exported(op, value).reshape(*starts.shape, length)
-    target = memory.runs_of(region.writable(), length)
     if combine is None:
-        target[starts] = data
+        memory.put(cores, region, starts, data)
         return
     dtype = isa.scalar_dtype(mode.get("dtype", op.operands[1].type.dtype))
     if dtype.kind in "iu":  # Poison would not show in a sum of integers.
         cores.use(op, value.taint, None, "global memory")
     if length % dtype.itemsize:
         raise cores.error(op, f"an atomic store of {length} bytes is not a whole number of {dtype} elements")
+    target = memory.runs_of(region.writable(), length)
     for start, row in zip(starts.ravel(), data.reshape(-1, length), strict=True):
         target[start] = combine(target[start].view(dtype), row.view(dtype)).view(np.uint8)
 

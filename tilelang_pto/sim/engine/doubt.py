@@ -7,37 +7,24 @@ that its address is in, and its result is undefined.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tilelang_pto import isa
-from tilelang_pto.mir.program import CONTROL_FLOW, Op, Program, Value, reachable
+from tilelang_pto.isa.types import Array
+from tilelang_pto.mir.program import CONTROL_FLOW, Op, Program, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import bounds, extents, lanes
-from tilelang_pto.sim.engine.bounds import Bounded
+from tilelang_pto.sim.engine.bounds import Condition
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Doubt, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
 from tilelang_pto.sim.errors import HazardError, SimError
 
 _Step = Callable[[Cores, Env], int | None]
 _HARMLESS = frozenset({*scalars.NAMES, *CONTROL_FLOW, "undefined", "load", "vecscope", "section", "mem_bar"})
-
-
-def maybe_undefined(program: Program) -> Collection[Value]:
-    """The values that come from UB, or from a variable that nothing has assigned."""
-    users: defaultdict[Value, list[Value]] = defaultdict(list)
-    roots: list[Value] = []
-    for op in program.body.walk():
-        if op.name == "undefined" or (op.name == "load" and getattr(op.operands[0].type, "space", None) != "gm"):
-            roots += op.results
-        for value in op.inputs:
-            users[value] += op.results
-        for phi in op.phis:
-            for value in phi[-2:]:
-                users[value] += phi[:-2]
-    return reachable(roots, users.__getitem__).keys()
 
 
 def is_harmful(op: Op) -> bool:
@@ -47,11 +34,19 @@ def is_harmful(op: Op) -> bool:
     return op.name not in _HARMLESS and isa.entry_of(op.name) is None and not op.name.startswith("get_")
 
 
+def reject(cores: Cores, branch: Op, cause: Undefined, flagged: Array, what: str) -> None:
+    cores.reject(branch, cause, f"a branch{cores.on_core(flagged)} that decides whether {what} runs")
+
+
 def refuse(cores: Cores, what: str = "queued work") -> None:
     if cores.doubts:
-        branch, cause = cores.doubts[-1][:2]
-        where = cores.on_core(np.ones((1, 1), np.bool_))
-        cores.reject(branch, cause, f"a branch{where} that decides whether {what} runs")
+        reject(cores, *cores.doubts[-1][:2], np.ones((1, 1), np.bool_), what)
+
+
+def chosen_by(cause: Undefined, branch: Op) -> Undefined:
+    """Why what the arms of `branch` leave is undefined."""
+    note = f"; that undefined data reaches a branch on line {branch.line}"
+    return cause if "; that undefined" in cause.origin else dataclasses.replace(cause, origin=cause.origin + note)
 
 
 def refusal(op: Op) -> _Step:
@@ -59,23 +54,15 @@ def refusal(op: Op) -> _Step:
     return lambda cores, env: refuse(cores, f"{op.bare_name} on line {op.line}")
 
 
-def _undefined_everywhere(cores: Cores, op: Op, value: Lanes) -> Undefined | None:
-    """Why a scalar is undefined, if it is. Splits the cores on which it is from those on which it is not."""
-    undefined = value.taint and cores.use(op, value.taint, None, None)
+def begin(cores: Cores, branch: Op, test: Lanes) -> bool:
+    """Start on the first of both arms, if `test` is undefined. Cores on which it is not go their own way."""
+    undefined, order = test.taint and cores.use(branch, test.taint, None, None), cores.order
     if not undefined:
-        return None
+        return False
     if not undefined[1].all():
         raise Diverge(undefined[1][:, 0] != 0)
-    return undefined[0]
-
-
-def begin(cores: Cores, branch: Op, test: Lanes) -> bool:
-    """Start on the first of both arms, if `test` is undefined."""
-    cause, order = _undefined_everywhere(cores, branch, test), cores.order
-    if cause is None:
-        return False
-    cores.doubts += (Doubt(branch, cause, order.leave() if order else None, 0),)
-    cores.ub.doubt = cause
+    cores.doubts += (Doubt(branch, undefined[0], True, order.leave() if order else None, 0),)
+    cores.ub.doubt = chosen_by(undefined[0], branch)
     if order:
         order.partial = True
         cores.decisions.append(1)
@@ -85,20 +72,19 @@ def begin(cores: Cores, branch: Op, test: Lanes) -> bool:
 def turn(cores: Cores) -> None:
     """Go from the first arm to the second. The cycle model sees only the first."""
     *outer, doubt = cores.doubts
-    if cores.order and doubt.other:
-        cores.doubts = (*outer, doubt._replace(other=cores.order.leave(), decisions=len(cores.decisions)))
+    other = cores.order.leave() if cores.order else None
+    cores.doubts = (*outer, doubt._replace(first=False, other=other, decisions=len(cores.decisions)))
+    if doubt.other:
         cores.enter([doubt.other])
 
 
-def _either(result: Value, arms: list[Lanes], cause: Undefined, foreign: list[int]) -> Lanes:
+def either(arms: Sequence[Lanes], cause: Undefined, foreign: Sequence[int]) -> Lanes:
+    """A value that is one of two. It is defined where they are, and are the same."""
     on, off = arms
     (taint,) = lanes.spread(arms, lambda planes: planes[0] | planes[1])
     differ = lanes.bits_of(on.data) != lanes.bits_of(off.data)
     taint = lanes.with_cause(taint, cause, lanes.whole_lanes(differ, on.data))
-    value = Lanes(np.broadcast_to(on.data, differ.shape), taint, lanes.common_deps(arms, foreign))
-    if isinstance(result.type, isa.ScalarType | isa.PtrType) and isa.is_integer(scalars.element(result.type)):
-        return bounds.within(value, bounds.hull(arms))
-    return value
+    return Lanes(np.broadcast_to(on.data, differ.shape), taint, lanes.common_deps(arms, foreign))
 
 
 def end(cores: Cores, env: Env) -> None:
@@ -113,7 +99,7 @@ def end(cores: Cores, env: Env) -> None:
         del cores.decisions[doubt.decisions :]
     for result, *given in doubt.branch.phis:
         arms = [_lanes(env, value) for value in given]
-        env[result.id] = _either(result, arms, doubt.cause, foreign)
+        env[result.id] = either(arms, chosen_by(doubt.cause, doubt.branch), foreign)
 
 
 def _lanes(env: Env, value: Value) -> Lanes:
@@ -121,44 +107,76 @@ def _lanes(env: Env, value: Value) -> Lanes:
     return held if isinstance(held, Lanes) else as_lanes(held, scalars.element(value.type))
 
 
-def _loads(op: Op) -> bool:
-    entry = isa.entry_of(op.name)
-    return op.name == "load" or bool(entry and entry.access and not entry.access.writes)
+def address_parts(program: Program, op: Op) -> list[Value]:
+    """The operands that say where a load reads, if any of them may be undefined."""
+    parts = [value for value in op.operands if value and value in bounds.maybe_undefined(program)] * bounds.is_load(op)
+    return list(dict.fromkeys([*parts, *(extents.before_narrowing(x) for x in parts if isinstance(x.type, isa.VType))]))
 
 
-def at_any_address(op: Op, step: _Step, doubtful: Collection[Value]) -> _Step:
+def _unsure(value: Any, cause: Undefined, flagged: Array) -> Any:
+    """A loaded value, with the `flagged` cores or lanes undefined."""
+    if isinstance(value, tuple):
+        return tuple(_unsure(item, cause, flagged) for item in value)
+    by_lane = flagged.shape[1] == value.data.shape[1]
+    bits = lanes.whole_lanes(flagged if by_lane else np.atleast_2d(flagged.any(axis=1, keepdims=True)), value.data)
+    others = {other: taint & ~bits for other, taint in (value.taint or {}).items()}
+    return Lanes(value.data, lanes.with_cause(lanes.pruned(others), cause, bits), value.deps)
+
+
+def load_anywhere(
+    cores: Cores,
+    op: Op,
+    env: Env,
+    parts: Sequence[Value],
+    load: Callable[[], object],
+    conditions: Sequence[Condition],
+    running: Array | None = None,
+) -> None:
+    """Run `load`, whose `parts` may be undefined in the `running` threads where `conditions` hold."""
+    tainted = {value: env[value.id] for value in parts if isinstance(env[value.id], Lanes) and env[value.id].taint}
+    mask = next((x for x in op.operands if x and isinstance(x.type, isa.MaskType)), None) if tainted else None
+    if mask:
+        running, conditions = env[mask.id].data | env[mask.id].tainted(), [*conditions, (mask, True)]
+        if any(held.data.shape[1] not in (1, mask.type.lanes) for held in tainted.values()):
+            tainted = {}  # Its mask governs blocks, not lanes.
+    found = [cores.use(op, held.taint, None if value is mask else running, None) for value, held in tainted.items()]
+    undefined = list(filter(None, found))
+    if not undefined:
+        load()
+        return
+    cause, ranges = undefined[0][0], bounds.Ranges(cores.run.program, env, conditions)
+    tries = {value: bounds.corners(held, ranges.of(value)) for value, held in tainted.items() if value is not mask}
+    read = cores.run.ub_bytes_read
+    try:
+        for corner in range(3):
+            for value, held in tainted.items():
+                env[value.id] = (
+                    tries[value][corner] if value in tries else Lanes(held.data | held.tainted(), None, held.deps)
+                )
+            cores.run.ub_bytes_read = read
+            extents.check_start(cores, op, env)
+            load()
+    except HazardError:
+        raise
+    except SimError as error:
+        message = f"undefined data reaches an address that may be wrong: line {cause.line} {cause.origin}"
+        fix = "  fix: write those bytes first, or guard or clamp the index"
+        raise cores.error(op, f"{message}\n  for one: {str(error).splitlines()[0]}\n{fix}", cause.line) from None
+    finally:
+        for value, held in tainted.items():
+            env[value.id] = held
+    flagged = lanes.any_lane([bits for _, bits in undefined])
+    for result in op.results:
+        held = env[result.id]
+        env[result.id] = _unsure(_lanes(env, result) if isinstance(held, int) else held, cause, flagged)
+
+
+def at_any_address(program: Program, op: Op, step: _Step) -> _Step:
     """`step`, which if it is a load's also takes an undefined address, provided that it has a range in bounds."""
-    parts = [value for value in op.operands[:2] if value in doubtful] if _loads(op) else []
-    parts = [value for value in parts if isinstance(value.type, isa.ScalarType | isa.PtrType)]
-    if not parts:
-        return step
+    parts = address_parts(program, op)
 
-    def load(cores: Cores, env: Env) -> int | None:
-        unsure = {value.id: env[value.id] for value in parts if type(env[value.id]) is Bounded}
-        causes = [_undefined_everywhere(cores, op, value) for value in unsure.values()]
-        cause = next(filter(None, causes), None)
-        if cause is None:
-            return step(cores, env)
-        ranges, read = [value.range for value in unsure.values()], cores.run.ub_bytes_read
-        try:
-            # The second address shows whether they are all aligned.
-            for corner in zip(*((low, min(low + stride, high), high) for low, high, stride in ranges), strict=True):
-                for slot, number in zip(unsure, corner, strict=True):
-                    env[slot] = number
-                cores.run.ub_bytes_read = read
-                extents.check_start(cores, op, env)
-                step(cores, env)
-        except HazardError:
-            raise
-        except SimError as error:
-            message = f"undefined data reaches an address that may be wrong: line {cause.line} {cause.origin}"
-            raise cores.error(op, f"{message}\n  for one: {str(error).splitlines()[0]}", cause.line) from None
-        finally:
-            for slot, value in unsure.items():
-                env[slot] = value
-        for result in op.results:
-            got = _lanes(env, result)
-            env[result.id] = Lanes(got.data, {cause: ~lanes.no_bits(got.data)}, got.deps)
-        return None
+    def load(cores: Cores, env: Env) -> None:
+        conditions = [(doubt.branch.operands[0], doubt.first) for doubt in cores.doubts]
+        load_anywhere(cores, op, env, parts, lambda: step(cores, env), conditions)
 
-    return load
+    return load if parts else step

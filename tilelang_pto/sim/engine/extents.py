@@ -115,17 +115,16 @@ def write_outside(
 
 
 def check_start(cores: Cores, op: Op, env: Env) -> None:
-    """Refuse a load whose first element is outside its buffer."""
-    if window := _window(cores, op, env, writes=False):
-        pointer, offset = op.operands[:2]
-        steps = cores.defined(op, env[offset.id], "an address") if offset and type(offset.type) is isa.ScalarType else 0
-        base = cores.defined(op, env[pointer.id], "an address")
-        start = np.atleast_2d(base + steps * isa.itemsize(pointer.type.dtype))
+    """Refuse a hand-written load of registers whose first element is outside its buffer."""
+    window = _window(cores, op, env, writes=False)
+    if window and _may_overrun(window, op) and isinstance(op.operands[1].type, isa.ScalarType):
+        base, steps = (cores.defined(op, env[value.id], "an address") for value in op.operands[:2])
+        start = np.atleast_2d(base + steps * isa.itemsize(op.operands[0].type.dtype))
         if (flagged := window.outside(start)).any():
             raise window.error(cores, op, "reads", start, flagged)
 
 
-def _before_narrowing(offsets: Value) -> Value:
+def before_narrowing(offsets: Value) -> Value:
     """The 32-bit indices behind the 16-bit offsets of a gather or scatter that we generated."""
     wide = offsets
     while wide.op and wide.op.name in ("vmi.vcvt", "vmi.vinterpret_cast") and isa.bits(wide.type.dtype) == 16:
@@ -137,7 +136,7 @@ def also_read(program: Program, op: Op) -> Iterator[Value]:
     """The values that these checks read for an access, beside its operands."""
     for target in filter(None, (targets(program).get((op, writes)) for writes in (False, True))):
         yield from filter(None, [target.version])
-        yield from (_before_narrowing(x) for x in op.operands if x and isinstance(x.type, isa.VType))
+        yield from (before_narrowing(x) for x in op.operands if x and isinstance(x.type, isa.VType))
 
 
 def check_indices(cores: Cores, op: Op, env: Env, base: Any, offsets: Value, active: Array, *, writes: bool) -> None:
@@ -145,7 +144,7 @@ def check_indices(cores: Cores, op: Op, env: Env, base: Any, offsets: Value, act
     window = _window(cores, op, env, writes=writes)
     if window is None or (window.target.extent.hand_written and not writes):
         return
-    indices = env[(offsets if window.target.extent.hand_written else _before_narrowing(offsets)).id].data
+    indices = env[(offsets if window.target.extent.hand_written else before_narrowing(offsets)).id].data
     indices = indices.view(np.int32 if indices.itemsize == 4 else f"u{indices.itemsize}").astype(np.int64)
     addresses = base + indices * isa.itemsize(window.target.dtype)
     flagged = window.outside(addresses) & active[:, :: active.shape[1] // indices.shape[1]]

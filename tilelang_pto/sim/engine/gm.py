@@ -20,6 +20,7 @@ from tilelang_pto.sim.errors import Hazard, hazard_between
 #: Range 0 has the addresses of this process.
 _RANGE_BITS = 50
 _FIRST_OTHER = 1 << 64 - _RANGE_BITS
+_NEVER = np.zeros(1, np.bool_)
 
 
 class GmAccess(NamedTuple):
@@ -35,6 +36,8 @@ class GmAccess(NamedTuple):
     blocks: Array
     starts: Array
     length: int
+    #: For a store by one of a block's two vector cores: whether each has changed no byte.
+    repeats: Array | None = None
 
 
 @dataclasses.dataclass
@@ -179,6 +182,29 @@ def _races(program: Program, window: Window, barriers: Barriers) -> Iterator[Haz
         return
     order = np.lexsort((pieces[1], pieces[2], pieces[0]))
     byte, row, owner = (column[order] for column in pieces)
+    twins = _twins(accesses, byte, row, owner)
+    for dropped in (twins, twins + 1) if len(twins) else (twins,):
+        yield from _among(program, window, barriers, *(np.delete(column, dropped) for column in (byte, row, owner)))
+
+
+def _twins(accesses: Sequence[GmAccess], byte: Array, row: Array, owner: Array) -> Array:
+    """The stores that the block's other vector core repeats next, as it does wherever nothing tells the two apart.
+
+    They do not race with each other, but each of the two may race with anything else.
+    """
+    if all(a.repeats is None for a in accesses):
+        return np.zeros(0, np.intp)
+    member = np.array([-1 if a.repeats is None else a.column // pipes.PIPE_COUNT for a in accesses])[owner]
+    block = np.take(*_by_row([a.blocks for a in accesses], owner, row))
+    repeats = np.take(*_by_row([_NEVER if a.repeats is None else a.repeats for a in accesses], owner, row))
+    other = (member[:-1] >= 0) & (member[:-1] != member[1:]) & (block[:-1] == block[1:])
+    return np.flatnonzero(other & repeats[1:] & (byte[:-1] == byte[1:]))
+
+
+def _among(
+    program: Program, window: Window, barriers: Barriers, byte: Array, row: Array, owner: Array
+) -> Iterator[Hazard]:
+    accesses = window.region.accesses
     column, stamp, writes, atomic = (
         np.array([getattr(a, field) for a in accesses]) for field in ("column", "stamp", "writes", "atomic")
     )

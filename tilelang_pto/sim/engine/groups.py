@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_pto.isa.types import Array
-from tilelang_pto.sim.engine import bounds, lanes
+from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.code import Code
 from tilelang_pto.sim.engine.cores import Cores, Task
 from tilelang_pto.sim.engine.lanes import Lanes, Places
@@ -76,8 +76,6 @@ def _joined_value(values: Sequence[Any], integer: str | None, places: Places, fo
         value.deps = lanes.common_deps(parts, foreign)
     if any(part.taint for part in parts):
         (value.taint,) = lanes.spread(parts, lambda planes: lanes.stacked(planes, places))
-        if integer:
-            return bounds.within(value, bounds.hull(parts))
     return value
 
 

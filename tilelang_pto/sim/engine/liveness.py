@@ -9,7 +9,7 @@ from typing import Any
 from tilelang_pto import isa
 from tilelang_pto.mir.program import LOOPS, Block, Op, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.engine import extents
+from tilelang_pto.sim.engine import bounds, doubt, extents
 from tilelang_pto.sim.engine.code import Code
 
 #: A place, and its dtype if it holds an integer scalar.
@@ -26,6 +26,8 @@ def _reads(code: Code, op: Op) -> Iterator[Value]:
     whole = any(inner not in code.spans for region in op.regions for inner in region.ops[:1])
     for inner in Block(ops=[op]).walk() if whole else (op,):
         yield from (*inner.inputs, *extents.also_read(code.program, inner))
+        doubtful = inner.operands[:1] if inner.name == "if" else doubt.address_parts(code.program, inner)
+        yield from bounds.consulted(code.program, doubtful)
         yield from (value for region in inner.regions for value in region.results)
 
 

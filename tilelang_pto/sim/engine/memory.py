@@ -286,6 +286,14 @@ def gm_runs(
     return window.region, starts
 
 
+def put(cores: Cores, region: Region, starts: Array, data: Array) -> None:
+    """Make the store that `gm_runs` has just recorded. `data` is (rows, runs, bytes)."""
+    target = runs_of(region.writable(), data.shape[-1])
+    if cores.kind == "vector" and len(cores.batch.ubs) > 1:
+        region.accesses[-1] = region.accesses[-1]._replace(repeats=(target[starts] == data).all(axis=(1, 2)))
+    target[starts] = data
+
+
 def runs_of(data: Array, length: int) -> Array:
     """A view of `data` in which row `k` is the `length` bytes from `k` on."""
     return np.ndarray((len(data) - length + 1, length), np.uint8, data, strides=(1, 1))

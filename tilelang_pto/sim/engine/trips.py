@@ -183,7 +183,5 @@ class Trips(Cores):
 
 def _with_rows(value: Lanes, change: Callable[[Array], Array], deps: Deps) -> Lanes:
     """`value` with each array that has several rows changed."""
-    if type(value) is not Lanes:  # It knows more about itself than its rows.
-        raise OneByOne
     taint = value.taint and {cause: bits if len(bits) == 1 else change(bits) for cause, bits in value.taint.items()}
     return Lanes(value.data if len(value.data) == 1 else change(value.data), lanes.pruned(taint), deps, value.prefix)

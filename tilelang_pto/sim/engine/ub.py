@@ -86,7 +86,7 @@ class Footprint:
             return slice(self.lo // grain, -(-self.hi // grain))
         known = self._cells = self._cells or {}
         if grain not in known and self.edges() % grain:
-            known[grain] = np.unique(self.cells(1) // grain)  # type: ignore[operator]
+            known[grain] = np.asarray(self.cells(1)) // grain
         elif grain not in known:
             size = self.size // grain
             touched = np.zeros((self.hi - self.lo) // grain + size, np.bool_)

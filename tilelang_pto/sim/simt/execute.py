@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from tilelang_pto import isa
 from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Block, Op, Value
 from tilelang_pto.sim import printing, scalars
+from tilelang_pto.sim.engine import doubt, lanes
 from tilelang_pto.sim.engine.code import Code, direct_steps, scalar_function
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.endless import CycleDetector
@@ -24,7 +26,7 @@ from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.simt import memory, warps
 from tilelang_pto.sim.simt.calls import QUERIES
-from tilelang_pto.sim.simt.launch import Kept, SimtLaunch, blend, parts
+from tilelang_pto.sim.simt.launch import Kept, SimtLaunch, ThreadDoubt, blend, parts
 from tilelang_pto.sim.simt.types import VecType, width
 
 NO_CYCLE_MODEL = "SIMT regions have no cycle model: vf_cycles counts SIMD vector functions only"
@@ -57,6 +59,10 @@ def _step(code: Code, op: Op, uses: Counter[Value]) -> Step | None:
     if op.regions:
         control = functools.partial(_while, CycleDetector(op)) if op.name == "while" else _CONTROL[op.name]
         return functools.partial(control, op, [_Body(code, region, uses) for region in op.regions])
+    if op.name == "load" and (address := doubt.address_parts(code.program, op)):
+        return functools.partial(_load_anywhere, op, address)
+    if op.name in _HANDLERS and op.name not in _HARMLESS:
+        return functools.partial(_unless_in_doubt, op, _HANDLERS[op.name])
     if op.name in _HANDLERS:
         return functools.partial(_HANDLERS[op.name], op=op)
     if op.name in _MATH or (op.name in scalars.NAMES and isinstance(op.results[0].type, VecType)):
@@ -98,7 +104,56 @@ def _merged(mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence
     return [blend(mask, a, b, value.type) for value, a, b in zip(like, on, off, strict=True)]
 
 
+def _load_anywhere(op: Op, address: Sequence[Value], launch: SimtLaunch) -> None:
+    conditions = [(each.branch.operands[0], each.first) for each in launch.doubts]
+    load = functools.partial(memory.load, launch, op)
+    doubt.load_anywhere(launch.cores, op, launch.env, address, load, conditions, launch.mask)
+
+
+def _unless_in_doubt(op: Op, handler: Callable[..., None], launch: SimtLaunch) -> None:
+    """In the threads that an undefined condition has sent here, a store on the chip leaves undefined data."""
+    running = [each for each in launch.doubts if (each.threads & launch.mask).any()]
+    if not running:
+        handler(launch, op=op)
+        return
+    if op.name != "store" or op.operands[1].type.space == "gm":
+        branch, cause, _, threads = running[-1]
+        doubt.reject(launch.cores, branch, cause, threads & launch.mask, f"{op.bare_name} on line {op.line}")
+    source = op.operands[0]
+    held = launch.env[source.id]
+    for each in running:
+        launch.env[source.id] = _made_undefined(each, launch.env[source.id], source.type)
+    handler(launch, op=op)
+    launch.env[source.id] = held
+
+
+def _made_undefined(reason: ThreadDoubt, value: Any, t: Any) -> Any:
+    """`value`, but undefined in the threads that are in doubt."""
+    if isinstance(t, VecType):
+        return tuple(_made_undefined(reason, item, isa.ScalarType(t.dtype)) for item in parts(value, t.size))
+    held = lanes.as_lanes(value, scalars.element(t))
+    bits = lanes.whole_lanes(reason.threads, held.data)
+    data = np.broadcast_to(held.data, np.broadcast_shapes(held.data.shape, bits.shape))
+    return Lanes(data, lanes.with_cause(held.taint, doubt.chosen_by(reason.cause, reason.branch), bits))
+
+
+def _both_arms(op: Op, arms: list[_Body], launch: SimtLaunch, test: Array, reason: ThreadDoubt) -> list[Any]:
+    """The threads whose condition is undefined run both arms."""
+    given = []
+    for arm, first in zip(arms, (True, False), strict=True):
+        launch.doubts.append(reason._replace(first=first))
+        given.append(arm.run(launch, launch.mask & ((test == first) | reason.threads)))
+        launch.doubts.pop()
+    results = _merged(test, op.results, *given)
+    return [_made_undefined(reason, each, value.type) for value, each in zip(op.results, results, strict=True)]
+
+
 def _if(op: Op, arms: list[_Body], launch: SimtLaunch) -> None:
+    held = launch.env[op.operands[0].id]
+    if isinstance(held, Lanes) and (undefined := launch.cores.use(op, held.taint, launch.mask, None)):
+        reason = ThreadDoubt(op, undefined[0], True, undefined[1] != 0)
+        _assign(launch, op.results, _both_arms(op, arms, launch, held.data != 0, reason))
+        return
     test = launch.defined(op, op.operands[0], "a branch") != 0
     on, off = launch.narrowed(test), launch.narrowed(np.logical_not(test))
     if on is None or off is None:
@@ -219,6 +274,8 @@ def _trap(launch: SimtLaunch, op: Op) -> None:
     raise launch.cores.error(op, f"the kernel trapped in {launch.first(launch.mask)}: a device assertion failed")
 
 
+#: The handlers that a thread may run whichever way a branch goes.
+_HARMLESS = ("load", "simt.alloc_buffer", "simt.Vec", "simt.extract", *(f"simt.{name}" for name in QUERIES))
 _CONTROL = {"if": _if, "for": _for}
 _HANDLERS: dict[str, Callable[..., None]] = {
     "load": memory.load,

@@ -53,6 +53,15 @@ def shared(array: Array) -> Array:
     return array[:1] if len(array) > 1 and (array == array[0]).all() else array
 
 
+class ThreadDoubt(NamedTuple):
+    """A running branch whose condition is undefined in some `threads`, and whether it is in its `first` arm."""
+
+    branch: Op
+    cause: lanes.Undefined
+    first: bool
+    threads: Array
+
+
 class Kept(NamedTuple):
     value: Scalar
     op: Op
@@ -85,6 +94,7 @@ class SimtLaunch:
         self.threads = math.prod(dims)
         self.shape = (len(cores.ids), self.threads)
         self.mask = ALL_THREADS
+        self.doubts: list[ThreadDoubt] = []
         self.registers: Registers = cores.extras.setdefault("simt", Registers())
         self.kept: dict[int, Kept] = {}
         self.arrays: dict[LocalArray, list[Scalar]] = {}
