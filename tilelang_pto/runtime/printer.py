@@ -168,8 +168,8 @@ def checked_print(print_module: Any, mod: tvm.IRModule, target: tvm.target.Targe
         top = symtable.symtable(source, "<emitted>", "exec")
     except SyntaxError as error:
         cause = f"{error.msg} in `{(error.text or '').strip()}`, from a name or a callback that is meant for C"
-        name = re.search(r"\w+(::\w+)+", error.text or "")
-        span = naming(name[0], kernel_span(mod)) if name else kernel_span(mod)
+        c_name = re.search(r"\w+(::\w+)+", error.text or "")
+        span = naming(c_name[0], kernel_span(mod)) if c_name else kernel_span(mod)
         raise refusal("tilelang", span, "the PTODSL text is not Python", cause=cause, fix=_WAY_OUT) from None
     for name in sorted(set(_global_reads(top)) - set(top.get_identifiers()) - set(vars(builtins))):
         uses = (number for number, line in enumerate(source.splitlines(), 1) if re.search(rf"\b{name}\b", line))
