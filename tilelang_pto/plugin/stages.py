@@ -154,6 +154,8 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
         lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
         if lowered is None:
             lowered = _run(stages(options, prints_ptodsl=prints_ptodsl), mod)
+        else:  # A kernel's target says which printer finds the lines of an error.
+            lowered = _each_kernel(lambda k: k.with_attr("target", output.for_ptodsl(k.attrs["target"])))(lowered)
         if as_simd:
             lowered = _each_kernel(lambda kernel: vmi_to_simd(kernel, span))(lowered)
         named = _each_kernel(lambda k: with_named_buffers(k) if as_simd or vectorized_regions(k) else k)

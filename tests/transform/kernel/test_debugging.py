@@ -63,6 +63,11 @@ def test_a_false_assertion_stops_with_its_message_and_line(run, error, capsys):
     assert ("msg='x' BlockIdx=1" in capsys.readouterr().out) == (run is tilelang_pto.simulate)
 
 
+def test_the_line_is_found_in_stock_tilelangs_code_too():
+    with tilelang_pto.options(output="ascendc"), pytest.raises(sim.SimError, match=r"is from .*T.device_assert\(x"):
+        tilelang_pto.simulate(chatty, -np.ones((2, 8), np.float32), np.zeros((2, 8), np.float32))
+
+
 def test_check_prints_once_and_apart_from_its_report(capsys):
     assert tilelang_pto.check(chatty, {"X": np.ones((2, 8), np.float32)})
     out, err = capsys.readouterr()
