@@ -3,13 +3,14 @@
 Usage, from the repository's root: python -m benchmarks.divergence [CASE ...]
 
 Each kernel reads a table of its own choices. The uniform table gives every core the most work that any core has in
-the random one. Times are processor time, the least of three runs, checks on. The aim is a ratio of at most 3.
+the random one. Times are processor time, the least of seven runs, checks on. The aim is a ratio of at most 3.
 """
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ def measure(name: str) -> None:
     kernel, x = compiled(body), rng.standard_normal(SHAPE, np.float32)
     varied, y = rng.integers(0, most + 1, (STEPS, CORES, ROWS), np.int32), np.zeros_like(x)
     tables = np.full_like(varied, most), varied
-    together, apart = (seconds(lambda table=table: kernel(table, x, y), 3) for table in tables)
+    together, apart = np.min([[seconds(partial(kernel, table, x, y), 1) for table in tables] for _ in range(7)], axis=0)
     print(f"{name:14} uniform {together * 1e3:5.0f} ms, divergent {apart * 1e3:5.0f} ms, ratio {apart / together:.1f}")
 
 
