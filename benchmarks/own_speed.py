@@ -14,11 +14,15 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
+import ml_dtypes
 import numpy as np
+import tilelang
 import tilelang.ascend.language as T
 
 import tilelang_pto
+from tilelang_pto.sim.engine import widening
 
 
 def seconds(action: Callable[[], object], tries: int = 5) -> float:
@@ -82,6 +86,37 @@ def rmsnorm(tokens: int, width: int, cores: int) -> Any:
     return main
 
 
+def quantizer(tokens: int, width: int, cores: int) -> Any:
+    @T.prim_func
+    def main(X: T.Tensor((tokens, width), "bfloat16"), Y: T.Tensor((tokens, width), "float8_e4m3fn")):
+        with T.Kernel(cores) as core:
+            x = T.alloc_shared((width,), "bfloat16")
+            y = T.alloc_shared((width,), "float8_e4m3fn")
+            for step in T.Pipelined(tokens // cores, num_stages=2):
+                T.copy(X[step * cores + core, :], x)
+                with T.SimdVF():
+                    for j in T.Parallel(width):
+                        y[j] = T.cast(T.cast(x[j], "float32") * 3, "float8_e4m3fn")
+                T.copy(y, Y[step * cores + core, :])
+
+    return main
+
+
+def random_normal(tokens: int, width: int, cores: int) -> Any:
+    @T.prim_func
+    def main(Y: T.Tensor((tokens, width), "float32")):
+        with T.Kernel(cores) as core:
+            y = T.alloc_shared((width,), "float32")
+            for step in T.Pipelined(tokens // cores, num_stages=2):
+                with T.SimtVF(threads=512):
+                    T.rng_init(step)
+                    for j in T.Parallel(width):
+                        y[j] = T.rng_rand_float(dist="normal")
+                T.copy(y, Y[step * cores + core, :])
+
+    return main
+
+
 def stock() -> None:
     """Compile time against stock TileLang's, on the test kernels that it compiles too. The aim is at most 2."""
     from tests.cases import CASES
@@ -128,18 +163,34 @@ def scaling() -> None:
 
 
 def simulation() -> None:
-    """Compile and simulate RMSNorm at 4096 x 4096 on 64 cores, checks on. The aim is 100 times NumPy, under 2 GB."""
+    """Calls of compiled kernels at 4096 x 4096, checks on, against NumPy and against running loops trip by trip."""
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((4096, 4096), np.float32), rng.standard_normal(4096, np.float32)
-    y, func = np.empty_like(x), rmsnorm(*x.shape, cores=64)
+    y, short, fp8 = np.empty_like(x), x.astype(ml_dtypes.bfloat16), np.empty(x.shape, ml_dtypes.float8_e4m3fn)
 
-    def with_numpy() -> np.ndarray:
+    def normalized() -> np.ndarray:
         return x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + np.float32(1e-6)) * w
 
-    theirs, ours = seconds(with_numpy), seconds(lambda: tilelang_pto.simulate(func, x, w, y), 2)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    np.testing.assert_allclose(y, with_numpy(), rtol=1e-5)
-    print(f"{ours:.2f} s, NumPy {theirs * 1e3:.0f} ms, ratio {ours / theirs:.0f}; peak memory {peak:.2f} GiB")
+    def quantized() -> np.ndarray:
+        return (short.astype(np.float32) * 3).astype(fp8.dtype)
+
+    for make, cores, args, with_numpy in (
+        (rmsnorm, 64, (x, w, y), normalized),
+        (quantizer, 64, (short, fp8), quantized),
+        (quantizer, 8, (short, fp8), quantized),
+        (random_normal, 64, (y,), partial(rng.standard_normal, x.shape, np.float32)),
+    ):
+        kernel = tilelang.compile(make(*x.shape, cores), target="pto", execution_backend="sim")
+        with mock.patch.object(widening, "ROWS", 0):
+            plain = seconds(partial(kernel, *args), 2)
+        theirs, ours = seconds(with_numpy, 3), seconds(partial(kernel, *args), 2)
+        if make is random_normal:
+            assert abs(y.mean()) < 1e-2 and abs(y.std() - 1) < 1e-2
+        else:
+            np.testing.assert_allclose(args[-1][::64].astype(float), with_numpy()[::64].astype(float), rtol=1e-5)
+        ratios = f"{ours / theirs:.1f} times NumPy; trip by trip {plain / theirs:.1f} times"
+        print(f"{make.__name__:14} {cores:2} cores: {ours:.2f} s, {ratios}")
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 
 
 def main() -> None:

@@ -118,4 +118,4 @@ def test_the_bounds_check_of_a_gather_finds_its_indices_from_before_the_loop():
         for i, j in T.Parallel(128, 64):
             y[i, j] = x[j, i]
 
-    check(body, floats((64, 128), dtype="bfloat16"), blank((128, 64), "bfloat16"), lanes=64)
+    check(body, floats((64, 128), dtype="bfloat16"), blank((128, 64), "bfloat16"), lanes=64, indexed=True)
