@@ -122,7 +122,7 @@ def test_bfloat16_is_scaled_by_a_power_of_two_as_it_is():
     s = np.arange(256, dtype=np.uint8).reshape(32, 8).view(ml_dtypes.float8_e8m0fnu)
     func = kernel(body, ((32, 256), "bfloat16"), ((32, 8), E8M0), ((32, 256), FP4))
     _, counts = run(func, x, s, np.zeros((32, 128), np.uint8))
-    assert counts["vcvt"] <= 32 + 8
+    assert counts["vmul"] <= 64 and counts["vand"] == 0
 
 
 def test_four_bits_are_scaled_back_to_bfloat16_as_they_are():
@@ -133,7 +133,7 @@ def test_four_bits_are_scaled_back_to_bfloat16_as_they_are():
     s = np.arange(256, dtype=np.uint8).reshape(32, 8).view(ml_dtypes.float8_e8m0fnu)
     func = kernel(body, ((32, 256), FP4), ((32, 8), E8M0), ((32, 256), "bfloat16"))
     _, counts = run(func, ints((32, 128), 0, 256, "uint8"), s, np.zeros((32, 256), ml_dtypes.bfloat16))
-    assert counts["vcvt"] <= 32 + 8
+    assert counts["vcvt"] <= 64 + 8
 
 
 def test_a_cast_to_e8m0_is_torchs_and_rounds_up_on_request():

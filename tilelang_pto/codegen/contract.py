@@ -21,14 +21,6 @@ def _is_fixed(index: Expr) -> bool:
     return all(node.op in steps or node is build.lane(LANES) for node in postorder([index]))
 
 
-def _at_lanes(inner: Expr, index: Expr) -> Expr:
-    """Lanes `index` of the fixed vector `inner`."""
-    done = {build.lane(LANES): index}
-    for node in postorder([inner], done):
-        done[node] = build.rebuild(node, tuple(done[arg] for arg in node.args))
-    return build.canonical(done[inner])
-
-
 def contract(block: Block, fuse_multiply_add: bool) -> Block:
     """Only an operand with no other user is joined, and only in full vectors of `f32`."""
     roots = [expr for stmt in walk(block) for expr in stmt.exprs]
@@ -56,7 +48,7 @@ def contract(block: Block, fuse_multiply_add: bool) -> Block:
         if users[node] > 1 or node.lanes != LANES:
             return None
         if node.op == "permute" and _is_fixed(node.args[1]):
-            return build.permute(done[node.args[0]], _at_lanes(node.args[1], index))
+            return build.permute(done[node.args[0]], build.canonical(build.at_lanes(node.args[1], LANES, index)))
         args = [moved(arg, index) for arg in node.args] if node.op in _COMBINING else [None]
         return build.rebuild(node, tuple(arg for arg in args if arg)) if all(args) else None
 

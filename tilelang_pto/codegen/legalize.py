@@ -124,11 +124,8 @@ class _Legalizer:
             return _from_loose(codes.encoded(args[0].wide, node.attr), dtype)
         if node.op == "decode":
             return _from_loose(codes.decoded(args[0].wide, node.attr), dtype, exact=True)
-        if node.op in ("pack", "unpack"):
+        if node.op in build.RESIZING:
             return _from_own(build.rebuild(node, (args[0].own,)))
-        if node.op == "halves":  # A word that is broadcast fills two lanes as it is.
-            forms = _from_loose(build.bitcast(build.and_(args[0].own, 0xFFFF0000), "f32"), dtype, exact=True)
-            return forms if node.lanes >= LANES else forms._replace(own=build.rebuild(node, (args[0].own,)))
         if node.op in ("popcount", "clz") and types.is_narrow(source):
             bits = build.and_(args[0].wide, (1 << types.bits(source)) - 1)
             count = self._expansions[node.op](bits)

@@ -24,8 +24,6 @@ _PLAIN = {
     "log": "vln", "sqrt": "vsqrt",
 }  # fmt: skip
 _WITH_SCALAR = ("add", "mul", "min", "max", "shl", "shr")
-_OTHER_LANES = build.CROSS_LANE | {"halves"}
-"""The operations whose operands need not have the lanes of their result."""
 _STATEMENTS = {For: "for", While: "while", If: "if", Verbatim: "verbatim"}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge"}
 
@@ -114,7 +112,9 @@ class _Selector:
             return not visible(self._values.get((node, lanes))) and self._source_lanes(node, lanes) == lanes
 
         outer = builder.span
-        inner = postorder([root], enter=lambda node: lane_wise(node) and node.lanes > 0 and node.op not in _OTHER_LANES)
+        inner = postorder(
+            [root], enter=lambda node: lane_wise(node) and node.lanes > 0 and node.op not in build.CROSS_LANE
+        )
         for node in (*inner, root):
             if not visible(self._values.get((node, lanes))):
                 builder.span = node.span or outer
@@ -126,7 +126,7 @@ class _Selector:
         """The lanes in which `node` is computed before it is broadcast to `lanes`."""
         if node in self._reads:
             return self._reads[node].type.lanes
-        if node.op in ("reduce", "pack", "unpack"):
+        if node.op == "reduce" or node.op in build.RESIZING:
             return node.lanes
         if node.op in build.CROSS_LANE:
             return LANES
@@ -171,8 +171,6 @@ class _Selector:
             return ramp if node.lanes == lanes else self._call("vshrs", ramp, spread, self._all(lanes))
         if op in build.CROSS_LANE:
             return self._across(node)
-        if op == "halves":
-            return self._as(self.vector(node.args[0], lanes // 2), node.dtype)
         if op in build.COMPARISONS:
             return self._compare(node, lanes)
         if op in ("cast", "bitcast"):
@@ -250,6 +248,8 @@ class _Selector:
             if reduction == "add" and types.is_float(node.dtype):
                 attrs["reassoc"] = True
             return self._call(f"vc{reduction}", *(self.vector(arg, lanes) for arg in node.args), **attrs)
+        if node.op == "split":
+            return self._as(self.vector(node.args[0], node.lanes // 2), node.dtype)
         if node.op == "pack":
             pairs = self._as(self.vector(node.args[0], 2 * node.lanes), "bf16x2")
             return self._as(self._call("vcvt", pairs, to_dtype="f4e2m1x2", rounding="R"), "ui8")

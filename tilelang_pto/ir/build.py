@@ -13,7 +13,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `nearest` | the `si32` nearest an `f32`, ties to even; it saturates as a cast does |
 | `encode decode` | between a float and its code in a format of `ir/codes.py` |
 | `pack unpack` | between `bf16` lanes and half as many bytes of two 4-bit codes each |
-| `halves` | the `bf16` that each half of a word holds |
+| `split` | the 16-bit halves of words, in twice as many lanes |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
@@ -37,7 +37,9 @@ from tilelang_pto.isa import types
 Operand = Expr | int | float
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
-CROSS_LANE = frozenset({"reduce", "permute", "interleave", "deinterleave", "pack", "unpack"})
+RESIZING = frozenset({"pack", "unpack", "split"})
+"""Their attribute is the number of lanes that they give."""
+CROSS_LANE = RESIZING | {"reduce", "permute", "interleave", "deinterleave"}
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg", "abs", "min", "max"})
 _RING: dict[str, Any] = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
@@ -75,7 +77,7 @@ def identity(reduction: str, dtype: str) -> Expr:
 
 
 def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
-    if name in ("first", "pack", "unpack"):
+    if name == "first" or name in RESIZING:
         return int(attr)
     if name in CROSS_LANE:
         return max(1, args[1].lanes) if name == "permute" else int(attr[-1])
@@ -209,6 +211,14 @@ class Substitution:
             for node in postorder([root], done):
                 done[node] = rebuild(node, tuple([done[arg] for arg in node.args]))
         return done[root]
+
+
+def at_lanes(root: Expr, lanes: int, index: Expr) -> Expr:
+    """An integer that is arithmetic on `lane(lanes)`, with `index` for the lane."""
+    done = {lane(lanes): index}
+    for node in postorder([root], done):
+        done[node] = rebuild(node, tuple(done[arg] for arg in node.args))
+    return done[root]
 
 
 def from_linear(form: Linear[Expr]) -> Expr:

@@ -1,7 +1,7 @@
 """Scales bfloat16 values by their group's power of two in bfloat16, 128 to a register and with no conversion.
 
 Before:  s[g] = exp2(e[g])  ...  y[j] = fp4(f32(x[j]) * s[j // 32])
-After:   s[g] = both halves exp2(e[g])  ...  y[j] = fp4(x[j] * half of s[j // 32])
+After:   s[g] = both halves exp2(e[g])  ...  y[j] = fp4(x[j] * half j % 2 of s[j // 32])
 
 Only the exponent changes, so both products overflow together, and agree on zeros, infinities and NaN. Below 2**-126
 the narrow one rounds: as the cast to bfloat16 would, and to a value that is still a zero of that sign in 4 bits.
@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from tilelang_pto.ir import build, codes
 from tilelang_pto.ir.expr import Expr, Var, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, Read, Stmt, Store, nodes, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, nodes, rewrite, walk
 
 _LEAST_EXPONENT = -133
 """Of a bfloat16."""
@@ -48,13 +48,18 @@ def _factors(node: Expr) -> tuple[Expr, Expr] | None:
     return None
 
 
+def _members(ref: Ref) -> list[Expr]:
+    """The counters whose neighbouring values give the same element, if the next such group has the next element."""
+    quotients = (atom for atom, step in ref.form.terms.items() if atom.op == "floordiv" and step == 1)
+    return [atom.args[0] for atom in quotients if isinstance(atom.args[0], Var) and atom.args[1].is_const]
+
+
 def _tables(block: Block) -> set[Buffer]:
     """The region's own buffers that hold such powers alone, and are read for groups of lanes alone."""
     fits: dict[Buffer, bool] = {}
     for stmt in walk(block):
         if isinstance(stmt, (Read, Store)) and stmt.ref.buffer.space == "local":
-            grouped = any(atom.op == "floordiv" for atom in stmt.ref.form.terms)
-            suits = grouped if isinstance(stmt, Read) else not stmt.reduction and _is_power(stmt.value)
+            suits = bool(_members(stmt.ref)) if isinstance(stmt, Read) else not stmt.reduction and _is_power(stmt.value)
             fits[stmt.ref.buffer] = fits.get(stmt.ref.buffer, True) and suits and stmt.ref.dtype == "f32"
     return {buffer for buffer, suits in fits.items() if suits}
 
@@ -67,8 +72,7 @@ def scale_in_bfloat16(block: Block) -> Block:
     used = {scales[scale] for _, scale in products.values() if isinstance(scale, Var)}
     if not used:
         return block
-    words = {var: Var(var.name, "ui32", var.lanes) for var, buffer in scales.items() if buffer in used}
-    halves: dict[Expr, Expr] = {var: build.make("halves", (word,), "bf16") for var, word in words.items()}
+    halves: dict[Expr, Var] = {var: Var(var.name, "bf16", var.lanes) for var, table in scales.items() if table in used}
     done = {var: build.cast(half, "f32") for var, half in halves.items()}
     for node in (node for node in found if node not in halves):
         if node in products:
@@ -79,8 +83,9 @@ def scale_in_bfloat16(block: Block) -> Block:
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
         stmt = stmt.map(done.__getitem__)
-        if isinstance(stmt, Read) and stmt.var in words:
-            return [Read(stmt.span, words[stmt.var], stmt.ref.but(dtype="ui32"))]
+        if isinstance(stmt, Read) and stmt.var in halves:  # Neighbours share a word, which is broadcast as it is.
+            index = build.add(build.mul(stmt.ref.index, 2), build.floormod(_members(stmt.ref)[-1], 2))
+            return [Read(stmt.span, halves[stmt.var], stmt.ref.but(index=build.canonical(index), dtype="bf16"))]
         if isinstance(stmt, Store) and stmt.ref.buffer in used:
             bits = build.bitcast(stmt.value, "ui32")
             return [

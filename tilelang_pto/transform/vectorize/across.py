@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilelang_pto.ir import build
-from tilelang_pto.ir.expr import Expr, postorder
+from tilelang_pto.ir.expr import Expr
 from tilelang_pto.isa import types
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.vectorize.plans import GROUPS
@@ -38,8 +38,4 @@ def prefix(reduction: str, value: Expr) -> Expr:
 
 def within_groups(index: Expr, lanes: int) -> Expr:
     """`index` with the number of the group spelled as a function of the lane, so that rows can join up."""
-    group, done = build.lane(GROUPS), dict[Expr, Expr]()
-    for node in postorder([index]):
-        args = tuple(done[arg] for arg in node.args)
-        done[node] = build.floordiv(build.lane(lanes), lanes // GROUPS) if node is group else build.rebuild(node, args)
-    return done[index]
+    return build.at_lanes(index, GROUPS, build.floordiv(build.lane(lanes), lanes // GROUPS))

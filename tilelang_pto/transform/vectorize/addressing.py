@@ -13,7 +13,7 @@ import numpy as np
 from tilelang_pto.diagnostics import Diagnostic, Span
 from tilelang_pto.ir import build
 from tilelang_pto.ir.evaluate import evaluate, spread
-from tilelang_pto.ir.expr import Expr, stamp
+from tilelang_pto.ir.expr import Expr, Var, postorder, stamp
 from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, declare, read
 from tilelang_pto.isa import types
 from tilelang_pto.isa.machine import BLOCK_BYTES, BLOCKS, REGISTER_BYTES
@@ -83,6 +83,22 @@ def _is_group_broadcast(ref: Ref, pattern: Any, start: Expr) -> bool:
     """Whether one expanding load gives each of 8 groups its word."""
     fits = ref.lanes > LANES and not types.is_narrow(ref.dtype) and build.address_form(start).multiple_of(GROUPS)
     return fits and np.array_equal(pattern - pattern[0], np.arange(ref.lanes) // (ref.lanes // GROUPS))
+
+
+def _as_words(ref: Ref, pattern: Any) -> Ref | None:
+    """An access to whole registers of 16-bit elements that come in pairs, as one to half as many words."""
+    if ref.lanes <= LANES or types.bits(ref.dtype) != 16 or ref.active is not build.TRUE or not ref.form.multiple_of(2):
+        return None
+    if (pattern[0::2] % 2).any() or (pattern[1::2] - pattern[0::2] != 1).any():
+        return None
+    if ref.offsets is None or any(node.op == "first" for node in postorder([ref.offsets])):
+        return None
+    lanes = ref.lanes // 2
+    offsets = build.floordiv(build.at_lanes(ref.offsets, ref.lanes, build.mul(build.lane(lanes), 2)), 2)
+    index = build.from_linear(ref.form.over(2))
+    return (
+        Ref(ref.buffer, index, "ui32", lanes, build.const(lanes), offsets=offsets) if offsets.lanes == lanes else None
+    )
 
 
 def _gathers_whole_registers(ref: Ref) -> bool:
@@ -165,6 +181,11 @@ class Addressing:
                     stmt, self._load(Ref(ref.buffer, build.canonical(start), ref.dtype, GROUPS, build.const(GROUPS)))
                 )
                 return "broadcast to groups"
+            if words := _as_words(ref, pattern):
+                var = Var(stmt.var.name, words.dtype, words.lanes)
+                kind = self._read(Read(stmt.span, var, words))
+                self._bind(stmt, build.make("split", (var,), ref.dtype, ref.lanes))
+                return kind
         found = self._shuffled(ref, pattern) if ref.lanes == LANES else None
         if found is not None:
             self._bind(stmt, found[0])

@@ -94,7 +94,8 @@ def _mixed_lanes(loop: For) -> int | None:
         packed or any(site.ref.dtype == "ui16" and site.reduction in ("min", "max") for site in updates)
     ):
         wanted = {128}
-    lanes = max(wanted, default=0)
+    # The assembler unpacks two registers of codes with twice the conversions, and shuffles.
+    lanes = 128 if any(isinstance(site, Read) for site in packed) else max(wanted, default=0)
     if not lanes or (loop.trips or 0) < lanes or any(site.ref.mask is not build.TRUE for site in sites):
         return None
     # The assembler widens bytes to words only in one register or in four, and then not into a reduction.
