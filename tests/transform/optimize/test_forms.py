@@ -97,14 +97,14 @@ def test_a_transpose_of_16_bits_gathers_whole_registers():
 
 
 def test_a_scale_is_decoded_once_for_its_group():
-    def body(q, s, y):
-        for i, j in T.Parallel(16, 512):
+    def body(q, s, y, n):
+        for i, j in T.Parallel(n, 512):
             scale = T.reinterpret(T.cast(s[i, j // 32], "uint32") << 23, "float32")
             y[i, j] = T.cast(T.cast(q[i, j], "float32") * scale, "bfloat16")
 
     values = floats((16, 512), dtype="float8_e4m3fn"), ints((16, 16), 0, 256, "uint8"), blank((16, 512), "bfloat16")
-    on, off = with_and_without("tabulate", body, *values)
-    assert on.op_counts["vshls"] <= 4 and off.op_counts["vshls"] == 128 and on.vf_cycles < off.vf_cycles
+    on, off = with_and_without("tabulate", body, *values, np.int32(15))
+    assert on.op_counts["vshls"] <= 16 and off.op_counts["vshls"] == 120 and on.vf_cycles < off.vf_cycles
 
 
 def test_a_value_that_the_author_hoisted_is_not_computed_again_in_each_lane():

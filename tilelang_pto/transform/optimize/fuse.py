@@ -7,11 +7,11 @@ After:   for i: t[i] = f(x[i]); y[i] = g(t[i])
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.stmt import Block, For, Stmt, clone, loop_var, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Buffer, For, Stmt, clone, loop_var, rewrite, walk
 from tilelang_pto.transform.analysis.dependence import accesses, block_accesses, conflict, defined, must_follow
 
 _LOOK_BACK = 24
@@ -71,19 +71,11 @@ def fuse(block: Block, whole_nests_only: bool = False) -> Block:
     return tuple(stmt.with_blocks(lambda inner: fuse(inner, whole_nests_only)) for stmt in out)
 
 
-def _split_groups(block: Block) -> Block:
-    """Make `for j: ... t[j // 32]` a nest over groups when the region computes `t`, so that it can fuse with that.
+def _split_groups(block: Block, computed: Container[Buffer] = ()) -> Block:
+    """Make `for j: ... t[j // 32]` a nest over groups if `t` is `computed`, so that it can fuse with what does that.
 
     An outer loop is always split, since a division in the addresses of its inner loops would cost scalar work there.
     """
-    computed = {
-        use.ref.buffer
-        for stmt in walk(block)
-        if not stmt.blocks
-        for uses in accesses(stmt).values()
-        for use in uses
-        if use.writes
-    }
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For) or stmt.kind != "parallel" or not stmt.trips:
@@ -112,8 +104,9 @@ def _split_groups(block: Block) -> Block:
 
 
 def fuse_eagerly(block: Block) -> Block:
-    return fuse(_split_groups(block))
+    leaves = (uses for stmt in walk(block) if not stmt.blocks for uses in accesses(stmt).values())
+    return fuse(_split_groups(block, {use.ref.buffer for uses in leaves for use in uses if use.writes}))
 
 
 def fuse_whole_nests(block: Block) -> Block:
-    return fuse(block, whole_nests_only=True)
+    return fuse(_split_groups(block), whole_nests_only=True)

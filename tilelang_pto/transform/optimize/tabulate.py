@@ -11,7 +11,20 @@ import math
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, Read, Ref, Stmt, Store, clone, loop_var, read
+from tilelang_pto.ir.stmt import (
+    Block,
+    Buffer,
+    Declare,
+    For,
+    Read,
+    Ref,
+    Stmt,
+    Store,
+    clone,
+    expected_trips,
+    loop_var,
+    read,
+)
 from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses
@@ -22,11 +35,11 @@ _WORTH_A_BARRIER = 2 * cost.BARRIER
 
 
 def _nest(stmt: Stmt) -> list[For]:
-    """The parallel loops of a perfect nest of fixed size whose body is straight-line code."""
-    if not isinstance(stmt, For) or stmt.kind != "parallel" or not stmt.trips:
+    """The parallel loops of a perfect nest, the innermost of fixed size and with straight-line code."""
+    if not isinstance(stmt, For) or stmt.kind != "parallel":
         return []
     if not any(inner.blocks for inner in stmt.body):
-        return [stmt]
+        return [stmt] if stmt.trips else []
     inside = _nest(stmt.body[0]) if len(stmt.body) == 1 else []
     return [stmt, *inside] if inside else []
 
@@ -62,7 +75,7 @@ def _tabulated(nest: list[For], run: int, room: int) -> Block | None:
     *outer, loop = nest
     written = {buffer for buffer, uses in accesses(nest[0]).items() if any(use.writes for use in uses)}
     reads, values = _shared_values(loop, run, written | {s.buffer for s in loop.body if isinstance(s, Declare)})
-    vectors = math.prod(level.limit for level in nest) / types.LANES
+    vectors = math.prod(map(expected_trips, nest)) / types.LANES
     values = [
         value
         for value in values
@@ -75,6 +88,8 @@ def _tabulated(nest: list[For], run: int, room: int) -> Block | None:
     needed = set[Var]().union(*(value.free for value in values))
     for stmt in reversed(reads):
         needed.update(*(expr.free for expr in stmt.exprs if stmt.var in needed))
+    for level in (level for level in outer if not level.trips):  # Where it is empty, no address need be valid.
+        needed |= {level.var, *level.extent.free}
     axes = [level for level in outer if level.var in needed]
     index, size = number, runs
     for level in reversed(axes):
