@@ -161,3 +161,22 @@ def test_a_vector_loop_with_a_trip_count_for_each_core(after):
     expected = np.concatenate([(x + made)[:, :7], (x * made).sum(axis=1, keepdims=True)], axis=1)
     np.testing.assert_array_equal(y.view(np.float32)[:, 3072:3584], expected.reshape(CORES, -1))
     assert counts["vadd"] == made.sum() and len(hazards) == (not after)
+
+
+def test_long_copies_of_a_size_for_each_core():
+    body = """
+        count = core * 515 + 300
+        copy_in(X + core, at(0), count * 4)
+        flag("MTE2", "MTE3")
+        copy_out(at(0), Y + core * 4096, count * 4 + MORE)
+    """
+    body = "core = pto.cast(pto.get_block_idx(), pto.si32)" + textwrap.dedent(body)
+    x, y = np.arange(4096, dtype=np.float32), np.zeros((CORES, 4096), np.float32)
+    args = {"C": np.zeros(1, np.int32), "X": x, "Y": y}
+    sim.run_source(kernel(body.replace("MORE", "0"), PARAMS), args, CORES)
+    cores = np.arange(CORES)[:, None]
+    np.testing.assert_array_equal(y, (x + cores) * (x < cores * 515 + 300))
+    with pytest.raises(sim.SimError, match="undefined data reaches global memory on core .: .* filler"):
+        sim.run_source(kernel(body.replace("MORE", "4"), PARAMS), args, CORES)
+    with pytest.raises(sim.HazardError, match="RAW"):
+        sim.run_source(kernel(body.replace("MORE", "0").replace('"MTE3")', '"V")'), PARAMS), args, CORES)

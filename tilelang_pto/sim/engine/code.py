@@ -274,7 +274,7 @@ def _if(code: Code, op: Op) -> None:
 def _vecscope(code: Code, op: Op) -> None:
     def enter(cores: Cores, env: Env) -> None:
         cores.pipes.issue(V)
-        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(code.clean_sequences, len(cores.ids)), [], 0
+        cores.order, cores.decisions, cores.check_bytes = ScopeOrder(code.clean_sequences, cores.rows), [], 0
         cores.launch = cores.stamp(V, op)
         cores.ub.stamps.launches.append(cores.launch)
 
@@ -341,8 +341,10 @@ def scalar_function(op: Op, meaning: Callable[..., Array] | None = None) -> Call
 
     def evaluate(operands: Sequence[int | Lanes]) -> Lanes:
         inputs = list(map(as_lanes, operands, dtypes))
-        data = function(*(value.data for value in inputs))
+        data = function(*[value.data for value in inputs])
         data = data.astype(inputs[0].data.dtype) if meaning else data
+        if fault is None and not any([value.taint or value.deps for value in inputs]):  # noqa: C419
+            return Lanes(data)
 
         def rule(planes: list[Array]) -> Array:
             if op.name in ("and", "or"):  # A clean 0 decides a bit of `and`, and a clean 1 one of `or`.
@@ -369,8 +371,9 @@ def _scalar(code: Code, op: Op) -> Step:
 
     def general(cores: Cores, env: Env) -> None:
         value = evaluate([env[i] for i in ids])
-        plain = integer and value.data.size == 1 and not value.taint and not value.deps
-        env[out] = int(value.data[0, 0]) if plain else value
+        data = value.data
+        plain = integer and not value.taint and not value.deps and data.item(0) == data.item(-1)
+        env[out] = int(data.item(0)) if plain and (data.size == 1 or (data == data.item(0)).all()) else value
 
     left, right, fault = ids[0], ids[-1], scalars.fault_of(op.name, op.operands[0].type)
 

@@ -233,6 +233,7 @@ class Cores:
         """Go on in the vector function from all of these paths."""
         assert self.order is not None
         self.order.enter(paths)
+        self.order.rows = self.rows
         self.order.partial, self.path = bool(self.doubts) or len(self.ids) < self.order.cores, None
 
     def peer(self, op: Op, subcore: int | None) -> Cores:

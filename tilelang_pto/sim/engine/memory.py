@@ -97,6 +97,8 @@ def _later_races(cores: Cores, op: Op, where: Footprint, key: Any) -> Races:
         near = later.where.lo < where.hi and where.lo < later.where.hi
         if near and not _listed(cores, "WAR", op, later.op, later.cure):
             _, rows, theirs = np.intersect1d(cores.ids, later.cores, assume_unique=True, return_indices=True)
+            if not len(rows):
+                continue
             addresses = where.addresses()
             hit = np.zeros((len(cores.ids), addresses.shape[1]), np.bool_)
             hit[rows] = later.where.for_rows(theirs).covers(lanes.of_rows(addresses, rows))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import BARRIERS, Op
 from tilelang_pto.sim.engine.overlaps import Access, CleanSequences, Event, Overlaps
+from tilelang_pto.sim.engine.spans import Spans
 from tilelang_pto.sim.engine.ub import Footprint
 
 _CLASSES = ("VLD", "VST", "LD", "ST")
@@ -37,14 +38,17 @@ class Unsure(Exception):
 
 
 class ScopeOrder:
-    """That of a launch on so many `cores`.
+    """That of a launch on the cores in some `rows` of a batch.
 
     If they split, the groups take turns to add their paths to it, which lets them join again. It then finds every race
-    but may find more, so on finding any it gives up, and the run starts again with a copy for each group.
+    but may find more. If one is between accesses that meet on some core, it gives up, and the run starts again with
+    a copy for each group.
     """
 
-    def __init__(self, known: CleanSequences, cores: int) -> None:
-        self.cores, self.shared = cores, False
+    def __init__(self, known: CleanSequences, rows: Array) -> None:
+        self.cores, self.shared = len(rows), False
+        #: The rows in their batch of the cores that are running.
+        self.rows, self._row_count, self._spans = rows, int(rows[-1]) + 1, Spans()
         #: How many events there have been.
         self.count = 0
         self._before = dict.fromkeys(_CLASSES, 0)
@@ -99,17 +103,22 @@ class ScopeOrder:
             self._before["LD"] |= closed
             self._before["ST"] |= closed
         found = self._overlaps.add([Access(op, kind, where, (0, where.nbytes), closed)], 1, self.partial)
-        if found and self.shared:
+        if not self.shared:
+            return closed, found
+        self._spans.add(self.count - 1, [where], 1, self.rows, None)
+        if found and self._spans.may_meet([event.number for event in found], self.count - 1, self._row_count):
             raise Unsure(op)
-        return closed, found
+        return closed, []
 
-    def add_trips(self, accesses: Sequence[Access], trips: int, *, on_all_cores: bool) -> bool:
+    def add_trips(self, accesses: Sequence[Access], trips: int, alive: Array | None) -> bool:
         """Add the vector accesses of several trips of a loop, unless one overlaps something unordered."""
         if not accesses:
             return True
-        if self._overlaps.add(accesses, trips, self.partial or not on_all_cores):
+        if self._overlaps.add(accesses, trips, self.partial or alive is not None):
             return False
-        self.shared |= not on_all_cores
+        self.shared |= alive is not None
+        if self.shared:
+            self._spans.add(self.count, [access.where for access in accesses], trips, self.rows, alive)
         first, each = self.count, len(accesses)
         every_trip = ((1 << each * trips) - 1) // ((1 << each) - 1)
         for access in accesses:

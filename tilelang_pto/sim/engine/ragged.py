@@ -46,8 +46,10 @@ def _rows(ub: Array, gm: Array, size: int, count: Array, ub_step: int | Array, g
 
 def _one_row(ub: Array, gm: Array, length: Array) -> Iterator[_Piece]:
     common = int(np.gcd.reduce(length, axis=None))
-    done = 0 * length
-    for size in (int(length.min()) // _LONG_RUN * _LONG_RUN, _LONG_RUN, isa.BLOCK_BYTES, min(common & -common, 4)):
+    done, fewest = 0 * length, int(length.min())
+    # A piece costs as much as a hundred more runs on every core, so short rows do without the long runs.
+    long_runs = (fewest - fewest % _LONG_RUN, _LONG_RUN) if length.max() > 4 * _LONG_RUN else ()
+    for size in (*long_runs, isa.BLOCK_BYTES, min(common & -common, 4)):
         if size and (count := (length - done) // size).any():
             yield _rows(ub + done, gm + done, size, count, size, size)
             done = done + count * size

@@ -170,7 +170,7 @@ class Trips(Cores):
         if (
             (later and any((cores.launch, number) in later for number in numbers))
             or any(memory.scope_races(cores, op, WRITE, where) for op, where, _, _ in self._stores)
-            or not order.add_trips(self._accesses, self.width, on_all_cores=not self.ragged)
+            or not order.add_trips(self._accesses, self.width, self._alive)
         ):
             raise OneByOne
         for _, *store in self._stores:
