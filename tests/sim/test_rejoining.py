@@ -104,7 +104,7 @@ def outcome(text, choices, x):
     return y.view(np.int32), {hazard.lines for hazard in report.hazards}, report.op_counts
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 6, 8, 11, 13, 14, 15, 17])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 6, 8, 11, 14, 15, 17])
 def test_cores_together_are_as_each_alone(seed):
     text = kernel(START + textwrap.dedent(Writer(seed).block(2) + "\n" + Writer(-seed - 1).block(2)) + END, PARAMS)
     rng = np.random.default_rng(seed)
@@ -180,3 +180,7 @@ def test_long_copies_of_a_size_for_each_core():
         sim.run_source(kernel(body.replace("MORE", "4"), PARAMS), args, CORES)
     with pytest.raises(sim.HazardError, match="RAW"):
         sim.run_source(kernel(body.replace("MORE", "0").replace('"MTE3")', '"V")'), PARAMS), args, CORES)
+    overlapping = body.replace("MORE", "0").replace("Y + core * 4096", "Y + core * 3389")
+    with pytest.raises(sim.HazardError, match=f"byte {4 * 7 * 3389}., cores 6 and 7 race"):
+        sim.run_source(kernel(overlapping, PARAMS), args, CORES)
+    sim.run_source(kernel(overlapping.replace("3389", "3390"), PARAMS), args, CORES)

@@ -35,7 +35,7 @@ class GmAccess(NamedTuple):
     atomic: bool
     blocks: Array
     starts: Array
-    length: int
+    length: int | Array
     #: For a store by one of a block's two vector cores: whether each has changed no byte.
     repeats: Array | None = None
 
@@ -144,7 +144,10 @@ def _pieces(accesses: list[GmAccess]) -> tuple[Array, Array, Array] | None:
     owners = np.repeat(np.arange(len(accesses), dtype=np.int32), [a.starts.size for a in accesses])
     order = np.argsort(starts, kind="stable")[np.count_nonzero(starts < 0) :]
     starts, rows, owners = starts[order], rows[order], owners[order]
-    ends = starts + np.array([a.length for a in accesses])[owners]
+    if all(isinstance(a.length, int) for a in accesses):
+        ends = starts + np.array([a.length for a in accesses])[owners]
+    else:
+        ends = starts + np.take(*_by_row([np.ravel(a.length) for a in accesses], owners, rows))
     touching = starts[1:] < np.maximum.accumulate(ends)[:-1]
     if not touching.any():
         return None

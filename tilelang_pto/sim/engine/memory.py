@@ -249,11 +249,11 @@ def from_bytes(value: Lanes, dtype: np.dtype[Any]) -> Lanes:
 
 
 def gm_runs(
-    cores: Cores, op: Op, pipe: int, starts: Array, length: int, *, writes: bool, atomic: bool = False
+    cores: Cores, op: Op, pipe: int, starts: Array, length: int | Array, *, writes: bool, atomic: bool = False
 ) -> tuple[Region, Array]:
     """Check and record an access to runs of `length` bytes at the addresses `starts`, which is (rows, runs).
 
-    Returns the region, and for each core where the runs start in it.
+    The length may be a column, with each core's own. Returns the region, and for each core where the runs start in it.
     """
     run = cores.run
     starts = np.broadcast_to(starts, (len(cores.ids), starts.shape[1]))
@@ -265,13 +265,13 @@ def gm_runs(
         where = "its global address points into none of the arguments, nor into a live torch tensor"
         raise cores.error(op, f"{op.bare_name} is out of range: {where}")
     starts = starts - window.base
-    if starts.min() < 0 or starts.max() + length > len(window.original):
+    if starts.min() < 0 or (starts + length).max() > len(window.original):
         outside = (starts < 0) | (starts + length > len(window.original))
-        first = starts[outside][0]
+        first, end = starts[outside][0], (starts + length)[outside][0]
         raise cores.error(
             op,
             f"{op.bare_name} is out of range{cores.on_core(outside)}: it {'writes' if writes else 'reads'} bytes "
-            f"{first} to {first + length - 1} of {window.name}, which has {len(window.original)} bytes",
+            f"{first} to {end - 1} of {window.name}, which has {len(window.original)} bytes",
         )
     if writes and not window.original.flags.writeable:
         raise cores.error(op, f"the kernel writes {window.name}, but that array is read-only")

@@ -7,7 +7,7 @@ Whatever is unusual or wrong is left to the plain DMA, which splits the cores.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import memory
 from tilelang_pto.sim.engine.cores import Cores, Env
+from tilelang_pto.sim.engine.gm import Region
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined
 from tilelang_pto.sim.engine.ub import Footprint
 
@@ -26,9 +27,12 @@ _LONG_RUN = 1024
 
 
 class _Piece(NamedTuple):
-    """For each core and run: where it starts in UB and in global memory, and whether the core has it."""
+    """For each core and run: where it starts in UB and in global memory, and whether the core has it.
 
-    size: int
+    The size is a column in the one piece that stands for a whole transfer.
+    """
+
+    size: Any
     in_ub: Array
     in_gm: Array
     active: Array
@@ -39,7 +43,7 @@ def leave_filler(cores: Cores, op: Op, where: Footprint) -> None:
     cores.ub.write(where, junk, (Undefined(op.line, "leaves filler in the rest of a row's last 32-byte block"), junk))
 
 
-def _rows(ub: Array, gm: Array, size: int, count: Array, ub_step: int | Array, gm_step: int | Array) -> _Piece:
+def _rows(ub: Array, gm: Array, size: int | Array, count: Array, ub_step: int | Array, gm_step: int | Array) -> _Piece:
     run = np.arange(count.max())
     return _Piece(size, ub + run * ub_step, gm + run * gm_step, run < count)
 
@@ -55,8 +59,8 @@ def _one_row(ub: Array, gm: Array, length: Array) -> Iterator[_Piece]:
             done = done + count * size
 
 
-def _pieces(cores: Cores, op: Op, env: Env) -> tuple[list[_Piece], Array] | None:
-    """The pieces, and where each row ends in UB, or 0.
+def _pieces(cores: Cores, op: Op, env: Env) -> tuple[_Piece, list[_Piece]] | None:
+    """The whole transfer, and the pieces that it moves in.
 
     None unless the cores differ much, and only in their addresses and in either the length or the count of rows.
     """
@@ -73,29 +77,28 @@ def _pieces(cores: Cores, op: Op, env: Env) -> tuple[list[_Piece], Array] | None
     kinds = len(set(map(tuple, np.hstack([ub, length, count]).tolist())))
     if kinds <= _FEW or table[:, 2:].min() < 0 or (ub % isa.BLOCK_BYTES).any() or (numbers != numbers[0]).any():
         return None
-    if (length * count).max() > isa.UB_BYTES:
+    if not 0 < (length * count).max() <= isa.UB_BYTES:
         return None
     if count.max() <= 1:
-        return list(_one_row(ub, gm, length * count)), ub + length * count
+        return _Piece(length * count, ub, gm, length * count > 0), list(_one_row(ub, gm, length * count))
     apart = not (ub_step % isa.BLOCK_BYTES).any() and (np.minimum(ub_step, gm_step) >= length).all()
-    if apart and (length == length[0]).all() and length.any() and count.max() <= DMA_ROWS:
+    if apart and (length == length[0]).all() and count.max() <= DMA_ROWS:
         rows = _rows(ub, gm, int(length[0, 0]), count, ub_step, gm_step)
-        return [rows], (rows.in_ub + length) * rows.active
+        return rows, [rows]
     return None
 
 
-def _move(cores: Cores, op: Op, pipe: int, piece: _Piece) -> None:
+def _move(cores: Cores, op: Op, pipe: int, piece: _Piece, region: Region, base: int) -> None:
+    """`base` is the global address of the region's first byte."""
     size, in_ub, in_gm, active = piece
     loads = op.name == "mte_gm_ub"
     where = memory.ub_bytes(cores, op, in_ub, size, 1, writes=loads, active=active)
-    somewhere = np.where(active, in_gm, in_gm[active][0])
-    region, starts = memory.gm_runs(cores, op, pipe, somewhere, size, writes=not loads)
     if loads:
-        memory.write(cores, op, pipe, where, memory.runs_of(region.data, size)[starts].reshape(len(starts), -1))
+        data = memory.runs_of(region.data, size)[(in_gm - base) * active]
+        memory.write(cores, op, pipe, where, data.reshape(len(data), -1))
     else:
-        data = cores.exported(op, memory.read(cores, op, pipe, where)).reshape(*starts.shape, size)
-        memory.runs_of(region.writable(), size)[starts[active]] = data[active]
-    starts[~active] = -1  # The region's own record, where this marks an inactive run.
+        data = cores.exported(op, memory.read(cores, op, pipe, where)).reshape(*active.shape, size)
+        memory.runs_of(region.writable(), size)[in_gm[active] - base] = data[active]
     cores.steps += size * active.shape[1] // isa.REGISTER_BYTES
 
 
@@ -106,10 +109,14 @@ def transfer(cores: Cores, op: Op, pipe: int, env: Env) -> bool:
         return False
     if (found := _pieces(cores, op, env)) is None:
         return False
-    pieces, ends = found
+    (length, in_ub, in_gm, active), pieces = found
     cores.pipes.issue(pipe)
+    somewhere = np.where(active, in_gm, in_gm[active][0])
+    region, starts = memory.gm_runs(cores, op, pipe, somewhere, length, writes=op.name == "mte_ub_gm")
+    base, ends = int(somewhere[0, 0] - starts[0, 0]), (in_ub + length) * active
+    starts[~active] = -1  # The region's own record, where this marks an inactive run.
     for piece in pieces:
-        _move(cores, op, pipe, piece)
+        _move(cores, op, pipe, piece, region, base)
     if op.name == "mte_gm_ub" and (rest := -ends % isa.BLOCK_BYTES).any():
         byte = np.arange(rest.max())
         starts, active = (x.reshape(len(ends), -1) for x in (ends[..., None] + byte, byte < rest[..., None]))
