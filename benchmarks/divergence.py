@@ -64,9 +64,9 @@ def trips(Choice: Any, X: Any, Y: Any, x: Any, y: Any, core: Any) -> None:
 
 
 @T.macro
-def copy_sizes(Choice: Any, X: Any, Y: Any, x: Any, y: Any, core: Any) -> None:
+def copy_sizes(Choice: Any, X: Any, Y: Any, x: Any, y: Any, core: Any, unit: int = 1) -> None:
     for step in T.serial(STEPS):
-        count = T.min(Choice[step, core, 0], TILE)
+        count = T.min(Choice[step, core, 0] * unit, TILE)
         T.copy(X[step, core, :count], x[:count])
         work(x, y, 0.5)
         T.copy(y[:count], Y[step, core, :count])
@@ -106,6 +106,7 @@ CASES: dict[str, tuple[Callable[..., None], int]] = {
     "branch": (branch, 1),
     "skip": (skip, 1),
     "trips": (trips, STEPS),
+    "copy_rows": (partial(copy_sizes, unit=WIDTH), ROWS),
     "copy_sizes": (copy_sizes, TILE),
     "vector_trips": (vector_trips, ROWS),
     "vector_branch": (vector_branch, 1),

@@ -74,7 +74,7 @@ def _pieces(cores: Cores, op: Op, env: Env) -> tuple[_Piece, list[_Piece]] | Non
         table[:, column : column + 1] = value.data if isinstance(value, Lanes) else value
     ub, gm, length, count, ub_step, gm_step = table.T[[1, 0, 2, 3, 5, 4] if loads else slice(None), :, None]
     numbers = cores.run.gm.number(gm)
-    kinds = len(set(map(tuple, np.hstack([ub, length, count]).tolist())))
+    kinds = len(set(zip(*(column[:, 0].tolist() for column in (ub, length, count)), strict=True)))
     if kinds <= _FEW or table[:, 2:].min() < 0 or (ub % isa.BLOCK_BYTES).any() or (numbers != numbers[0]).any():
         return None
     if not 0 < (length * count).max() <= isa.UB_BYTES:

@@ -29,8 +29,12 @@ class Table:
         self.newest = np.zeros(-(-size // grain), np.int64)
         self.each = None if cores is None else np.zeros((len(self.newest), cores), np.int64)
 
+    def _cells(self, where: Footprint) -> slice | Array:
+        """Where the cores differ, `newest` only rules races out, so all the cells between an access's ends will do."""
+        return where.cells(self.grain) if where.shared else slice(where.lo // self.grain, -(-where.hi // self.grain))
+
     def record(self, where: Footprint, rows: Array, stamp: int) -> None:
-        cells = where.cells(self.grain)
+        cells = self._cells(where)
         self.latest = max(self.latest, stamp)
         if self.each is None:
             self.newest[cells] = stamp
@@ -55,7 +59,7 @@ class Table:
 
         `floor` is the earliest of those clocks.
         """
-        cells = where.cells(self.grain)
+        cells = self._cells(where)
         newest = self.newest[cells]
         if newest.max(initial=0) <= floor:
             return None
@@ -68,6 +72,8 @@ class Table:
             places, row = self._places(where, rows)
             if (self.each.take(places).max(axis=1) <= np.broadcast_to(clock, len(rows))[row]).all():
                 return None
+        elif not where.shared and self.newest[where.cells(self.grain)].max(initial=0) <= floor:
+            return None
         addresses = where.addresses()
         cell = addresses // self.grain
         stamps = self.newest[cell] if self.each is None else self.each[cell, rows[:, None]]
