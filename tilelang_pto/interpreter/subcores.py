@@ -31,6 +31,10 @@ def _is_shared_scalar(node: Any) -> bool:
     return type(node) in tir.ACCESSES and node.buffer.scope() == "shared.ss"
 
 
+def _tells_apart(call: Any) -> bool:
+    return cube.is_dual_copy(call) or "sub_blockid" in call.annotations or "atomic" in tir.call_name(call)
+
+
 def _evaluated(stmt: Any) -> list[Any]:
     """The nodes of a statement's own expressions."""
     return [node for operand, _ in tir.operands(stmt) for node in tir.nodes(operand)]
@@ -45,11 +49,11 @@ class Group:
         counters = dict(counter(node) for node in found if binds(node, "cthread"))
         self.has_flags = any(tir.call_name(call) in cube.FLAGS for call in calls)
         self.has_cube_work = any(map(cube.is_cube_work, calls))
-        halves = any(map(cube.is_dual_copy, calls))
         # Unless something tells the sub-cores apart, one stands for both.
-        differ = halves or self.has_flags or any(type(node) is tirx.Var and node in counters for node in found)
-        differ = differ or any("atomic" in tir.call_name(call) or "sub_blockid" in call.annotations for call in calls)
-        count = max(counters.values(), default=1 + halves) if differ else 1
+        differ = self.has_flags or any(type(node) is tirx.Var and node in counters for node in found)
+        differ = differ or any(map(_tells_apart, calls))
+        mixed = self.has_cube_work and any(tir.in_ub(access.buffer) for access in tir.accesses(found))
+        count = max(counters.values(), default=1 + mixed) if differ else 1
         self.roles = [(BOTH, index) for index in range(count)]
         if all(any(tir.is_block(node, part) for node in found) for part in (CUBE, VECTOR)):
             self.roles = [(CUBE, 0), *((VECTOR, index) for index in range(count))]

@@ -168,14 +168,8 @@ def block_scaled(dtype, k):
     return main
 
 
-@pytest.mark.parametrize(
-    ("run", "dtype"),
-    [
-        (tilelang_pto.simulate, "float8_e4m3fn"),
-        (tilelang_pto.reference, "float8_e4m3fn"),
-        (tilelang_pto.simulate, "float4_e2m1fn"),
-    ],
-)
+@both
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float4_e2m1fn"])
 def test_block_scales(run, dtype):
     values = [small((rows, 256), dtype, rows) for rows in (16, 32)]
     scales = [(small((rows, 8), int, rows + 1) // 2 + 127).astype(np.uint8) for rows in (16, 32)]
