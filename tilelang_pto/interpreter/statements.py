@@ -24,7 +24,7 @@ from tilelang_pto.tir.layouts import layout_offset, layout_size, ub_layouts
 from tilelang_pto.tir.loops import rounds
 from tilelang_pto.tir.outline import Outline
 from tilelang_pto.tir.spans import span_of
-from tilelang_pto.tir.tiles import is_cube_scope
+from tilelang_pto.tir.tiles import is_cube_scope, is_shared_scalar_scope
 
 _JUMPS = {"tirx.break_loop": loops.BROKE, "tl.loop_break": loops.BROKE, "tirx.continue_loop": loops.CONTINUED}
 _TOO_DEEP = "selects or statements nest past Python's recursion limit here; name the parts, or flatten the nest"
@@ -306,7 +306,7 @@ class Statements:
 
         blocks = over_blocks(loop)
         scopes = {access.view.storage: access.view.scope for access in accesses[first:]}
-        shared = {storage for storage, scope in scopes.items() if is_cube_scope(scope) or scope == "shared.ss"}
+        shared = {storage for storage, scope in scopes.items() if is_cube_scope(scope) or is_shared_scalar_scope(scope)}
         private = {storage for storage, scope in scopes.items() if scope != "global"} - shared
 
         def run(lanes: Lanes) -> None:

@@ -12,6 +12,7 @@ from tilelang_pto import tir
 from tilelang_pto.interpreter import cube
 from tilelang_pto.interpreter.cores import BOTH, CUBE, VECTOR
 from tilelang_pto.tir import tirx
+from tilelang_pto.tir.tiles import is_shared_scalar_scope
 
 
 def binds(node: Any, tag: str) -> bool:
@@ -28,7 +29,7 @@ def counter(launch: Any) -> tuple[Any, int]:
 
 
 def _is_shared_scalar(node: Any) -> bool:
-    return type(node) in tir.ACCESSES and node.buffer.scope() == "shared.ss"
+    return type(node) in tir.ACCESSES and is_shared_scalar_scope(node.buffer.scope())
 
 
 def _tells_apart(call: Any) -> bool:

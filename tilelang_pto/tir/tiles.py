@@ -13,6 +13,10 @@ COPIES = ("tl.tileop.copy", "tl.tileop.ascend_copy")
 GEMMS = ("tl.tileop.gemm", "tl.tileop.gemm_blockscaled")
 
 
+def is_shared_scalar_scope(scope: str) -> bool:
+    return scope.startswith("shared.ss")
+
+
 def is_cube_scope(scope: str) -> bool:
     return scope.startswith(("shared.l1", "shared.l0"))
 

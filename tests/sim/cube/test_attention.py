@@ -72,3 +72,8 @@ def test_the_tools_take_it():
     assert checked.ok and checked.outputs
     assert "mte_ub_l1" in tilelang_pto.explain(masked).as_html()
     assert not tilelang_pto.diff(masked, unmasked).ok
+
+
+def test_the_softmax_keeps_its_scratch_where_ub_is_tight():
+    """Two versions of every buffer would leave no room, but the few values of each row still get theirs."""
+    assert "highest_ub" in tilelang_pto.emit(EXAMPLE["flash_attention"](256, 128, causal=False))

@@ -152,15 +152,16 @@ def test_the_cube_reads_scalars_that_the_vector_cores_write(run):
     @T.prim_func
     def main(A: T.Tensor((16, 16), "float16"), Y: T.Tensor((3,), "uint64")):
         with T.MixedKernel(1) as (_, core):
-            words = T.alloc_ss((2,), "uint32")
+            words, steps = T.alloc_ss((2,), "uint32"), T.alloc_ss((2,), "uint32")
             T.copy(A, T.alloc_l1((16, 16), "float16"))
             for step in T.serial(3):
                 words[core] = T.cast(step + core, "uint32")
-                Y[step] = T.view(words, shape=(1,), dtype="uint64")[0]
+                steps[core] = T.uint32(10)
+                Y[step] = T.view(words, shape=(1,), dtype="uint64")[0] + steps[1]
 
     y = np.zeros(3, np.uint64)
     run(main, np.zeros((16, 16), np.float16), y)
-    assert y.tolist() == [step + (step + 1 << 32) for step in range(3)]
+    assert y.tolist() == [10 + step + (step + 1 << 32) for step in range(3)]
 
 
 @both

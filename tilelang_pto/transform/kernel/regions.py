@@ -12,6 +12,7 @@ from tilelang_pto import config, tir
 from tilelang_pto.codegen.backend import generate
 from tilelang_pto.diagnostics import VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Lowered
+from tilelang_pto.isa.machine import UB_USABLE_BYTES
 from tilelang_pto.tir.allocations import ALLOCATION_DEPTHS, allocations
 from tilelang_pto.tir.layouts import LAYOUTS, ub_layouts
 from tilelang_pto.tir.loops import counter
@@ -36,6 +37,8 @@ _BUFFER_NOTES = (*_REDUCER_KEYS, LAYOUTS)
 """Annotations by buffer or by its data variable, whose entries must go when their buffer does."""
 _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
+_SMALL_SCRATCH = 2048
+"""Enough for a few values of each row, which let a loop over rows run in whole registers."""
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
 
 
@@ -221,9 +224,14 @@ class _Kernel:
             ) from error
 
     def _spare_bytes(self) -> int:
-        """What is left of UB if TileLang gives every buffer a version for each pipeline stage."""
+        """What is left of UB if TileLang gives every buffer a version for each pipeline stage.
+
+        Where those versions cannot fit it gives fewer, which leaves room for a little. So does UB with no SIMT in it.
+        """
         used = sum(map(ub_bytes, dict.fromkeys([*self._around.allocations.values(), *self._added])))
-        return max(0, _UB_BYTES - used * self._stages) // self._stages
+        left = [(limit - used * self._stages) // self._stages for limit in (_UB_BYTES, UB_USABLE_BYTES)]
+        little = (each for each in (*left, (_UB_BYTES - used) // self._stages) if each >= 0)
+        return max(left[0], min(_SMALL_SCRATCH, next(little, 0)) if self._stages > 1 else 0)
 
     def _installed(self, block: Any, lowered: Lowered) -> Any:
         self._added.update(dict.fromkeys(b for b in lowered.buffers if b.data not in self._around.allocations))

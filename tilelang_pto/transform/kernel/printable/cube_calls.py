@@ -16,6 +16,7 @@ from tilelang_pto import isa, tir
 from tilelang_pto.isa.types import TVM_NAMES
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call
+from tilelang_pto.tir.tiles import is_shared_scalar_scope
 
 _DTYPES = {name: dtype for dtype, name in TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3"}
 #: The types of a transfer that is not in the elements of its buffers.
@@ -158,7 +159,7 @@ def _printable(rules: Mapping[str, Callable[[Any], Any]], stmt: Any) -> Any:
 
 def _shared_scalar(node: Any) -> Any:
     """PTODSL has no pointer into the scalars that a group shares, so only the simulator runs their accesses."""
-    if node.buffer.scope() != "shared.ss":
+    if not is_shared_scalar_scope(node.buffer.scope()):
         return None
     if isinstance(node, tirx.AllocBuffer | tirx.DeclBuffer):
         return tirx.Evaluate(0)
@@ -184,7 +185,7 @@ def _calls(kernel: Any) -> set[str]:
 
 def with_printable_cube(kernel: Any) -> Any:
     found = tir.nodes(kernel, (tirx.SBlock, tirx.AllocBuffer))
-    if any(isinstance(node, tirx.AllocBuffer) and node.buffer.scope() == "shared.ss" for node in found):
+    if any(isinstance(node, tirx.AllocBuffer) and is_shared_scalar_scope(node.buffer.scope()) for node in found):
         kinds = (tirx.AllocBuffer, tirx.DeclBuffer, tirx.BufferLoad, tirx.BufferStore)
         kernel = tir.rewrite(kernel, _shared_scalar, *kinds)
     has_cube = any(tir.is_block(node, "CUBE") for node in found)
