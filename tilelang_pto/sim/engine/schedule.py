@@ -15,9 +15,12 @@ from tilelang_pto.sim.engine.code import Code
 from tilelang_pto.sim.engine.cores import Batch, Blocked, Cores, Diverge, Env, Reschedule, Task
 
 
-def _position(cores: Cores) -> tuple[int, int]:
-    """Work that has been let out of a pipe's queue comes before the step that let it out."""
-    return cores.tasks[0].pc, -len(cores.tasks)
+def _position(cores: Cores) -> tuple[int, int, int]:
+    """Work that has been let out of a pipe's queue comes before the step that let it out.
+
+    Ties do not go by arrival: a loop may run at once in one pass and not in the other, whose stamps must be the same.
+    """
+    return cores.tasks[0].pc, -len(cores.tasks), -cores.rows[0]
 
 
 class _Scheduler:
