@@ -76,13 +76,19 @@ def _nearest_power(exponent: Expr) -> tuple[Expr, Expr]:
     return b.sub(shifted, _ROUNDER), _float(b.shl(_bits(shifted), 23))
 
 
+def _biased(n: Expr, low: int, high: int, bias: int) -> Expr:
+    if n.op == "neg" and n.args[0].lo > -(2**31):
+        return b.sub(bias, b.clamp(n.args[0], -high, -low))
+    return b.add(b.clamp(n, low, high), bias)
+
+
 def _two_to(n: Expr) -> Expr:
     """2**n for an `si32`, written into the exponent field. A second factor reaches the subnormals."""
     if n.lo >= -126:
         return _float(b.shl(b.add(b.minimum(n, 128), 127), 23))
     if n.hi <= 127 - 23:
-        return b.mul(_float(b.shl(b.add(b.maximum(n, -150), 150), 23)), 2.0**-23)
-    biased = b.add(b.clamp(n, -252, 254), 254)
+        return b.mul(_float(b.shl(_biased(n, -150, 104, 150), 23)), 2.0**-23)
+    biased = _biased(n, -252, 254, 254)
     half = b.shr(biased, 1)
     return b.mul(_float(b.shl(half, 23)), _float(b.shl(b.sub(biased, half), 23)))
 
@@ -131,15 +137,15 @@ def _log2(x: Expr) -> Expr:
 
 
 def _least(x: Expr) -> float:
-    """A number that `x` is never below, though it may be NaN."""
+    """A number that `x` is never below, but for an error of the machine's division. It may be NaN."""
     if x.is_const:
         return float(x.attr)
     if x.op == "max":
         return max(map(_least, x.args))
     if x.op in ("mul", "div") and x.args[1].is_const and 0 < x.args[1].attr < math.inf:
         least = _least(x.args[0])
-        if least >= 2.0**-126:  # The margin covers the rounding, and the machine's division flushes nothing larger.
-            return min(least * x.args[1].attr ** (1 if x.op == "mul" else -1), 2.0**127) * (1 - 2.0**-20)
+        if least >= 2.0**-126:  # The machine's division flushes anything smaller.
+            return float(b.op(x.op, b.const(least, "f32"), x.args[1]).attr)
     return -math.inf
 
 
@@ -153,9 +159,18 @@ def _ceil_log2(x: Expr) -> Expr:
     exponent = b.sub(b.shr(bits, 23), 127)
     whole = b.cast(exponent, "f32")
     rounded = b.add(b.mul(b.cast(b.and_(bits, 0x7FFFFF), "f32"), 2.0**-23 / math.log(2)), whole)
-    normal = b.select(b.lt(whole, rounded), b.add(exponent, 1), exponent)
+    return _where_normal(x, b.select(b.lt(whole, rounded), b.add(exponent, 1), exponent))
+
+
+def _exponent_above(x: Expr) -> Expr:
+    """The least n with `x` <= 2**n: any fraction carries into the exponent field."""
+    return _where_normal(x, b.shr(b.add(_bits(x, "si32"), 0x7FFFFF - (127 << 23)), 23))
+
+
+def _where_normal(x: Expr, normal: Expr) -> Expr:
+    """`normal` for a positive normal `x`, and else the integer that its logarithm is cast to."""
     if (least := _least(x)) >= 2.0**-126:  # The maximum changes nothing, but its bound makes a power of it cheap.
-        return b.maximum(b.select(b.lt(x, math.inf), normal, b.cast(x, "si32")), min(math.frexp(least)[1] - 1, 0))
+        return b.maximum(b.select(b.lt(x, math.inf), normal, b.cast(x, "si32")), math.frexp(min(least, 1.0))[1] - 1)
     return b.select(_is_positive_normal(x), normal, b.cast(b.op("log", x), "si32"))
 
 
@@ -258,6 +273,7 @@ def _sine(x: Expr, cosine: bool) -> Expr:
 
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
+    "exponent_above": _exponent_above,
     "reciprocal": lambda x: b.div(1.0, x),
     "rsqrt": lambda x: b.div(1.0, b.op("sqrt", x)),
     "sigmoid": lambda x: b.div(1.0, b.add(exp_of_minus(x), 1.0)),

@@ -21,7 +21,7 @@ from tilelang_pto.transform.optimize.dead_code import remove_dead_code
 from tilelang_pto.transform.optimize.forward import every_buffer, forward, registers_only
 from tilelang_pto.transform.optimize.hoist import hoist
 from tilelang_pto.transform.optimize.interchange import interchange
-from tilelang_pto.transform.optimize.narrow import narrow_maxima
+from tilelang_pto.transform.optimize.narrow import narrow_maxima, widen_at_readers
 from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.partial_unroll import unroll_partially
 from tilelang_pto.transform.optimize.privatize import privatize
@@ -68,7 +68,8 @@ class Pipeline:
         run = self._run
         prepared = run("tabulate", tabulate, run("narrow", narrow_maxima, body), self._region.spare_bytes)
         prepared = run("narrow", scale_in_bfloat16, prepared)
-        body = body if prepared == body else self._clean(prepared)
+        if prepared != body:
+            body = self._clean(run("narrow", widen_at_readers, self._clean(prepared)))
         return run("vectorize", vectorize, body, self._region.lanes, notes)
 
     def allocated(self, body: Block, kept: Residents) -> Block:

@@ -29,6 +29,7 @@ from tilelang_pto.transform.division import has_marked_division, mark_divisions
 from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.optimize.fuse import fuse_eagerly, fuse_whole_nests
 from tilelang_pto.transform.optimize.partial_unroll import shares_loads
+from tilelang_pto.transform.optimize.scaling import unrounded_exponents
 from tilelang_pto.transform.optimize.strips import in_strips
 from tilelang_pto.transform.pipeline import Pipeline
 
@@ -246,6 +247,8 @@ def _fitting(region: Region, run: Driver, options: config.Options) -> _Form:
 def optimize(region: Region, run: Driver, options: config.Options) -> Compiled:
     if options.precise_division or (options.precise_division is None and not _pass_config("tl.enable_fast_math")):
         region = region.but(body=mark_divisions(region.body))
+    if _pass_config("tl.enable_fast_math"):
+        region = region.but(body=unrounded_exponents(region.body))
     best = _fitting(region, run, options)
     for note in best.notes:
         report(note)

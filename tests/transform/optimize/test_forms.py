@@ -76,6 +76,16 @@ def test_the_largest_magnitude_is_found_on_the_bits(shape, axis):
     assert check(body, x, blank(shape[1 - axis])).op_counts["vabs"] == 0
 
 
+def test_the_maxima_of_groups_are_widened_64_at_a_time():
+    def body(x, y):
+        top = T.alloc_fragment((16, 16), "float32")
+        T.reduce_absmax(T.reshape(x, (16, 16, 32)), top, dim=2)
+        for g in T.Parallel(256):
+            y[g] = top[g // 16, g % 16] * 3
+
+    assert check(body, edge_values("bfloat16", 8192), blank(256), lanes=64).op_counts["vshls"] == 4
+
+
 def test_the_largest_magnitude_of_no_elements_is_not_zero():
     def body(x, y, n):
         for i in T.serial(1):
@@ -153,23 +163,25 @@ def test_matrices_that_meet_are_not_cut_into_strips():
     check(body, floats((32, 4)), blank((32, 4)))
 
 
-def simulated(body, *values):
+def simulated(body, *values, fast=False):
     func, args = kernel(body, *values)
+    func = func.with_attr("tilelang_pass_configs", {"tl.enable_fast_math": fast})
     return args[1], tilelang_pto.simulate(func, *args).op_counts
 
 
-@pytest.mark.parametrize("floor", [None, 2.0**-126 * 4])
-def test_ceil_log2_is_that_of_the_rounded_logarithm(floor):
+@pytest.mark.parametrize("floor", [None, 2.0**-125])
+@pytest.mark.parametrize("fast", [False, True])
+def test_ceil_log2_is_that_of_the_rounded_logarithm_unless_maths_is_fast(floor, fast):
     def body(x, y):
         for j in T.Parallel(x.shape[0]):
             y[j] = T.cast(T.ceil(T.log2(x[j] if floor is None else T.max(x[j], floor) / 2)), "int32")
 
     near = (np.arange(256)[:, None] << 23) + np.array([*range(48), 2**22, 2**23 - 1])
     x = np.concatenate([near.ravel().astype(np.uint32).view(np.float32), edge_values("float32", 128)])
-    got, counts = simulated(body, x, blank(x.size, "int32"))
+    got, counts = simulated(body, x, blank(x.size, "int32"), fast=fast)
     with np.errstate(all="ignore"):
         x = np.where(np.abs(x) < 2.0**-126, 0, x) if floor is None else np.maximum(x, floor) / 2
-        wanted = np.ceil(np.log2(x.astype(np.float64)).astype(np.float32)).astype(np.float64)
+        wanted = np.ceil(np.log2(x.astype(np.float64)).astype(np.float64 if fast else np.float32)).astype(np.float64)
     np.testing.assert_array_equal(got, np.clip(np.nan_to_num(wanted), -(2**31), 2**31 - 1))
     assert floor is None or counts["vln"] == 0
 
@@ -181,10 +193,12 @@ def test_exp2_of_an_integer_is_exact_with_no_exponential():
             y[1, j] = T.exp2(-T.cast(n[j], "float32"))
             y[2, j] = T.exp2(T.cast(n[j] % 100 - 50, "float32"))
             y[3, j] = T.exp2(T.cast(T.min(n[j], 104), "float32"))
+            y[5, j] = T.exp2(T.cast(-T.max(n[j], -20), "float32"))
+            y[6, j] = T.exp2(T.cast(-T.max(n[j], -300), "float32"))
             y[4, j] = T.exp2(T.cast(T.max(n[j], -126), "float32"))
 
     n = np.concatenate([np.arange(-320, 320, dtype=np.int32), edge_values("int32", 64)])
-    assert check(body, n, blank((5, 704))).op_counts["vexp"] == 0
+    assert check(body, n, blank((7, 704))).op_counts["vexp"] == 0
 
 
 def test_a_rounding_that_ends_in_an_integer_is_short():

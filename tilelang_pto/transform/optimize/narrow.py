@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, For, Ref, Stmt, Store, declare, read, rewrite
+from tilelang_pto.ir.stmt import Block, Buffer, For, Read, Ref, Stmt, Store, declare, read, rewrite, walk
 from tilelang_pto.transform.analysis.dependence import accesses
 
 
@@ -60,3 +60,25 @@ def narrow_maxima(block: Block) -> Block:
         return [*before, stmt, *after]
 
     return rewrite(block, change)
+
+
+def widen_at_readers(block: Block) -> Block:
+    """Leave the shift that widens a maximum to the one load of its fragment, which has more of them to a register."""
+    sites: dict[Buffer, list[Read | Store]] = {}
+    for stmt in walk(block):
+        if isinstance(stmt, (Read, Store)) and stmt.ref.buffer.space == "local":
+            sites.setdefault(stmt.ref.buffer, []).append(stmt)
+    changes: dict[Stmt, list[Stmt]] = {}
+    for store, load in (pair for pair in sites.values() if len(pair) == 2):
+        if not isinstance(store, Store) or not isinstance(load, Read) or store.reduction or load.ref.dtype != "f32":
+            continue
+        shifted = store.value.args[0] if (store.value.op, store.value.dtype) == ("bitcast", "f32") else store.value
+        spread = any(atom.op == "floordiv" for atom in load.ref.form.terms)
+        if (shifted.op, shifted.dtype, store.ref.dtype) == ("shl", "ui32", "f32") and not spread:
+            if shifted.args[1].equals(16):
+                changes[store] = [store.but(ref=store.ref.but(dtype="ui32"), value=shifted.args[0])]
+                changes[load] = steps = []
+                word = read(load.span, load.ref.but(dtype="ui32"), steps)
+                value = stamp(build.bitcast(build.shl(word, 16), "f32"), store.span)
+                steps.append(load.but(ref=declare(load.span, Buffer(load.var.name, "f32"), steps, value)))
+    return rewrite(block, lambda stmt: changes.get(stmt, [stmt])) if changes else block

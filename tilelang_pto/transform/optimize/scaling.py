@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from tilelang_pto.ir import build, codes
 from tilelang_pto.ir.expr import Expr, Var, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, nodes, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, map_nodes, nodes, rewrite, walk
 
 _LEAST_EXPONENT = -133
 """Of a bfloat16."""
@@ -21,7 +21,8 @@ _LEAST_EXPONENT = -133
 
 def _reach(n: Expr) -> float:
     """An integer is at most this far from 0, or else as far as an infinity that was cast to it."""
-    if n.op == "cast" and n.args[0].op in ("ceil", "floor", "round") and n.args[0].args[0].op == "log2":
+    rounded = n.op == "cast" and n.args[0].op in ("ceil", "floor", "round") and n.args[0].args[0].op == "log2"
+    if rounded or n.op == "exponent_above":
         return 128
     if n.op in ("neg", "min", "max"):
         return max(map(_reach, n.args))
@@ -94,3 +95,15 @@ def scale_in_bfloat16(block: Block) -> Block:
         return [stmt]
 
     return rewrite(block, change)
+
+
+def unrounded_exponents(block: Block) -> Block:
+    """For fast maths: `si32(ceil(log2(x)))` of the true logarithm, which takes fewer instructions than of a float's."""
+
+    def change(_: Expr, node: Expr) -> Expr:
+        if (node.op, node.dtype) == ("cast", "si32") and (ceil := node.args[0]).op == "ceil":
+            if (ceil.args[0].op, ceil.dtype) == ("log2", "f32"):
+                return stamp(build.make("exponent_above", ceil.args[0].args, "si32"), node.span)
+        return node
+
+    return map_nodes(block, change)
