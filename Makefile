@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BASELINE := st_suite/baseline.json
 
-.PHONY: suite demo check lint test regression baseline ascendc wheel
+.PHONY: suite demo check lint test regression baseline ascendc outside outside-quick outside-whole wheel
 
 suite: $(READY)
 	$(BIN)/python -m st_suite
@@ -35,6 +35,15 @@ baseline: $(READY)
 ascendc: $(READY)
 	$(BIN)/pytest -n auto --output ascendc tests/language tests/codegen/test_to_simd.py
 	$(BIN)/python -m st_suite --output ascendc --lanes all --baseline $(BASELINE)
+
+outside: $(READY)
+	$(BIN)/python -m outside
+
+outside-quick: $(READY)
+	$(BIN)/python -m outside --quick --jobs 1
+
+outside-whole: $(READY)
+	$(BIN)/python -m outside tile-kernels-whole --resume
 
 wheel: $(READY)
 	scripts/check-wheel $(BIN)/python

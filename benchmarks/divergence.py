@@ -125,20 +125,20 @@ def compiled(body: Callable[..., None]) -> Any:
     return tilelang.compile(main, target="ascend")
 
 
-def measure(name: str) -> None:
+def ratio(name: str) -> float:
     (body, most), rng = CASES[name], np.random.default_rng(0)
     kernel, x = compiled(body), rng.standard_normal(SHAPE, np.float32)
     varied, y = rng.integers(0, most + 1, (STEPS, CORES, ROWS), np.int32), np.zeros_like(x)
     tables = np.full_like(varied, most), varied
     together, apart = np.min([[seconds(partial(kernel, table, x, y), 1) for table in tables] for _ in range(7)], axis=0)
-    print(f"{name:14} uniform {together * 1e3:5.0f} ms, divergent {apart * 1e3:5.0f} ms, ratio {apart / together:.1f}")
+    return float(apart / together)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"run only these, of {', '.join(CASES)}")
     for name in parser.parse_args().cases or CASES:
-        measure(name)
+        print(f"{name:14} {ratio(name):.1f} times the uniform kernel")
 
 
 if __name__ == "__main__":

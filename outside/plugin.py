@@ -16,7 +16,7 @@ from _pytest.assertion import rewrite
 from outside import cases
 from outside.waiver import Waiver
 
-_LAUNCHED = pytest.StashKey[set[str]]()
+_LAUNCHED = pytest.StashKey[dict[str, float]]()
 _BEGAN = pytest.StashKey[float]()
 _CHOICES = {
     "all": list,
@@ -69,15 +69,18 @@ def _small_data(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch)
 
 @pytest.fixture(autouse=True)
 def _note_launches(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
-    """Learn which files the kernels that a case launches are written in."""
+    """Learn which files the kernels that a case launches are written in, and how long each takes to simulate."""
     from tilelang_pto.runtime.compiled import Build
     from tilelang_pto.tir.spans import span_of
 
-    launched, stock = request.node.stash.setdefault(_LAUNCHED, set()), Build.run
+    launched, stock = request.node.stash.setdefault(_LAUNCHED, {}), Build.run
 
     def run(build: Build, *args: Any, **settings: Any) -> Any:
-        launched.add(span_of(build.func).path.removeprefix(f"{request.config.rootpath}/"))
-        return stock(build, *args, **settings)
+        file, began = span_of(build.func).path.removeprefix(f"{request.config.rootpath}/"), time.process_time()
+        try:
+            return stock(build, *args, **settings)
+        finally:
+            launched[file] = round(launched.get(file, 0) + time.process_time() - began, 2)
 
     monkeypatch.setattr(Build, "run", run)
 
@@ -91,7 +94,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
             "test": item.nodeid,
             "outcome": report.outcome,
             "seconds": round(time.process_time() - began, 2),
-            "kernels": sorted(item.stash.get(_LAUNCHED, set())),
+            "kernels": item.stash.get(_LAUNCHED, {}),
             "error": re.sub(r"\s+", " ", call.excinfo.exconly())[:600] if call.excinfo else "",
         }
         with path.open("a", encoding="utf-8") as file:

@@ -21,6 +21,7 @@ _TESTS_FAILED, _NONE_LEFT = 1, 5
 @dataclasses.dataclass(frozen=True)
 class Run:
     name: str
+    title: str
     suite: Suite
     flags: tuple[str, ...]
     #: The slice that CI runs.
@@ -57,16 +58,24 @@ class Run:
 
 SMALL = Run(
     "tile-kernels-small",
+    "TileKernels, each variant at a small size",
     TILE_KERNELS,
     ("--cases=variants", "--small"),
-    quick=("tests/engram/test_engram_hash.py", "tests/moe/test_topk_gate.py", "tests/mhc/test_post.py"),
+    quick=("tests/engram/test_engram_hash.py", "tests/moe/test_topk_gate.py", "tests/quant/test_per_channel_cast.py"),
 )
-WHOLE = Run("tile-kernels-whole", TILE_KERNELS, ())
+WHOLE = Run("tile-kernels-whole", "TileKernels, all of TK_TEST_LEVEL=0", TILE_KERNELS, ())
 VECTOR = Run(
     "tilelang-vector",
+    "TileLang's device tests without the cube",
     TILELANG,
     ("--cases=vector", "--waive-text"),
     quick=("examples/ascend/test_rmsnorm.py", "testing/ascend/language/test_tilelang_ascend_warp_vote.py"),
 )
-CUBE = Run("tilelang-cube", TILELANG, ("--cases=cube", "--waive-text"))
+CUBE = Run(
+    "tilelang-cube",
+    "TileLang's device tests with the cube",
+    TILELANG,
+    ("--cases=cube", "--waive-text"),
+    quick=("testing/ascend/layout/test_ascend_l0_transpose.py",),
+)
 RUNS = {run.name: run for run in (SMALL, VECTOR, CUBE, WHOLE)}
