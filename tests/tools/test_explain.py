@@ -90,7 +90,7 @@ def test_simt_residency_is_explained(cli):
                 y[k, i] = y[k, i] * a[i]
     """
     shown = cli("explain", saved(tilelang(body, {"a": "128"}, "4x128", region=""))).out
-    assert "resident: a is read once and stays in registers" in shown and "SIMT regions have no cycle model" in shown
+    assert "resident: a is read once and stays in registers" in shown
 
 
 def test_ptodsl_gets_access_kinds_and_the_accesses_that_a_barrier_separates(cli):

@@ -12,7 +12,7 @@ import re
 from tilelang_pto.isa.instr import Basis, Cost, Unit
 from tilelang_pto.isa.simd import PHYSICAL
 
-__all__ = ["WAIT_QUEUE", "Basis", "Cost", "Unit", "cost_of", "dma_cycles", "forwarding"]
+__all__ = ["WAIT_QUEUE", "Basis", "Cost", "Unit", "cost_of", "forwarding"]
 
 #: Instructions that can wait for their operands at one time.
 WAIT_QUEUE = 58
@@ -51,20 +51,3 @@ def forwarding(producer: Cost, consumer: Unit) -> int:
         return max(2, producer.latency - (1 if producer.unit is Unit.LOAD else 2))
     bypass = producer.unit < Unit.TRANSCENDENTAL and consumer < Unit.TRANSCENDENTAL and not producer.cross_lane
     return max(2, producer.latency - (4 if bypass else 3))
-
-
-def dma_cycles(to_ub: bool, row_bytes: int, rows: int, strided: bool, shared: bool) -> float:
-    """Cycles of one DMA copy, by the constants of TileLang's scheduler, which no published measurement confirms.
-
-    The two vector cores of a pair split the bandwidth when both copy, which is what `shared` says.
-    """
-    base, rate = (90, 100.0) if to_ub else (180, 115.0)
-    if strided:
-        fill = row_bytes / (-(-row_bytes // 128) * 128)
-        if to_ub:
-            base, rate = 75, 50.0 if row_bytes < 128 else 100.0 if row_bytes >= 256 else min(100.0, 102 * fill)
-        elif row_bytes < 128:
-            base, rate = 440, 40.0
-        elif row_bytes < 512:
-            rate = 86 * fill if row_bytes < 256 else 110.0
-    return base + row_bytes * rows / (rate / 2 if shared else rate)

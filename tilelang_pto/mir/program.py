@@ -225,17 +225,8 @@ class Launch:
     """One way through a vector function, which is all that its timing needs from execution.
 
     `decisions` has, in execution order, the trip count of each `for` as it starts, and 1 or 0 for each test of an
-    `if` or a `while`.
+    `if` or a `while`. For SIMT code it has two numbers for each block: the most passes of one warp, and those of all.
     """
 
     scope: Op
     decisions: tuple[int, ...]
-
-
-class Copy(NamedTuple):
-    """The shape of one DMA. It is `strided` if its rows are not back to back on both sides."""
-
-    to_ub: bool
-    row_bytes: int
-    rows: int
-    strided: bool

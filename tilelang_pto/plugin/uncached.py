@@ -53,7 +53,7 @@ def emit(func: tvm.tirx.PrimFunc) -> str:
     return review.with_source_lines(source, printer.source_lines(artifact.device_mod, source, func))
 
 
-def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: bool = False, **settings: Any) -> sim.Report:
+def simulate(func: tvm.tirx.PrimFunc, *args: Any, timing: sim.Timing = False, **settings: Any) -> sim.Report:
     """Compile a kernel and run it in the simulator. Takes one argument per parameter and writes outputs in place."""
     built = build(func)
     return built.run(built.signature.bind(args), timing=timing, **settings)

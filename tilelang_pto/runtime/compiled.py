@@ -49,6 +49,12 @@ class Build:
     def _host(self) -> Host:
         return Host(self.signature, self.host_mod, self.device_mod, self.source)
 
+    @functools.cached_property
+    def needs_data(self) -> bool:
+        """Whether its time depends on the data in its tensors."""
+        programs = (sim.trace(self.source, kernel=name) for name in sim.kernel_names(self.source))
+        return any(map(sim.timing.data_dependence, programs))
+
     def launches(self, *args: Any) -> list[Launch]:
         """The grid and PTODSL arguments of each launch, given one argument per parameter."""
         return self._host.launches(self.signature.bind(args))
@@ -60,8 +66,10 @@ class Build:
         self._bounds.check(values)
         if not launches:  # A branch on the host skipped them all: report on an empty grid.
             return self._run(self._host.idle_launch(), settings)
-        if len(launches) == 1:
-            return self._run(launches[0], settings)
+        if settings.get("timing") == "only" and self.needs_data:
+            settings["timing"] = True
+        if len(launches) == 1 or settings.get("timing") == "only":
+            return functools.reduce(operator.add, [self._run(launch, settings) for launch in launches])
         # The simulator writes nothing when a launch fails, but the launches before it have written.
         saved = [(v, v.copy()) for v in values.values() if isinstance(v, np.ndarray) and v.flags.writeable]
         try:

@@ -5,7 +5,7 @@ from tilelang_pto.sim.dialects import kernel_names, trace
 from tilelang_pto.sim.engine.cores import Limits
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 from tilelang_pto.sim.report import Report
-from tilelang_pto.sim.runner import run_program, run_source
+from tilelang_pto.sim.runner import Timing, run_program, run_source
 
 __all__ = [
     "Hazard",
@@ -13,6 +13,7 @@ __all__ = [
     "Limits",
     "Report",
     "SimError",
+    "Timing",
     "kernel_names",
     "run_program",
     "run_source",

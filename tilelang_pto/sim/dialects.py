@@ -21,6 +21,7 @@ from tilelang_pto.sim.cube import shared_scalars
 from tilelang_pto.sim.cube import steps as cube_steps
 from tilelang_pto.sim.engine import access, code, compute, cross, dma, saturation, sync
 from tilelang_pto.sim.simt import calls, execute, helpers, rng, rules, vectors
+from tilelang_pto.sim.timing import events, skeleton
 from tilelang_pto.sim.tracer import (
     alignment,
     control,
@@ -131,7 +132,10 @@ def load(text: str, path: str) -> loader.Source:
 
 
 @functools.lru_cache(maxsize=16)
-def code_of(program: Program) -> code.Code:
+def code_of(program: Program, timing: bool | str = False) -> code.Code:
+    """With `timing` the code records events, and with `"only"` it does nothing else."""
+    if timing:
+        return (skeleton.skeleton if timing == "only" else events.recording)(program, STEPS)
     return code.Code(program, STEPS)
 
 

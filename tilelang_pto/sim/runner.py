@@ -5,27 +5,32 @@ from __future__ import annotations
 import functools
 import numbers
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from tilelang_pto.mir.program import Copy, Launch, Program
+from tilelang_pto import config
+from tilelang_pto.mir.program import Program
 from tilelang_pto.sim import arguments, printing
 from tilelang_pto.sim import timing as cycle_model
 from tilelang_pto.sim.dialects import DEFAULT_PATH, code_of, load, trace
+from tilelang_pto.sim.engine.code import Code
 from tilelang_pto.sim.engine.cores import Batch, Cores, Limits, Run
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.order import Unsure
 from tilelang_pto.sim.engine.schedule import run_batch
 from tilelang_pto.sim.errors import SimError
 from tilelang_pto.sim.report import Report
+from tilelang_pto.sim.timing.kernel import kernel_time
 from tilelang_pto.sim.timing.profiles import core_cycles
 
 #: Vector cores that run together. A larger grid runs in several batches, which bounds the memory for UB.
 _BATCH = 72
 _QUIET_SECONDS = 2.0
+Timing = bool | Literal["only"]
+NOT_RUN = "the kernel was timed without its data: it wrote nothing, and no hazard or address was checked"
+_SERIAL = "the assembler places this kernel's flags, so its time is modelled with no overlap between pipes"
 
 
 class _Progress:
@@ -51,15 +56,6 @@ class _Progress:
             self._bar.close()
 
 
-def _by_core(run: Run, kind: type[Any]) -> list[Counter[Any]]:
-    """For each vector core, how often it did each piece of work of this kind."""
-    counts: list[Counter[Any]] = [Counter() for _ in range(run.grid * run.program.cores.count("vector") * run.timing)]
-    for (work, cores), times in run.timed.items():
-        for core in np.frombuffer(cores, np.int64).tolist() if isinstance(work, kind) else ():
-            counts[core][work] += times
-    return counts
-
-
 @functools.cache
 def _keep_freed_memory() -> None:
     """glibc hands the top of its heap back to the system after almost every step, and the page faults then take a
@@ -67,29 +63,26 @@ def _keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _one_pass(run: Run, values: Mapping[str, Any]) -> Report:
-    code = code_of(run.program)
+def _one_pass(run: Run, code: Code, size: int, values: Mapping[str, Any]) -> Report:
     env = code.env.copy()
     for name, parameter in run.program.params.items():
         env[parameter.id] = values[name] if name in values else run.gm.windows[name].base
     hits = [0] * len(code.steps)
-    size = max(_BATCH, run.limits.vector_cores) // (2 if "cube" in run.program.cores else 1)
     for first in range(0, run.grid, size):
         run_batch(code, Batch(run, np.arange(first, min(first + size, run.grid))), env, hits)
-    launches, copies = _by_core(run, Launch), _by_core(run, Copy)
     counts = run.op_counts
     for op, count in zip(code.ops, hits, strict=True):
         if op and count:
             counts[op.alias or op.bare_name] += count
-    return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, launches, copies)
+    return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program)
 
 
-def _passes(new_run: Callable[..., Run], values: Mapping[str, Any]) -> tuple[Run, Report]:
+def _passes(new_run: Callable[..., Run], one_pass: Callable[[Run], Report]) -> tuple[Run, Report]:
     """Run the kernel, and again if the hazard checks need it. Returns the last run."""
     run = new_run()
     while True:
         try:
-            report = _one_pass(run, values)
+            report = one_pass(run)
         except Unsure as unsure:
             scopes = {scope for scope in run.program.scopes() if unsure.op in scope.regions[0].walk()}
             run = new_run(apart=run.apart | scopes)
@@ -103,7 +96,7 @@ def run_program(
     program: Program,
     args: Mapping[str, Any],
     grid: int = 1,
-    timing: bool = False,
+    timing: Timing = False,
     *,
     hazards: Literal["raise", "list"] = "raise",
     stale_loads: bool = False,
@@ -118,31 +111,45 @@ def run_program(
         raise SimError(f"grid is the number of blocks, 0 to {limits.grid}, not {grid!r}")
     if hazards not in ("raise", "list"):
         raise SimError(f"hazards is 'raise' or 'list', not {hazards!r}")
+    if timing not in (False, True, "only"):
+        raise SimError(f"timing is False, True or 'only', not {timing!r}")
+    if timing == "only" and cycle_model.data_dependence(program):
+        timing = True
+    machine = config.current().machine or config.Machine()
+    # Timed batches are the machine's waves, whose blocks are replayed together if they do the same.
+    size = max(machine.cores if timing else _BATCH, limits.vector_cores) // (2 if "cube" in program.cores else 1)
     _keep_freed_memory()
     cycle_model.check_stack(program, limits.stack_bytes)
     arrays, values = arguments.bind(program, args)
     others = live_memory() if arguments.makes_pointers(program) else ()
     listing, bar = hazards == "list" or stale_loads, _Progress(program, progress)
+    code = code_of(program, timing)
     runs: list[Run] = []
 
     def new_run(**known: Any) -> Run:
-        settings = (int(grid), limits, listing, stale_loads, timing, poison, bar)
-        runs[:] = [Run(program, GlobalMemory(arrays, others), *settings, **known)]
+        settings = (int(grid), limits, listing, stale_loads, bool(timing), poison, bar)
+        runs[:] = [Run(code.program, GlobalMemory(arrays, others), *settings, **known)]
         return runs[0]
 
     try:
         with np.errstate(all="ignore"):
-            run, report = _passes(new_run, values)
+            run, report = _passes(new_run, lambda run: _one_pass(run, code, size, values))
     finally:
         bar.close()
         printing.write([line for last in runs for line in last.printed], print_to)
     for hazard in run.gm.races(program, run.barriers):
         run.report(hazard)
-    report.hazards = list(run.hazards)
+    report.hazards, report.program = list(run.hazards), program
     # A spare argument is no error: TileLang drops the parameters that a kernel does not use.
     spare = [f"argument {name} is no parameter of {program.name}" for name in args if name not in program.params]
     report.notes += program.notes + spare
     if timing:
+        sizes = sum(map(len, [*arrays.values(), *others]))
+        whole, report.launches = kernel_time(program, run.events, run.grid, machine, sizes)
+        report.times, report.ran = [whole], timing != "only"
+        report.notes += [NOT_RUN] * (not report.ran) + [_SERIAL] * program.auto_sync
+        if not report.ran:
+            report.op_counts.clear()
         report.vf_cycles = max(core_cycles(report), default=0)
     run.gm.commit()
     return report
@@ -152,7 +159,7 @@ def run_source(
     text: str,
     args: Mapping[str, Any],
     grid: int = 1,
-    timing: bool = False,
+    timing: Timing = False,
     *,
     kernel: str | None = None,
     path: str = DEFAULT_PATH,
@@ -165,6 +172,7 @@ def run_source(
     `kernel` chooses among several, and `path` names the text in messages. `marked` is the same text, line for line,
     with the buffer behind each pointer; a compiled kernel has one. The settings are:
 
+    - `timing=True` models the time too. `"only"` does not run the kernel, unless its time depends on its data;
     - `hazards="list"` collects hazards in the report instead of raising `HazardError`;
     - `stale_loads=True` also does, and gives an unfenced load the value from before the store;
     - `poison=True` lets undefined data reach global memory, with all its bits set;

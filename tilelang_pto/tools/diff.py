@@ -38,7 +38,7 @@ class Side:
     @property
     def gap_in_profile(self) -> str:
         """Why the profile leaves out some of the vector work, if it does."""
-        if self.profile.untimed_regions:
+        if self.profile.simt_regions:
             return "SIMT regions have no cycle model"
         return "only the last of several kernels is profiled" if self.report.vf_cycles != self.profile.cycles else ""
 

@@ -200,7 +200,7 @@ def test_a_launch_needs_flags_like_any_work_on_the_vector_pipe():
     """
     y, report = run(body, ramp(32), prelude="FLAGS = True", timing=True)
     np.testing.assert_array_equal(y, ramp(32))
-    assert any("SIMT regions have no cycle model" in note for note in report.notes)
+    assert report.vf_cycles == 0 < report.pipe_us["V"]
     with pytest.raises(sim.HazardError, match="set_flag"):
         run(body, ramp(32), prelude="FLAGS = False")
 

@@ -169,7 +169,7 @@ def test_assumed_costs_scale_and_others_do_not():
 
 def test_copies_that_outlast_the_vector_work_are_the_bottleneck():
     alone, paired = (profile("st(ld(f32), f32)", grid=grid) for grid in (1, 2))
-    assert (alone.dma_cycles, paired.dma_cycles) == (90 + 655, 90 + 1311)
+    assert (alone.dma_cycles, paired.dma_cycles) == (30 + 655 + 490, 30 + 1311 + 290)  # The second finds it in L2.
     assert alone.bottleneck == "DMA"
 
 

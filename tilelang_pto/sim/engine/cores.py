@@ -13,7 +13,7 @@ import numpy as np
 from tilelang_pto.isa import machine
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.hardware import SPACES
-from tilelang_pto.mir.program import Copy, Launch, Op, Program
+from tilelang_pto.mir.program import Launch, Op, Program
 from tilelang_pto.sim.engine import signals
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Stray, Taint, Undefined, bits_of
@@ -25,6 +25,8 @@ from tilelang_pto.sim.errors import Hazard, HazardError, SimError
 
 #: Values by their id.
 Env = list[Any]
+#: For the time model: a member of some blocks, what it did, and the values that it did that with.
+Event = tuple[int, Array, Any, tuple[Any, ...]]
 _POLL_STEPS = 25_000
 _CUBE_SPACES = [(name, space) for name, space in SPACES.items() if name not in ("gm", "ub")]
 
@@ -119,8 +121,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self._ops = list(self.program.body.walk())
-        #: With `timing`: how often each launch and each copy was made, and by which of all the vector cores.
-        self.timed: Counter[tuple[Launch | Copy, bytes]] = Counter()
+        self.events: list[Event] = []
         self.barriers = signals.Barriers()
         self.numbers = {op: number for number, op in enumerate(self._ops)}
 
@@ -255,11 +256,9 @@ class Cores:
             self.let_out(*held)
             raise Reschedule
 
-    def count(self, work: Launch | Copy) -> None:
-        """For the cycle model, which numbers the vector cores block by block."""
-        if self.run.timing and self.kind == "vector":
-            numbers = self.ids * self.run.program.cores.count("vector") + self.subcore
-            self.run.timed[work, numbers.tobytes()] += 1
+    def count(self, launch: Launch) -> None:
+        """Tell the time model which way these cores went through a vector function."""
+        self.run.events.append((self.member, self.ids, launch, ()))
 
     def stamp(self, pipe: int, op: Op) -> int:
         if self.run.program.auto_sync:

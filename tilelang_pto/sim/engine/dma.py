@@ -12,12 +12,11 @@ from tilelang_pto.isa import numerics
 from tilelang_pto.isa.machine import DMA_ROWS
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.hardware import DMA_PIPES, PIPE_NAMES
-from tilelang_pto.mir.program import Copy, Op
+from tilelang_pto.mir.program import Op
 from tilelang_pto.sim.engine import memory, ragged
 from tilelang_pto.sim.engine.code import Code, StepBuilder
 from tilelang_pto.sim.engine.cores import Cores, Env
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
-from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
 
 _COMBINE: dict[str, Callable[[Array, Array], Array]] = {"add": np.add, "max": numerics.maximum, "min": numerics.minimum}
@@ -156,9 +155,6 @@ def _transfer(code: Code, op: Op) -> None:
             cores.pipes.issue(pipe)
             move(cores, op, pipe, env, rows)
             cores.steps += rows.length * rows.sources.shape[1] // isa.REGISTER_BYTES
-            if cores.run.timing and pipe != V:
-                strided = any((np.diff(starts[0]) != rows.length).any() for starts in rows[:2])
-                cores.count(Copy(source == "gm", rows.length, rows.sources.shape[1], strided))
 
     code.queued(pipe, lambda: code.add(step, op))
 

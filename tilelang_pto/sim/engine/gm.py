@@ -18,8 +18,8 @@ from tilelang_pto.sim.errors import Hazard, hazard_between
 
 #: Each argument has an address range of its own, so a pointer is an integer and says which array it came from.
 #: Range 0 has the addresses of this process.
-_RANGE_BITS = 50
-_FIRST_OTHER = 1 << 64 - _RANGE_BITS
+RANGE_BITS = 50
+_FIRST_OTHER = 1 << 64 - RANGE_BITS
 _NEVER = np.zeros(1, np.bool_)
 
 
@@ -91,7 +91,7 @@ class GlobalMemory:
         self._others = sorted((other for other in others if len(other)), key=_address)
         self._starts = np.array([*map(_address, self._others)], np.int64)
         self._ends = self._starts + np.array([*map(len, self._others)], np.int64)
-        wanted = {number: (name, number << _RANGE_BITS, arrays[name]) for number, name in enumerate(arrays, 1)}
+        wanted = {number: (name, number << RANGE_BITS, arrays[name]) for number, name in enumerate(arrays, 1)}
         for array in arrays.values():  # Memory that an argument shares must be in its region from the start.
             for index in np.flatnonzero((self._starts < _address(array) + len(array)) & (self._ends > _address(array))):
                 wanted[_FIRST_OTHER + int(index)] = self._other(int(index))
@@ -117,7 +117,7 @@ class GlobalMemory:
 
     def number(self, address: Array) -> Array:
         """For each address, the key in `by_number` of the argument that it is nearest to, or of the array it is in."""
-        numbers = (address + (1 << _RANGE_BITS - 1)) >> _RANGE_BITS
+        numbers = (address + (1 << RANGE_BITS - 1)) >> RANGE_BITS
         if not self._others or numbers.all():
             return numbers
         index = np.searchsorted(self._starts, address, side="right") - 1

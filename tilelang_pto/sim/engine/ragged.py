@@ -103,9 +103,9 @@ def _move(cores: Cores, op: Op, pipe: int, piece: _Piece, region: Region, base: 
 
 
 def transfer(cores: Cores, op: Op, pipe: int, env: Env) -> bool:
-    """Make the transfer if it is of this kind. The cycle model needs the shape of each core's own."""
+    """Make the transfer if it is of this kind."""
     atomic = op.name == "mte_ub_gm" and cores.atomic.get("combine", "none") != "none"
-    if op.name == "mte_ub_ub" or "pad" in op.attrs or atomic or cores.run.timing:
+    if op.name == "mte_ub_ub" or "pad" in op.attrs or atomic:
         return False
     if (found := _pieces(cores, op, env)) is None:
         return False

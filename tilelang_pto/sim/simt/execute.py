@@ -29,7 +29,6 @@ from tilelang_pto.sim.simt.calls import QUERIES
 from tilelang_pto.sim.simt.launch import Kept, SimtLaunch, ThreadDoubt, blend, parts
 from tilelang_pto.sim.simt.types import VecType, width
 
-NO_CYCLE_MODEL = "SIMT regions have no cycle model: vf_cycles counts SIMD vector functions only"
 Step = Callable[[SimtLaunch], object]
 
 
@@ -49,6 +48,8 @@ class _Body:
         for name, count in self._calls.items():
             counts[name] += count * weight
         launch.cores.steps += self.cost
+        if launch.cores.run.timing:
+            launch.count_pass(self.block)
         for step in self._steps:
             step(launch)
         launch.mask = outer
@@ -303,7 +304,6 @@ def _simt(code: Code, op: Op) -> None:
         if min(dims) < 1 or math.prod(dims) > op.attrs["max_threads"]:
             raise cores.error(op, f"a launch has 1 to {op.attrs['max_threads']} threads, not {dims}")
         cores.pipes.issue(V)
-        cores.run.notes[NO_CYCLE_MODEL] = None
         launch = SimtLaunch(cores, env.copy(), dims)
         try:
             body.run(launch, launch.mask)
@@ -311,6 +311,8 @@ def _simt(code: Code, op: Op) -> None:
             launch.report_races()  # a race is often why a later address or value is wrong
             raise
         launch.report_races()
+        if cores.run.timing:
+            launch.count(op)
         registers = launch.registers
         registers.dropped.update(dict.fromkeys(registers.slots.keys() - launch.kept.keys(), op))
         registers.slots = launch.kept

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilelang_pto.isa import numerics
+from tilelang_pto.isa.machine import WARP
 from tilelang_pto.isa.types import Array
-from tilelang_pto.mir.program import Op, Value
+from tilelang_pto.mir.program import Block, Launch, Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes
 from tilelang_pto.sim.engine.cores import Cores, Env
@@ -62,6 +63,10 @@ class ThreadDoubt(NamedTuple):
     threads: Array
 
 
+def blocks_of(scope: Op) -> list[Block]:
+    return [region for op in Block(ops=[scope]).walk() for region in op.regions]
+
+
 class Kept(NamedTuple):
     value: Scalar
     op: Op
@@ -105,6 +110,22 @@ class SimtLaunch:
         self.clock = itertools.count(1)
         cores.check_bytes = 0
         self.joined = np.zeros((1, 1), np.int64)
+        #: In a timed run: how often each warp of each core has run each block.
+        self._passes: dict[Block, Array] = {}
+
+    def count_pass(self, block: Block) -> None:
+        running = np.broadcast_to(self.mask, (len(self.mask), self.threads))
+        self._passes[block] = self._passes.get(block, 0) + np.logical_or.reduceat(
+            running, range(0, self.threads, WARP), 1
+        )
+
+    def count(self, scope: Op) -> None:
+        """Tell the time model of the passes."""
+        passes = [self._passes.get(block, np.zeros((1, 1), np.int64)) for block in blocks_of(scope)]
+        table = np.stack(np.broadcast_arrays(*(total for x in passes for total in (x.max(1), x.sum(1)))), axis=1)
+        for row in dict.fromkeys(map(tuple, table.tolist())):
+            ids = self.cores.ids[np.broadcast_to((table == row).all(axis=1), len(self.cores.ids))]
+            self.cores.run.events.append((self.cores.member, ids, Launch(scope, row), ()))
 
     def lanes(self, value: Value) -> Lanes:
         return as_lanes(self.env[value.id], scalars.element(value.type))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tilelang_pto.isa.costs import Basis, Unit, dma_cycles
+from tilelang_pto.isa.costs import Basis, Unit
 from tilelang_pto.mir.program import Launch, Program
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.timing import core
@@ -94,8 +94,8 @@ class Profile:
     dma_cycles: int = 0
     #: Instructions in the code of the functions that ran.
     code_size: int = 0
-    #: SIMT regions in the kernel. They have no cycle model, and their time is left out.
-    untimed_regions: int = 0
+    #: SIMT regions in the kernel. Their time is part of the kernel's, and not of `cycles`.
+    simt_regions: int = 0
 
     @property
     def ops(self) -> Counter[str]:
@@ -144,7 +144,8 @@ def profile(report: Report) -> Profile:
     if report.vf_cycles is None:
         raise ValueError("this run was not timed; pass timing=True")
     program, result = report.program, Profile()
-    result.untimed_regions = sum(op.name == "simt" for op in program.body.walk())
+    result.simt_regions = sum(op.name == "simt" for op in program.body.walk())
+    result.dma_cycles = round(max((x.busy for x in report.times[-1].tracks if x.pipe in ("MTE2", "MTE3")), default=0))
     totals = core_cycles(report)
     if not totals:
         return result
@@ -164,8 +165,4 @@ def profile(report: Report) -> Profile:
         result.peak_predicates = max(result.peak_predicates, function.allocation.demand["p"])
         result.code_size += function.size
         result.spilled_registers += function.allocation.spills
-    directions = [0.0, 0.0]
-    for (to_ub, row_bytes, rows, strided), repeats in report.copies[busiest].items():
-        directions[to_ub] += dma_cycles(to_ub, row_bytes, rows, strided, shared=len(totals) > 1) * repeats
-    result.dma_cycles = round(max(directions))
     return result

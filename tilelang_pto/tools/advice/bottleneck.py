@@ -47,7 +47,7 @@ def _busiest(profile: Profile, kernel: Kernel) -> tuple[Span, Counter[str]]:
 
 def remarks(report: sim.Report, profile: Profile, kernel: Kernel) -> Iterator[Diagnostic]:
     """Nothing where the model does not see all of the vector work."""
-    if profile.untimed_regions or profile.cycles != report.vf_cycles or not (profile.cycles or profile.dma_cycles):
+    if profile.simt_regions or profile.cycles != report.vf_cycles or not (profile.cycles or profile.dma_cycles):
         return
     limit, inside = profile.bottleneck, profile.vector_bottleneck
     share = f"{profile.causes[inside]:.0f} of the {profile.cycles} modelled vector cycles go to {inside}"

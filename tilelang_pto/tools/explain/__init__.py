@@ -77,7 +77,7 @@ class Explanation(Record):
     @property
     def bottleneck(self) -> str | None:
         profile = self.profile
-        if profile is None or profile.untimed_regions or not (profile.cycles or profile.dma_cycles):
+        if profile is None or profile.simt_regions or not (profile.cycles or profile.dma_cycles):
             return None
         return profile.bottleneck
 
