@@ -6,7 +6,7 @@ import ast
 import json
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from outside.waiver import Waiver
 
 _LAUNCHED = pytest.StashKey[dict[str, float]]()
 _BEGAN = pytest.StashKey[float]()
-_CHOICES = {
+_CHOICES: dict[str, Callable[[list[pytest.Item]], list[pytest.Item]]] = {
     "all": list,
     "variants": cases.variants,
     "vector": lambda items: [i for i in cases.first_and_last(items) if cases.uses_device(i) and not cases.uses_cube(i)],
