@@ -95,6 +95,17 @@ def test_undefined_lanes_travel_through_ub_until_a_select_drops_them():
     assert run(body, np.zeros(512)).tolist() == [1] * 32 + [7] * 32
 
 
+@pytest.mark.parametrize(("dtype", "factor"), [("si32", 0), ("si32", 1), ("f32", 0)])
+def test_only_an_integer_zero_hides_an_undefined_factor(dtype, factor):
+    zero = f"v.vbrc(pto.{dtype}({factor}), size=64)"
+    body = f"v.vstore(v.vmula(v.vload(x, 0, size=64), v.vload(t, 0, size=64), {zero}, full), y, 0)"
+    if (dtype, factor) == ("si32", 0):
+        assert run(body, dtype=dtype).tolist() == list(range(64))
+    else:
+        with pytest.raises(sim.SimError, match="undefined"):
+            run(body, dtype=dtype)
+
+
 def test_a_word_may_hold_defined_and_undefined_bytes():
     body = """
         i = v.vinterpret_cast(v.vci(pto.i32(0), size=64), pto.ui32)

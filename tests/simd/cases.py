@@ -291,6 +291,7 @@ PREDICATES = {
     "por": predicate(lambda p, q, r, n: S.por(p, q, r), lambda p, q, r: (p | q) & r),
     "pxor": predicate(lambda p, q, r, n: S.pxor(p, q, r), lambda p, q, r: (p ^ q) & r),
     "pnot": predicate(lambda p, q, r, n: S.pnot(p, r), lambda p, q, r: ~p & r),
+    "vnot of a predicate": predicate(lambda p, q, r, n: S.vnot(p, r), lambda p, q, r: ~p & r),
     "pand of two widths": predicate(
         lambda p, q, r, n: S.pand(S.pset(32), p, q), lambda p, q, r: p & q & (BIT % 4 == 0)
     ),

@@ -72,6 +72,7 @@ class Taint(enum.Enum):
     BIT = "each bit taints the same bit"
     AND = "as BIT, unless the other operand has a clean 0 there"
     OR = "as BIT, unless the other operand has a clean 1 there"
+    PRODUCT = "as LANE, but of the last two operands a clean integer 0 in one hides the other"
     SELECT = "the chosen operand and the mask count"
     SHIFT = "the bits move by the second operand, which taints whole lanes"
     PERMUTE = "the lanes move by the second operand, which taints whole lanes"

@@ -115,7 +115,7 @@ _ENTRIES = (
     # Arithmetic and logic.
     _arithmetic("vadd", _BINARY, NUMBERS, np.add, fold="add"),
     _arithmetic("vsub", _BINARY, NUMBERS, np.subtract, fold="sub"),
-    _arithmetic("vmul", _BINARY, WORDS + FLOATS, np.multiply, fold="mul"),
+    _arithmetic("vmul", _BINARY, WORDS + FLOATS, np.multiply, fold="mul", taint=Taint.PRODUCT),
     _arithmetic("vdiv", _BINARY, REAL, numerics.flushing(np.divide)),
     _masked("vmax", _BINARY, NUMBERS, plain(numerics.maximum), fold="max"),
     _masked("vmin", _BINARY, NUMBERS, plain(numerics.minimum), fold="min"),
@@ -133,13 +133,14 @@ _ENTRIES = (
     _arithmetic("vsqrt", _UNARY, REAL, numerics.flushing(np.sqrt), non_negative=True),
     # With a scalar.
     _arithmetic("vadds", _WITH_SCALAR, NUMBERS, np.add, fold="add"),
-    _arithmetic("vmuls", _WITH_SCALAR, WORDS + REAL, np.multiply, fold="mul"),
+    _arithmetic("vmuls", _WITH_SCALAR, WORDS + REAL, np.multiply, fold="mul", taint=Taint.PRODUCT),
     _masked("vmaxs", _WITH_SCALAR, NUMBERS, plain(numerics.maximum), fold="max"),
     _masked("vmins", _WITH_SCALAR, NUMBERS, plain(numerics.minimum), fold="min"),
     _shifting("vshls", _WITH_COUNT, INTEGERS, plain(numerics.shift_left), fold="shl"),
     _shifting("vshrs", _WITH_COUNT, INTEGERS, plain(numerics.shift_right), fold="shr"),
     # Fused. An operand named `acc` may survive in the inactive lanes.
-    _arithmetic("vmula", "acc lhs rhs mask", NUMBERS, numerics.fused_multiply_add, inactive=Inactive.UNDEFINED),
+    _arithmetic("vmula", "acc lhs rhs mask", NUMBERS, numerics.fused_multiply_add, inactive=Inactive.UNDEFINED,
+                taint=Taint.PRODUCT),
     _arithmetic("vaxpy", "x acc alpha:scalar mask", REAL,
                 lambda x, acc, alpha: numerics.fused_multiply_add(acc, x, alpha), inactive=Inactive.UNDEFINED),
     _masked("vexpdif", "x max_value mask", REAL, plain(numerics.exp_difference), rule=rules.exp_difference,

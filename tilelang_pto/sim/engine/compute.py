@@ -50,6 +50,13 @@ def _unless_decided(*, by: bool) -> Rule:
     return rule
 
 
+def _multiplied(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
+    if result.dtype.kind in "iu":  # Undefined bits of a float may be a NaN, which no zero hides.
+        left, right = ((x.data != 0) | (x.tainted() != 0) for x in inputs[-2:])
+        planes = [*planes[:-2], planes[-2] * right, planes[-1] * left]
+    return by_lane(function, inputs, planes, result)
+
+
 def _indexed(function: Function, inputs: Sequence[Lanes], planes: list[Array], result: Array) -> Array:
     """For shifts and `vselr`, whose second operand says where the bits of the first go."""
     moved = function(planes[0].view(inputs[0].data.dtype), inputs[1].data)
@@ -76,6 +83,7 @@ _RULES: dict[Taint, Rule] = {
     Taint.BIT: _same_bits,
     Taint.AND: _unless_decided(by=False),
     Taint.OR: _unless_decided(by=True),
+    Taint.PRODUCT: _multiplied,
     Taint.SELECT: _selected,
     Taint.SHIFT: _indexed,
     Taint.PERMUTE: _indexed,

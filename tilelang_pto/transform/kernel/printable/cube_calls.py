@@ -16,6 +16,7 @@ from tilelang_pto import isa, tir
 from tilelang_pto.isa.types import TVM_NAMES
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call
+from tilelang_pto.tir.regions import in_region
 from tilelang_pto.tir.tiles import is_shared_scalar_scope
 
 _DTYPES = {name: dtype for dtype, name in TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3"}
@@ -41,8 +42,7 @@ def _offset(pointer: Any) -> Any:
 
 def _at(name: str, space: str, dtype: str) -> str:
     """The text of a pointer to the byte that the parameter `name` counts."""
-    start = f'pto.castptr(pto.const(0, dtype=pto.i64), pto.ptr(pto.ui8, "{space}"))'
-    return f'pto.castptr(pto.addptr({start}, {name}), pto.ptr(pto.{dtype}, "{space}"))'
+    return f'pto.castptr(pto.cast({name}, pto.i64), pto.ptr(pto.{dtype}, "{space}"))'
 
 
 def _spelled(text: str, **arguments: Any) -> Any:
@@ -54,8 +54,9 @@ def _batched_load(call: Any) -> Any:
         return None
     dst, src, _, row_stride, cache, n, d, outer, _, transposes, pitch, stored_as, count, step = call.args
     dtype = _STORED_AS.get(tir.text(stored_as)) or _DTYPES[str(_element(dst))]
+    source = "src" if _DTYPES.get(str(_element(src))) == dtype else f'pto.castptr(src, pto.ptr(pto.{dtype}, "gm"))'
     text = (
-        f'pto.mte_gm_l1_frac(pto.castptr(src, pto.ptr(pto.{dtype}, "gm")), {_at("dst", "mat", dtype)}, '
+        f"pto.mte_gm_l1_frac({source}, {_at('dst', 'mat', dtype)}, "
         f"pto.FractalMode.{'DN2NZ' if int(transposes) else 'ND2NZ'}, shape=(n, d), src_layout=(row, outer), "
         f"dst_group=(count, 1, pitch, step), ctrl=({int(cache)}, False))"
     )
@@ -170,13 +171,22 @@ def _shared_scalar(node: Any) -> Any:
     return tirx.Evaluate(simulator_call("void", "store_shared_scalar", *place, node.value), get_stmt_span(node))
 
 
-def _with_cube_work(block: Any) -> Any:
-    """The printer refuses a kernel whose cube runs only scalar code. A fill of nothing satisfies it."""
-    if not tir.is_block(block, "CUBE"):
-        return None
+def idle_cube_work() -> Any:
+    """The printer refuses a kernel whose cube runs only scalar code, or none. A fill of nothing satisfies it."""
     nowhere = tirx.decl_buffer((16,), "float16", "nowhere", scope="shared.l1")
     fill = tirx.call_intrin("void", tvm.ir.Op.get("tl.ascend_fill_l1"), nowhere.access_ptr("w"), 0, 0, 0, 0, 0, 16)
-    return tir.replace(block, body=tir.sequence([tirx.AllocBuffer(nowhere), tirx.Evaluate(fill), block.body]))
+    return tirx.SeqStmt([tirx.AllocBuffer(nowhere), tirx.Evaluate(fill)])
+
+
+def _with_cube_work(block: Any) -> Any:
+    return tir.replace(block, body=tir.sequence([idle_cube_work(), block.body])) if block.name_hint == "CUBE" else None
+
+
+def _in_vector_function(stmt: Any) -> Any:
+    """The assembler cannot infer a function around a scatter that each sub-core has a copy of."""
+    if tir.call_name(stmt) != "tl.ascend_nd2nz_scatter" or len(set(map(tir.text, list(stmt.value.args)[5:]))) == 1:
+        return None
+    return in_region(stmt)
 
 
 def _calls(kernel: Any) -> set[str]:
@@ -191,6 +201,7 @@ def with_printable_cube(kernel: Any) -> Any:
     has_cube = any(tir.is_block(node, "CUBE") for node in found)
     if not has_cube and _calls(kernel).isdisjoint(_RULES):
         return kernel
+    kernel = tir.rewrite(kernel, _in_vector_function, tirx.Evaluate, tirx.SBlock, skip=(tir.SIMD,))
     kernel = tir.rewrite(kernel, functools.partial(_printable, _RULES), tirx.Evaluate)
     calls = _calls(kernel)
     stores = {"copy_matrix_cc_to_ub": functools.partial(_store_to_ub, sees_product=not calls.isdisjoint(_PRODUCTS))}

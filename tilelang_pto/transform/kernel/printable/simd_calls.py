@@ -23,6 +23,8 @@ from tilelang_pto.transform.kernel.printable.simd_masks import MASK, cast_masks
 
 _PREFIX, _BYTES = "tl.simd.", f"uint8x{REGISTER_BYTES}"
 _ZEROING, _MERGING = "MODE_ZEROING", "MODE_MERGING"
+#: AscendC takes predicates for these too.
+_MASK_LOGIC = [_PREFIX + name for name in ("vand", "vor", "vxor", "vnot")]
 _SCALE = "float8_e8m0fnu"
 _CONSTANTS = (tirx.IntImm, tirx.FloatImm)
 _CONVERSION_KEYWORDS = {"ROUND": "rnd", "RS": "sat", "PART": "part"}
@@ -117,6 +119,8 @@ class _Rewriter:
         self.has_scales |= _SCALE in str(node.dtype)
         name = tir.call_name(node)
         self.has_masks |= name.startswith(_PREFIX) and node.dtype == MASK
+        if name in _MASK_LOGIC and node.dtype == MASK and tir.text(node.args[-1]) == _ZEROING:
+            return _simd(MASK, "p" + name.removeprefix(_PREFIX + "v"), *list(node.args)[:-1])
         if name not in self._rules:
             return None
         last = node.args[-1]

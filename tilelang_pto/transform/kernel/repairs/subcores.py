@@ -18,6 +18,7 @@ from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.outline import Outline, outside_regions
+from tilelang_pto.transform.kernel.printable.cube_calls import idle_cube_work
 
 _BLOCK, _SUBCORE = "blockIdx.x", "cthread"
 _SUBCORES = 2
@@ -49,10 +50,7 @@ def _signals_in_group(func: Any) -> bool:
 
 
 def _with_idle_cube(kernel: Any) -> Any:
-    """The printer refuses an empty cube part, so this one clears a block of L1, which nothing else uses."""
-    unused = tirx.decl_buffer((16,), "float16", "unused_l1", scope="shared.l1")
-    clear = tirx.call_intrin("void", tvm.ir.Op.get("tl.ascend_fill_l1"), unused.access_ptr("w"), 0, 0, 1, 1, 0, 16)
-    cube = tirx.SBlock([], [], [], "CUBE", tirx.SeqStmt([tirx.AllocBuffer(unused), tirx.Evaluate(clear)]))
+    cube = tirx.SBlock([], [], [], "CUBE", idle_cube_work())
     return kernel.with_body(tirx.SeqStmt([cube, kernel.body]))
 
 
