@@ -42,6 +42,11 @@ def test_barriers_order_global_memory(grid):
     assert rows == [(k + 3) % grid for k in range(grid)] and not report.notes
 
 
+def test_a_barrier_still_holds_after_the_next_one_of_its_flag():
+    again = f'{WAIT.format(0)}; pto.set_cross_block("V", 0); {WAIT.format(0)}'
+    assert run(ROTATE.replace(WAIT.format(0), again), 5)[0] == [3, 4, 0, 1, 2]
+
+
 def test_cores_may_come_to_a_barrier_by_different_ways():
     wait = WAIT.format(0)
     body = ROTATE.replace(f"{ARRIVE.format(0)}\n    {wait}", f"if me % 2 == 0:\n        {wait}\n    {ARRIVE.format(0)}")
@@ -159,6 +164,22 @@ def test_both_vector_cores_may_store_the_same_bytes():
         with pytest.raises(sim.HazardError, match=f"WAW.*sub-core {1 - waited // 16} of block 0 and the cube"):
             cube = f'await_(4, "S", {waited}); await_(2, "S", 1); pto.store(1.0, Box, 0)'
             run(mixed(cube, store.format(1) + 'signal(4, "MTE3", 0); signal(2, "V", 1)'), 1, 2)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        'copy_in(row, at(0), 32); flag("MTE2", "MTE3"); copy_out(at(0), Box + me * 8, 4 + 4 * me)',
+        'copy_in(row, at(0), 32); flag("MTE2", "MTE3"); copy_out(at(0), Box + me * 40, 36 + 4 * me)',
+        "with pto.simt(8, 1, 1):\n  pto.store(pto.load(row, pto.get_tid_x()), Box, me * 8 + pto.get_tid_x())",
+        "with pto.simt(8, 1, 1):\n  if pto.get_tid_x() > 2:\n    pto.store(pto.load(row, 0), Box, me * 8)",
+    ],
+    ids=["sizes by core", "in several pieces", "threads", "threads at one address"],
+)
+def test_however_both_vector_cores_store_the_same_bytes(store):
+    run(mixed("pass", f"row = X + 8\n{store}"), 6, 48, poison=True)
+    with pytest.raises(sim.HazardError, match="WAW"):
+        run(mixed("pass", f"row = X + 8 * sid\n{store}"), 6, 48, poison=True)
 
 
 def test_a_deadlock_lists_the_waits_that_form_it():

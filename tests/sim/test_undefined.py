@@ -118,7 +118,9 @@ def test_a_barrier_in_one_arm_orders_nothing_after_the_branch():
         run(body.format(""))
 
 
-@pytest.mark.parametrize("harm", ["pto.store(1, Y, 0)", 'flag("V", "MTE3")', "copy_out(at(0, pto.si32), Y, 4)"])
+@pytest.mark.parametrize(
+    "harm", ["pto.store(1, Y, 0)", 'flag("V", "MTE3")', "copy_out(at(0, pto.si32), Y, 4)", 'pto.get_buf("V", 0)']
+)
 def test_a_harmful_path(harm):
     for guard in ("if junk > 0:\n  if n > 0:\n    {}", "if (junk > 0) & (n > 0):\n  {}"):
         assert scalar_results(JUNK + guard.format(harm), n=0) == [0]
@@ -177,3 +179,85 @@ def test_dead_rows_may_choose_a_row_of_a_table_but_none_outside_it():
     assert (compiled(flags, table, 1) == table[flags.astype(int)]).all()
     with pytest.raises(sim.SimError, match="(?s)undefined data reaches an address.*outside table"):
         compiled(np.zeros(5, bool), table, 2)
+
+
+def test_a_choice_between_addresses_that_differ_by_core():
+    body = """
+        core, ub = pto.cast(pto.get_block_idx(), pto.si32), at(0, pto.si32)
+        for i in range(8):
+            pto.store(pto.cast(i, pto.si32), ub, i)
+        if core < 2:
+            pto.store(1, ub, 8)
+        place = pto.si32(0)
+        base = core + 2
+        if pto.load(ub, 8) > 0:
+            place = base + 1
+        got = pto.load(ub, place)
+        pto.store(pto.select(core < 2, got, pto.si32(-1)), Y, core)
+    """
+    assert scalar_results(body, 5, grid=5) == [3, 4, -1, -1, -1]
+
+
+def test_a_guard_says_nothing_of_an_index_that_is_stored_over():
+    body = """
+        index = at(4096, pto.si32)
+        if (pto.load(index, 0) >= 0) & (pto.load(index, 0) < 7):
+            pto.store(pto.load(index, 0) + 100000, {}, 0)
+            v.vload(x, pto.load(index, 0) * 64, size=64)
+        v.vstore(v.vload(x, 64, size=64), y, 0)
+    """
+    assert (run(body.format("at(4100, pto.si32)")) == ROW).all()
+    with pytest.raises(sim.SimError, match="undefined data reaches an address"):
+        run(body.format("index"))
+
+
+def test_an_undefined_shared_scalar_cannot_decide_a_store():
+    with pytest.raises(sim.SimError, match="undefined data reaches a branch that decides whether store"):
+        scalar_results("if tl.sim.load_shared_scalar('si32', 0) > 0:\n  pto.store(1, Y, 0)")
+
+
+def test_a_loop_whose_undefined_bound_is_clamped():
+    body = """
+        if core < 2:
+            pto.store(core + 1, at(4096, pto.si32), 0)
+        junk, r = pto.load(at(4096, pto.si32), 0), v.vload(x, 0, size=64)
+        v.vstore(r, y, 64)
+        pto.mem_bar("VST_VST")
+        for i in range({}):
+            r = v.vadds(r, 1.0, full)
+            if i == 2:
+                v.vstore(r, y, 64)
+        v.vstore(r, y, 0)
+    """
+    x = np.zeros((4, 64))
+    for timing in (False, True):
+        y, _ = simulate(body.format("pto.min(junk, core + 1)"), x, 128, poison=True, timing=timing)
+        assert y[:2, ::64].tolist() == [[1, 0], [2, 0]] and (y[2:].view(np.int32) == -1).all()
+    with pytest.raises(sim.SimError, match="undefined data reaches global memory.* a loop bound on line"):
+        run(body.format("pto.min(junk, 3)"), x)
+    with pytest.raises(sim.SimError, match="undefined data reaches a loop bound on core 2"):
+        run(body.format("junk"), x, poison=True)
+    with pytest.raises(sim.SimError, match="undefined data reaches a loop bound that decides whether store"):
+        scalar_results(JUNK + "for i in range(junk & 3):\n  pto.store(1, Y, 0)")
+
+
+def test_a_barrier_in_a_loop_that_may_not_run_orders_nothing():
+    loop = "for i in range(junk & 3):\n  pto.mem_bar('VST_VLD')\n"
+    with pytest.raises(sim.HazardError, match="RAW"):
+        run(f"{JUNK}v.vstore(v.vload(x, 64, size=64), t, 0)\n{loop}v.vstore(v.vload(t, 0, size=64), y, 0)")
+
+
+def test_threads_whose_undefined_loop_bound_is_clamped():
+    body = """
+        if t < 16:
+            pto.store(t, ub, t)
+        junk = pto.load(ub, t)
+        for i in range({}):
+            {}
+    """
+    x = np.zeros(32, np.int32)
+    y = threads(body.format("pto.min(junk, 4)", "v = v + 1"), x, poison=True)
+    assert y.tolist() == [0, 1, 2, 3, *[4] * 12, *[-1] * 16]
+    for bound, work in (("junk", "v = v + 1"), ("pto.min(junk, 4)", "pto.store(v, x, t)")):
+        with pytest.raises(sim.SimError, match="undefined data reaches a loop bound"):
+            threads(body.format(bound, work), x, poison=True)

@@ -299,13 +299,6 @@ def _store_by_mode(code: Code, op: Op) -> Step:
     return store
 
 
-def _scalar_in_ub(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) -> Footprint:
-    if cores.order is None and not isinstance(start, int):
-        # The checks across pipes keep one record for the whole group.
-        start = cores.uniform(op, Lanes(start), "an address")
-    return memory.ub_bytes(cores, op, start, size, size, writes=writes)
-
-
 def _scalar_in_gm(cores: Cores, op: Op, start: Any, size: int, *, writes: bool) -> tuple[Region, Array]:
     if np.any(start % size):
         raise cores.error(op, f"this {op.name} is misaligned: its global address must be {size}-byte aligned")
@@ -323,7 +316,7 @@ def _load(code: Code, op: Op) -> Step:
             region, starts = _scalar_in_gm(cores, op, start, dtype.itemsize, writes=False)
             value = Lanes(memory.runs_of(region.data, dtype.itemsize)[starts[:, 0]])
         else:
-            where = _scalar_in_ub(cores, op, start, dtype.itemsize, writes=False)
+            where = memory.ub_bytes(cores, op, start, dtype.itemsize, dtype.itemsize, writes=False)
             value = (
                 memory.scope_read(cores, op, "LD", where, 1, after) if cores.order else memory.read(cores, op, S, where)
             )
@@ -345,7 +338,7 @@ def _store(code: Code, op: Op) -> Step:
             data = memory.as_bytes(cores.exported(op, value))
             memory.put(cores, *_scalar_in_gm(cores, op, start, size, writes=True), data[:, None])
             return
-        where = _scalar_in_ub(cores, op, start, size, writes=True)
+        where = memory.ub_bytes(cores, op, start, size, size, writes=True)
         undefined = _stored_lanes(cores, op, value, None)[1]
         if cores.order:
             memory.scope_write(cores, op, "ST", where, data, undefined, lanes.regroup(value.deps, 1))

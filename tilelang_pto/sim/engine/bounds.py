@@ -6,7 +6,7 @@ The range is found only when such a value reaches an address, by going back thro
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -126,7 +126,7 @@ def maybe_undefined(program: Program) -> Collection[Value]:
     users: defaultdict[Value, list[Value]] = defaultdict(list)
     roots: list[Value] = []
     for op in program.body.walk():
-        if op.name == "undefined" or (is_load(op) and op.operands[0].type.space != "gm"):
+        if op.name in ("undefined", "load_shared_scalar") or (is_load(op) and op.operands[0].type.space != "gm"):
             roots += op.results
         for value in op.inputs:
             users[value] += op.results
@@ -141,11 +141,19 @@ def is_load(op: Op) -> bool:
     return op.name == "load" or bool(entry and entry.access and not entry.access.writes)
 
 
+@functools.lru_cache(maxsize=16)
+def _in_arms(program: Program) -> set[Op]:
+    """The operations that may have been skipped, so that the range of a result comes from the operands."""
+    branches = (op for op in program.body.walk() if op.name == "if" and op.results)
+    doubtful = (op for op in branches if any(value in maybe_undefined(program) for value in op.results))
+    return {inner for op in doubtful for region in op.regions for inner in region.walk()}
+
+
 def consulted(program: Program, values: Sequence[Value]) -> Collection[Value]:
     """All that finding the ranges of `values` may read."""
 
     def sources(value: Value) -> Sequence[Value]:
-        goes_on = value.op and value in maybe_undefined(program) and _meaning(value.op)
+        goes_on = (value in maybe_undefined(program) or value.op in _in_arms(program)) and _meaning(value.op)
         return (*value.op.inputs, *value.phi[-2:]) if value.op and goes_on else ()
 
     return reachable(values, sources).keys()
@@ -156,9 +164,14 @@ def _numbers(program: Program) -> dict[Value, Value]:
     """For each scalar, the first that is made in the same way. A guard and what it guards often load an index apart."""
     first: dict[Any, Value] = {}
     same: dict[Value, Value] = {}
-    for op in (op for op in program.body.walk() if op.name in scalars.NAMES or op.name == "load"):
-        operands = (same.get(x, x) if x.const is None else x.const for x in op.operands)
-        key = (op.name, str(op.results[0].type), repr(op.attrs), *operands)
+    #: How many scalar stores there have been through each pointer.
+    stores: Counter[Any] = Counter()
+    for op in (op for op in program.body.walk() if op.name in scalars.NAMES or op.name in ("load", "store")):
+        operands = [same.get(x, x) if x.const is None else x.const for x in op.operands]
+        if op.name == "store":
+            stores[operands[1]] += 1
+            continue
+        key = (op.name, str(op.results[0].type), repr(op.attrs), *operands, op.name == "load" and stores[operands[0]])
         same[op.results[0]] = first.setdefault(key, op.results[0])
     return same
 

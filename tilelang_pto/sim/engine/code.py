@@ -15,7 +15,7 @@ from tilelang_pto import isa
 from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import LOOPS, Block, Launch, Op, Program, Value
 from tilelang_pto.sim import scalars
-from tilelang_pto.sim.engine import bounds, doubt, lanes
+from tilelang_pto.sim.engine import doubt, lanes
 from tilelang_pto.sim.engine.cores import Blocked, Cores, Diverge, Env, Task
 from tilelang_pto.sim.engine.endless import CycleDetector
 from tilelang_pto.sim.engine.lanes import Fault, Lanes, as_lanes
@@ -55,7 +55,7 @@ class Code:
         #: The steps that may jump back.
         self.back_edges: set[int] = set()
         self.clean_sequences = CleanSequences()
-        #: How many branches around the step being added may have an undefined condition.
+        #: How many branches and loops around the step being added may depend on undefined data.
         self._doubts = 0
         self.block(program.body)
 
@@ -83,7 +83,7 @@ class Code:
                 raise SimError.at(self.program, op.line, f"{op.bare_name} is not simulated here")
             if self._doubts and doubt.is_harmful(op):
                 self.add(doubt.refusal(op))
-            doubtful = op.name == "if" and op.operands[0] in bounds.maybe_undefined(self.program)
+            doubtful = len(doubt.decided_by(self.program, op))
             self._doubts += doubtful
             start = len(self.steps)
             if step := self.builders[op.name](self, op):
@@ -169,9 +169,12 @@ def _for(code: Code, op: Op) -> None:
     begin, repeat = _mover(op.operands[3:], carried), _mover(body.results, carried)
     top, first, wide = code.add(None), code.add(None), WideLoop(code, op, _own_steps)
     code.block(body)
+    doubtful, give = doubt.decided_by(code.program, op), _mover(carried, op.results)
 
     def enter(cores: Cores, env: Env) -> None:
-        start, stop = (cores.defined(op, env[value.id], "a loop bound") for value in op.operands[:2])
+        unsure = doubt.furthest(cores, op, env, doubt.conditions(cores.doubts)) if doubtful else None
+        ends = env[op.operands[0].id], Lanes(unsure[0]) if unsure else env[op.operands[1].id]
+        start, stop = (cores.defined(op, each, "a loop bound") for each in ends)
         step = cores.uniform(op, env[op.operands[2].id], "a loop bound")
         if step <= 0:
             raise cores.error(op, f"a device loop needs a positive step, not {step}")
@@ -179,6 +182,8 @@ def _for(code: Code, op: Op) -> None:
         most = max(counts if isinstance(counts, int) else int(counts.max()), 0)
         trips = most if isinstance(counts, int) else _each_count(cores, np.maximum(counts, 0))
         cores.expect_steps(op, most * least)
+        if unsure:
+            doubt.enter(cores, op, unsure[1])
         if cores.order:
             cores.decisions.append(most)
         begin(cores, env)
@@ -205,9 +210,12 @@ def _for(code: Code, op: Op) -> None:
         env[index.id], env[left] = position if type(position) is int else Lanes(position), trips
         return first + 1
 
+    def finish(cores: Cores, env: Env) -> int | None:
+        return (doubt.end_loop if cores.doubts and cores.doubts[-1].branch is op else give)(cores, env)
+
     code.steps[top], code.steps[first] = enter, any_left
     code.back_edges.add(code.add(latch))
-    leave = code.add(_mover(carried, op.results))
+    leave = code.add(finish if doubtful else give)
 
 
 def _decide(cores: Cores, op: Op, value: int | Lanes) -> int:
@@ -246,11 +254,11 @@ def _while(code: Code, op: Op) -> None:
 
 def _if(code: Code, op: Op) -> None:
     on, off = op.regions
-    test = op.operands[0].id
+    test, doubtful = op.operands[0].id, doubt.decided_by(code.program, op)
     give_on, give_off = (_mover(arm.results, op.results) for arm in op.regions)
 
     def enter(cores: Cores, env: Env) -> int | None:
-        if type(env[test]) is not int and doubt.begin(cores, op, env[test]):
+        if doubtful and type(env[test]) is not int and doubt.begin(cores, op, env[test]):
             return None
         return None if _decide(cores, op, env[test]) else middle + 1
 

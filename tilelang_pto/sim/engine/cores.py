@@ -77,7 +77,7 @@ class Overwrite(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """A branch whose condition is undefined, so that both of its arms run."""
+    """A branch whose condition is undefined, so that both of its arms run; or a loop whose end is."""
 
     branch: Op
     cause: Undefined

@@ -1,8 +1,9 @@
 """Undefined data that chooses between harmless paths, or between addresses that can all be read.
 
 Kernels compute the rows past the end of their data along with the others, and do not copy them out. A branch on such
-a row runs both of its arms, and whatever they leave different is undefined. A load is tried at both ends of the range
-that its address is in, and its result is undefined.
+a row runs both of its arms, and whatever they leave different is undefined. A loop runs as far as its bound
+can reach, and whatever it leaves is undefined. A load is tried at both ends of the range that its address is in, and
+its result is undefined.
 """
 
 from __future__ import annotations
@@ -21,21 +22,43 @@ from tilelang_pto.sim.engine import bounds, extents, lanes
 from tilelang_pto.sim.engine.bounds import Condition
 from tilelang_pto.sim.engine.cores import Cores, Diverge, Doubt, Env
 from tilelang_pto.sim.engine.lanes import Lanes, Undefined, as_lanes
+from tilelang_pto.sim.engine.ub import UndefinedBits
 from tilelang_pto.sim.errors import HazardError, SimError
 
 _Step = Callable[[Cores, Env], int | None]
-_HARMLESS = frozenset({*scalars.NAMES, *CONTROL_FLOW, "undefined", "load", "vecscope", "section", "mem_bar"})
+_QUERIES = ("get_ctrl", "get_block_idx", "get_block_num", "get_subblock_idx", "get_subblock_num")
+_LOADS = ("load", "load_shared_scalar")
+_HARMLESS = frozenset(
+    {*scalars.NAMES, *CONTROL_FLOW, *_QUERIES, *_LOADS, "undefined", "vecscope", "section", "mem_bar"}
+)
+#: A loop that may be longer has a bound that nothing clamps.
+_MOST_TRIPS = 4096
 
 
 def is_harmful(op: Op) -> bool:
     """Whether it matters if `op` runs, beyond the registers and the bytes of UB that it writes."""
     if op.name == "store":
         return bool(op.operands[1].type.space == "gm")
-    return op.name not in _HARMLESS and isa.entry_of(op.name) is None and not op.name.startswith("get_")
+    return op.name not in _HARMLESS and isa.entry_of(op.name) is None
+
+
+def decided_by(program: Program, op: Op) -> list[Value]:
+    """The condition of an `if` or the end of a `for`, if it may be undefined."""
+    deciding = {"if": op.operands[:1], "for": op.operands[1:2]}.get(op.name, ())
+    return [value for value in deciding if value in bounds.maybe_undefined(program)]
+
+
+def conditions(doubts: Sequence[Any]) -> list[Condition]:
+    """What holds in the arms that these doubts are running."""
+    return [(doubt.branch.operands[0], doubt.first) for doubt in doubts if doubt.branch.name == "if"]
+
+
+def _role(branch: Op) -> str:
+    return "a branch" if branch.name == "if" else "a loop bound"
 
 
 def reject(cores: Cores, branch: Op, cause: Undefined, flagged: Array, what: str) -> None:
-    cores.reject(branch, cause, f"a branch{cores.on_core(flagged)} that decides whether {what} runs")
+    cores.reject(branch, cause, f"{_role(branch)}{cores.on_core(flagged)} that decides whether {what} runs")
 
 
 def refuse(cores: Cores, what: str = "queued work") -> None:
@@ -45,7 +68,7 @@ def refuse(cores: Cores, what: str = "queued work") -> None:
 
 def chosen_by(cause: Undefined, branch: Op) -> Undefined:
     """Why what the arms of `branch` leave is undefined."""
-    note = f"; that undefined data reaches a branch on line {branch.line}"
+    note = f"; that undefined data reaches {_role(branch)} on line {branch.line}"
     return cause if "; that undefined" in cause.origin else dataclasses.replace(cause, origin=cause.origin + note)
 
 
@@ -55,18 +78,36 @@ def refusal(op: Op) -> _Step:
 
 
 def begin(cores: Cores, branch: Op, test: Lanes) -> bool:
-    """Start on the first of both arms, if `test` is undefined. Cores on which it is not go their own way."""
-    undefined, order = test.taint and cores.use(branch, test.taint, None, None), cores.order
-    if not undefined:
+    """Start on the first of both arms, if `test` is undefined."""
+    if not (undefined := test.taint and cores.use(branch, test.taint, None, None)):
         return False
+    enter(cores, branch, undefined)
+    if cores.order:
+        cores.decisions.append(1)
+    return True
+
+
+def enter(cores: Cores, branch: Op, undefined: UndefinedBits) -> None:
+    """Go on in doubt. Cores that have none of the `undefined` bits go their own way."""
+    order = cores.order
     if not undefined[1].all():
         raise Diverge(undefined[1][:, 0] != 0)
     cores.doubts += (Doubt(branch, undefined[0], True, order.leave() if order else None, 0),)
     cores.ub.doubt = chosen_by(undefined[0], branch)
     if order:
         order.partial = True
-        cores.decisions.append(1)
-    return True
+
+
+def furthest(
+    cores: Cores, loop: Op, env: Env, known: Sequence[Condition], running: Array | None = None
+) -> tuple[Array, UndefinedBits] | None:
+    """If the end of a `for` is undefined but clamped: the highest that it can be, and its undefined bits."""
+    held = env[loop.operands[1].id]
+    if not (undefined := isinstance(held, Lanes) and held.taint and cores.use(loop, held.taint, running, None)):
+        return None
+    start, stop, step = map(bounds.Ranges(cores.run.program, env, known).of, loop.operands[:3])
+    endless = (stop.high - start.low) // np.maximum(step.low, 1) > _MOST_TRIPS
+    return None if (endless & (undefined[1] != 0)).any() else (np.atleast_2d(stop.high), undefined)
 
 
 def turn(cores: Cores) -> None:
@@ -87,8 +128,8 @@ def either(arms: Sequence[Lanes], cause: Undefined, foreign: Sequence[int]) -> L
     return Lanes(np.broadcast_to(on.data, differ.shape), taint, lanes.common_deps(arms, foreign))
 
 
-def end(cores: Cores, env: Env) -> None:
-    """Merge what the two arms give."""
+def _leave(cores: Cores) -> tuple[Undefined, list[int]]:
+    """End the innermost doubt. Returns why its results are undefined, and the events foreign to each of its paths."""
     doubt, cores.doubts = cores.doubts[-1], cores.doubts[:-1]
     cores.ub.doubt = cores.doubts[-1].cause if cores.doubts else None
     foreign = [0, 0]
@@ -96,10 +137,26 @@ def end(cores: Cores, env: Env) -> None:
         paths = [doubt.other, order.leave()]
         foreign = list(map(order.foreign, paths))
         cores.enter(paths)
+    return chosen_by(doubt.cause, doubt.branch), foreign
+
+
+def end(cores: Cores, env: Env) -> None:
+    """Merge what the two arms give."""
+    doubt = cores.doubts[-1]
+    if cores.order:
         del cores.decisions[doubt.decisions :]
+    cause, foreign = _leave(cores)
     for result, *given in doubt.branch.phis:
-        arms = [_lanes(env, value) for value in given]
-        env[result.id] = either(arms, chosen_by(doubt.cause, doubt.branch), foreign)
+        env[result.id] = either([_lanes(env, value) for value in given], cause, foreign)
+
+
+def end_loop(cores: Cores, env: Env) -> None:
+    """Give the results of a loop that may have stopped after any trip, or made none."""
+    loop = cores.doubts[-1].branch
+    cause, foreign = _leave(cores)
+    for result, *given in zip(loop.results, loop.operands[3:], loop.regions[0].args[1:], strict=True):
+        value = either([_lanes(env, each) for each in given], cause, foreign)
+        env[result.id] = _unsure(value, cause, np.ones((1, 1), np.bool_))
 
 
 def _lanes(env: Env, value: Value) -> Lanes:
@@ -129,14 +186,14 @@ def load_anywhere(
     env: Env,
     parts: Sequence[Value],
     load: Callable[[], object],
-    conditions: Sequence[Condition],
+    known: Sequence[Condition],
     running: Array | None = None,
 ) -> None:
-    """Run `load`, whose `parts` may be undefined in the `running` threads where `conditions` hold."""
+    """Run `load`, whose `parts` may be undefined in the `running` threads where the `known` conditions hold."""
     tainted = {value: env[value.id] for value in parts if isinstance(env[value.id], Lanes) and env[value.id].taint}
     mask = next((x for x in op.operands if x and isinstance(x.type, isa.MaskType)), None) if tainted else None
     if mask:
-        running, conditions = env[mask.id].data | env[mask.id].tainted(), [*conditions, (mask, True)]
+        running, known = env[mask.id].data | env[mask.id].tainted(), [*known, (mask, True)]
         if any(held.data.shape[1] not in (1, mask.type.lanes) for held in tainted.values()):
             tainted = {}  # Its mask governs blocks, not lanes.
     found = [cores.use(op, held.taint, None if value is mask else running, None) for value, held in tainted.items()]
@@ -144,7 +201,7 @@ def load_anywhere(
     if not undefined:
         load()
         return
-    cause, ranges = undefined[0][0], bounds.Ranges(cores.run.program, env, conditions)
+    cause, ranges = undefined[0][0], bounds.Ranges(cores.run.program, env, known)
     tries = {value: bounds.corners(held, ranges.of(value)) for value, held in tainted.items() if value is not mask}
     read = cores.run.ub_bytes_read
     try:
@@ -176,7 +233,6 @@ def at_any_address(program: Program, op: Op, step: _Step) -> _Step:
     parts = address_parts(program, op)
 
     def load(cores: Cores, env: Env) -> None:
-        conditions = [(doubt.branch.operands[0], doubt.first) for doubt in cores.doubts]
-        load_anywhere(cores, op, env, parts, lambda: step(cores, env), conditions)
+        load_anywhere(cores, op, env, parts, lambda: step(cores, env), conditions(cores.doubts))
 
     return load if parts else step

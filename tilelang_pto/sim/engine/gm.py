@@ -185,23 +185,26 @@ def _races(program: Program, window: Window, barriers: Barriers) -> Iterator[Haz
         return
     order = np.lexsort((pieces[1], pieces[2], pieces[0]))
     byte, row, owner = (column[order] for column in pieces)
-    twins = _twins(accesses, byte, row, owner)
-    for dropped in (twins, twins + 1) if len(twins) else (twins,):
+    for dropped in _twins(accesses, byte, row, owner) or [np.zeros(0, np.intp)]:
         yield from _among(program, window, barriers, *(np.delete(column, dropped) for column in (byte, row, owner)))
 
 
-def _twins(accesses: Sequence[GmAccess], byte: Array, row: Array, owner: Array) -> Array:
-    """The stores that the block's other vector core repeats next, as it does wherever nothing tells the two apart.
+def _twins(accesses: Sequence[GmAccess], byte: Array, row: Array, owner: Array) -> list[Array]:
+    """The stores that the block's other vector core repeats next, and those repeats, if there are any.
 
-    They do not race with each other, but each of the two may race with anything else.
+    Both make the same stores wherever nothing tells them apart. Those do not race with each other, but each may
+    race with anything else.
     """
     if all(a.repeats is None for a in accesses):
-        return np.zeros(0, np.intp)
+        return []
     member = np.array([-1 if a.repeats is None else a.column // pipes.PIPE_COUNT for a in accesses])[owner]
     block = np.take(*_by_row([a.blocks for a in accesses], owner, row))
     repeats = np.take(*_by_row([_NEVER if a.repeats is None else a.repeats for a in accesses], owner, row))
     other = (member[:-1] >= 0) & (member[:-1] != member[1:]) & (block[:-1] == block[1:])
-    return np.flatnonzero(other & repeats[1:] & (byte[:-1] == byte[1:]))
+    firsts = np.flatnonzero(other & repeats[1:] & (byte[:-1] == byte[1:]))
+    # Several threads of one store may write a byte.
+    store = np.cumsum(np.r_[False, (np.diff([byte, row, owner]) != 0).any(axis=0)])
+    return [np.flatnonzero(np.isin(store, store[each])) for each in (firsts, firsts + 1) if len(each)]
 
 
 def _among(

@@ -26,7 +26,7 @@ def _reads(code: Code, op: Op) -> Iterator[Value]:
     whole = any(inner not in code.spans for region in op.regions for inner in region.ops[:1])
     for inner in Block(ops=[op]).walk() if whole else (op,):
         yield from (*inner.inputs, *extents.also_read(code.program, inner))
-        doubtful = inner.operands[:1] if inner.name == "if" else doubt.address_parts(code.program, inner)
+        doubtful = doubt.decided_by(code.program, inner) or doubt.address_parts(code.program, inner)
         yield from bounds.consulted(code.program, doubtful)
         yield from (value for region in inner.regions for value in region.results)
 

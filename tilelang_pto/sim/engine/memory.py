@@ -288,12 +288,17 @@ def gm_runs(
     return window.region, starts
 
 
-def put(cores: Cores, region: Region, starts: Array, data: Array) -> None:
-    """Make the store that `gm_runs` has just recorded. `data` is (rows, runs, bytes)."""
-    target = runs_of(region.writable(), data.shape[-1])
-    if cores.kind == "vector" and len(cores.batch.ubs) > 1:
-        region.accesses[-1] = region.accesses[-1]._replace(repeats=(target[starts] == data).all(axis=(1, 2)))
-    target[starts] = data
+def put(cores: Cores, region: Region, starts: Array, data: Array, active: Array | None = None) -> None:
+    """Make the store that `gm_runs` has just recorded, or a piece of it. `data` is (rows, runs, bytes)."""
+    target, access = runs_of(region.writable(), data.shape[-1]), region.accesses[-1]
+    if cores.kind == "vector" and len(cores.batch.ubs) > 1 and not access.atomic:
+        changes = (target[starts if active is None else starts * active] != data).any(axis=2)
+        repeats = ~changes.any(axis=1, where=True if active is None else active)
+        region.accesses[-1] = access._replace(repeats=repeats if access.repeats is None else repeats & access.repeats)
+    if active is None:
+        target[starts] = data
+    else:
+        target[starts[active]] = data[active]
 
 
 def runs_of(data: Array, length: int) -> Array:

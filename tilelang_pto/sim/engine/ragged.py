@@ -98,7 +98,7 @@ def _move(cores: Cores, op: Op, pipe: int, piece: _Piece, region: Region, base: 
         memory.write(cores, op, pipe, where, data.reshape(len(data), -1))
     else:
         data = cores.exported(op, memory.read(cores, op, pipe, where)).reshape(*active.shape, size)
-        memory.runs_of(region.writable(), size)[in_gm[active] - base] = data[active]
+        memory.put(cores, region, in_gm - base, data, active)
     cores.steps += size * active.shape[1] // isa.REGISTER_BYTES
 
 

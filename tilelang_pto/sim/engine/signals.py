@@ -38,13 +38,16 @@ class Barriers:
     def __init__(self) -> None:
         #: For each barrier, counted from 1: a row for each block, with the columns of its pipes.
         self._known: list[Array] = []
+        #: The last barrier of each flag. A flag counts, so the next one is passed only after it.
+        self._last = np.zeros(BARRIER_COLUMNS, np.int64)
 
     def add(self, arrivals: Array, column: int) -> Clock:
         """`arrivals` has the clock that each block brings. Returns the one that each leaves with."""
         own, earlier = arrivals[:, :-BARRIER_COLUMNS], arrivals[:, -BARRIER_COLUMNS:].max(axis=0)
+        earlier[column] = self._last[column]
         own = functools.reduce(np.maximum, (self._known[number - 1] for number in earlier[earlier > 0]), own)
         self._known.append(own)
-        earlier[column] = len(self._known)
+        earlier[column] = self._last[column] = len(self._known)
         return np.hstack([own, np.broadcast_to(earlier, (len(own), BARRIER_COLUMNS))])
 
     def order(self, blocks: Array, columns: Array, stamps: Array, clocks: Array, picks: Array) -> Array:

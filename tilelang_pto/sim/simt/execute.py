@@ -106,9 +106,8 @@ def _merged(mask: Array, like: Sequence[Value], on: Sequence[Any], off: Sequence
 
 
 def _load_anywhere(op: Op, address: Sequence[Value], launch: SimtLaunch) -> None:
-    conditions = [(each.branch.operands[0], each.first) for each in launch.doubts]
     load = functools.partial(memory.load, launch, op)
-    doubt.load_anywhere(launch.cores, op, launch.env, address, load, conditions, launch.mask)
+    doubt.load_anywhere(launch.cores, op, launch.env, address, load, doubt.conditions(launch.doubts), launch.mask)
 
 
 def _unless_in_doubt(op: Op, handler: Callable[..., None], launch: SimtLaunch) -> None:
@@ -167,7 +166,11 @@ def _if(op: Op, arms: list[_Body], launch: SimtLaunch) -> None:
 def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
     (body,) = bodies
     index, *carried = body.block.args
-    position, stop, step = (launch.defined(op, value, "a loop bound") for value in op.operands[:3])
+    position, step = (launch.defined(op, value, "a loop bound") for value in op.operands[:3:2])
+    unsure = doubt.furthest(launch.cores, op, launch.env, doubt.conditions(launch.doubts), launch.mask)
+    stop = unsure[0] if unsure else launch.defined(op, op.operands[1], "a loop bound")
+    if unsure:
+        launch.doubts.append(ThreadDoubt(op, unsure[1][0], True, unsure[1][1] != 0))
     if launch.narrowed(step <= 0) is not None:
         raise launch.cores.error(op, f"a device loop needs a positive step, and has none in {launch.first(step <= 0)}")
     trips = np.where(launch.mask, -((position - stop) // np.maximum(step, 1)), 0)
@@ -180,6 +183,9 @@ def _for(op: Op, bodies: list[_Body], launch: SimtLaunch) -> None:
         state = _merged(mask, carried, body.run(launch, mask), state)
         position = position + step
         launch.cores.poll(op)
+    if unsure:
+        reason = launch.doubts.pop()
+        state = [_made_undefined(reason, each, value.type) for value, each in zip(carried, state, strict=True)]
     _assign(launch, op.results, state)
 
 

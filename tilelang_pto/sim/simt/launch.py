@@ -55,7 +55,7 @@ def shared(array: Array) -> Array:
 
 
 class ThreadDoubt(NamedTuple):
-    """A running branch whose condition is undefined in some `threads`, and whether it is in its `first` arm."""
+    """A running branch or loop that undefined data decides in some `threads`, and whether it is in its `first` arm."""
 
     branch: Op
     cause: lanes.Undefined

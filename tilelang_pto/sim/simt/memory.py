@@ -13,6 +13,7 @@ from tilelang_pto.isa.types import Array
 from tilelang_pto.mir.program import Op, Value
 from tilelang_pto.sim import scalars
 from tilelang_pto.sim.engine import lanes, memory
+from tilelang_pto.sim.engine.gm import Region
 from tilelang_pto.sim.engine.lanes import Lanes, as_lanes
 from tilelang_pto.sim.engine.pipes import V
 from tilelang_pto.sim.engine.ub import Footprint
@@ -102,8 +103,8 @@ class _Shared:
             return memory.ub_bytes(cores, self.op, int(self.address[0, 0]), total, self.align, writes=writes)
         return memory.ub_bytes(cores, self.op, self.address, self.size, self.align, writes=writes, active=self.mask)
 
-    def _global(self, kind: int, data: Array | None) -> Iterator[tuple[Array, Array, Array]]:
-        """For each array that the threads address: its runs of `size` bytes, the threads, and their runs."""
+    def _global(self, kind: int, data: Array | None) -> Iterator[tuple[Region, Array, Array]]:
+        """For each array that the threads address: its region, the threads, and where each starts in it."""
         cores, shape = self.launch.cores, self.launch.shape
         address, running = (np.broadcast_to(x, shape) for x in (self.address, self.mask))
         numbers = cores.run.gm.number(address)
@@ -118,8 +119,7 @@ class _Shared:
                 region, starts = memory.gm_runs(cores, self.op, V, somewhere, self.size, **settings)
                 starts[~mask] = -1  # the region's own record, where this marks an inactive run
             self._log(id(region), kind, starts, mask, data)
-            contents = region.writable() if settings["writes"] else region.data
-            yield memory.runs_of(contents, self.size), mask, starts[mask]
+            yield region, mask, starts
 
     def read(self, kind: int = races.READ) -> tuple[Lanes, ...]:
         launch, cores = self.launch, self.launch.cores
@@ -129,8 +129,8 @@ class _Shared:
             cores.run.ub_bytes_read += int(self.mask.sum()) * self.size * (launch.shape[0] // len(self.mask))
         else:
             data = np.zeros((*launch.shape, self.size), np.uint8)
-            for runs, mask, starts in self._global(kind, None):
-                data[mask] = runs[starts]
+            for region, mask, starts in self._global(kind, None):
+                data[mask] = memory.runs_of(region.data, self.size)[starts[mask]]
             raw = Lanes(data.reshape(len(data), -1))
         value = memory.from_bytes(raw, self.dtype)
         return tuple(
@@ -156,8 +156,8 @@ class _Shared:
         found = [cores.use(self.op, item.taint, self.mask, None if self.in_ub else "global memory") for item in items]
         if not self.in_ub:
             by_thread = np.broadcast_to(data.reshape(len(data), -1, self.size), (*self.launch.shape, self.size))
-            for runs, mask, starts in self._global(kind, data):
-                runs[starts] = by_thread[mask]
+            for region, mask, starts in self._global(kind, data):
+                memory.put(cores, region, starts, by_thread, mask)
             return
         undefined = next(filter(None, found), None)
         if undefined:
