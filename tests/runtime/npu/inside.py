@@ -6,6 +6,7 @@ import io
 import math
 import pickle
 
+import numpy as np
 import pytest
 import tilelang
 import torch
@@ -15,6 +16,7 @@ from tilelang.profiler import do_bench
 from torch import nn
 
 from tests.runtime import kernels
+from tilelang_pto.isa import numerics
 from tilelang_pto.runtime import npu
 from tilelang_pto.runtime.npu import streams
 from tilelang_pto.sim import SimError
@@ -208,3 +210,13 @@ def test_a_benchmark_runs_once_and_says_whose_time_it_is(caplog):
     assert do_bench(lambda: calls.append(1), backend="msprof", _n_repeat=50) > 0 and calls == [1]
     assert "say nothing about a device" in caplog.text
     assert math.isnan(do_bench(list, backend="msprof_detail").aiv_vec)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt"])
+def test_torch_rounds_as_the_simulated_instruction_does(name):
+    x = torch.linspace(0.01, 20, 4000).reshape(40, 100).t()
+    wanted = torch.from_numpy(numerics.flushing(getattr(np, name))(x.numpy()))
+    function, on_device = getattr(torch, name), x.npu()
+    assert torch.equal(function(on_device).cpu(), wanted)
+    assert torch.equal(function(on_device, out=torch.empty(0, device="npu")).cpu(), wanted)
+    assert torch.equal(getattr(on_device, name + "_")().cpu(), wanted) and on_device.stride() == x.stride()

@@ -20,6 +20,9 @@ _DESCRIBING = """as_strided view _reshape_alias unfold view_as_real view_as_comp
     set_.source_Storage set_.source_Storage_storage_offset set_.source_Tensor""".split()
 #: torch has generic forms of these, but they ask for more than a backend in Python has, or round differently.
 _NOT_GENERIC = """convolution convolution_backward native_layer_norm native_group_norm""".split()
+#: A device runs the same instruction for these as for a kernel, so tests compare the two bit for bit. The simulator
+#: rounds them correctly, and torch's CPU kernels do not always.
+_CORRECTLY_ROUNDED = ("exp.out", "log.out", "sqrt.out")
 #: These take indices or lengths on the CPU.
 _MIXING = {"index", "index_put_", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward"}
 
@@ -119,6 +122,14 @@ def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @_kernel
+def _correctly_rounded(op: Any, tensor: torch.Tensor, *, out: torch.Tensor) -> Any:
+    if tensor.dtype == out.dtype and tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and out.is_npu:
+        wide = tensor.double()
+        return out.resize_(tensor.shape).copy_(_on_host(op, wide, out=wide).float())
+    return _on_host(op, tensor, out=out)
+
+
+@_kernel
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     graphs.run(functools.partial(torch.Tensor.copy_, *_Call().to_host([target, source])))
     return target
@@ -164,6 +175,7 @@ def register(fallbacks: torch.library.Library, library: torch.library.Library) -
     kernels = {
         **{name: _kernel(functools.partial(_overload(name).redispatch, memory.CPU_KERNEL)) for name in _DESCRIBING},
         **{name: functools.partial(_on_host, _overload(name)) for name in _NOT_GENERIC},
+        **{name: functools.partial(_correctly_rounded, _overload(name)) for name in _CORRECTLY_ROUNDED},
         "copy_": _copy,
         "_to_copy": _to_copy,
     }
