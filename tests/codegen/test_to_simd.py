@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import tilelang.ascend.language as T
+from tvm.tirx.script.builder.ir import bind
 
 import tilelang_pto
 from tests.codegen import headers
 from tests.codegen.vmi_programs import program
+from tests.fuzz import stock
 from tests.language.harness import assert_refused, blank, check, floats, ints, kernel
 
 needs_compiler = pytest.mark.skipif(headers.COMPILER is None, reason="no C++ compiler")
@@ -21,7 +23,7 @@ def ascendc():
 def results(func, args, **options):
     args = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
     with tilelang_pto.options(**options):
-        return args, tilelang_pto.simulate(func, *args, timing=options.pop("output") == "ascendc")
+        return args, tilelang_pto.simulate(func, *args, timing=options["output"] == "ascendc")
 
 
 def test_hand_written_vmi_keeps_every_bit(seed):
@@ -71,10 +73,43 @@ def test_what_has_no_instruction_is_refused_with_its_line():
     assert_refused(kernel(body, ints(64, 0, 9, "uint32"), blank(64))[0], "no-ascendc", "no conversion")
 
 
+def reverse_rows(x):
+    rows = [bind(T.vmi.vload(x[row, 0], size=256)) for row in range(15)]
+    for at, row in enumerate(rows):
+        T.evaluate(T.vmi.vstore(row, x[14 - at, 0]))
+
+
+def test_a_region_that_overflows_the_stack_is_refused():
+    def body(x):
+        with T.SimdVF():  # refused
+            reverse_rows(x)
+
+    assert_refused(kernel(body, floats((15, 256)), in_region=False)[0], "no-ascendc", "60 registers")
+
+
+def scaled_sum(x, y):
+    for i in T.Parallel(1024):
+        y[i] = x[i] * 0.5 + y[i]
+
+
+def product(x, y):
+    for i in T.Parallel(1024):
+        y[i] = x[i] * y[i]
+
+
+@pytest.mark.parametrize(("body", "dtype"), [(scaled_sum, "float32"), (product, "bfloat16")])
+def test_what_stock_vectorizes_has_its_results_and_no_more_cycles(body, dtype):
+    func, args = kernel(body, floats(1024, dtype=dtype), floats(1024, 3, dtype), lanes=128)
+    ours, report = results(func, args, output="ascendc")
+    built = stock.build(func, "simd")
+    assert report.vf_cycles <= built.run(built.signature.bind(args), timing=True).vf_cycles
+    assert ours[1].tobytes() == args[1].tobytes()
+
+
 @needs_compiler
 def test_the_calls_match_the_header_and_wrong_ones_do_not():
     with tilelang_pto.options(barriers=False):
-        source = tilelang_pto.emit(program(0)[0])
+        source = tilelang_pto.emit(program(0, stores=20)[0])
     assert headers.complaints(source) == ""
     mistakes = {"vsts_norm(": "vsts_normal(", ", MODE_ZEROING);": ");", "vlds_norm<float>": "vlds_norm<half>"}
     said = headers.complaints(*(source.replace(right, wrong) for right, wrong in mistakes.items()))

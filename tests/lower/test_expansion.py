@@ -49,6 +49,7 @@ def test_idiom_counts(name):
         (128, "st(vaxpy(ld(f32), ld(f32, 128), 2.0, full), f32)", "4 vlds, 2 vaxpy, 2 vsts"),
         (64, "st(vgather(at(ub, f32), ld(ui32), full), f32)", "vlds, vgather2_bc, vsts"),
         (64, "st(cvt(ld(f16, 1), f32), f32)", "vldas, vldus, vzunpack, vcvt, vsts"),
+        (64, "st(cvt(cvt(ld(ui32), ui8), ui32), ui32)", "vlds, vcvt, vsts"),
         (64, "st(vcmax(ld(f16), full), f16)", "vlds, vcmax, vsts"),
         (8, "st(vcmax(ld(f32), full, group=2), f32)", "vsldb, 2 pnot, 4 pand, 2 vcmax, 2 vdup, vsel, vsts"),
         (128, "a, b = vunzip(ld(ui32))\nst(vzip(b, a), ui32)", "2 vlds, vdintlv, vintlv, 2 vsts"),

@@ -15,7 +15,7 @@ from heapq import heappop, heappush
 from tilelang_pto.isa.machine import PREDICATE_REGISTERS, VECTOR_REGISTERS
 from tilelang_pto.lower.physical import MOVES, file_of, mnemonic
 from tilelang_pto.lower.sets import DisjointSets
-from tilelang_pto.mir.program import Block, Op, Value
+from tilelang_pto.mir.program import Block, Op, Value, Variable
 
 CAPACITY = {"v": VECTOR_REGISTERS, "p": PREDICATE_REGISTERS - 1}
 #: The instructions that overwrite one of their operands, and which one.
@@ -54,7 +54,12 @@ def _rename(op: Op, change: Callable[[Value], Value]) -> None:
 
 
 def _leave_ssa(body: Block) -> None:
-    """Give all the values of a phi one register, and an accumulator the register of its result."""
+    """Give all the values of a phi or a variable one register, and an accumulator the register of its result."""
+    cells: dict[Variable, Value] = {}
+    for op in (op for op in body.walk() if op.name in ("get", "set")):
+        variable = op.attrs.pop("variable")
+        cell = (cells.setdefault(variable, Value(-1, variable.type)),)
+        op.name, op.operands, op.results = MOVES["v"], op.operands or cell, op.results or cell
     names = {value: phi[0] for op in body.walk() for phi in op.phis for value in phi if value.const is None}
     replace = {}
     for op in _straight(body):
@@ -153,7 +158,7 @@ def _intervals(body: Block) -> list[_Interval]:
                         touch(register, position + offset, weight)
                 continue
             for inner in op.regions:
-                visit(inner, weight * _LOOP_WEIGHT if op.name != "if" and op.attrs["kind"] != "inline" else weight)
+                visit(inner, weight * _LOOP_WEIGHT if op.name != "if" and op.attrs.get("kind") != "inline" else weight)
             if op.name != "if":
                 end = next(positions)
                 for register in across_loop[op] & found.keys():
