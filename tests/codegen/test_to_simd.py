@@ -58,6 +58,15 @@ def test_a_load_that_merges_with_its_broadcast_stays_before_a_store():
     check(body, floats(64), floats(64, 3))
 
 
+def test_an_address_that_passed_through_a_float_is_not_taken_for_aligned():
+    def body(x, y, n):
+        start = T.cast(T.cast(n * 8, "float32") * 0.375, "int32")
+        with T.SimdVF():
+            T.vmi.vstore(T.vmi.vload(x[start], size=64), y[0])
+
+    check(body, floats(128), blank(64), np.int32(1), in_region=False)
+
+
 def test_a_counted_loop_has_a_16_bit_counter():
     def body(x):
         for row in T.serial(100):

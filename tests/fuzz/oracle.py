@@ -22,6 +22,7 @@ import numpy as np
 import tilelang_pto
 from tests.cases import CASES, LANES, check_case, with_lanes
 from tests.cases.equality import describe, differing
+from tests.codegen import headers
 from tests.fuzz import stock
 from tilelang_pto.interpreter import memory, numerics
 from tilelang_pto.sim import HazardError, SimError
@@ -138,7 +139,8 @@ def configurations(source, quick=False):
 def judge(source, chosen=None, lowered=False):
     """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it.
 
-    With `lowered`, the AscendC output must also give the very bits of the VMI that it is lowered from.
+    With `lowered`, the AscendC output must also give the very bits of the VMI that it is lowered from, and its calls
+    must match TileLang's header.
 
     A child process does the work, so that a hang or an abort in native code is a verdict like any other. Its limit is
     on processor time, which a busy machine does not change.
@@ -225,6 +227,8 @@ def _compare_lowered(kernel, func, unlowered, freedom):
     """Only a sum that rounds may differ, within the kernel's tolerance: the layout decides the order of its terms."""
     with tilelang_pto.options(output="ascendc"):
         lowered = _run(kernel, tilelang_pto.simulate, func)
+        if headers.COMPILER and (said := headers.complaints(tilelang_pto.emit(func))):
+            return Verdict("crashed", "AscendC does not match the header", said)
     exact = {"TOLERANCES": kernel["TOLERANCES"] if freedom.rounded_sum else {}}
     verdict = _compare(exact, lowered, unlowered, not freedom.zero_sum)
     if verdict.kind == "passed":

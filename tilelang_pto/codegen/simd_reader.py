@@ -85,6 +85,7 @@ class _Reader:
         self.builder = Builder()
         self.builder.span = self._outer = span
         self._bindings = dict(bindings)
+        self._expanded: dict[Any, Any] = {}
         self._scalars: dict[Any, Value] = {}
         self._vectors: dict[Any, tuple[Value, ...]] = {}
         self._pointers: dict[Any, _Pointer] = {}
@@ -127,19 +128,28 @@ class _Reader:
             return Value(-1, kind, const=expr.value)
         return self._expression(self._pinned(expr), kind)
 
+    def _modular(self, expr: Any) -> Any:
+        """`expr` for TVM's analysis of remainders: with names expanded, and without what that analysis misjudges.
+
+        It takes floats and booleans for integers, and does not know that a dividend may have wrapped.
+        """
+
+        def change(node: Any) -> Any:
+            if isinstance(node, tirx.Var):
+                if node in self._bindings and node not in self._expanded:
+                    self._expanded[node] = self._modular(self._bindings[node])
+                return self._expanded.get(node)
+            name = tir.call_name(node)
+            if isinstance(node, tirx.Cast) or name == "tirx.reinterpret":
+                operand = node.value if isinstance(node, tirx.Cast) else node.args[0]
+                return tirx.Cast(node.dtype, operand) if "int" in str(operand.dtype) else tirx.Var("any", node.dtype)
+            return tirx.Var("any", node.dtype) if name in ("", "tirx.shift_right") else None
+
+        return tir.rewrite(tirx.Evaluate(expr), change, tirx.Var, tirx.Call, tirx.Cast, *_DIVISIONS).value
+
     def _shift(self, index: Any, unit: int) -> int | None:
-        """The remainder of `index` by `unit`, if that is constant. Wrapping does not change it."""
-
-        def plain(expr: Any) -> Any:
-            def see_through(node: Any) -> Any:
-                if isinstance(node, tirx.Var):
-                    return plain(self._bindings[node]) if node in self._bindings else None
-                integers = tir.call_name(node) == "tirx.reinterpret" and "int" in str(node.args[0].dtype)
-                return tirx.Cast(node.dtype, node.args[0]) if integers else None
-
-            return tir.rewrite(tirx.Evaluate(expr), see_through, tirx.Var, tirx.Call).value
-
-        known = self._analyzer.modular_set(plain(index))
+        """The remainder of `index` by `unit`, if that is constant."""
+        known = self._analyzer.modular_set(self._modular(index))
         return int(known.base) % unit if int(known.coeff) % unit == 0 else None
 
     def _pointer(self, expr: Any) -> _Pointer:
