@@ -12,12 +12,14 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True)
-def chosen_output(request):
+def chosen_output(request, monkeypatch):
     if request.config.getoption("output") == "auto":
         yield
         return
     import tilelang_pto
 
+    # A kernel without a region would be left to stock TileLang, faults and all. The tests are of our stages.
+    monkeypatch.setattr("tilelang_pto.plugin.output.has_work_for_us", lambda funcs: True)
     with tilelang_pto.options(output="ascendc"):
         yield
 

@@ -67,6 +67,15 @@ def test_an_address_that_passed_through_a_float_is_not_taken_for_aligned():
     check(body, floats(128), blank(64), np.int32(1), in_region=False)
 
 
+def test_stock_ascendc_is_simulated_with_the_rounding_of_its_casts():
+    def body(x, y):
+        y[0] = T.cast(x[0], "float16", round="rz")
+
+    func, args = kernel(body, np.full(8, 1 + 0.75 * 2**-10, np.float32), blank(16, "float16"), in_region=False)
+    tilelang_pto.simulate(func, *args)
+    assert args[1][0] == 1
+
+
 def test_a_counted_loop_has_a_16_bit_counter():
     def body(x):
         for row in T.serial(100):

@@ -9,6 +9,7 @@ from tvm import tirx
 import tilelang_pto
 from tests.language.harness import FLOATS, INTEGERS, blank, edge_values, floats, ints, is_float, kernel, refused
 from tilelang_pto import sim
+from tilelang_pto.plugin import build
 
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 DIRECTED = ("rn", "rz", "rp", "rm")
@@ -243,7 +244,7 @@ def test_narrowing_wraps_on_a_core_in_global_saturation(dtype):
             y[i] = T.cast(x[i], dtype)
 
     func, args = kernel(body, edge_values("int32", 64), blank(64, dtype))
-    source = tilelang_pto.emit(func)
+    source = build(func).source
     assert "pto.init_core()" in source
     sim.run_source(source.replace("pto.init_core()", "pto.set_ctrl(1 << 60)"), dict(zip("AB", args, strict=False)))
     np.testing.assert_array_equal(args[1], args[0].astype(dtype))

@@ -17,6 +17,7 @@ from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.plugin import output
 from tilelang_pto.runtime import errors
 from tilelang_pto.tir.spans import span_of
+from tilelang_pto.transform.kernel.scalar_casts import ExpandCasts
 
 _VECTOR_FUNCTION = re.compile(r"^__simd_vf__ [^\n]*?\(([^\n]*)\) \{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _UB_PARAMETER = re.compile(r"__ubuf__ \w+\s*\* ?(\w+)")
@@ -63,6 +64,8 @@ def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRM
             raise ValueError("AscendC has no T.vmi")
         with stock:
             PreLowerSemanticCheck(mod)
+            # AscendC honours a scalar cast's rounding and saturation, which the PTO printer would drop.
+            mod = mod if output.scalar_regions(funcs) else ExpandCasts()(mod)
             lowered = AscendPassPipelineBody(mod, stock)
         blocks = (block for func in lowered.functions.values() for block in tir.nodes(func, tvm.tirx.SBlock))
         stores = (s for b in blocks if b.name_hint == tir.SIMD for s in tir.nodes(b, tvm.tirx.BufferStore))
