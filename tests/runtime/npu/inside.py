@@ -49,6 +49,7 @@ def test_the_device():
         lambda x: x.T @ x,
         lambda x: torch.func.grad(lambda x: (x.sgn() * x).sum())(x),
         lambda x: (x.int() & 6) >> 1,
+        lambda x: (x.byte() & 0x1F3) % 300,
         lambda x: x[x % 3 == 1],
         lambda x: x[torch.tensor([1, 0])].topk(3).indices,
         lambda x: x.to(torch.float8_e4m3fn).view(torch.uint8).view(torch.float4_e2m1fn_x2).clone().view(torch.uint8),
@@ -68,6 +69,34 @@ def test_views_share_memory_and_transfers_do_not():
     x.cpu().fill_(1)
     assert x[:, 2:4].tolist() == [[2, 0], [66, 0]] and X[0, 3] == 3
     assert x[1].data_ptr() == x.data_ptr() + 256
+
+
+def test_views_follow_a_resize():
+    before, x = torch.npu.memory_allocated(), torch.zeros(4, device="npu")
+    view = x[1:3]
+    x.resize_(1000).fill_(3)
+    assert view.data_ptr() == x.data_ptr() + 4 and view.tolist() == [3, 3]
+    assert torch.npu.memory_allocated() == before + 4000
+    x.untyped_storage().resize_(0)
+    assert torch.npu.memory_allocated() == before
+    x.untyped_storage().resize_(4000)
+    assert x.fill_(5).sum() == 5000 and view.data_ptr() == x.data_ptr() + 4 and view.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_matches_the_cpu(kind):
+    def run(model, x):
+        (y := model.to(x.device)(x / 99)[0]).square().sum().backward()
+        return [value.cpu() for value in (y, *(weight.grad for weight in model.parameters()))]
+
+    model = kind(64, 4)
+    torch.testing.assert_close(run(copy.deepcopy(model), X.npu()), run(model, X))
+
+
+def test_a_stream_is_a_context():
+    with torch.npu.Stream() as side:
+        assert torch.npu.current_stream() is side
+    assert torch.npu.current_stream() is torch.npu.default_stream()
 
 
 @pytest.mark.parametrize("mix", [torch.add, lambda a, b: a @ b.T, lambda a, b: torch.cat([a, b])])

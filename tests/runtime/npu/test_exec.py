@@ -31,6 +31,8 @@ import glob, importlib.metadata, os, pathlib, sitecustomize, subprocess, sys
 assert sitecustomize.MINE == 5 and "torch" not in sys.modules
 assert os.path.exists("/dev/davinci_manager") and pathlib.Path("/dev/davinci0").is_char_device()
 assert glob.glob("/dev/davinci[0-9]*") == ["/dev/davinci0"] and not os.path.exists("/dev/davinci1")
+assert list(pathlib.Path("/dev").glob("davinci[0-9]")) == [pathlib.Path("/dev/davinci0")]
+assert {"null", "davinci_manager"} <= {entry.name for entry in os.scandir("/dev") if not entry.is_dir()}
 assert subprocess.check_output(["npu-smi", "info", "-l"], text=True).count("NPU ID") == 1
 assert importlib.metadata.version("torch-npu").endswith("+virtual")
 """)

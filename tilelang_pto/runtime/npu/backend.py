@@ -8,7 +8,7 @@ import torch
 from torch.utils import backend_registration
 from torch.utils.dlpack import DLDeviceType
 
-from tilelang_pto.runtime.npu import autocast, memory, module, operators, seeds, streams
+from tilelang_pto.runtime.npu import autocast, memory, module, operators, recurrent, seeds, streams
 
 #: Kernels stay registered for as long as their library lives.
 _libraries: list[torch.library.Library] = []
@@ -24,6 +24,13 @@ def _new_storage(cls: type, *args: Any, **kwargs: Any) -> torch.UntypedStorage:
         module.check_device(kwargs.pop("device"))
         return memory.adopt(torch._C.StorageBase.__new__(cls, *args, **kwargs))
     return torch._C.StorageBase.__new__(cls, *args, **kwargs)
+
+
+def _resize_storage(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
+    if storage.device.type != "npu":
+        return torch._C.StorageBase.resize_(storage, size)
+    memory.host_storage(storage).resize_(size)
+    return memory.follow(storage)
 
 
 def _record_stream(tensor: torch.Tensor, stream: streams.Stream) -> None:
@@ -42,11 +49,13 @@ def install() -> None:
     _libraries.extend(torch.library.Library(name, "IMPL") for name in ("_", "aten"))
     operators.register(*_libraries)
     autocast.register(*_libraries)
+    recurrent.register(_libraries[1])
     # The extension point has no place for generators, streams, DLPack or an allocator.
     torch.Tensor.__dlpack_device__ = _dlpack_device
     torch.Generator = seeds.Generator
     torch.Tensor.record_stream = _record_stream
     torch.UntypedStorage.__new__ = staticmethod(_new_storage)
+    torch.UntypedStorage.resize_ = _resize_storage
     for name in _ACCELERATOR.split():
         setattr(torch.accelerator, name, getattr(module, name))
     # Backward passes stay on the caller's thread, where Ctrl-C and our options reach the kernels that they call.

@@ -28,20 +28,40 @@ usage = Usage()
 _live: dict[weakref.ref[Any], int] = {}
 
 
+def _count(size: int) -> None:
+    usage.now += size
+    usage.peak = max(usage.peak, usage.now)
+
+
 def _keep_track(storage: torch.UntypedStorage, size: int) -> None:
     def release(reference: weakref.ref[Any], live: Any = _live, usage: Usage = usage) -> None:
         usage.now -= live.pop(reference)  # It may run while Python exits, when the module's names are gone.
 
     _live[weakref.ref(storage, release)] = size
-    usage.now += size
-    usage.peak = max(usage.peak, usage.now)
+    _count(size)
+
+
+def _second_name(address: int, size: int) -> torch.UntypedStorage:
+    return torch._C._construct_storage_from_data_pointer(address, torch.device("npu", 0), size)
 
 
 def adopt(host: torch.UntypedStorage) -> torch.UntypedStorage:
     """The NPU storage that owns `host` from now on."""
-    storage = torch._C._construct_storage_from_data_pointer(host.data_ptr(), torch.device("npu", 0), host.nbytes())
+    storage = _second_name(host.data_ptr(), host.nbytes())
     storage.host = host  # torch keeps a storage's attributes for as long as any tensor uses it.
     _keep_track(storage, host.nbytes())
+    return storage
+
+
+def follow(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """Move an NPU storage, and so every view of it, to where its CPU storage is after a resize."""
+    host = storage.host
+    if (storage.data_ptr(), storage.nbytes()) != (host.data_ptr(), host.nbytes()):
+        if (reference := weakref.ref(storage)) in _live:
+            _count(host.nbytes() - _live[reference])
+            _live[reference] = host.nbytes()
+        storage._swap_data_ptr_(_second_name(0, 0))  # torch swaps only with equal sizes, or with nothing.
+        storage._swap_data_ptr_(_second_name(host.data_ptr(), host.nbytes()))
     return storage
 
 

@@ -78,6 +78,19 @@ def get_device_name(device: Any = None) -> str:
     return get_device_properties(device).name
 
 
+def get_device_capability(device: Any = None) -> None:
+    """An NPU has none."""
+    check_device(device)
+
+
+def get_device_limit(device: Any = None) -> dict[str, int]:
+    return {name: getattr(get_device_properties(device), name) for name in ("cube_core_num", "vector_core_num")}
+
+
+def get_stream_limit(stream: Stream) -> dict[str, int]:
+    return get_device_limit()
+
+
 def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.float16, torch.bfloat16]
 
@@ -91,12 +104,17 @@ def _no_effect(*args: Any, **kwargs: Any) -> None:
 
 
 set_device = check_device
+StreamContext = stream
+is_autocast_enabled = functools.partial(torch.is_autocast_enabled, "npu")
+get_autocast_dtype = functools.partial(torch.get_autocast_dtype, "npu")
 is_initialized = is_bf16_supported = is_available
 amp: Any = types.SimpleNamespace(
     autocast=functools.partial(torch.autocast, "npu"), GradScaler=functools.partial(torch.GradScaler, "npu")
 )
 # What tunes a device's driver and libraries.
 init = empty_cache = set_compile_mode = set_option = set_op_timeout_ms = set_per_process_memory_fraction = _no_effect
+_lazy_init = ipc_collect = reset_accumulated_memory_stats = set_sync_debug_mode = _no_effect
+mstx = types.SimpleNamespace(mark=_no_effect, range_start=lambda *args, **kwargs: 0, range_end=_no_effect)
 matmul = types.SimpleNamespace(allow_hf32=False)
 conv = types.SimpleNamespace(allow_hf32=False)
 config = types.SimpleNamespace(allow_internal_format=False)

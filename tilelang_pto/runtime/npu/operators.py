@@ -65,8 +65,8 @@ class _Call:
         wanted = host.untyped_storage()
         for tensor, _ in self._pairs:
             storage = tensor.untyped_storage()
-            if storage.host is wanted and storage.nbytes() == wanted.nbytes():
-                return storage
+            if storage.host is wanted:
+                return memory.follow(storage)
         return memory.adopt(wanted)
 
     def follow_resizes(self) -> None:
@@ -85,13 +85,19 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return below_modes
 
 
+def _as_tensor(number: complex, dtype: torch.dtype) -> torch.Tensor:
+    """An integer wraps, as in `bytes & 0x1FF`."""
+    wraps = isinstance(number, int) and dtype.itemsize < 8
+    return torch.tensor(number, dtype=torch.int64 if wraps else dtype, device=_CPU).to(dtype)
+
+
 def _with_numbers_as_tensors(op: Any, args: list[Any]) -> list[Any]:
     """torch hands a Python kernel the 2 of `x ** 2` as a number, which only some operators take back."""
     if torch._C._should_allow_numbers_as_tensors(op._opname):
         return args
     tensor = next((arg for arg in args if isinstance(arg, torch.Tensor)), None)
     return [
-        torch.tensor(arg, dtype=torch.result_type(arg if tensor is None else tensor, arg), device=_CPU)
+        _as_tensor(arg, torch.result_type(arg if tensor is None else tensor, arg))
         if isinstance(arg, int | float | complex) and isinstance(declared.type, torch.TensorType)
         else arg
         for arg, declared in zip(args, op._schema.arguments, strict=False)

@@ -30,6 +30,15 @@ class Stream:
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.npu_stream = self.stream_id = next(_handles)
         self.priority = priority
+        self._outer: list[Stream] = []
+
+    def __enter__(self) -> Stream:
+        self._outer.append(current_stream())
+        set_stream(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        set_stream(self._outer.pop())
 
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device=npu:0 npu_stream={self.npu_stream:#x}>"

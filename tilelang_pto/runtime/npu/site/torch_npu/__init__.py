@@ -16,6 +16,7 @@ __version__ = "2.9.0+virtual"
 npu = sys.modules["torch_npu.npu"] = module
 sys.modules["torch_npu.npu.amp"] = sys.modules["torch.npu.amp"] = module.amp
 _C = types.SimpleNamespace(_npu_getCurrentRawStream=lambda device: module.current_stream(device).npu_stream)
+sys.modules["torch_npu._C"] = _C  # type: ignore[assignment]
 
 
 def __getattr__(name: str) -> NoReturn:
