@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 import tilelang
+import tilelang.ascend.language as T
 import tilelang.language as CUDA
 import torch
 
@@ -37,6 +38,13 @@ def test_the_default_target_is_ours_only_for_an_ascend_kernel():
 
     assert (jitted()(np.ones((1, 64), np.float32)) == 2).all()
 
+    @T.prim_func
+    def only_scalars(Y: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            Y[0] = 11
+
+    assert tilelang.compile(only_scalars, out_idx=[0])()[0] == 11
+
     @CUDA.prim_func
     def for_a_gpu(X: CUDA.Tensor((64,), "float32")):
         with CUDA.Kernel(1, threads=64):
@@ -53,6 +61,18 @@ def test_none_stands_for_an_unused_tensor_and_no_other(optional):
     assert torch.equal(optional(None, FLAGS), FLAGS)
     with pytest.raises(TypeError, match="X is None, but the kernel uses it"):
         optional(torch.zeros(2, 1), None)
+
+
+def test_the_reference_and_check_take_none_too():
+    tilelang_pto.reference(kernels.optional, None, FLAGS, y := torch.zeros_like(FLAGS))
+    assert torch.equal(y, FLAGS) and tilelang_pto.check(kernels.optional, [None, FLAGS])
+    with pytest.raises(TypeError, match="X is None, but the kernel uses it"):
+        tilelang_pto.reference(kernels.optional, None, None, y)
+
+
+def test_the_reference_says_that_it_follows_no_address():
+    with pytest.raises(tilelang_pto.InterpreterError, match="cannot follow the address that source is made from"):
+        tilelang_pto.reference(kernels.through_table, np.zeros((1, 2), np.int64), np.zeros((1, 8), np.float32))
 
 
 def test_bytes_stand_for_bools(optional):

@@ -29,5 +29,7 @@ def reference(func: Any, *args: Any) -> None:
     statements = Statements(func)
     with np.errstate(all="ignore"):
         arguments = Arguments(func, args, statements.expressions)
-        statements.program()(arguments.lanes)
+        program = statements.program()
+        arguments.check_use()
+        program(arguments.lanes)
     arguments.write_back()

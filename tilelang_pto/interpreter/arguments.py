@@ -28,6 +28,7 @@ class Arguments:
         self.lanes.values = {WATCHES: (), THREAD: np.int64(0), AMONG_THREADS: False, MODES: Modes(), CORE: Core()}
         self._expressions = expressions
         self._copies: dict[Any, tuple[str, np.ndarray, Storage]] = {}
+        self._absent: dict[Storage, str] = {}
         parameters = [func.buffer_map.get(var, var) for var in func.params]
         if len(set(parameters)) < len(parameters):
             raise TypeError("two parameters have one object as their type, and were traced as one; write each type out")
@@ -39,6 +40,12 @@ class Arguments:
         except Fault as fault:
             raise TypeError(f"cannot bind the kernel's parameters: {fault}") from None
 
+    def check_use(self) -> None:
+        """Call this once the body is translated."""
+        for access in self._expressions.accesses:
+            if name := self._absent.get(access.view.storage):
+                raise TypeError(f"{name} is None, but the kernel uses it")
+
     def write_back(self) -> None:
         outputs = [copy for copy in self._copies.values() if copy[2].written]
         for name, array, _ in outputs:
@@ -48,9 +55,11 @@ class Arguments:
             array[...] = storage.data.view(array.dtype).reshape(array.shape)
 
     def _bind(self, pairs: Sequence[tuple[Any, Any]]) -> None:
-        arrays = []
+        arrays, absent = [], []
         for parameter, value in pairs:
-            if isinstance(parameter, tvm.tirx.Buffer):
+            if isinstance(parameter, tvm.tirx.Buffer) and value is None:
+                absent.append(parameter)
+            elif isinstance(parameter, tvm.tirx.Buffer):
                 arrays.append((parameter, _as_array(parameter, value)))
             else:
                 self.lanes[self._expressions.declare(parameter)] = _as_scalar(parameter, value)
@@ -58,6 +67,9 @@ class Arguments:
             self._infer(buffer.shape, _shape(buffer, array))
         for buffer, array in arrays:
             self._copy_in(buffer, array)
+        for buffer in absent:  # As in TileLang, a size that only such a tensor has is 0.
+            self._infer(sizes := [*buffer.shape, *buffer.strides], [0] * len(sizes))
+            self._absent[self._expressions.storages.setdefault(buffer.data, Storage())] = buffer.name
 
     def _infer(self, symbols: Any, sizes: Sequence[int]) -> None:
         """Give each `T.dynamic` size the value that it first meets."""

@@ -67,6 +67,8 @@ class Expressions:
         return var in self._slots or var in self.inlined or var in self.storages
 
     def view(self, buffer: Any) -> View:
+        if buffer.data in self.inlined:
+            raise Fault(f"the reference interpreter cannot follow the address that {buffer.name} is made from")
         if buffer not in self._views:
             dtype, width = numerics.vector_type(str(buffer.dtype))
             held = numerics.widened(dtype) if buffer.data in self.reducers else dtype

@@ -34,8 +34,18 @@ def with_simulator(stock: backends.BackendModule) -> backends.BackendModule:
 
 
 def _is_for_ascend(func: Any) -> bool:
-    calls = map(tir.call_name, tir.nodes(func, tvm.tirx.Call))
-    return any(map(tir.is_region, tir.nodes(func, tvm.tirx.SBlock))) or any("ascend" in name for name in calls)
+    """A kernel of plain scalar code has no mark of its dialect, so it counts unless it has one of another's."""
+    calls, blocks = list(map(tir.call_name, tir.nodes(func, tvm.tirx.Call))), tir.nodes(func, tvm.tirx.SBlock)
+    if any(map(tir.is_region, blocks)) or any("ascend" in name for name in calls):
+        return True
+    kernels = [block for block in blocks if tir.is_block(block, tir.KERNEL)]
+    has_threads = any("tl.launch_threads" in block.annotations for block in kernels)
+    return bool(kernels) and not has_threads and not any(map(_needs_threads, tir.nodes(func)))
+
+
+def _needs_threads(node: Any) -> bool:
+    is_parallel = isinstance(node, tvm.tirx.For) and node.kind == tvm.tirx.ForKind.PARALLEL
+    return is_parallel or tir.call_name(node).startswith("tl.tileop.")
 
 
 def _detected_kind() -> str | None:

@@ -64,6 +64,8 @@ def given_values(kernel: Kernel, inputs: Inputs, shapes: Shapes = None, others: 
     tensors, values = kernel.tensors, {}
     require_names(kernel, "bare pointer", shapes or (), (name for name in tensors if not tensors[name].has_shape))
     for name, value in inputs.items():
+        if value is None and name in tensors:  # A drawn one serves as well for a tensor that is not used.
+            continue
         is_path = isinstance(value, os.PathLike)
         if is_path or hasattr(value, "ndim") and (value.ndim or name in tensors):
             require_names(kernel, "tensor", [name], tensors)
