@@ -83,6 +83,8 @@ LIBRARY: dict[str, Callable[..., Array]] = {
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     "pow": np.power,
     "exp10": lambda x: 10.0**x,
+    "ldexp": lambda x, n: x * 2.0 ** np.trunc(n),
+    "nextafter": lambda x, y: np.nextafter(x.astype(np.float32), y.astype(np.float32)).astype(x.dtype),
 }
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "div": np.divide,

@@ -110,3 +110,21 @@ def test_hand_written_code_prints_a_register_and_asserts(capsys):
     assert list(map(float, capsys.readouterr().out.rpartition("=")[2].split())) == X.tolist()
     with pytest.raises(sim.SimError, match="T.device_assert"):
         tilelang_pto.simulate(func, *args)
+
+
+def test_a_region_of_loops_and_hand_written_code_prints_and_asserts(capsys):
+    def body(x):
+        T.simd.vsts(x[0], T.simd.vadds(T.simd.vld(x[0]), 1.0))
+        T.print(x[2], "before")
+        for i in T.Parallel(64):
+            x[i] *= 2
+        for k in T.serial(2):
+            T.print(x[k + 2], "after")
+        assert T.reinterpret(x[0], "int32") == 0x40000000, "not two"
+
+    func, args = kernel(body, X)
+    tilelang_pto.simulate(func, *args)
+    assert [float(line.rpartition("=")[2]) for line in capsys.readouterr().out.splitlines()] == [3, 6, 8]
+    assert np.array_equal(args[0], X * 2 + 2)
+    with pytest.raises(sim.SimError, match="not two"):
+        tilelang_pto.simulate(func, *args)

@@ -14,7 +14,7 @@ from tilelang_pto.ir.expr import Expr
 from tilelang_pto.transform.frontend.storage import code_format, dtype_of
 
 _ROUNDINGS = {name: name for name in ("", "rn", "rz", "rp", "rm", "rs")}
-# TileLang takes PTO's own names too. PTOAS calls "H" half-up.
+# TileLang takes PTO's own names too. Its `T.simd.vcvt` describes "H" as half away from zero, and PTOAS as half-up.
 _ROUNDINGS |= {"R": "rn", "Z": "rz", "C": "rp", "F": "rm", "A": "ra", "H": "ra"}
 
 

@@ -411,7 +411,7 @@ class Expressions:
         raise self.unknown(tir.callee(node))
 
 
-def _integer_power(base: Expr, exponent: Expr) -> Expr:
+def integer_power(base: Expr, exponent: Expr) -> Expr:
     """A few multiplications in 32 bits. Their errors add up, so a high power of a float is left to `pow`."""
     factor, count = build.cast(base, types.widened(base.dtype)), exponent.attr
     if types.is_float(base.dtype) and not 0 <= count <= _MULTIPLIED_POWERS:
@@ -427,5 +427,5 @@ _DERIVED: dict[str, Callable[..., Expr]] = {
     "isinf": lambda x: build.eq(build.op("abs", build.cast(x, "f32")), math.inf),
     "isfinite": lambda x: build.lt(build.op("abs", build.cast(x, "f32")), math.inf),
     "fabs": lambda x: build.op("abs", x),
-    "pow_of_int": _integer_power,
+    "pow_of_int": integer_power,
 }

@@ -288,6 +288,8 @@ class Importer(NestBuilder):
             return not scalar_code and not jumps and any(map(is_vector_code, found))
         if isinstance(node, tirx.BufferStore):
             return self.storage.around.holds_vectors(node.buffer)
+        if tir.is_print(node) or tir.is_assertion(node):
+            return True
         vector_value = isinstance(node, tirx.Bind) and not isinstance(node.value, tirx.BufferLoad)
         return (vector_value and is_vector_type(node.var.dtype)) or any(map(is_vector_code, found))
 

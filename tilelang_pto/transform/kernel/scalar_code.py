@@ -19,10 +19,10 @@ def _logic(boolean: Callable[..., Any], bitwise: Callable[..., Any]) -> Callable
 
 _NODES: dict[str, Callable[..., Any]] = {
     "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "div": tirx.Div, "min": tirx.Min, "max": tirx.Max,
-    "eq": tirx.EQ, "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "not": tirx.Not, "abs": tirx.abs,
+    "eq": tirx.EQ, "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "abs": tirx.abs, "truncdiv": tirx.truncdiv,
     "shl": tirx.shift_left, "shr": tirx.shift_right, "xor": tirx.bitwise_xor,
     "and": _logic(tirx.And, tirx.bitwise_and), "or": _logic(tirx.Or, tirx.bitwise_or),
-    "exp": tirx.exp, "log": tirx.log, "sqrt": tirx.sqrt,
+    "not": _logic(tirx.Not, tirx.bitwise_not), "exp": tirx.exp, "log": tirx.log, "sqrt": tirx.sqrt,
     "ne": lambda a, b: tirx.Not(parenthesized(tirx.EQ(a, b))),
     "neg": lambda x: tirx.Mul(x, tirx.const(-1, x.dtype)),
     "fma": lambda x, y, z: tirx.Add(parenthesized(tirx.Mul(x, y)), z),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tilelang
 import tilelang.ascend.language as T
 
 import tilelang_pto
@@ -191,3 +192,62 @@ def test_a_register_array_is_indexed_by_loops_and_at_run_time():
     func, args = kernel(body, floats((3, 64)), blank((4, 64)), np.int32(2))
     tilelang_pto.simulate(func, *args)
     assert np.array_equal(args[1], args[0][[2, 1, 0, 1]])
+
+
+def test_a_wide_element_is_stored_where_its_own_old_value_points():
+    def body(a):
+        with T.SimtVF(threads=1):
+            held = T.alloc_local((4,), "int64")
+            for i in T.serial(4):
+                held[i] = a[i]
+            held[held[0]] = a[3]
+            for i in T.serial(4):
+                a[i] = held[i]
+
+    agree(body, np.array([0, -5, 6, 2 + (7 << 32)]))
+
+
+@pytest.mark.parametrize(("in_threads", "dtype"), [(True, "int64"), (False, "int32")])
+def test_bit_counts_and_integer_powers(in_threads, dtype):
+    functions = [lambda a, b: T.popcount(a), lambda a, b: T.clz(a).astype(dtype), lambda a, b: T.pow(b, 3)]
+    values = (np.int64(-0x6543210FEDCBA987) >> np.arange(32) * 2).astype(dtype)
+    values[::2] = ~values[::2]
+    each_element(in_threads, functions, values, ints(32, -5, 5, dtype), dtype)
+
+
+@UNITS
+def test_powers_and_scales(in_threads):
+    functions = [
+        lambda a, b: T.pow(a, 3) + T.pow(a, 2),
+        lambda a, b: T.pow(a, 11),
+        lambda a, b: T.ldexp(a, -3),
+        lambda a, b: b.astype("float32"),
+        lambda a, b: T.reinterpret(a.astype("float8_e8m0fnu"), "uint8").astype("float32"),
+    ]
+    scales = np.array([*range(0, 248, 8), 255], np.uint8).view("float8_e8m0fnu")
+    each_element(in_threads, functions, floats(32, 4), scales, "float32", rtol=2e-6)
+
+
+def test_nextafter_takes_one_step():
+    def body(a):
+        a[0] = T.nextafter(a[0], a[1])
+
+    func, args = kernel(body, np.array([1, 0], np.float32), in_region=False)
+    tilelang_pto.simulate(func, *args)
+    assert args[0][0] == 1 - 2.0**-24
+
+
+@pytest.mark.parametrize("scheduled", [True, False])
+def test_a_scalar_atomic_happens_only_where_it_is_evaluated(scheduled):
+    @T.prim_func
+    def main(Counter: T.Tensor((2,), "int32"), n: T.int32, Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1):
+            for i in T.serial(4):
+                Y[i] = T.if_then_else(i < n, T.atomic_add(Counter[0], 1, return_prev=True), -1)
+            while n > 0 and T.atomic_add(Counter[1], 1, return_prev=True) < 3:
+                Y[4] += 1
+
+    counter, y = np.zeros(2, np.int32), np.zeros(8, np.int32)
+    configs = {tilelang.PassConfigKey.TL_ENABLE_AUTO_SCHEDULE: scheduled}
+    tilelang.compile(main, target="ascend", pass_configs=configs)(counter, 2, y)
+    assert counter.tolist() == [2, 4] and y[:5].tolist() == [0, 1, -1, -1, 3]

@@ -163,12 +163,12 @@ def _in_words(kernel: Any, arrays: list[Any]) -> Any:
             return (home[index * 2].astype("uint64") | home[index * 2 + 1].astype("uint64") << 32).astype(dtype)
         if dtype.bits < 64:
             return tir.replace(node, buffer=home, value=node.value.astype(home.dtype))
-        bits = tirx.Var("bits", "uint64")
+        bits, first = tirx.Var("bits", "uint64"), tirx.Var("first", index.dtype)  # The index may read this array.
         halves = (
-            tir.replace(node, buffer=home, value=(bits >> 32 * at).astype("uint32"), indices=[index * 2 + at])
+            tir.replace(node, buffer=home, value=(bits >> 32 * at).astype("uint32"), indices=[first + at])
             for at in (0, 1)
         )
-        return tir.sequence([tirx.Bind(bits, node.value.astype("uint64")), *halves])
+        return tir.sequence([tirx.Bind(bits, node.value.astype("uint64")), tirx.Bind(first, index * 2), *halves])
 
     return tir.rewrite(kernel, change, tirx.AllocBuffer, *tir.ACCESSES)
 

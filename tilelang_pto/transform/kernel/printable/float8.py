@@ -9,6 +9,7 @@ import numpy as np
 
 from tilelang_pto import tir
 from tilelang_pto.ir import build as b
+from tilelang_pto.ir import codes
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import parenthesized, ptodsl_call, typed
@@ -95,6 +96,17 @@ def cast(value: Any, dtype: Any, in_threads: bool) -> Any:
         return value.astype(dtype)
     x = Var("x", "f32")
     return from_byte(as_tir(_Format(str(dtype)).narrowed(x), {x: value}), dtype, in_threads)
+
+
+def scale_cast(value: Any, dtype: Any) -> Any:
+    """A cast to or from one e8m0, which is left as its byte."""
+    if str(value.dtype) == codes.E8M0:
+        byte = Var("byte", "ui32")
+        value = as_tir(codes.decoded(byte, codes.E8M0), {byte: tirx.reinterpret("uint8", value).astype("uint32")})
+    if str(dtype) != codes.E8M0:
+        return value.astype(dtype)
+    x = Var("x", "f32")
+    return tirx.reinterpret(dtype, as_tir(codes.encoded(x, codes.E8M0), {x: value.astype("float32")}).astype("uint8"))
 
 
 def operation(node: Any, in_threads: bool) -> Any:

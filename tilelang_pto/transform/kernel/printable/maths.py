@@ -6,10 +6,14 @@ import functools
 from typing import Any
 
 from tilelang_pto import tir
+from tilelang_pto.codegen import integers
 from tilelang_pto.codegen.maths import EXPANSIONS
+from tilelang_pto.ir import build as b
 from tilelang_pto.ir.expr import Expr, Var
+from tilelang_pto.isa.types import TVM_NAMES
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call, typed
+from tilelang_pto.transform.frontend.expressions import integer_power
 from tilelang_pto.transform.kernel.scalar_code import as_tir
 
 _PRINTED = ("exp", "log", "sqrt", "rsqrt", "fabs")
@@ -25,22 +29,44 @@ _IN_THREADS = {
 }
 #: Our expansions of these need a fused multiply-add or a vector register, which the scalar unit lacks.
 _NOT_ON_THE_SCALAR_UNIT = ("pow", "exp10", "sin", "cos")
-_SIMULATOR_ONLY = ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "hypot")
+_SIMULATOR_ONLY = "tan asin acos atan atan2 sinh cosh asinh acosh atanh hypot ldexp nextafter".split()
+_FLOATS = ("float16", "bfloat16", "float32")
 
 
 def _ptodsl(name: str, *args: Any) -> Any:
     return ptodsl_call("float32", f"pto.{name}", *map(typed, args), pure=True)
 
 
+def _bit_count(name: str, value: Any) -> Any:
+    """`popcount` or `clz`, a word at a time."""
+    bits, x, whole = value.dtype.bits, Var("word", "ui32"), tirx.Var("whole", f"uint{value.dtype.bits}")
+    count = lambda word: as_tir(integers.EXPANSIONS[name](x), {x: word.astype("uint32")})  # noqa: E731
+    if bits <= 32:
+        total = count(whole)
+    elif name == "popcount":
+        total = count(whole) + count(whole >> 32)
+    else:
+        total = tirx.Select(whole >> 32 == 0, count(whole) + 32, count(whole >> 32))
+    return tirx.Let(whole, value.astype(whole.dtype), total)
+
+
+def _integer_power(base: Any, exponent: int, in_threads: bool) -> Any:
+    x = Var("base", next(name for name, theirs in TVM_NAMES.items() if theirs == str(base.dtype)))
+    general = lambda *args: maths_call(tirx.call_intrin("float32", "tirx.pow", *args), in_threads)  # noqa: E731
+    return as_tir(integer_power(x, b.const(exponent)), {x: base}, pow=general)
+
+
 def maths_call(call: Any, in_threads: bool) -> Any:
-    """A function of scalar floats in a printable form, or None. Narrow floats are computed in float32."""
+    """A function of scalars in a printable form, or None. Narrow floats are computed in float32."""
     name = tir.call_name(call).rpartition(".")[2]
     name, dtype = _SYNONYMS.get(name, name), str(call.dtype)
-    if name not in (*_PRINTED, *EXPANSIONS, *_SIMULATOR_ONLY, "fmod") or dtype not in (
-        "float16",
-        "bfloat16",
-        "float32",
-    ):
+    if name in ("popcount", "clz"):
+        return _bit_count(name, call.args[0]).astype(dtype)
+    if name == "pow_of_int" and ("int" in dtype or dtype in _FLOATS):
+        return _integer_power(call.args[0], int(call.args[1]), in_threads)
+    if name not in (*_PRINTED, *EXPANSIONS, *_SIMULATOR_ONLY, "fmod") or dtype not in _FLOATS:
+        return None
+    if name == "nextafter" and dtype != "float32":  # A step in float32 would round away.
         return None
     args = [arg.astype("float32") for arg in call.args]
     if name in (*_PRINTED, "sigmoid"):

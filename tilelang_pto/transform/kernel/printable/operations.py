@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from tilelang_pto import tir
+from tilelang_pto.ir.codes import E8M0
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import parenthesized, ptodsl_call, simulator_call, typed
 from tilelang_pto.transform.kernel.printable import float8
@@ -102,6 +103,8 @@ def _changed(in_threads: bool, node: Any) -> Any:
             return _call(node, in_threads)
         case tirx.FloatImm():
             return float8.constant(node, in_threads) if float8.is_float8(node) else None
+        case tirx.Cast() if E8M0 in (str(node.dtype), str(node.value.dtype)):
+            return float8.scale_cast(node.value, node.dtype)
         case tirx.Cast() if float8.is_float8(node) or float8.is_float8(node.value):
             return float8.cast(node.value, node.dtype, in_threads)
         case tirx.Cast():

@@ -85,7 +85,7 @@ class _Rewriter:
     """Each rule takes a call and returns what replaces it, or None. It may define names before the statement."""
 
     def __init__(self) -> None:
-        self.has_scales = self.has_masks = False
+        self.has_masks = False
         self._definitions = list[Any]()
         rules: dict[str, Callable[[Any], Any]] = {
             "vld vld2 vsts": self._element_width,
@@ -116,7 +116,6 @@ class _Rewriter:
                 if definitions
                 else None
             )
-        self.has_scales |= _SCALE in str(node.dtype)
         name = tir.call_name(node)
         self.has_masks |= name.startswith(_PREFIX) and node.dtype == MASK
         if name in _MASK_LOGIC and node.dtype == MASK and tir.text(node.args[-1]) == _ZEROING:
@@ -280,7 +279,9 @@ class _Rewriter:
 
 
 def _scales_as_bytes(kernel: Any) -> Any:
-    """The printer has no e8m0. `T.simd` only moves such values, so bytes serve unless other code converts them."""
+    """The printer has no e8m0. Such values are only moved, so bytes serve unless a conversion is left."""
+    if not any(_SCALE in str(node.dtype) for node in tir.nodes(kernel, (tirx.Call, tirx.BufferLoad))):
+        return kernel
     if any(_SCALE in str(node.dtype) + str(getattr(node.value, "dtype", "")) for node in tir.nodes(kernel, tirx.Cast)):
         return kernel
     return tvm.ir.load_json(re.sub(rf'"{_SCALE}(x\d+)?"', r'"uint8\1"', tvm.ir.save_json(kernel)))
@@ -291,4 +292,4 @@ def with_printable_simd(kernel: Any) -> Any:
     rewriter = _Rewriter()
     kernel = tir.rewrite(kernel, rewriter, tirx.Call, tirx.Bind, tirx.BufferStore, tirx.Evaluate)
     kernel = cast_masks(kernel) if rewriter.has_masks else kernel
-    return _scales_as_bytes(kernel) if rewriter.has_scales else kernel
+    return _scales_as_bytes(kernel)
