@@ -77,3 +77,26 @@ def test_a_ptodsl_twin_may_take_its_output_first(cli):
     twin = PTODSL.replace("(Source:", "(Result:").replace(", Result:", ", Source:")
     result = cli("diff", save(factory()) + ":make(64)", save(twin, "hand.py"), "--json")
     assert (result.status, [output["name"] for output in json.loads(result.out)["outputs"]]) == (0, ["Y"])
+
+
+PAIR = """
+import tilelang.ascend.language as T
+floats, ints = (lambda: T.Tensor((1,), "float32")), (lambda: T.Tensor((1,), "int32"))
+
+@T.prim_func
+def plain(X: floats(), W: floats(), N: ints(), Y: floats(), Total: ints()):
+    with T.Kernel(1):
+        Y[0] = X[0] - W[0]
+        Total[0] += N[0]
+
+@T.prim_func
+def shuffled(count: ints(), out: floats(), w_gm: floats(), n_gm: ints(), x_gm: floats()):
+    with T.Kernel(1):
+        out[0] = x_gm[0] - w_gm[0]
+        T.atomic_add(count[0], n_gm[0])
+"""
+
+
+def test_parameters_in_another_order_pair_by_name_or_by_dtype(cli):
+    save(PAIR)
+    assert cli("diff", "k.py:plain", "k.py:shuffled").status == 0

@@ -91,6 +91,24 @@ def test_a_ptodsl_factory_is_called(cli):
     assert "k.py:make(2) is of type int" in cli("check", "k.py:make(2)").err
 
 
+def test_a_ptodsl_factory_may_be_cached_compile_its_kernel_and_use_a_neighbour(cli):
+    save("from ptodsl import pto\n\n@pto.func\ndef stop(n):\n    if n > 0:\n        pto.trap()\n", "parts.py")
+    save("""import functools
+from ptodsl import pto
+from parts import stop
+
+@functools.cache
+def make(start=1):
+    @pto.jit(mode="explicit")
+    def main(n: pto.i32, *, START: pto.const_expr = 0):
+        stop(n * START)
+    return main.compile(START=start)
+""")
+    assert cli("check", "k.py:make(0)").status == 0
+    trapped = cli("check", "k.py:make")
+    assert trapped.status == 1 and "stop(n * START)" in trapped.out + trapped.err
+
+
 @pytest.mark.parametrize("decorator", ["", "@tilelang.jit", '@tilelang.jit(out_idx=[-1], target="ascend")'])
 def test_a_factory_is_called(cli, decorator):
     save(factory(decorator))

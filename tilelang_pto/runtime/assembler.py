@@ -32,7 +32,8 @@ found = [eval({name!r}, vars(module))] if {name!r} in vars(module) or not {name!
 if len(found) != 1:
     sys.exit("to be assembled, one of several kernels must be a global with its function's name, " + {name!r})
 kernel = found[0]
-chosen = types.SimpleNamespace(build=kernel.build, compile=functools.partial(kernel.compile, **{constants!r}))
+compiled = getattr(kernel, "compile", lambda **constants: kernel)  # A factory may have compiled it already.
+chosen = types.SimpleNamespace(build=kernel.build, compile=functools.partial(compiled, **{constants!r}))
 """
 
 

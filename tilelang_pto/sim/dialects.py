@@ -9,6 +9,8 @@ from __future__ import annotations
 import builtins
 import functools
 import importlib.util
+import re
+import types
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -115,10 +117,20 @@ _PACKAGES = {
 }
 
 
+def _neighbour(name: str, importer: str) -> Any:
+    """The module beside a kernel's file, if it is written in PTODSL too and so needs the stand-ins."""
+    path = Path(importer).parent / f"{name}.py"
+    text = path.read_text("utf-8") if Path(importer).is_file() and path.is_file() else ""
+    if not re.search(r"^(from|import) ptodsl\b", text, re.MULTILINE):
+        return None
+    return types.SimpleNamespace(**load(text, str(path), imported=True).scope)
+
+
 def _import(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> Any:
     package, *path = name.split(".")
     if level or not (package == "ptodsl" or name.startswith("tilelang.contrib")):
-        return builtins.__import__(name, scope, local, fromlist, level)
+        beside = _neighbour(name, (scope or {}).get("__file__", "")) if level < 2 and package == name else None
+        return beside or builtins.__import__(name, scope, local, fromlist, level)
     module = functools.reduce(getattr, path, _PACKAGES[package])
     return module if fromlist else _PACKAGES[package]
 
@@ -127,8 +139,8 @@ _BUILTINS = {**vars(builtins), "__import__": _import}
 
 
 @functools.lru_cache(maxsize=32)
-def load(text: str, path: str) -> loader.Source:
-    return loader.Source(text, path, _BUILTINS, CHECKS)
+def load(text: str, path: str, imported: bool = False) -> loader.Source:
+    return loader.Source(text, path, _BUILTINS, CHECKS, imported)
 
 
 @functools.lru_cache(maxsize=16)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -145,11 +146,29 @@ def passed_on(values: Values, source: Kernel, target: Kernel) -> Values:
         if set(theirs) & set(unmatched):
             if len(theirs) != len(ours):
                 raise UsageError(f"cannot match ({', '.join(theirs)}) of {target.name} with ({', '.join(ours)})")
-            if len(target.written) == len(source.written):
-                theirs.sort(key=target.written.__contains__)
-                ours.sort(key=source.written.__contains__)
-            passed.update({new: values[old] for new, old in zip(theirs, ours, strict=True)})
+            by_role = len(target.written) == len(source.written)
+            for writes in (False, True):
+                new = [name for name in theirs if (by_role and name in target.written) == writes]
+                old = [name for name in ours if (by_role and name in source.written) == writes]
+                passed.update({to: values[name] for to, name in _paired(new, target, old, source)})
     return passed
+
+
+def _paired(new: list[str], target: Kernel, old: list[str], source: Kernel) -> Iterable[tuple[str, str]]:
+    """In order, unless the two sides have the same names, or else the same kinds of element, in another order."""
+
+    def stem(kernel: Kernel, name: str) -> str:
+        return re.sub(r"^gm_|_(gm|ptr)$", "", name.lower())
+
+    def element(kernel: Kernel, name: str) -> str:
+        tensor = kernel.tensors.get(name)
+        return tensor.dtype.name.removeprefix("u") if tensor else ""
+
+    for key in (stem, element):
+        theirs, ours = {name: key(target, name) for name in new}, {name: key(source, name) for name in old}
+        if sorted(theirs.values()) == sorted(ours.values()):
+            return zip(sorted(new, key=theirs.__getitem__), sorted(old, key=ours.__getitem__), strict=True)
+    return zip(new, old, strict=True)
 
 
 def is_float(dtype: np.dtype) -> bool:

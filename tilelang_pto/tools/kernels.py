@@ -22,7 +22,7 @@ from tilelang_pto.runtime import arrays, assembler
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.sim.tracer.loader import Kernel as PtoJit
 from tilelang_pto.sim.tracer.loader import Source
-from tilelang_pto.tir import nodes, tiles
+from tilelang_pto.tir import call_name, nodes, tiles, tirx
 from tilelang_pto.tir.spans import span_of
 from tilelang_pto.tools.conditions import Conditions
 from tilelang_pto.tools.errors import UsageError
@@ -72,8 +72,11 @@ class TileLangKernel(_Loaded):
 
     @functools.cached_property
     def written(self) -> set[str]:
-        """The tensors that a store or a tile operation writes."""
-        data = {buffer.data for buffer in tiles.written(nodes(self.func))}
+        """The tensors that a store, a tile operation or an atomic writes."""
+        found = nodes(self.func)
+        pointers = (node for node in found if isinstance(node, tirx.Call) and call_name(node) == "tl.access_ptr")
+        targets = (pointer.args[0].buffer for pointer in pointers if int(pointer.args[2]) > 1)
+        data = {buffer.data for buffer in (*tiles.written(found), *targets)}
         buffers = self.func.buffer_map
         return {
             self.signature.names[var]

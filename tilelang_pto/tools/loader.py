@@ -26,6 +26,7 @@ from tilelang.jit import JITImpl
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import VectorizeError
 from tilelang_pto.sim import dialects
+from tilelang_pto.sim.tracer.loader import Compiled
 from tilelang_pto.sim.tracer.loader import Kernel as PtoJit
 from tilelang_pto.tools.errors import UsageError
 from tilelang_pto.tools.kernels import Kernel, PtodslKernel, TileLangKernel
@@ -129,9 +130,11 @@ def _load_ptodsl(path: str, tree: ast.Module, text: str, choice: str, settings: 
             raise _unknown(path, callee, [*entries, *factories])
         with _as_usage_error():
             entry, expression = source.evaluate(choice), choice
-            if inspect.isfunction(entry) and not isinstance(node, ast.Call):
+            if inspect.isfunction(inspect.unwrap(entry)) and not isinstance(node, ast.Call):
                 _require_arguments(inspect.signature(entry), 0, (), f"{path}:{callee}", _hint(path, callee))
                 entry = source.evaluate(expression := f"{choice}()")
+    if isinstance(entry, Compiled):
+        entry, settings = entry.kernel, {**settings, **entry.constants}
     if not (isinstance(entry, PtoJit) and entry.is_entry):
         raise UsageError(f"{path}:{expression} is of type {type(entry).__name__}, not a @pto.jit entry")
     return PtodslKernel(text, source, entry, expression, settings, grid)

@@ -54,11 +54,11 @@ class Kernel:
         require(not self.is_entry, f"{self.name} is an entry: it is launched, not called")
         return self._body(*args, **kwargs)
 
-    def compile(self, **constants: Any) -> _Compiled:
+    def compile(self, **constants: Any) -> Compiled:
         options, program = self._options, Program(self.name, self._source.path, self._source.lines)
         require(options.get("target", "a5") == "a5", 'only target="a5" is simulated')
         require(options.get("source") is None, "a kernel whose body is a PTO IR file is not simulated")
-        builder, program.explicit = TraceBuilder(program, _FILENAME), options.get("mode") == "explicit"
+        builder, program.explicit = TraceBuilder(program, self._source.filename), options.get("mode") == "explicit"
         builder.core = options.get("kernel_kind") or builder.core
         require(builder.core in ("vector", "cube"), f'kernel_kind is "vector" or "cube", not {builder.core!r}')
         program.cores = (builder.core,)
@@ -89,15 +89,15 @@ class Kernel:
             ACTIVE.reset(token)
         for check in self._source.checks:
             check(program)
-        return _Compiled(program)
+        return Compiled(program, self, constants)
 
     def mlir_text(self) -> str:
         return self.compile().mlir_text()
 
 
-class _Compiled:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+class Compiled:
+    def __init__(self, program: Program, kernel: Kernel, constants: Mapping[str, Any]) -> None:
+        self.program, self.kernel, self.constants = program, kernel, constants
 
     def mlir_text(self) -> str:
         """The simulator's own listing; it builds no MLIR."""
@@ -130,12 +130,20 @@ PTO = {**by_name(jit, func), "tileop": func, "merge_jit_modules": lambda *kernel
 
 
 class Source:
-    """One PTODSL text, run as a module with these `builtins`. Each traced program goes through `checks`."""
+    """One PTODSL text, run as a module with these `builtins`. Each traced program goes through `checks`.
+
+    What the functions of an `imported` text do counts for the line that calls them.
+    """
 
     def __init__(
-        self, text: str, path: str, builtins: dict[str, Any], checks: Sequence[Callable[[Program], None]]
+        self,
+        text: str,
+        path: str,
+        builtins: dict[str, Any],
+        checks: Sequence[Callable[[Program], None]],
+        imported: bool = False,
     ) -> None:
-        self.checks = checks
+        self.checks, self.filename = checks, path if imported else _FILENAME
         self.text, self.path = text.removeprefix("\ufeff"), path
         self.lines = self.text.replace("\r\n", "\n").split("\n")
         self.kernels: list[Kernel] = []
@@ -149,7 +157,7 @@ class Source:
             _SOURCE: self,
         }
         with self._locating_errors():
-            exec(compile(self.text, _FILENAME, "exec", dont_inherit=True), self.scope)
+            exec(compile(self.text, self.filename, "exec", dont_inherit=True), self.scope)
 
     @contextlib.contextmanager
     def _locating_errors(self, line: int = 1) -> Iterator[None]:
@@ -161,7 +169,7 @@ class Source:
             own = isinstance(error, TraceError | isa.IsaError)
             message = str(error) if own else f"{type(error).__name__}: {getattr(error, 'msg', error)}"
             for frame, number in traceback.walk_tb(error.__traceback__):
-                line = number if frame.f_code.co_filename == _FILENAME else line
+                line = number if frame.f_code.co_filename == self.filename else line
             if isinstance(error, SyntaxError):
                 line = error.lineno or line
             raise SimError.at(Program("", self.path, self.lines), line, message) from (None if own else error)
