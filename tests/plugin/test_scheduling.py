@@ -138,3 +138,21 @@ def test_a_list_schedule_keeps_every_constraint(data):
     for before, after, rounds, latency in edges:
         assert starts[after] + period * (rounds if rounds >= 0 else versions[-1 - rounds]) >= starts[before] + latency
     assert all(starts[b] >= starts[a] + iis[a] or starts[a] >= starts[b] + iis[b] for a, b in rivals)
+
+
+@pytest.mark.parametrize("frame", [T.SimdVF, T.SimtVF])
+def test_a_solver_that_gives_up_leaves_no_warning(frame, monkeypatch, capfd):
+    @T.prim_func
+    def main(X: T.Tensor((128,), "float32"), Y: T.Tensor((128,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((128,), "float32")
+            T.copy(X, x)
+            with frame():
+                for i in T.Parallel(128):
+                    x[i] += 1
+            T.copy(x, Y)
+
+    asked, y = [], np.zeros(128, np.float32)
+    monkeypatch.setattr(z3.Optimize, "check", lambda solver: asked.append(solver) or z3.unknown)
+    tilelang_pto.simulate(main, np.ones(128, np.float32), y)
+    assert asked and (y == 2).all() and "Z3" not in capfd.readouterr().err

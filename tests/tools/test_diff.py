@@ -42,10 +42,11 @@ def test_a_hazard_on_the_second_set_of_inputs_fails_too(cli):
     assert cli("diff", "k.py", "k.py", "--shape", "Source=64", "--shape", "Result=64", "--set", "FENCED=1").status == 0
 
 
-def test_simt_cycles_are_not_compared(cli):
+def test_simt_is_compared_by_time_alone(cli):
     simt = save(factory().replace("SimdVF()", "SimtVF(threads=32)"), "simt.py")
     result = cli("diff", save(factory()) + ":make(64)", simt + ":make(64)")
-    assert result.status == 0 and "cannot be compared, because SIMT regions have no cycle model" in result.out
+    assert result.status == 0 and "cannot be compared, because SIMT regions count only in the time" in result.out
+    assert "us more modelled time than A" in result.out
 
 
 def test_kernels_that_take_different_arguments_are_a_usage_error(cli):

@@ -106,7 +106,19 @@ def test_a_hazard_is_explained_and_fails(cli):
 
 def test_the_text_goes_from_the_summary_to_the_remarks(cli):
     shown = cli("explain", saved(FENCED)).out
-    parts = ["bottleneck", "Unit pressure", "lanes run along i", "load from a: gather", "VST_VLD orders", "remark["]
+    parts = [
+        "us, modelled",
+        "GB/s",
+        "bound by",
+        "UB in use",
+        "Pipes of",
+        "bottleneck",
+        "Unit pressure",
+        "lanes run along i",
+        "load from a: gather",
+        "VST_VLD orders",
+        "remark[",
+    ]
     assert [shown.index(part) for part in parts] == sorted(shown.index(part) for part in parts)
 
 
@@ -138,7 +150,11 @@ def test_the_page_is_self_contained_and_user_text_stays_text(cli):
 
 def test_the_trace_has_one_slice_for_each_instruction(cli):
     explanation = explained(cli, FENCED, "--trace", "trace.json")
-    slices = [event for event in json.loads(Path("trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    events = [event for event in json.loads(Path("trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    slices = [event for event in events if "cat" not in event]
+    work = sum(event["dur"] for event in events if event["name"] == "vector function")
+    assert abs(work - explanation["time"]["pipe_us"]["V"]) < 0.002
+    assert "waits for MTE2 (loads)" in {event["name"] for event in events if event.get("cat") == "stall"}
     assert len(slices) == sum(sum(line["instructions"].values()) for line in explanation["lines"])
     assert max(event["ts"] + event["dur"] for event in slices) <= explanation["timing"]["vf_cycles"]
     assert "VST_VLD" in {event["name"] for event in slices}

@@ -20,8 +20,8 @@ _COMMANDS = {
     "run": """Simulate a kernel on .npy files.
         Name each tensor with --in or --out, or with both if the kernel updates it. A failed run writes no file.""",
     "explain": """Show what the compiler made of each line, what limits the kernel, and what its author could change.
-        Cycles are modelled, from one run on the seeded inputs of `check`. The exit status is 1 if that run fails.""",
-    "diff": """Compare two kernels: their outputs, their code, and their modelled cycles with the cause of the gap.
+        Times are modelled, from one run on the seeded inputs of `check`. The exit status is 1 if that run fails.""",
+    "diff": """Compare two kernels: their outputs, their code, and their modelled time with the cause of the gap.
         Both run on the same seeded inputs. Parameters pair up by name, or else outputs with outputs and inputs with
         inputs, in order. The exit status is 0 when the outputs agree, however much the code differs.""",
 }
@@ -74,12 +74,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("check", "--reference", metavar="FILE[:KERNEL]", help="take the meaning from this TileLang kernel")
     switch("check", "--assembler", "also lower the code with the real ptodsl and ptoas")
     add("run", "--out", dest="outputs", **_named(str, "FILE"), help="write a tensor to a .npy file")
-    switch("run", "--timing", "also report modelled vector-function cycles")
+    switch("run", "--timing", "also report the modelled time, and the cycles of the vector functions")
     switch("run", "--list-hazards", "report every hazard, not just the first")
     switch("run", "--stale-loads", "let an unfenced load read the old value, and write the results")
     switch("run explain diff", "--json", "print the report as JSON")
-    add("explain", "--html", metavar="FILE", help="write one page with source, code, unit pressure and a timeline")
-    add("explain", "--trace", metavar="FILE", help="write the timeline as a trace for Perfetto")
+    add("check run explain diff", "--machine", choices=config.MACHINES, help="the part to model (950PR by default)")
+    add("explain", "--html", metavar="FILE", help="write one page with source, code, figures and timelines")
+    add("explain", "--trace", metavar="FILE", help="write the timelines as a trace for Perfetto")
     for command in commands.values():
         _add_compiler_options(command)
     usage = "%(prog)s FILE [ARGS]\n       %(prog)s -m MODULE [ARGS]"

@@ -46,6 +46,8 @@ class Buffer:
     """Whether it is known that no two iterations of a parallel loop meet in it."""
     packed: bool = False
     """Whether its elements are 4-bit codes, which lie two to a byte in UB."""
+    laid_out: bool = False
+    """Whether its author has given it a layout, such as the one that the cube needs."""
     gathers: bool = True
     """Whether TileLang lets a gather read it. It does not for an allocation of 4-bit elements."""
 

@@ -206,6 +206,8 @@ class _Lowering:
         """The body of a `while` may use the values of its test."""
         phis, body = op.phis, Block()
         lowered = Op(op.name, tuple(self.copies_in(op, [phi[2] for phi in phis])), {"kind": _loop_kind(op)}, op.line)
+        if lowered.attrs["kind"] == "hardware":
+            lowered.attrs["trips"] = op.operands[1].const
         with self.builder.within(lowered, body):
             body.args, values = self.copies_out(op, lowered)
             self.values.update(zip((phi[1] for phi in phis), values, strict=True))

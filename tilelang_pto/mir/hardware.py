@@ -16,6 +16,7 @@ from tilelang_pto.isa.machine import (
 
 
 class Pipe(NamedTuple):
+    job: str
     #: The kinds of core that have one.
     cores: tuple[str, ...]
     #: Whether it finishes one piece of work before it starts the next.
@@ -34,13 +35,13 @@ class Space(NamedTuple):
 
 
 PIPES = {
-    "S": Pipe(("vector", "cube"), in_order=True),
-    "MTE2": Pipe(("vector", "cube")),
-    "V": Pipe(("vector",), in_order=True),
-    "MTE3": Pipe(("vector",)),
-    "M": Pipe(("cube",), in_order=True),
-    "MTE1": Pipe(("cube",)),
-    "FIX": Pipe(("cube",)),
+    "S": Pipe("scalar", ("vector", "cube"), in_order=True),
+    "MTE2": Pipe("loads", ("vector", "cube")),
+    "V": Pipe("vector", ("vector",), in_order=True),
+    "MTE3": Pipe("stores", ("vector",)),
+    "M": Pipe("matrix", ("cube",), in_order=True),
+    "MTE1": Pipe("L1 to L0", ("cube",)),
+    "FIX": Pipe("sums out", ("cube",)),
 }
 SPACES = {
     "gm": Space("global memory", None, ("GM",)),

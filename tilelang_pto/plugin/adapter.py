@@ -15,6 +15,7 @@ from tilelang.engine.param import CompiledArtifact
 from tilelang.jit import JITKernel
 from tilelang.jit.adapter import BaseKernelAdapter
 
+from tilelang_pto import config
 from tilelang_pto.diagnostics import warn_once
 from tilelang_pto.plugin import output, state
 from tilelang_pto.runtime import npu
@@ -30,6 +31,7 @@ class SimAdapter(BaseKernelAdapter):
 
     def __init__(self, kernel: JITKernel, func: tvm.tirx.PrimFunc, out_idx: Any, artifact: CompiledArtifact) -> None:
         self._func, self._artifact, self._target = func, artifact, kernel.target
+        self._machine = config.current().machine
         self._settings = {"pass_configs": kernel.pass_configs, "compile_flags": kernel.compile_flags}
         for remark in noted_missing(artifact.device_mod) if npu.is_active() else ():
             warn_once(remark)
@@ -52,7 +54,7 @@ class SimAdapter(BaseKernelAdapter):
         return self._call
 
     def _call(self, *args: Any) -> Any:
-        results = call(self.build, args, self.result_idx)
+        results = call(self.build, args, self.result_idx, self._machine)
         return results if len(results) > 1 else next(iter(results), None)
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:

@@ -34,6 +34,7 @@ from tilelang_pto.plugin import (
     debug_macros,
     folding,
     parameters,
+    profiler,
     routing,
     scheduling,
     stages,
@@ -98,8 +99,10 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (_jit.JITKernel, "_create_adapter_from_artifact", backend.create_adapter),
     # So are the launchers that take host-mapped tensors.
     (host_mapped, "validate_host_mapped_params", virtual.validate_host_mapped),
-    # The profiler loads the vendor's libraries.
-    (bench, "_do_bench_impl", virtual.bench_once),
+    # The profiler needs a device's timers.
+    (bench, "_do_bench_impl", profiler.modelled_bench),
+    # The autotuner resolves "auto" to a backend for a device.
+    (tuner.AutoTuner, "set_compile_args", profiler.tune_in_the_simulator),
     # The autotuner keeps its winners in a disk cache of its own, which must know our options.
     (tuner.AutoTuner, "generate_cache_key", routing.tuning_key),
     # That cache stores a device's library.

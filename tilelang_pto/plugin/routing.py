@@ -165,8 +165,8 @@ def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
 
 
 def tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:
-    if virtual_caches.simulates(autotuner.compile_args.target):  # A device must never get the simulator's winner.
-        extra_parameters = {**extra_parameters, "virtual_npu": state.fingerprint()}
+    if virtual_caches.tunes_on_the_model(autotuner):  # A device must never get the simulator's winner.
+        extra_parameters = {**extra_parameters, "modelled": state.fingerprint()}
     if state.enabled() and {"pto", output.UNDECIDED} & set(getattr(autotuner.compile_args.target, "keys", ())):
         extra_parameters = {**extra_parameters, "tilelang_pto": f"{state.fingerprint()} {output.has_ptoas()}"}
     return stock(autotuner, parameters, extra_parameters)

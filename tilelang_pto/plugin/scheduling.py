@@ -45,9 +45,16 @@ def with_fewer_questions(stock: Any) -> Any:
 
 
 def schedule_sequence(stock: Any, *problem: Any, owner_exclusion_deps: Any, pipe_order_deps: Any) -> Any:
+    """The solver may give up, and TileLang then warns and keeps the order of the source, which is as right."""
     _, iis, _, edges, resource_pairs = problem
     if not _bounded.get() or len(resource_pairs) <= _MOST_PAIRS_IN_SEQUENCE or pipe_order_deps:
-        return stock(*problem, owner_exclusion_deps=owner_exclusion_deps, pipe_order_deps=pipe_order_deps)
+        try:
+            return stock(*problem, owner_exclusion_deps=owner_exclusion_deps, pipe_order_deps=pipe_order_deps)
+        except RuntimeError:
+            if pipe_order_deps or not output.lowering_for_us():
+                raise
+            if not _bounded.get():
+                return list(range(len(iis))), list(range(len(iis)))
     ordered = [(before, after, 0, latency) for before, after, latency, *_ in (*edges, *owner_exclusion_deps)]
     starts = list_scheduler.list_schedule(iis, ordered, resource_pairs)
     return starts, sorted(range(len(starts)), key=starts.__getitem__)

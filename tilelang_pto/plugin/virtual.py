@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,7 +16,6 @@ from tilelang.backend.target import auto_detect_target, determine_target
 from tilelang_pto import tir
 from tilelang_pto.plugin import output, state
 from tilelang_pto.runtime import npu
-from tilelang_pto.runtime.npu import streams
 
 _DEVICE_BACKENDS = ("auto", "tvm_ffi", "cython", "pto")
 
@@ -55,6 +52,13 @@ def _detected_kind() -> str | None:
         return None
 
 
+def finds_no_target(target: Any) -> bool:
+    """Whether `target` is "auto", and stock TileLang would fail to make anything of that."""
+    named = output.or_default(target)
+    is_auto = isinstance(named, str) and named == "auto" and tvm.target.Target.current(allow_none=True) is None
+    return is_auto and _detected_kind() is None
+
+
 def redirected(funcs: Iterable[Any], target: Any, backend: str | None) -> tuple[Any, str | None]:
     """The target and the execution backend that the user's request means on this machine."""
     named = output.or_default(target)
@@ -74,38 +78,3 @@ def redirected(funcs: Iterable[Any], target: Any, backend: str | None) -> tuple[
 
 def validate_host_mapped(stock: Any, func: Any, target: Any, execution_backend: str, *args: Any) -> Any:
     return stock(func, target, "tvm_ffi" if execution_backend == "sim" else execution_backend, *args)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Profile:
-    """What `do_bench(backend="msprof_detail")` returns. The figures of the pipes are NaN."""
-
-    dur_ns: float
-
-    def __getattr__(self, name: str) -> float:
-        if name.startswith(("aic_", "aiv_")):
-            return math.nan
-        raise AttributeError(name)
-
-    @property
-    def dur_us(self) -> float:
-        return self.dur_ns / 1e3
-
-    def tflops(self, flops: float) -> float:
-        return flops / self.dur_ns / 1e3
-
-    def gbps(self, size: float) -> float:
-        return size / self.dur_ns
-
-
-def bench_once(stock: Any, fn: Callable[[], Any], **settings: Any) -> Any:
-    """More runs would only time the simulator more exactly."""
-    if not npu.is_active() or isinstance(settings["device_idx"], int):  # A number names a CUDA device.
-        return stock(fn, **settings)
-    streams.say_that_times_are_the_hosts()
-    start = time.perf_counter()
-    fn()
-    milliseconds, quantiles = (time.perf_counter() - start) * 1e3, settings["quantiles"] or ()
-    if settings["backend"] == "msprof_detail":
-        return _Profile(milliseconds * 1e6)
-    return [milliseconds] * len(quantiles) if len(quantiles) > 1 else milliseconds

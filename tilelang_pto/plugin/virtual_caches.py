@@ -21,6 +21,10 @@ def simulates(target: Any) -> bool:
     return npu.is_active() and isinstance(target, tvm.target.Target) and target.kind.name == "ascend"
 
 
+def tunes_on_the_model(tuner: Any) -> bool:
+    return simulates(tuner.compile_args.target) or bool(tuner.compile_args.execution_backend == "sim")
+
+
 def register() -> None:
     for caches in (tilelang.cache._ascend_dispatch_map, tilelang.cache._pto_dispatch_map):
         caches.update(dict.fromkeys(["sim", *(caches if npu.is_active() else ())], SimKernelCache()))
@@ -38,7 +42,7 @@ def load_kernel(stock: Any, cache: KernelCache, path: str, context: BackendConte
 
 def save_winner(stock: Any, tuner: Any, key: str, result: AutotuneResult) -> None:
     """Only the choice is kept here. Its kernel is in the simulator's cache."""
-    if not simulates(tuner.compile_args.target):
+    if not tunes_on_the_model(tuner) and result.kernel.execution_backend != "sim":
         return stock(tuner, key, result)
     entry = {"func": tvm.ir.save_json(result.func), **{name: getattr(result, name) for name in _FIGURES}}
     tuner.write_cache_dir.mkdir(parents=True, exist_ok=True)
@@ -48,7 +52,7 @@ def save_winner(stock: Any, tuner: Any, key: str, result: AutotuneResult) -> Non
 
 
 def load_winner(stock: Any, tuner: Any, key: str) -> AutotuneResult | None:
-    if not simulates(tuner.compile_args.target):
+    if not tunes_on_the_model(tuner):
         return stock(tuner, key)
     if not (path := tuner.write_cache_dir / f"{key}.json").exists():
         return None

@@ -9,17 +9,21 @@ from typing import Any
 
 from tilelang.engine.host_mapped import get_host_mapped_params
 
-from tilelang_pto.runtime import arrays, npu
+from tilelang_pto.config import Machine
+from tilelang_pto.runtime import arrays, clock, npu
 from tilelang_pto.runtime.compiled import Build
 from tilelang_pto.runtime.npu import graphs, memory
 
 
-def call(build: Build, args: Sequence[Any], out_idx: Sequence[int]) -> list[Any]:
-    """Run the kernel and return the parameters numbered in `out_idx`, which are not in `args`."""
+def call(build: Build, args: Sequence[Any], out_idx: Sequence[int], machine: Machine | None) -> list[Any]:
+    """Run the kernel and return the parameters numbered in `out_idx`, which are not in `args`.
+
+    `machine` is the one that it was compiled for, if the options named one.
+    """
     values = build.signature.bind(args, out_idx)
     outputs = [build.signature.parameters[index] for index in out_idx]
     if not (npu.is_active() and _is_on_the_npu(build, args, out_idx)):
-        build.run(values, poison=True)
+        clock.run_kernel(build, values, machine, poison=True)
         if npu.is_active() or any(map(arrays.is_tensor, args)):
             return [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]
         return [values[output.name] for output in outputs]
@@ -28,7 +32,7 @@ def call(build: Build, args: Sequence[Any], out_idx: Sequence[int]) -> list[Any]
         results.append(memory.on_device(arrays.as_tensor(values[output.name], output.dtype).clone()))
         values[output.name] = arrays.as_numpy(results[-1], output.name)
     live_memory = lambda: arrays.memory_of(memory.live_storages())  # noqa: E731
-    graphs.run(lambda: build.run(values, poison=True, live_memory=live_memory))
+    graphs.run(lambda: clock.run_kernel(build, values, machine, poison=True, live_memory=live_memory))
     return results
 
 

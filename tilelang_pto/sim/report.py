@@ -32,6 +32,8 @@ class Report:
     launches: list[Counter[Launch]] = dataclasses.field(default_factory=list, repr=False)
     #: With `timing=True`: the time of each kernel that the call launched.
     times: list[KernelTime] = dataclasses.field(default_factory=list, repr=False)
+    #: With `timing=True`: the bytes of UB up to the end of the last buffer, or of the last write. None if unknown.
+    ub_bytes_used: int | None = None
     #: False if `timing="only"` has left the kernel unrun.
     ran: bool = True
 

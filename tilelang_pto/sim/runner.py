@@ -67,14 +67,17 @@ def _one_pass(run: Run, code: Code, size: int, values: Mapping[str, Any]) -> Rep
     env = code.env.copy()
     for name, parameter in run.program.params.items():
         env[parameter.id] = values[name] if name in values else run.gm.windows[name].base
-    hits = [0] * len(code.steps)
+    hits, used = [0] * len(code.steps), 0
     for first in range(0, run.grid, size):
-        run_batch(code, Batch(run, np.arange(first, min(first + size, run.grid))), env, hits)
+        run_batch(code, batch := Batch(run, np.arange(first, min(first + size, run.grid))), env, hits)
+        used = max(used, batch.ubs[0].used) if run.timing else 0
     counts = run.op_counts
     for op, count in zip(code.ops, hits, strict=True):
         if op and count:
             counts[op.alias or op.bare_name] += count
-    return Report(counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program)
+    return Report(
+        counts, run.ub_bytes_read, None, list(run.hazards), list(run.notes), run.program, ub_bytes_used=used or None
+    )
 
 
 def _passes(new_run: Callable[..., Run], one_pass: Callable[[Run], Report]) -> tuple[Run, Report]:
@@ -148,6 +151,9 @@ def run_program(
         whole, report.launches = kernel_time(program, run.events, run.grid, machine, sizes)
         report.times, report.ran = [whole], timing != "only"
         report.notes += [NOT_RUN] * (not report.ran) + [_SERIAL] * program.auto_sync
+        buffers = (value.extent for value in program.values if value.extent)
+        ends = [buffer.start + (buffer.versions - 1) * buffer.pitch + buffer.size for buffer in buffers]
+        report.ub_bytes_used = max(ends, default=report.ub_bytes_used)
         if not report.ran:
             report.op_counts.clear()
         report.vf_cycles = max(core_cycles(report), default=0)

@@ -1,4 +1,4 @@
-"""`diff`: two kernels' outputs, code, counts and cycles side by side, and what causes the gap between them."""
+"""`diff`: two kernels' outputs, code, counts, time and cycles side by side, and what causes the gap between them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tilelang_pto.mir.hardware import PIPE_NAMES
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.timing import Profile, core, profile
 from tilelang_pto.tools import loader
 from tilelang_pto.tools.compare import Output, Tolerance, changed, compare
 from tilelang_pto.tools.diff_code import code_diff
+from tilelang_pto.tools.explain.pipes import pipe_name
 from tilelang_pto.tools.inputs import POSITIVE, SIGNED, Inputs, Shapes, given_values, passed_on, seeded
 from tilelang_pto.tools.kernels import TileLangKernel
 from tilelang_pto.tools.record import Record, Section, Table
@@ -39,13 +41,16 @@ class Side:
     def gap_in_profile(self) -> str:
         """Why the profile leaves out some of the vector work, if it does."""
         if self.profile.simt_regions:
-            return "SIMT regions have no cycle model"
+            return "SIMT regions count only in the time"
         return "only the last of several kernels is profiled" if self.report.vf_cycles != self.profile.cycles else ""
 
     def as_json(self) -> dict[str, Any]:
         timing = self.profile
         return {
             "label": self.label,
+            "kernel_us": self.report.kernel_us,
+            "pipe_us": self.report.pipe_us,
+            "bound": self.report.times[-1].bound,
             "vf_cycles": self.report.vf_cycles,
             "cycles_by_cause": timing.causes,
             "bottleneck": timing.bottleneck,
@@ -115,6 +120,14 @@ class Diff(Record):
             if abs(gap) >= least and not self.obstacle
         ]
 
+    def time_verdict(self) -> str:
+        a, b = (side.report.kernel_us or 0.0 for side in (self.a, self.b))
+        if abs(a - b) < 0.005:
+            return f"A and B take the same modelled time, {a:,.2f} us"
+        slow, fast = "AB" if a > b else "BA"
+        ratio = f" ({max(a, b) / min(a, b):.2f} times as long)" if min(a, b) else ""
+        return f"{slow} takes {abs(a - b):,.2f} us more modelled time than {fast}{ratio}"
+
     def verdict(self) -> str:
         a, b = self.a.profile.cycles, self.b.profile.cycles
         if self.obstacle:
@@ -133,7 +146,7 @@ class Diff(Record):
             "code_diff": self.code,
             "a": self.a.as_json(),
             "b": self.b.as_json(),
-            "gap": {"summary": self.verdict(), "causes": self.causes()},
+            "gap": {"time": self.time_verdict(), "summary": self.verdict(), "causes": self.causes()},
         }
 
     def _figures(self) -> Iterator[Sequence[object]]:
@@ -145,6 +158,11 @@ class Diff(Record):
                     yield f"  {name}", a[key].get(name, 0), b[key].get(name, 0)
 
         yield "", "A", "B"
+        yield "modelled microseconds", f"{a['kernel_us']:,.2f}", f"{b['kernel_us']:,.2f}"
+        for pipe in PIPE_NAMES:
+            if any(busy := [side["pipe_us"].get(pipe, 0.0) for side in (a, b)]):
+                yield f"  pipe {pipe_name(pipe)} is busy", *(f"{us:,.2f}" for us in busy)
+        yield "  bound by", a["bound"], b["bound"]
         for title, key in (
             ("modelled VF cycles", "cycles_by_cause"),
             ("barriers", "barriers"),
@@ -158,7 +176,6 @@ class Diff(Record):
             ("peak predicates", "peak_predicates"),
             ("spilled registers", "spilled_registers"),
             ("UB bytes read, all cores", "ub_bytes_read"),
-            ("modelled DMA cycles", "dma_cycles"),
             ("bottleneck", "bottleneck"),
         ):
             yield title, a[key], b[key]
@@ -178,6 +195,7 @@ class Diff(Record):
             slower = "B" if cause["cycles"] > 0 else "A"
             lines.append(f"  {cause['cause']}, {abs(cause['cycles']):,.0f} more in {slower}{evidence}")
         lines += [f"note on {letter}: {note}" for letter, side in sides.items() for note in side.report.notes]
+        yield Section(self.time_verdict())
         yield Section(self.verdict(), lines)
 
 

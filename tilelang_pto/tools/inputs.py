@@ -91,9 +91,18 @@ def _read(path: os.PathLike[str], dtype: np.dtype) -> np.ndarray:
 
 
 def seeded(
-    kernel: Kernel, style: Style = SIGNED, seed: int = 0, given: Values | None = None, shapes: Shapes = None
+    kernel: Kernel,
+    style: Style = SIGNED,
+    seed: int = 0,
+    given: Values | None = None,
+    shapes: Shapes = None,
+    *,
+    blank: bool = False,
 ) -> Values:
-    """A value for each parameter and each `T.dynamic` size that is not `given`. Outputs are filled too."""
+    """A value for each parameter and each `T.dynamic` size that is not `given`. Outputs are filled too.
+
+    With `blank` the tensors hold zeros, which take no memory until they are used.
+    """
     rng = np.random.default_rng([seed, style.size])
     values = {name: np.copy(v) if isinstance(v, np.ndarray) else v for name, v in (given or {}).items()}
     shapes = dict(shapes or {})
@@ -120,7 +129,8 @@ def seeded(
         if parameter.name not in values:
             shape = shapes.get(parameter.name, (DEFAULT_ELEMENTS,))
             require_room(parameter.name, shape)
-            values[parameter.name] = _array(parameter.dtype, shape, style, ranges.get(parameter.name), rng)
+            allowed, dtype = ranges.get(parameter.name), parameter.dtype
+            values[parameter.name] = np.zeros(shape, dtype) if blank else _array(dtype, shape, style, allowed, rng)
     return values
 
 

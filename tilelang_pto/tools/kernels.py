@@ -97,6 +97,10 @@ class TileLangKernel(_Loaded):
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         return self.build.diagnostics
 
+    @property
+    def needs_data(self) -> bool:
+        return self.build.needs_data
+
     def origin(self, line: int | None) -> Span | None:
         return self.build.source_lines.get(line or 0)
 
@@ -179,6 +183,10 @@ class PtodslKernel(_Loaded):
         targets = (value for op in uses for value in op.operands["atomic" not in op.name :] if _is_pointer(value))
         roots = reachable(targets, lambda value: filter(_is_pointer, value.phi or getattr(value.op, "inputs", ())))
         return {name for name, value in self.program.params.items() if value in roots}
+
+    @property
+    def needs_data(self) -> bool:
+        return sim.timing.data_dependence(self.program) is not None
 
     def checked(self, given: Mapping[str, Any]) -> Values:
         """A pointer would take any bytes, but a float64 file behind a float32 pointer is surely a slip."""

@@ -24,7 +24,9 @@ class Run:
 
     def as_json(self) -> dict[str, Any]:
         report = self.report
+        figures: dict[str, Any]
         figures = {"ub_bytes_read": report.ub_bytes_read, "vf_cycles": report.vf_cycles, "notes": report.notes}
+        figures |= {"kernel_us": report.kernel_us, "pipe_us": report.pipe_us}
         return {"format": 1, "kernel": self.name, "op_counts": dict(sorted(report.op_counts.items())), **figures}
 
     def __str__(self) -> str:
@@ -32,6 +34,7 @@ class Run:
         lines = [f"executed: {', '.join(f'{name} {count}' for name, count in sorted(report.op_counts.items()))}"]
         lines.append(f"UB bytes read: {report.ub_bytes_read}")
         if report.vf_cycles is not None:
+            lines.append(f"modelled time on a {report.times[-1].machine}: {report.kernel_us:,.2f} us")
             lines.append(f"modelled vector-function cycles on the busiest core: {report.vf_cycles}")
         return "\n".join([*lines, *(f"note: {note}" for note in report.notes)])
 

@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import io
-import math
 import pickle
 
 import numpy as np
@@ -15,10 +14,10 @@ from tilelang.autotuner import AutoTuner
 from tilelang.profiler import do_bench
 from torch import nn
 
+import tilelang_pto
 from tests.runtime import kernels
 from tilelang_pto.isa import numerics
-from tilelang_pto.runtime import npu
-from tilelang_pto.runtime.npu import streams
+from tilelang_pto.runtime import clock, npu
 from tilelang_pto.sim import SimError
 
 NPU = torch.device("npu:0")
@@ -233,14 +232,6 @@ def test_a_graph_does_its_work_only_when_it_is_replayed(doubled):
     assert torch.equal(y.cpu(), ((X + 2) * 2).int())
 
 
-def test_a_benchmark_runs_once_and_says_whose_time_it_is(caplog):
-    calls = []
-    streams.say_that_times_are_the_hosts.cache_clear()
-    assert do_bench(lambda: calls.append(1), backend="msprof", _n_repeat=50) > 0 and calls == [1]
-    assert "say nothing about a device" in caplog.text
-    assert math.isnan(do_bench(list, backend="msprof_detail").aiv_vec)
-
-
 @pytest.mark.parametrize("name", ["exp", "log", "sqrt"])
 def test_torch_rounds_as_the_simulated_instruction_does(name):
     x = torch.linspace(0.01, 20, 4000).reshape(40, 100).t()
@@ -249,3 +240,21 @@ def test_torch_rounds_as_the_simulated_instruction_does(name):
     assert torch.equal(function(on_device).cpu(), wanted)
     assert torch.equal(function(on_device, out=torch.empty(0, device="npu")).cpu(), wanted)
     assert torch.equal(getattr(on_device, name + "_")().cpu(), wanted) and on_device.stride() == x.stride()
+
+
+def test_benchmarks_and_events_give_the_modelled_time(doubled, caplog):
+    x, results = X.npu(), []
+    clock.warn.cache_clear()
+    wanted = tilelang_pto.simulate(kernels.doubled, X, torch.empty_like(X), timing=True).kernel_us / 1e3
+    assert do_bench(lambda: results.append(doubled(x)), backend="msprof", _n_repeat=50) == pytest.approx(wanted)
+    assert len(results) == 1 and torch.equal(results[0].cpu(), 2 * X)
+    assert "times are modelled for a 950PR" in caplog.text
+    assert 0 < do_bench(lambda: doubled(x), backend="msprof_detail").aiv_vec < 1
+    start, middle, end = (torch.npu.Event(enable_timing=True) for _ in range(3))
+    start.record()
+    y = doubled(doubled(x))
+    middle.record()
+    y = y + x
+    end.record()
+    assert start.elapsed_time(middle) == pytest.approx(2 * wanted) and torch.equal(y.cpu(), 5 * X)
+    assert middle.elapsed_time(end) * 1e3 == pytest.approx(2 + 3 * X.nbytes / 1.6e6)

@@ -171,3 +171,14 @@ def test_simt_warps_overlap_until_their_units_are_full():
 def test_a_wrong_machine_is_refused(machine, error):
     with pytest.raises((TypeError, ValueError), match=error), tilelang_pto.options(machine=machine):
         pass
+
+
+def test_a_while_loop_is_followed_without_data():
+    body = """
+    k = pto.const(0, dtype=pto.si32)
+    while k < 5:
+        copy_in(X, at(0, pto.ui8), 256)
+        k = k + 1
+    """
+    report = timed(body)
+    assert not report.ran and report.times[0].moved_bytes == 5 * 256

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tilelang_pto.runtime import clock
 from tilelang_pto.runtime.npu import graphs, memory, module, seeds
 
 aten = torch.ops.aten
@@ -104,6 +105,12 @@ def _with_numbers_as_tensors(op: Any, args: list[Any]) -> list[Any]:
     ]
 
 
+def _charged(op: Any, *args: Any, **kwargs: Any) -> Any:
+    result = op(*args, **kwargs)
+    clock.charge_operator(op, args, kwargs, result)
+    return result
+
+
 @_kernel
 def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
     call = _Call()
@@ -117,7 +124,7 @@ def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
 
     def work() -> Any:
         with seeds.drawing() if torch.Tag.nondeterministic_seeded in op.tags else contextlib.nullcontext():
-            return op(*host_args, **host_kwargs)
+            return _charged(op, *host_args, **host_kwargs)
 
     if op._opname in ("_local_scalar_dense", "nonzero", "masked_select", "equal"):
         graphs.refuse_in_capture(op.name())
@@ -130,14 +137,17 @@ def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
 @_kernel
 def _correctly_rounded(op: Any, tensor: torch.Tensor, *, out: torch.Tensor) -> Any:
     if tensor.dtype == out.dtype and tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and out.is_npu:
-        wide = tensor.double()
-        return out.resize_(tensor.shape).copy_(_on_host(op, wide, out=wide).float())
+        with clock.paused():
+            wide = tensor.double()
+            out.resize_(tensor.shape).copy_(_on_host(op, wide, out=wide).float())
+        clock.charge_operator(op, [tensor], {}, out)
+        return out
     return _on_host(op, tensor, out=out)
 
 
 @_kernel
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
-    graphs.run(functools.partial(torch.Tensor.copy_, *_Call().to_host([target, source])))
+    graphs.run(functools.partial(_charged, aten.copy_.default, *_Call().to_host([target, source])))
     return target
 
 
@@ -145,7 +155,7 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
 def _to_copy(tensor: torch.Tensor, *, device: Any = None, non_blocking: bool = False, **settings: Any) -> torch.Tensor:
     device = device or tensor.device
     source, host = _Call().to_host([tensor, device])
-    copy = graphs.run(functools.partial(aten._to_copy.default, source, device=host, **settings))
+    copy = graphs.run(functools.partial(_charged, aten._to_copy.default, source, device=host, **settings))
     return memory.on_device(copy) if device.type == "npu" else copy
 
 

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
-import logging
-import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -15,15 +12,9 @@ from typing import Any
 import torch
 
 from tilelang_pto import config
+from tilelang_pto.runtime import clock
 
 _handles = itertools.count()
-
-
-@functools.cache
-def say_that_times_are_the_hosts() -> None:
-    logging.getLogger("tilelang_pto").warning(
-        "tilelang_pto: times measured on the virtual NPU are the simulator's own, and say nothing about a device"
-    )
 
 
 class Stream:
@@ -71,9 +62,12 @@ class Event:
     blocking: bool = False
     interprocess: bool = False
     _recorded: float | None = dataclasses.field(default=None, init=False, repr=False)
+    _watch: clock.Stopwatch | None = dataclasses.field(default=None, init=False, repr=False)
 
     def record(self, stream: Stream | None = None) -> None:
-        self._recorded = time.perf_counter()
+        if self.enable_timing:
+            self._watch = clock.for_events()
+            self._recorded = self._watch.microseconds
 
     def query(self) -> bool:
         return True
@@ -85,13 +79,12 @@ class Event:
         pass
 
     def elapsed_time(self, end_event: Event) -> float:
-        """Milliseconds of the host's time."""
+        """Modelled milliseconds of the work between the two. That of all streams counts, one after the other."""
         if not (self.enable_timing and end_event.enable_timing):
             raise RuntimeError("both events must be created with enable_timing=True")
         if self._recorded is None or end_event._recorded is None:
             raise RuntimeError("both events must be recorded before calculating elapsed time")
-        say_that_times_are_the_hosts()
-        return (end_event._recorded - self._recorded) * 1e3
+        return (end_event._recorded - self._recorded) / 1e3
 
 
 _DEFAULT = Stream()

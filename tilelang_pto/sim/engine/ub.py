@@ -154,6 +154,11 @@ class UnifiedBuffer:
         self.index = slice(first, last + 1) if last + 1 - first == len(rows) else rows
         self._bases = rows[:, None] * _ROW_BYTES
 
+    @property
+    def used(self) -> int:
+        """The end of the bytes that every core has written."""
+        return self._defined_bytes.rfind(1) + 1
+
     def seen_by(self, rows: Array) -> UnifiedBuffer:
         """The same memory, for the cores in these rows of the batch."""
         view = object.__new__(UnifiedBuffer)

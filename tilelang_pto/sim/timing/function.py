@@ -14,6 +14,11 @@ from tilelang_pto.mir.program import Block, Op, Value, reachable
 from tilelang_pto.sim.timing.stream import Instruction, Marker, Stream
 
 
+def _is_unrolled(loop: Op) -> bool:
+    """The device compiler writes out an innermost loop of two trips, to judge by the cycles of TileLang's examples."""
+    return loop.attrs["trips"] == 2 and not any(op.regions for op in loop.regions[0].ops)
+
+
 class Function:
     """One vector function, lowered and allocated. `scale` multiplies every assumed cost."""
 
@@ -56,7 +61,7 @@ class Function:
         for op in block.ops:
             kind = op.attrs["kind"] if op.regions else None
             guarded = kind == "software" and op.name != "while" and any(x.const is None for x in op.conditions)
-            if kind == "hardware":
+            if kind == "hardware" and not _is_unrolled(op):
                 next(self._addresses)  # the instruction that opens the loop
                 self._entry[op], self._latch[op] = [Marker.OPEN], [Marker.BACK_EDGE]
             elif guarded or mnemonic(op):

@@ -70,6 +70,24 @@ class KernelTime:
         return self.moved_bytes / self.kernel_us / 1e3 if self.grid else 0.0
 
     @property
+    def peak_share(self) -> float:
+        """`gbps` over the memory's bandwidth. With L2's help it can be above 1."""
+        return self.gbps / self.machine.memory_tbps / 1e3
+
+    @property
+    def memory_cycles(self) -> float:
+        return self.machine.shared_cycles(self.memory_bytes, 0)
+
+    @property
+    def port_cycles(self) -> float:
+        """The least time for a vector core's share of the loads, or of the stores, through its port."""
+        cores, cycles = min(self.grid, self.machine.cores), [0.0, 0.0]
+        for (_, traffic), count in self.copies.items():
+            route = prices.ROUTES[("gm", "ub") if traffic.loads else ("ub", "gm")]
+            cycles[traffic.loads] += count * traffic.rows * traffic.length / route.rate
+        return max(cycles) / max(1, cores / 2)
+
+    @property
     def pipe(self) -> str:
         """The busiest pipe."""
         return max(self.pipe_us, key=self.pipe_us.__getitem__, default="S")

@@ -23,7 +23,7 @@ from tilelang_pto.sim.timing import prices
 #: Threads a cycle on one core. The first three are measured, and the rest assumed.
 RATES = {"arithmetic": 128, "special": 32, "shuffle": 16, "access": 32, "trip": 128, "sync": 32}
 #: What each adds to the time of one warp. Inferred: `benchmarks/simt_model.py` fits them to published cycles.
-DELAYS = {"launch": 480.0, "wait": 54.0, "access": 2.0, "arithmetic": 3.2, "trip": 23.0}
+DELAYS = {"launch": 468.0, "wait": 53.5, "access": 2.1, "arithmetic": 3.2, "trip": 23.1}
 #: Those that the published cycles do not decide. Assumed.
 _OTHER_DELAYS = {"special": 4.0, "shuffle": 4, "sync": 4}
 _OTHER_DELAYS["global wait"] = prices.ROUTES["gm", "ub"].latency + prices.MISS_LATENCY

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tilelang_pto.mir.program import CONTROL_FLOW, Block, Launch, Op, Program, Value, reachable
@@ -41,49 +42,59 @@ def data_dependence(program: Program) -> Op | None:
 class _Skeleton:
     def __init__(self, program: Program, builders: Mapping[str, StepBuilder]) -> None:
         self._needed, self._marks, self._builders = _needed(program), events.marks(program), builders
-        #: For each copy of an operation with regions, the kernel's own.
-        self.originals: dict[Op, Op] = {}
+        #: For each operation here, the kernel's own; and for each value that those make, ours, which has the same id.
+        self._originals: dict[Op, Op] = {}
+        self._values: dict[Value, Value] = {}
         self.program = dataclasses.replace(program, body=Block(ops=self._cut(program.body)))
+        self._uses = Counter(value.id for value in self.program.body.use_counts().elements())
 
     def _runs(self, op: Op) -> bool:
         return bool(op.regions) or any(value in self._needed for value in op.results)
 
     def _cut(self, block: Block) -> list[Op]:
-        return [self._copy(op) if op.regions else op for op in block.ops if self._runs(op) or op in self._marks]
+        return [self._copy(op) for op in block.ops if self._runs(op) or op in self._marks]
 
     def _copy(self, op: Op) -> Op:
-        keep = [result in self._needed for result in op.results]
+        copy = dataclasses.replace(op)
+        keep = [result in self._needed for result in op.results] if op.regions else []
 
-        def kept(values: Any) -> Any:
+        def kept(values: Sequence[Any]) -> list[Any]:
             """Those of the phis stand last."""
             first = len(values) - len(keep)
             return [value for k, value in enumerate(values) if k < first or keep[k - first]]
 
-        regions = [Block(kept(region.args), self._cut(region), kept(region.results)) for region in op.regions]
+        def made(values: Sequence[Value]) -> list[Value]:
+            return [self._values.setdefault(value, dataclasses.replace(value, op=copy)) for value in kept(values)]
+
+        args = [made(region.args) for region in op.regions]
+        regions = zip(args, op.regions, strict=True)
+        copy.regions = tuple(Block(own, self._cut(region), kept(region.results)) for own, region in regions)
         if op.name == "while":
-            regions[0].results = op.conditions
-        operands = op.operands if op.name == "if" else tuple(kept(op.operands))
-        copy = dataclasses.replace(op, operands=operands, results=tuple(kept(op.results)), regions=tuple(regions))
-        self.originals[copy] = op
+            copy.regions[0].results = op.conditions
+        copy.operands, copy.results = (
+            op.operands if op.name == "if" else tuple(kept(op.operands)),
+            tuple(made(op.results)),
+        )
+        copy.replace_inputs(lambda value: self._values.get(value, value))
+        self._originals[copy] = op
         return copy
 
     def build(self, code: Code, op: Op) -> Step | None:
-        if mark := self._marks.get(self.originals.get(op, op)):
+        if mark := self._marks.get(self._originals[op]):
             code.add(events.recorder(mark))
         if op.name in events.FUNCTIONS:
             self._function(code, op)
             return None
-        return self._builders[op.name](code, op) if self._runs(op) else None
+        return self._builders[op.name](code, op) if self._runs(self._originals[op]) else None
 
     def _function(self, code: Code, op: Op) -> None:
         """A launch goes the way of an earlier one that was given the same integers, and then does not run."""
         alone = Block(ops=[op])
         made = {value for inner in alone.walk() for value in inner.results}
         own = made.union(*(region.args for inner in alone.walk() for region in inner.regions))
-        uses, all_uses = alone.use_counts(), self.program.body.use_counts()
+        uses = alone.use_counts()
         given = [value.id for value in uses if value not in own and value.const is None]
-        marked = {value for mark in self._marks.values() for value in mark.inputs}
-        escapes = any(all_uses[value] > uses[value] or value in marked for value in made)
+        escapes = any(self._uses[value.id] > uses[value] for value in made)
         if escapes or any("get_block" in inner.name or "grid" in inner.name for inner in alone.walk()):
             self._builders[op.name](code, op)
             return

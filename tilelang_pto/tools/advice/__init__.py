@@ -13,7 +13,7 @@ from tilelang_pto.diagnostics import Diagnostic
 from tilelang_pto.runtime.signature import Values
 from tilelang_pto.sim import timing
 from tilelang_pto.tile.expand import path_notes
-from tilelang_pto.tools.advice import barriers, bottleneck, calls, padding
+from tilelang_pto.tools.advice import barriers, bottleneck, calls, copies, padding
 from tilelang_pto.tools.kernels import Kernel, PtodslKernel
 
 _BY_HAND = re.compile(r"\bv(load|store|gather|scatter)\(")
@@ -42,4 +42,7 @@ def on_code(kernel: Kernel) -> list[Diagnostic]:
 def on_run(kernel: Kernel, values: Values, report: sim.Report) -> list[Diagnostic]:
     """What a timed run adds. `values` are its arguments as they were before it."""
     profile = timing.profile(report)
-    return [*barriers.describe(kernel, values, report, profile), *bottleneck.remarks(report, profile, kernel)]
+    on_copies, limit = list(copies.remarks(report, kernel)), list(bottleneck.remarks(report, profile, kernel))
+    if on_copies:  # They say why the copies take so long.
+        limit = [remark for remark in limit if remark.code != "dma-bound"]
+    return [*barriers.describe(kernel, values, report, profile), *limit, *on_copies]

@@ -12,12 +12,10 @@ from tilelang_pto.sim.timing import Profile, core
 from tilelang_pto.tools.kernels import Kernel
 
 _DMA = "DMA"
+_CUBE_PIPES = ("M", "MTE1", "FIX")
 #: For each bottleneck of the cycle model, the code and the fix.
 _ADVICE = {
-    core.COMPUTE: (
-        "compute-bound",
-        "do less for each element: multiply by a reciprocal, and compute shared terms once",
-    ),
+    core.COMPUTE: ("compute-bound", "do less for each element: compute shared terms once, outside the loop"),
     core.PORTS: ("ub-bound", "touch UB less: keep values in fragments, merge regions, and avoid gathers"),
     core.SCALAR: (
         "scalar-bound",
@@ -27,7 +25,7 @@ _ADVICE = {
     core.LATENCY: ("latency-bound", "give a region several independent rows, whose chains of operations can overlap"),
     core.START: ("launch-bound", "give each region more work, for example by moving the loop around it inside"),
     core.FETCH: ("fetch-bound", "write repeated code as a T.serial loop instead of unrolling it"),
-    _DMA: ("dma-bound", "move fewer bytes, in long contiguous rows, and overlap the copies by T.Pipelined"),
+    _DMA: ("dma-bound", "move fewer bytes: use a narrower type, or fuse this kernel with the one before or after"),
 }
 
 
@@ -47,8 +45,15 @@ def _busiest(profile: Profile, kernel: Kernel) -> tuple[Span, Counter[str]]:
 
 def remarks(report: sim.Report, profile: Profile, kernel: Kernel) -> Iterator[Diagnostic]:
     """Nothing where the model does not see all of the vector work."""
-    if profile.simt_regions or profile.cycles != report.vf_cycles or not (profile.cycles or profile.dma_cycles):
+    time = report.times[-1]
+    if (
+        profile.simt_regions
+        or len(report.times) > 1
+        or time.pipe in _CUBE_PIPES
+        or not (profile.cycles or profile.dma_cycles)
+    ):
         return
+    divides = False
     limit, inside = profile.bottleneck, profile.vector_bottleneck
     share = f"{profile.causes[inside]:.0f} of the {profile.cycles} modelled vector cycles go to {inside}"
     if limit == _DMA:
@@ -59,6 +64,8 @@ def remarks(report: sim.Report, profile: Profile, kernel: Kernel) -> Iterator[Di
         span, cause = kernel.span_of(scope.line), share
     else:
         span, ops = _busiest(profile, kernel)
+        divides = limit == core.COMPUTE and ops["vdiv"] > 0
         cause = f"{share}; this line runs {', '.join(f'{ops[op]} {op}' for op, _ in _weighed(ops).most_common(3))}"
     code, fix = _ADVICE[limit]
+    fix = "do less for each element: multiply by a reciprocal, if many share a divisor" if divides else fix
     yield Diagnostic("remark", code, span, f"the kernel is bound by {limit}", cause, fix)

@@ -11,10 +11,13 @@ from typing import Any
 
 from tilelang_pto import sim
 from tilelang_pto.diagnostics import Diagnostic, Span
+from tilelang_pto.isa.machine import UB_USABLE_BYTES
 from tilelang_pto.mir.program import Program
+from tilelang_pto.runtime.clock import MOST_BYTES_RUN
 from tilelang_pto.sim import timing
+from tilelang_pto.sim.timing.kernel import MEMORY
 from tilelang_pto.tools import advice, loader
-from tilelang_pto.tools.explain import page, timeline
+from tilelang_pto.tools.explain import page, pipes, timeline
 from tilelang_pto.tools.inputs import SIGNED, Inputs, Shapes, given_values, seeded
 from tilelang_pto.tools.kernels import Kernel
 from tilelang_pto.tools.record import Record, Section, Table
@@ -51,14 +54,14 @@ class Line:
 
 @dataclasses.dataclass(repr=False)
 class Explanation(Record):
-    """`profile` and `program` are None when the run failed, and `failures` then says why."""
+    """`profile` and `report` are None when the run failed, and `failures` then says why."""
 
     kernel: Kernel
     lines: list[Line]
     remarks: list[Diagnostic]
     silenced: int
     profile: timing.Profile | None
-    program: Program | None
+    report: sim.Report | None
     limits: list[str]
     failures: list[str]
 
@@ -71,6 +74,19 @@ class Explanation(Record):
         return not self.failures
 
     @property
+    def program(self) -> Program | None:
+        return self.report.program if self.report else None
+
+    @property
+    def time(self) -> timing.KernelTime | None:
+        """That of the last kernel launched."""
+        return self.report.times[-1] if self.report and self.report.times[-1].grid else None
+
+    @property
+    def kernel_us(self) -> float | None:
+        return self.report.kernel_us if self.report else None
+
+    @property
     def vf_cycles(self) -> int | None:
         return self.profile.cycles if self.profile else None
 
@@ -81,6 +97,27 @@ class Explanation(Record):
             return None
         return profile.bottleneck
 
+    def overview(self) -> list[tuple[str, str]]:
+        time, used = self.time, self.report.ub_bytes_used if self.report else None
+        if time is None:
+            return []
+        in_ub = f"{used / 1024:,.1f} of {UB_USABLE_BYTES // 1024} KiB" if used else "none known"
+        turns = f", up to {time.waves} in turn on a core" * (time.waves > 1)
+        return [
+            ("time", f"{time.kernel_us:,.2f} us, modelled for a {time.machine}"),
+            ("global memory", pipes.traffic(time)),
+            ("bound by", pipes.bound(time)),
+            ("UB in use", in_ub),
+            ("blocks", f"{time.grid}{turns}"),
+        ]
+
+    def pipe_rows(self) -> list[tuple[str, float, str]]:
+        """Each pipe of the core that ends last: its busy microseconds, and what it waits for."""
+        time = self.time
+        if time is None:
+            return []
+        return [(title, time.microseconds(x.busy), pipes.waits(time, x)) for title, x in pipes.working(time)]
+
     def summary(self) -> list[tuple[str, str]]:
         profile = self.profile
         if profile is None:
@@ -90,7 +127,6 @@ class Explanation(Record):
         return [
             ("bottleneck", self.bottleneck or "unknown"),
             ("vector functions", f"{profile.cycles} modelled cycles, {launches} launch{'es' * (launches != 1)}"),
-            ("DMA", f"{profile.dma_cycles} modelled cycles, which can overlap them"),
             ("barriers run", ", ".join(f"{count} {kind}" for kind, count in profile.barriers.items()) or "none"),
             ("peak registers", f"{profile.peak_registers} vector, {profile.peak_predicates} predicate{spills}"),
         ]
@@ -104,7 +140,10 @@ class Explanation(Record):
 
     def sections(self) -> Iterator[Section]:
         notes = [f"  note: {limit}" for limit in self.limits]
-        yield Section(f"{self.name}, on its busiest core", notes, Table(self.summary(), "<"))
+        yield Section(self.name, notes, Table(self.overview(), "<"))
+        if busy := [(title, f"{us:9,.2f} us", waits and f"waits {waits}") for title, us, waits in self.pipe_rows()]:
+            yield Section("Pipes of the core that ends last", table=Table(busy, "<"))
+        yield Section("Vector functions of the busiest core", table=Table(self.summary(), "<"))
         for title, rows in self.shares().items():
             yield Section(title, table=Table([(name, n, f"{n / (self.vf_cycles or 1):.0%}") for name, n in rows]))
         shown = (line for line in self.lines if line.notes or line.instructions)
@@ -129,6 +168,7 @@ class Explanation(Record):
             "format": FORMAT,
             "kernel": self.name,
             "bottleneck": self.bottleneck,
+            "time": self.time and {**pipes.as_json(self.time), "ub_bytes": self.report and self.report.ub_bytes_used},
             "timing": profile
             and {
                 "vf_cycles": profile.cycles,
@@ -165,8 +205,15 @@ def _record(diagnostic: Diagnostic) -> dict[str, Any]:
 def _limits(report: sim.Report, profile: timing.Profile) -> list[str]:
     """What the figures leave out, or rest on."""
     limits = list(report.notes)
-    if profile.cycles != report.vf_cycles:
-        limits.append(f"the figures are those of the last kernel launched; all together take {report.vf_cycles} cycles")
+    if len(report.times) > 1:
+        limits.append(
+            f"the figures are those of the last kernel launched; all together take {report.kernel_us:,.2f} us"
+        )
+    last = report.times[-1]
+    if last.bound == MEMORY and last.shared_cycles > 0.95 * last.cycles and profile.cycles:
+        limits.append("the bandwidth is used up, so faster vector code would not shorten this kernel")
+    if profile.simt_regions:
+        limits.append("SIMT regions count in the time, by a rougher model, and not in the vector functions' cycles")
     if profile.assumed_ops:
         limits.append(f"the costs of {', '.join(sorted(profile.assumed_ops))} are assumed, not published")
     return limits
@@ -195,19 +242,22 @@ def _lines(found: list[Diagnostic], profile: timing.Profile | None, kernel: Kern
 def explain(kernel: Any, inputs: Inputs = None, *, seed: int = 0, shapes: Shapes = None, grid: int = 1) -> Explanation:
     """Explain a kernel from one timed run. A run that fails still leaves the compiler's notes and remarks.
 
-    The arguments are those of `tilelang_pto.check`.
+    A kernel with large tensors is timed without them if it can be. The arguments are those of `tilelang_pto.check`.
     """
     kernel = loader.load(kernel, inputs, grid)
-    values = seeded(kernel, SIGNED, seed, given_values(kernel, inputs, shapes), shapes)
+    given = given_values(kernel, inputs, shapes)
+    values = seeded(kernel, SIGNED, seed, given, shapes, blank=True)
+    runs = sum(getattr(value, "nbytes", 0) for value in values.values()) <= MOST_BYTES_RUN or kernel.needs_data
+    values = seeded(kernel, SIGNED, seed, given, shapes) if runs else values
     found = advice.on_code(kernel)
     try:
-        report = kernel.simulate(copy.deepcopy(values), timing=True, hazards="list")
+        report = kernel.simulate(copy.deepcopy(values) if runs else values, timing=runs or "only", hazards="list")
     except sim.SimError as error:
-        profile, program, limits, failures = None, None, [], [str(error)]
+        report, profile, limits, failures = None, None, [], [str(error)]
     else:
-        profile, program, failures = timing.profile(report), report.program, list(map(str, report.hazards))
+        profile, failures = timing.profile(report), list(map(str, report.hazards))
         limits = _limits(report, profile)
         found += advice.on_run(kernel, values, report)
     found = list(dict.fromkeys(found))
     lines, silenced = _lines(found, profile, kernel), sum(each.is_silenced for each in found)
-    return Explanation(kernel, lines, advice.remarks(found), silenced, profile, program, limits, failures)
+    return Explanation(kernel, lines, advice.remarks(found), silenced, profile, report, limits, failures)

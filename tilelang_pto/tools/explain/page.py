@@ -9,11 +9,15 @@ import ast
 import base64
 import hashlib
 import linecache
+import math
+from collections.abc import Sequence
 from importlib import resources
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, tostring
 
 from tilelang_pto.diagnostics import Span
+from tilelang_pto.sim.timing import KernelTime
+from tilelang_pto.tools.explain import pipes
 from tilelang_pto.tools.explain.timeline import TRACKS, Timeline, timelines
 from tilelang_pto.tools.record import add_element as _add
 
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     from tilelang_pto.tools.explain import Explanation
 
 _TIMELINES = 3
-_DRAWN_CYCLES = 4000
+_DRAWN_CYCLES, _DRAWN_MARKS = 4000, 400
 _ROW, _LEAST_WIDTH = 22, 1100
 
 
@@ -47,6 +51,30 @@ def _section(parent: Element, title: str) -> Element:
     return section
 
 
+def _facts(parent: Element, title: str, rows: Sequence[tuple[str, str]]) -> Element:
+    card = _section(parent, title)
+    table = _add(card, "table")
+    for label, value in rows:
+        row = _add(table, "tr")
+        _add(row, "th", label)
+        _add(row, "td", value)
+    return card
+
+
+def _axes(section: Element, tracks: Sequence[str], length: float, scale: float, step: float, unit: str = "") -> Element:
+    """An empty timeline, with `scale` pixels for a unit of time and a line at each `step`."""
+    frame, height = _add(section, "div", kind="timeline"), len(tracks) * _ROW
+    labels = _add(frame, "div", kind="tracks")
+    for track in tracks:
+        _add(labels, "div", track, style=f"line-height: {_ROW}px")
+    svg = _add(_add(frame, "div", kind="scroll"), "svg", width=round(length * scale) + 40, height=height + 18)
+    for time in (number * step for number in range(int(length / step) + 1)):
+        x = f"{time * scale:.1f}"
+        _add(svg, "line", x1=x, x2=x, y1=0, y2=height)
+        _add(svg, "text", f"{time:g}{unit}", x=x, y=height + 13)
+    return svg
+
+
 class _Page:
     """Elements that come from the same source line share a `data-line`, and a colour if that line runs anything."""
 
@@ -64,16 +92,45 @@ class _Page:
             element.set("style", f"--colour: hsl({self._hues[span]} 60% 50%)")
         return element
 
-    def summary(self, parent: Element) -> None:
+    def overview(self, parent: Element, time: KernelTime) -> None:
         explanation, cards = self._explanation, _add(parent, "div", kind="cards")
-        card = _section(cards, "Busiest core")
-        table = _add(card, "table")
-        for label, value in explanation.summary():
-            row = _add(table, "tr")
-            _add(row, "th", label)
-            _add(row, "td", value)
+        card = _facts(cards, "Whole kernel", explanation.overview())
         for limit in explanation.limits:
             _add(card, "p", f"Note: {limit}.", "quiet")
+        table = _add(_section(cards, "Pipes of the core that ends last"), "table")
+        for title, busy, waits in explanation.pipe_rows():
+            row = _add(table, "tr")
+            _add(row, "th", title)
+            _add(row, "td", f"{busy:,.2f}\xa0us", "number")
+            _add(_add(row, "td", kind="bar short"), "div", style=f"width: {busy / time.kernel_us:.1%}")
+            _add(row, "td", waits and f"waits {waits}", "quiet")
+
+    def pipe_timeline(self, parent: Element, time: KernelTime) -> None:
+        if not (tracks := {title: track for title, track in pipes.working(time) if track.spans}):
+            return
+        section, drawn = _section(parent, "Timeline of its pipes"), pipes.known_until(time, _DRAWN_MARKS)
+        marks = [
+            [m for m in pipes.marks(time, x, self._explanation.kernel) if m.start < drawn] for x in tracks.values()
+        ]
+        scale = max(_LEAST_WIDTH, 12 * max(map(len, marks))) / drawn
+        step = 10 ** math.floor(math.log10(250 / scale))
+        step *= next(factor for factor in (1, 2, 5) if factor * step * scale >= 50)
+        svg = _axes(section, list(tracks), drawn, scale, step, " us")
+        for row, mark in ((row, mark) for row, own in enumerate(marks) for mark in own):
+            height, width = 6 if mark.stalled else _ROW - 4, (min(mark.end, drawn) - mark.start) * scale
+            place = {"x": f"{mark.start * scale:.1f}", "y": row * _ROW + (_ROW - height) // 2, "height": height}
+            box = _add(
+                svg, "rect", None, "stall" if mark.stalled else "work", **place, width=f"{max(width - 0.6, 0.4):.1f}"
+            )
+            line = f", line {mark.span.line}" if mark.span else ""
+            about = f"{mark.name}{line}: {mark.start:.2f} to {mark.end:.2f} us"
+            _add(box if mark.stalled else self._linked(box, mark.span), "title", about)
+        cut = f" Only the first {drawn:,.1f} us are drawn." if drawn < time.microseconds(time.cycles) else ""
+        _add(section, "p", f"Thick marks are work, and thin ones stalls: point at one for its cause.{cut}", "quiet")
+
+    def summary(self, parent: Element) -> None:
+        explanation, cards = self._explanation, _add(parent, "div", kind="cards")
+        _facts(cards, "Vector functions of the busiest core", explanation.summary())
         for title, rows in explanation.shares().items():
             table = _add(_section(cards, title), "table")
             for name, cycles in rows:
@@ -86,15 +143,8 @@ class _Page:
 
     def timeline(self, parent: Element, timeline: Timeline) -> None:
         section, drawn = _section(parent, f"Timeline of the {timeline.title}"), min(timeline.cycles, _DRAWN_CYCLES)
-        frame = _add(section, "div", kind="timeline")
-        labels = _add(frame, "div", kind="tracks")
-        for track in TRACKS:
-            _add(labels, "div", track, style=f"line-height: {_ROW}px")
-        scale, height = max(2.0, _LEAST_WIDTH / drawn), len(TRACKS) * _ROW
-        svg = _add(_add(frame, "div", kind="scroll"), "svg", width=round(drawn * scale) + 30, height=height + 18)
-        for cycle in range(0, drawn + 1, 10 if scale > 6 else 50):
-            _add(svg, "line", x1=cycle * scale, x2=cycle * scale, y1=0, y2=height)
-            _add(svg, "text", str(cycle), x=cycle * scale, y=height + 13)
+        scale = max(2.0, _LEAST_WIDTH / drawn)
+        svg = _axes(section, TRACKS, drawn, scale, 10 if scale > 6 else 50)
         for slot in (slot for slot in timeline.slots if slot.start < drawn):
             place = {"x": f"{slot.start * scale:.1f}", "y": TRACKS.index(slot.track) * _ROW + 2}
             box = _add(svg, "rect", None, "", **place, width=f"{slot.cycles * scale - 0.4:.1f}", height=_ROW - 4)
@@ -144,10 +194,13 @@ def render(explanation: Explanation) -> str:
     _add(head, "title", f"{explanation.name}: tilelang-pto explain")
     _add(head, "style", style)
     _add(body, "h1", explanation.name)
-    hint = "Cycles are modelled, not measured on a device. Click a line or a mark to see what belongs to it."
+    hint = "Times and cycles are modelled, not measured on a device. Click a line or a mark to see what belongs to it."
     _add(body, "p", hint, "quiet")
     for failure in explanation.failures:
         _add(body, "pre", failure, "remark")
+    if (time := explanation.time) and time.cycles:
+        page.overview(body, time)
+        page.pipe_timeline(body, time)
     page.summary(body)
     for timeline in timelines(explanation, _TIMELINES):
         page.timeline(body, timeline)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilelang_pto.diagnostics import Span
 from tilelang_pto.sim import timing
+from tilelang_pto.tools.explain import pipes
 
 if TYPE_CHECKING:
     from tilelang_pto.tools.explain import Explanation
 
 TRACKS = ("unit 0", "unit 1", "port 0", "port 1", "scalar", "barrier")
 _TRACED_LAUNCHES = 16
+_PIPES_PID = 100
 
 
 class Slot(NamedTuple):
@@ -54,9 +56,24 @@ def timelines(explanation: Explanation, most: int) -> Iterator[Timeline]:
         yield Timeline(title, cycles[launch], slots)
 
 
+def _of_pipes(explanation: Explanation) -> Iterator[dict[str, Any]]:
+    if (time := explanation.time) is None:
+        return
+    title = f"pipes of the core that ends last: {time.kernel_us:,.2f} modelled microseconds with the launch"
+    yield {"ph": "M", "name": "process_name", "pid": _PIPES_PID, "args": {"name": title}}
+    yield {"ph": "M", "name": "process_sort_index", "pid": _PIPES_PID, "args": {"sort_index": -1}}
+    for tid, (name, track) in enumerate(pipes.working(time), 10 * _PIPES_PID):
+        yield {"ph": "M", "name": "thread_name", "pid": _PIPES_PID, "tid": tid, "args": {"name": name}}
+        for mark in pipes.marks(time, track, explanation.kernel):
+            start, end = round(mark.start, 3), round(mark.end, 3)  # Perfetto counts nanoseconds.
+            place = {"pid": _PIPES_PID, "tid": tid, "ts": start, "dur": round(end - start, 3)}
+            kind = {"cat": "stall" if mark.stalled else "work", "args": {"source": str(mark.span or "")}}
+            yield {"ph": "X", "name": mark.name, **place, **kind}
+
+
 def perfetto(explanation: Explanation) -> dict[str, Any]:
-    """The trace-event JSON that Perfetto opens. A launch is a process, a track a thread, and a cycle a microsecond."""
-    events: list[dict[str, Any]] = []
+    """The trace-event JSON that Perfetto opens. The pipes are a process, and so is each launch."""
+    events = list(_of_pipes(explanation))
     for pid, timeline in enumerate(timelines(explanation, _TRACED_LAUNCHES), 1):
         tids = {track: 10 * pid + number for number, track in enumerate(TRACKS)}
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": timeline.title}})
@@ -66,5 +83,6 @@ def perfetto(explanation: Explanation) -> dict[str, Any]:
             place = {"pid": pid, "tid": tids[slot.track], "ts": slot.start, "dur": slot.cycles}
             details = {"source": str(slot.span), "ptodsl_line": slot.code_line, "done": slot.done}
             events.append({"ph": "X", "name": slot.op, **place, "args": details})
-    about = {"format": "tilelang-pto-trace/1", "kernel": explanation.name, "time": "1 us is 1 modelled cycle"}
+    scale = "modelled microseconds for the pipes; in a vector function, 1 us is 1 modelled cycle"
+    about = {"format": "tilelang-pto-trace/1", "kernel": explanation.name, "time": scale}
     return {"traceEvents": events, "otherData": about}

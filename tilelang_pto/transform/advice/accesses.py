@@ -70,7 +70,8 @@ def advise(source: Block, final: Block, notes: list[Diagnostic]) -> Iterator[Dia
         if _UNALIGNED in kinds and site in written:
             everywhere = [ref for other, found in written.items() if other.name == site.name for ref in found]
             yield from _unaligned(site, written[site], everywhere)
-        yield from _indexed(site, refs)
+        if not refs[0].buffer.laid_out:
+            yield from _indexed(site, refs)
 
 
 def _indexed(site: _Site, refs: list[Ref]) -> Iterator[Diagnostic]:

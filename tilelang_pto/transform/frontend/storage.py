@@ -154,7 +154,7 @@ class Storage:
         if packed or (owner.dtype.bits in (4, 64) and not self._is_register(owner)):
             size = -(-size * owner.dtype.bits // (4 if packed else types.bits(dtype)))
         buffer = Buffer(name_of(owner), dtype, size, "local", span=span_of(owner, span), packed=packed)
-        buffer = buffer.but(gathers=owner.dtype.bits != 4)
+        buffer = buffer.but(gathers=owner.dtype.bits != 4, laid_out=bool(laid_out))
         if scope in tir.UB_SCOPES and (data not in self.inside or data in self.pinned):
             buffer = buffer.but(home=home)
         if data not in self.inside or data in self.pinned:

@@ -39,6 +39,7 @@ _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
 _SMALL_SCRATCH = 2048
 """Enough for a few values of each row, which let a loop over rows run in whole registers."""
+_LATENCY, _START_AND_DRAIN = "tl.vf_latency", 31
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
 
 
@@ -203,7 +204,7 @@ class _Kernel:
                 final = optimize(region, run, options)
             advise(region, final.region, notes)
             run.current = "code generation"
-            return self._installed(block, generate(final))
+            return self._installed(block, generate(final), final.estimate.cycles)
         except (VectorizeError, OSError):
             raise
         except RecursionError:
@@ -233,12 +234,15 @@ class _Kernel:
         little = (each for each in (*left, (_UB_BYTES - used) // self._stages) if each >= 0)
         return max(left[0], min(_SMALL_SCRATCH, next(little, 0)) if self._stages > 1 else 0)
 
-    def _installed(self, block: Any, lowered: Lowered) -> Any:
+    def _installed(self, block: Any, lowered: Lowered, cycles: float) -> Any:
         self._added.update(dict.fromkeys(b for b in lowered.buffers if b.data not in self._around.allocations))
         self._vector_variables.update((b.data, "data") for b in lowered.variables if b.dtype.lanes > 1)
         allocated = (buffer for inner in tir.nodes(block, tirx.SBlock) for buffer in inner.alloc_buffers)
         buffers = [*filter(self._around.holds_vectors, allocated), *lowered.variables]
         annotations = {**block.annotations, VECTORIZED: 1}
+        # The scheduler takes our calls for nearly free, and then sees no need for a second version of their buffers.
+        if self._stages > 1 and not int(annotations.get(_LATENCY, 0)):
+            annotations[_LATENCY] = tirx.IntImm("int64", round(cycles) + _START_AND_DRAIN)
         return tir.replace(block, body=vector_function(lowered.body), alloc_buffers=buffers, annotations=annotations)
 
     def _layouts(self) -> dict[Any, Any]:

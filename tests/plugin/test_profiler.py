@@ -1,0 +1,81 @@
+"""TileLang's profiler and autotuner with no device, outside `exec`."""
+
+import pytest
+import tilelang
+import tilelang.ascend.language as T
+import torch
+from tilelang.autotuner import AutoTuner
+from tilelang.profiler import do_bench
+
+import tilelang_pto
+from tilelang_pto.runtime import clock
+
+SIZE = 1 << 16
+
+
+def moved(tile):
+    @T.prim_func
+    def main(X: T.Tensor((SIZE,), "float32"), Y: T.Tensor((SIZE,), "float32")):
+        with T.Kernel(1):
+            x = T.alloc_shared((tile,), "float32")
+            for i in T.serial(SIZE // tile):
+                T.copy(X[i * tile], x)
+                T.copy(x, Y[i * tile])
+
+    return main
+
+
+@T.prim_func
+def looked_up(X: T.Tensor((SIZE,), "float32"), Y: T.Tensor((64,), "float32")):
+    with T.Kernel(1):
+        x = T.alloc_shared((64,), "float32")
+        T.copy(X[T.cast(X[0], "int32") * 64], x)
+        T.copy(x, Y)
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    return tilelang.compile(moved(8192), target="ascend", out_idx=[1])
+
+
+def test_the_profiler_gives_the_modelled_time_and_says_so(kernel, caplog):
+    clock.warn.cache_clear()
+    x = torch.rand(SIZE)
+    report = tilelang_pto.simulate(moved(8192), x, torch.empty(SIZE), timing=True)
+    assert kernel.get_profiler().do_bench() == pytest.approx(report.kernel_us / 1e3)
+    assert "times are modelled for a 950PR" in caplog.text
+    assert do_bench(lambda: kernel(kernel(x)), quantiles=[0.5, 0.9]) == pytest.approx([report.kernel_us / 500] * 2)
+    with tilelang_pto.options(machine={"launch_us": 12}):
+        assert do_bench(lambda: kernel(x)) == pytest.approx((report.kernel_us + 10) / 1e3)
+    assert do_bench(lambda: x + 1) * 1e3 == pytest.approx(2 + 2 * x.nbytes / 1.6e6)
+
+
+def test_a_large_kernel_is_not_run_unless_its_results_are_needed(kernel, monkeypatch, caplog):
+    monkeypatch.setattr(clock, "MOST_BYTES_RUN", SIZE)
+    clock.warn.cache_clear()
+    x, results = torch.arange(1.0, SIZE + 1), []
+    do_bench(lambda: results.append(kernel(x)))
+    assert not torch.equal(results[-1], x) and "its outputs were not written" in caplog.text
+    second = tilelang.compile(looked_up, target="ascend", out_idx=[1])
+    do_bench(lambda: results.append(second(kernel(x))))
+    assert torch.equal(results[-1], x[64:128])
+
+
+def test_the_autotuner_picks_by_modelled_time_and_keeps_the_winner_from_a_device(monkeypatch, tmp_path):
+    monkeypatch.setattr(tilelang.env, "TILELANG_CACHE_DIR", str(tmp_path))
+
+    @tilelang.autotune(configs=[{"tile": 256}, {"tile": 8192}])
+    @tilelang.jit(out_idx=[1])
+    def tuned(tile=256):
+        return moved(tile)
+
+    best, x = tuned(), torch.rand(SIZE)
+    assert best.config == {"tile": 8192} and torch.equal(best(x), x)
+    assert best.latency == pytest.approx(do_bench(lambda: best(x)))
+
+    def key():
+        return AutoTuner(moved, [{"tile": 256}]).set_compile_args(target="ascend").generate_cache_key({}, {})
+
+    modelled = key()
+    monkeypatch.setattr(tilelang_pto.plugin.output, "has_npu", lambda: True)
+    assert key() != modelled
