@@ -25,6 +25,25 @@ DISCARDED = {
     "guarded index": """r = v.vload(x, 0, size=64)
 if (junk >= 0) & (junk < 7):
   r = v.vload(x, pto.load(at(4096, pto.si32), 0) * 64, size=64)""",
+    "guard with and": "r = v.vload(x, 0, size=64)\nif junk >= 0 and junk < 7:\n  r = v.vload(x, junk * 64, size=64)",
+    "guard with or": """r = v.vload(x, 0, size=64)
+if junk < 0 or junk >= 7:
+  pass
+else:
+  r = v.vload(x, junk * 64, size=64)""",
+    "guard on a wider copy": """r, wide = v.vload(x, 0, size=64), pto.cast(junk, pto.si64)
+if (wide >= 0) & (wide < 7):
+  r = v.vload(x, junk * 64, size=64)""",
+    "guard on an aligned offset": """r, offset = v.vload(x, 0, size=64), (junk & 1023) * 64
+if offset < 448:
+  r = v.vload(x, offset, size=64)
+  pto.vlds(x, offset, pto.vreg_type(64, pto.f32))""",
+    "scatter mask": f"""v.vstore(v.vload(x, 0, size=64), t, 0)
+pto.mem_bar("VV_ALL")
+places = {UNSIGNED.format("v.vci(pto.si32(0), size=64)")}
+v.vscatter(v.vload(x, 64, size=64), t, places, v.create_mask(junk, size=64))
+pto.mem_bar("VST_VLD")
+r = v.vload(t, 0, size=64)""",
     "clamped lanes": f"{LANES}r = v.vgather(x, {UNSIGNED.format('v.vmaxs(v.vmins(k, 511, full), 0, full)')}, full)",
     "guarded lanes": f"{LANES}{GUARD.format(512)}r = v.vgather(x, {UNSIGNED.format('k')}, inside)",
     "store in one arm": """v.vstore(v.vload(x, 0, size=64), t, 0)
@@ -75,6 +94,9 @@ def test_a_choice_that_may_be_out_of_bounds(address):
     [
         "if junk < 7:\n  v.vload(x, junk * 64, size=64)",
         "if (junk >= 0) & (junk < 7):\n  pass\nelse:\n  v.vload(x, junk * 64, size=64)",
+        "if junk >= 0 or junk < 7:\n  v.vload(x, junk * 64, size=64)",
+        "if junk < 0 and junk >= 7:\n  pass\nelse:\n  v.vload(x, junk * 64, size=64)",
+        "low = pto.cast(junk, pto.si8)\nif low >= 0 and low < 7:\n  v.vload(x, junk * 64, size=64)",
         "if (junk >= 0) | (junk < 7):\n  v.vload(x, junk * 64, size=64)",
         f"{LANES}v.vgather(x, {UNSIGNED.format('v.vmins(k, 511, full)')}, full)",
         f"{LANES}{GUARD.format(65537)}v.vgather(x, {UNSIGNED.format('k')}, inside)",
@@ -82,11 +104,13 @@ def test_a_choice_that_may_be_out_of_bounds(address):
     ],
 )
 def test_a_guard_that_does_not_make_it_harmless(body):
-    with pytest.raises(sim.SimError, match="undefined data reaches (an address|the mask)"):
+    with pytest.raises(sim.SimError, match="undefined data reaches an address"):
         run(JUNK + body + KEEP)
 
 
-@pytest.mark.parametrize("guard, harmless", [("(junk >= 0) & (junk < 32)", True), ("junk >= 0", False)])
+@pytest.mark.parametrize(
+    "guard, harmless", [("(junk >= 0) & (junk < 32)", True), ("junk >= 0 and junk < 32", True), ("junk >= 0", False)]
+)
 def test_threads_in_doubt(guard, harmless):
     body = f"""
         if t < 16:
@@ -198,6 +222,19 @@ def test_a_choice_between_addresses_that_differ_by_core():
     assert scalar_results(body, 5, grid=5) == [3, 4, -1, -1, -1]
 
 
+def test_a_guard_whose_bound_only_some_cores_have_computed():
+    body = """
+        core, ub = pto.cast(pto.get_block_idx(), pto.si32), at(0, pto.si32)
+        if core < 3:
+            pto.store(-1, ub, 8)
+        junk = pto.load(ub, 8)
+        if junk >= 0 and junk < pto.load(Y, core) + core:
+            pto.load(ub, junk)
+        pto.store(core, Y, core)
+    """
+    assert scalar_results(body, 5, grid=5) == [0, 1, 2, 3, 4]
+
+
 def test_a_guard_says_nothing_of_an_index_that_is_stored_over():
     body = """
         index = at(4096, pto.si32)
@@ -261,3 +298,23 @@ def test_threads_whose_undefined_loop_bound_is_clamped():
     for bound, work in (("junk", "v = v + 1"), ("pto.min(junk, 4)", "pto.store(v, x, t)")):
         with pytest.raises(sim.SimError, match="undefined data reaches a loop bound"):
             threads(body.format(bound, work), x, poison=True)
+
+
+def test_dead_threads_may_guard_their_index_into_a_table():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def look_up(Index: T.Tensor((n, 2), "int32"), Table: T.Tensor((32,), "float32"), Y: T.Tensor((n, 2), "float32")):
+        with T.Kernel(1):
+            y, index = T.alloc_shared((64, 2), "float32"), T.alloc_shared((64, 2), "int32")
+            T.copy(Index[0:64, :], index)
+            with T.SimtVF(threads=32):
+                for i in T.Parallel(64):
+                    y[i, 0] = 0
+                    if index[i, 0] >= 0 and index[i, 0] < 32:
+                        y[i, 0] = Table[index[i, 0]]
+                    y[i, 1] = T.if_then_else(index[i, 1] < 0 or index[i, 1] >= 32, 0, Table[index[i, 1]])
+            T.copy(y, Y[0:64, :])
+
+    index, table = np.array([[1, -1], [40, 5]], np.int32), np.arange(1, 33, dtype=np.float32)
+    assert tilelang.compile(look_up, out_idx=[2], target="ascend")(index, table).tolist() == [[2, 0], [0, 6]]

@@ -229,10 +229,11 @@ def _scatter(code: Code, op: Op) -> Step:
         value, base = env[source.id], address(cores, env)[0]
         if source.type.lanes > offsets.type.lanes:  # A register of bytes has an offset for each even lane.
             (value,) = rearranged([value], lambda x: numerics.every(x, 2), source.type)
-        starts, active = _indexed(cores, op, base, env[offsets.id], env[mask.id], size)
+        maybe, undefined = _stored_lanes(cores, op, value, env[mask.id])
+        governing = Lanes(env[mask.id].data if maybe is None else maybe)
+        starts, active = _indexed(cores, op, base, env[offsets.id], governing, size)
         extents.check_indices(cores, op, env, base, offsets, active, writes=True)
         where = memory.ub_bytes(cores, op, starts, size, size, writes=True, active=active)
-        undefined = _stored_lanes(cores, op, value, env[mask.id])[1]
         _check_collisions(cores, op, starts, active, value)
         _write(cores, op, where, value, undefined)
 

@@ -159,9 +159,16 @@ def consulted(program: Program, values: Sequence[Value]) -> Collection[Value]:
     return reachable(values, sources).keys()
 
 
+def _is_integer(value: Value) -> bool:
+    return isinstance(value.type, isa.ScalarType) and dtype_of(value).kind in "iu"
+
+
 @functools.lru_cache(maxsize=16)
 def _numbers(program: Program) -> dict[Value, Value]:
-    """For each scalar, the first that is made in the same way. A guard and what it guards often load an index apart."""
+    """For each scalar, the first that is made in the same way. A guard and what it guards often load an index apart.
+
+    TileLang then computes the same address in two widths, so the width of a defined integer makes no difference.
+    """
     first: dict[Any, Value] = {}
     same: dict[Value, Value] = {}
     #: How many scalar stores there have been through each pointer.
@@ -171,8 +178,15 @@ def _numbers(program: Program) -> dict[Value, Value]:
         if op.name == "store":
             stores[operands[1]] += 1
             continue
-        key = (op.name, str(op.results[0].type), repr(op.attrs), *operands, op.name == "load" and stores[operands[0]])
-        same[op.results[0]] = first.setdefault(key, op.results[0])
+        source, result = op.operands[0], op.results[0]
+        integers = _is_integer(source) and _is_integer(result)
+        any_width = integers and result not in maybe_undefined(program) and dtype_of(result).itemsize >= 4
+        if integers and op.name == "cast" and (any_width or np.can_cast(dtype_of(source), dtype_of(result))):
+            same[result] = same.get(source, source)
+            continue
+        stored = stores[operands[0]] if op.name == "load" else 0
+        key = (op.name, "integer" if any_width else str(result.type), repr(op.attrs), stored, *operands)
+        same[result] = first.setdefault(key, result)
     return same
 
 
@@ -196,8 +210,11 @@ class Ranges:
             return
         if name == ("and" if holds else "or"):
             yield from (fact for part in op.operands[:2] for fact in self._facts(part, holds))
-        elif name == "if" and holds and test.phi[-1].const == 0:
-            yield from (*self._facts(op.operands[0], True), *self._facts(test.phi[-2], True))
+        elif name in ("if", "select"):  # As `and` and `or` are traced: one arm cannot give this answer.
+            chooser, arms = op.operands[0], test.phi[-2:] if name == "if" else op.operands[1:3]
+            for taken, arm, other in ((True, *arms), (False, *arms[::-1])):
+                if (not taken if other is chooser else other.const) == (not holds):
+                    yield from (*self._facts(chooser, taken), *self._facts(arm, holds))
         elif name == "cmp":
             (left, right), relation = op.operands[:2], op.attrs["cmp"] if holds else _NEGATED[op.attrs["cmp"]]
             if dtype_of(left).kind in "iu":
@@ -232,7 +249,9 @@ class Ranges:
                 low = np.maximum(low, bound.low + (relation == "gt"))
             if relation in ("lt", "le", "eq"):
                 high = np.minimum(high, bound.high - (relation == "lt"))
-            known = Range(low, np.maximum(low, high), 1)
+            step = np.maximum(known.step, 1)
+            low, high = low + (known.low - low) % step, high - (high - known.low) % step
+            known = Range(low, np.maximum(low, high), step)
         return known
 
     def _computed(self, value: Value) -> Range:

@@ -31,7 +31,7 @@ def _task_for_rows(code: Code, task: Task, rows: Array, count: int) -> Task:
 
 
 def _fits(value: Lanes, count: int) -> bool:
-    """If not, it is left from an arm that these cores have not run, and nothing reads it."""
+    """If not, it is left from an arm that these cores have not run, and matters to none of them."""
     return all(len(array) in (1, count) for array in (value.data, *(value.taint or {}).values()))
 
 
@@ -67,8 +67,12 @@ def _joined_value(values: Sequence[Any], integer: str | None, places: Places, fo
     if all(value is first or (type(value) is int and value == first) for value in values):
         return first
     parts = [lanes.as_lanes(value, integer) if type(value) is int and integer else value for value in values]
-    if not all(isinstance(part, Lanes) and _fits(part, len(rows)) for part, rows in zip(parts, places, strict=True)):
+    made = [
+        part for part, rows in zip(parts, places, strict=True) if isinstance(part, Lanes) and _fits(part, len(rows))
+    ]
+    if not made:
         return first
+    parts = [part if part in made else Lanes(made[0].data[:1]) for part in parts]
     value = Lanes(lanes.stacked([part.data for part in parts], places))
     if len({part.prefix for part in parts}) == 1:
         value.prefix = parts[0].prefix
