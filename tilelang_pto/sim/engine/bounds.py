@@ -211,8 +211,8 @@ class Ranges:
         if name == ("and" if holds else "or"):
             yield from (fact for part in op.operands[:2] for fact in self._facts(part, holds))
         elif name in ("if", "select"):  # As `and` and `or` are traced: one arm cannot give this answer.
-            chooser, arms = op.operands[0], test.phi[-2:] if name == "if" else op.operands[1:3]
-            for taken, arm, other in ((True, *arms), (False, *arms[::-1])):
+            chooser, (on, off) = op.operands[0], test.phi[-2:] if name == "if" else op.operands[1:3]
+            for taken, arm, other in ((True, on, off), (False, off, on)):
                 if (not taken if other is chooser else other.const) == (not holds):
                     yield from (*self._facts(chooser, taken), *self._facts(arm, holds))
         elif name == "cmp":
