@@ -16,7 +16,7 @@ from tilelang_pto import tir
 from tilelang_pto.isa.machine import REGISTER_BYTES
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline, Site
-from tilelang_pto.tir.regions import FILLS_VERSIONS, in_region
+from tilelang_pto.tir.regions import FILLS_VERSIONS, in_region, is_vector_code
 from tilelang_pto.tir.tiles import extents_of, is_tile
 from tilelang_pto.transform.kernel.splitting import split_regions
 
@@ -60,12 +60,31 @@ def _left(stmt: Any) -> Any:
     return tir.replace(stmt, value=tir.replace(stmt.value, annotations=annotations))
 
 
+def _ahead_of_regions(kernel: Outline) -> Any:
+    """Move fills out of regions with hand-written code, which cannot be split. Their arrays are not used there."""
+    moved: dict[Site, list[Site]] = {}
+    for fill in _fills(kernel):
+        if (region := fill.region) is None or (fill.loops, fill.guards) != (region.loops, region.guards):
+            continue
+        inside = tir.nodes(region.stmt)
+        names = {node.var for node in inside if isinstance(node, tirx.Bind)}
+        reads = any(not use.buffer.same_as(_filled(fill.stmt)) for use in tir.accesses(fill.nodes))
+        if any(map(is_vector_code, inside)) and not reads and names.isdisjoint(tir.nodes(fill.stmt, tirx.Var)):
+            moved.setdefault(region, []).append(fill)
+    edits: dict[Site, Any] = {fill: lambda stmt: None for fills in moved.values() for fill in fills}
+    for region, fills in moved.items():
+        edits[region] = lambda stmt, fills=fills: tir.sequence([*(fill.stmt for fill in fills), stmt])
+    return kernel.rebuild(edits)
+
+
 def with_fills_left(kernel: Any) -> Any:
     if not any(_filled(stmt) is not None for stmt in tir.nodes(kernel, tirx.Evaluate)):
         return kernel
-    fills = {site.stmt for site in _fills(Outline(kernel))}
+    outline = Outline(kernel)
+    fills = {site.stmt for site in _fills(outline)}
     if not fills:
         return kernel
+    kernel = _ahead_of_regions(outline)
     outline = Outline(split_regions(kernel, lambda stmt: not fills.isdisjoint(tir.nodes(stmt, tirx.Evaluate))))
     return outline.rebuild({site: _left for site in _fills(outline) if not site.region})
 

@@ -251,3 +251,61 @@ def test_a_scalar_atomic_happens_only_where_it_is_evaluated(scheduled):
     configs = {tilelang.PassConfigKey.TL_ENABLE_AUTO_SCHEDULE: scheduled}
     tilelang.compile(main, target="ascend", pass_configs=configs)(counter, 2, y)
     assert counter.tolist() == [2, 4] and y[:5].tolist() == [0, 1, -1, -1, 3]
+
+
+@UNITS
+def test_a_select_evaluates_only_its_chosen_arm(in_threads):
+    def store(a, b, n, i):
+        T.buffer_store(b, T.Select(i >= n, -1, T.Select(a[i] != 0, 70 // a[i], a[0] + 1)), [i])
+
+    def body(a, b, n):
+        if in_threads:
+            with T.SimtVF(threads=32):
+                for i in T.Parallel(64):
+                    store(a, b, n, i)
+        else:
+            count = T.alloc_var("int32")
+            while T.Select(count < 20, a[count], 99) < 99:
+                count += 1
+            for i in T.serial(count + 44):
+                store(a, b, n, i)
+
+    agree(body, ints(20, -2, 3), blank(64, "int32"), np.int32(20))
+
+
+def test_a_select_makes_only_its_chosen_atomic():
+    def body(a, b):
+        with T.SimtVF(threads=32):
+            t = T.get_thread_binding()
+            b[t] = T.Select(t == 3, T.atomic_add(a[0], 5, return_prev=True), -1)
+
+    agree(body, ints(8), blank(32, "int32"))
+
+
+@UNITS
+def test_constants_reinterpreted_as_floats(in_threads):
+    bits = {"float32": T.uint32(0xC0400000), "bfloat16": T.int16(0x4040), "float8_e4m3fn": T.uint8(0x44)}
+    functions = [lambda a, b, to=to: a * T.reinterpret(bits[to], to).astype("float32") for to in bits]
+    each_element(in_threads, functions, floats(32), floats(32), "float32")
+
+
+def test_a_sign_bit_for_hand_written_code():
+    def body(x):
+        sign = T.simd.vdup(T.reinterpret(T.uint32(1 << 31), "float32"), "float32")
+        T.simd.vsts(x[0], T.simd.vxor(T.simd.vld(x[0]), sign))
+
+    func, args = kernel(body, x := floats(64))
+    tilelang_pto.simulate(func, *args)
+    assert np.array_equal(args[0], -x)
+
+
+@pytest.mark.parametrize("threads", [32, 64])
+def test_threads_copy_4_bit_floats(threads):
+    @T.prim_func
+    def main(X: T.Tensor((256,), "float4_e2m1fn"), Y: T.Tensor((256,), "float4_e2m1fn")):
+        with T.Kernel(1), T.SimtVF(threads=threads):
+            for i in T.Parallel(64):
+                Y[i] = X[i]
+
+    tilelang_pto.simulate(main, np.arange(128, dtype=np.uint8), y := np.zeros(128, np.uint8))
+    assert y.tolist() == [*range(32), *[0] * 96]

@@ -9,6 +9,7 @@ from tilelang_pto.transform.kernel.printable.cube_calls import with_printable_cu
 from tilelang_pto.transform.kernel.printable.debugging import with_printable_debugging
 from tilelang_pto.transform.kernel.printable.operations import with_printable_operations
 from tilelang_pto.transform.kernel.printable.sections import with_sections_outermost
+from tilelang_pto.transform.kernel.printable.selects import with_guarded_selects
 from tilelang_pto.transform.kernel.printable.short_vectors import with_printable_vectors
 from tilelang_pto.transform.kernel.printable.simd_calls import with_printable_simd
 
@@ -16,5 +17,6 @@ from tilelang_pto.transform.kernel.printable.simd_calls import with_printable_si
 def printable(kernel: Any) -> Any:
     """Takes a device function as TileLang's passes leave it. Each step leaves work for the later ones."""
     kernel = with_printable_cube(with_sections_outermost(kernel))
-    kernel = with_printable_arrays(with_printable_vectors(with_printable_debugging(kernel)))
+    kernel = with_printable_vectors(with_printable_debugging(kernel))
+    kernel = with_printable_arrays(with_guarded_selects(kernel))
     return with_printable_simd(with_printable_operations(kernel))

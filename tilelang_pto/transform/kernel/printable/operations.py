@@ -29,6 +29,17 @@ def _shift(call: Any) -> Any:
     return ptodsl_call(call.dtype, f"(lambda x, count: x {symbol} count)", *operands, pure=True)
 
 
+def _on_integers(call: Any) -> Any:
+    """What vector functions need too. A constant's bits can be reinterpreted only if it is printed with its type."""
+    if (
+        tir.call_name(call) == "tirx.reinterpret"
+        and isinstance(call.args[0], tirx.IntImm)
+        and "float" in str(call.dtype)
+    ):
+        return tir.replace(call, args=[typed(call.args[0])])
+    return _shift(call)
+
+
 def _ballot(predicate: Any = None) -> Any:
     function = "(lambda vote: pto.cast(pto.vote_ballot(vote), pto.ui32))"
     return ptodsl_call("uint32", function, typed(tirx.const(True) if predicate is None else predicate.astype("bool")))
@@ -79,16 +90,14 @@ def _call(call: Any, in_threads: bool) -> Any:
     name = tir.call_name(call)
     if atomic := ATOMIC.fullmatch(name):
         return _atomic(call, atomic[1])
-    if name in _SHIFTS:
-        return _shift(call)
     if name == "tirx.call_extern":
         return _all_reduce(call)
     if name == "tirx.isnan":
         return _differs(call.args[0], call.args[0])
     if name == "tirx.reinterpret" and float8.is_float8(call) and in_threads:
         return float8.from_byte(call.args[0], call.dtype, in_threads)
-    found = _warp_call(call)
-    return maths_call(call, in_threads) if found is None else found
+    rewrites = (_on_integers(call), _warp_call(call), maths_call(call, in_threads))
+    return next((found for found in rewrites if found is not None), None)
 
 
 def _changed(in_threads: bool, node: Any) -> Any:
@@ -135,7 +144,7 @@ def _rewritten(root: Any, in_threads: bool) -> Any:
 def with_printable_operations(kernel: Any) -> Any:
     def region(block: Any) -> Any:
         if block.name_hint == tir.SIMD:
-            return tir.rewrite(block, _shift, tirx.Call)
+            return tir.rewrite(block, _on_integers, tirx.Call)
         return _rewritten(block, in_threads=True) if block.name_hint == tir.SIMT else None
 
     return tir.rewrite(_rewritten(kernel, in_threads=False), region, tirx.SBlock)

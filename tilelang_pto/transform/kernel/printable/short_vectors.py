@@ -193,6 +193,8 @@ class _Splitter:
         stmt = site.stmt
         if site.bodies or not any(map(_is_vector, site.nodes)) or self._is_fine(stmt, site.region is not None):
             return None
+        if any("float4" in str(use.buffer.dtype) for use in tir.accesses(site.nodes)):  # Half a byte has no address.
+            return None
         if isinstance(stmt, tirx.BufferStore):
             return self._store(stmt)
         if isinstance(stmt, tirx.Bind) and _is_vector(stmt.var):
@@ -202,7 +204,24 @@ class _Splitter:
         return None if _is_vector(stmt.value) else [tir.replace(stmt, value=self._lane(stmt.value, 0))]
 
 
+def _moved_as_bytes(store: Any) -> Any:
+    """A copy of pairs of 4-bit floats."""
+    load = getattr(store, "value", None)
+    if not (isinstance(load, tirx.BufferLoad) and all(map(_holds_pairs, (store.buffer, load.buffer)))):
+        return None
+    to, source = (
+        tirx.decl_buffer(each.shape, "uint8", each.name, each.data, scope=each.scope())
+        for each in (store.buffer, load.buffer)
+    )
+    return tir.replace(store, buffer=to, value=tirx.BufferLoad(source, load.indices))
+
+
+def _holds_pairs(buffer: Any) -> bool:
+    return str(buffer.dtype) == "float4_e2m1fnx2" and _is_in_memory(buffer)
+
+
 def with_printable_vectors(kernel: Any) -> Any:
+    kernel = tir.rewrite(kernel, _moved_as_bytes, tirx.SBlock, tirx.BufferStore, skip=(tir.SIMD,))
     outline, splitter = Outline(kernel), _Splitter()
     if not any(map(_is_vector, outline.nodes(outside_simd))):
         return kernel

@@ -77,6 +77,9 @@ def _constant(value: Any) -> Any:
     if number is None:
         return None
     name = "float8_e4m3fn" if value.dtype == "float8_e4m3" else str(value.dtype)
+    if _is_small_float(value) and name != _SCALE:  # As every cast to these, it saturates and takes NaN for 0.
+        largest = float(ml_dtypes.finfo(name).max)
+        number = np.nan_to_num(np.clip(float(number), -largest, largest))
     with np.errstate(all="ignore"):
         return np.array(number).astype(getattr(ml_dtypes, name, name))
 

@@ -46,14 +46,18 @@ def _has_atomic(value: Any) -> bool:
 
 def _first(node: Any) -> Any:
     """The first atomic that `node` evaluates, or the choice that may skip it. None if there is neither."""
+    if isinstance(node, tirx.Select) and _has_atomic(node.condition):
+        return _first(node.condition)
     for operand, guard in tir.operands(node):
         if _has_atomic(operand):
-            return _first(operand) if guard is None else node
+            return _first(operand) if guard is None and not isinstance(node, tirx.Select) else node
     return node if _is_atomic(node) else None
 
 
 def _arms(choice: Any) -> list[Any]:
     """Its condition, its value if that holds, and its value if not."""
+    if isinstance(choice, tirx.Select):
+        return [choice.condition, choice.true_value, choice.false_value]
     if isinstance(choice, tirx.And):
         return [choice.a, choice.b, tirx.const(False)]
     return [choice.a, tirx.const(True), choice.b] if isinstance(choice, tirx.Or) else list(choice.args)
