@@ -182,6 +182,18 @@ def test_however_both_vector_cores_store_the_same_bytes(store):
         run(mixed("pass", f"row = X + 8 * sid\n{store}"), 6, 48, poison=True)
 
 
+def test_queued_work_does_not_come_after_what_the_scalar_unit_waits_for_later():
+    lines = [
+        'await_(2, "MTE2", 0); copy_in(X, at(0), 32)',
+        'signal(2, "S", 1)',
+        'if sid == 0: copy_out(at(0), Box, 32); flag("MTE3", "S")',
+    ]
+    cube = 'await_(2, "S", 1); signal(2, "S", 0)'
+    run(mixed(cube, "\n".join([lines[0], lines[2], lines[1]])), 1, 2, poison=True)
+    with pytest.raises(sim.HazardError, match="WAR hazard on UB"):
+        run(mixed(cube, "\n".join(lines)), 1, 2, poison=True)
+
+
 def test_a_deadlock_lists_the_waits_that_form_it():
     with pytest.raises(sim.HazardError, match="deadlock") as error:
         run(ONE_TO_ONE.replace('; signal(4, "S", 18)', ""), 1, 2)

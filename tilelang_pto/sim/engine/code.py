@@ -108,7 +108,7 @@ class Code:
                 doubt.refuse(cores)
                 if pipe == S or len(cores.held.get(pipe, ())) >= QUEUE_DEPTH:
                     raise Blocked(self.ops[start + 1] if pipe == S else None)
-                cores.held.setdefault(pipe, []).append(Task(env.copy(), start, end))
+                cores.held.setdefault(pipe, []).append(Task(env.copy(), start, end, cores.pipes.issuer()))
                 return end
             return None
 

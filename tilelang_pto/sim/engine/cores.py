@@ -18,7 +18,7 @@ from tilelang_pto.sim.engine import signals
 from tilelang_pto.sim.engine.gm import GlobalMemory
 from tilelang_pto.sim.engine.lanes import Cause, Fault, Lanes, Stray, Taint, Undefined, bits_of
 from tilelang_pto.sim.engine.order import Path, ScopeOrder
-from tilelang_pto.sim.engine.pipes import OP_BITS, Pipes, Time
+from tilelang_pto.sim.engine.pipes import OP_BITS, Clock, Pipes, Time
 from tilelang_pto.sim.engine.stamps import Stamps
 from tilelang_pto.sim.engine.ub import Footprint, UndefinedBits, UnifiedBuffer
 from tilelang_pto.sim.errors import Hazard, HazardError, SimError
@@ -164,6 +164,8 @@ class Task:
     env: Env
     pc: int
     end: int
+    #: For held work: the scalar unit's clock when it was queued.
+    queued_at: Clock | None = None
 
 
 class Batch:

@@ -27,7 +27,7 @@ def _task_for_rows(code: Code, task: Task, rows: Array, count: int) -> Task:
             env[slot] = value = value.for_rows(rows)
             if integer and not value.taint and not value.deps and len(set(numbers := value.data[:, 0].tolist())) == 1:
                 env[slot] = int(numbers[0])
-    return Task(env, task.pc, task.end)
+    return Task(env, task.pc, task.end, None if task.queued_at is None else lanes.of_rows(task.queued_at, rows))
 
 
 def _fits(value: Lanes, count: int) -> bool:
@@ -87,6 +87,8 @@ def _joined_task(code: Code, tasks: Sequence[Task], places: Places, foreign: Seq
     env = tasks[0].env
     for slot, integer in live_at(code, tasks[0].pc):
         env[slot] = _joined_value([task.env[slot] for task in tasks], integer, places, foreign)
+    if clocks := [task.queued_at for task in tasks if task.queued_at is not None]:
+        tasks[0].queued_at = lanes.stacked(clocks, places)
     return tasks[0]
 
 

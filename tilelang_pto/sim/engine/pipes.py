@@ -72,6 +72,8 @@ class Pipes:
         #: For each pipe, the scalar unit's clock that it has taken over, and the least of each column of its own.
         self._issued = list(self.clocks)
         self._floors: list[list[int] | None] = [None] * PIPE_COUNT
+        #: While work runs that was held back: the scalar unit's clock when it was queued.
+        self.queued_at: Clock | None = None
 
     def _with_clocks(self, clocks: list[Clock]) -> Pipes:
         twin = object.__new__(Pipes)
@@ -116,11 +118,15 @@ class Pipes:
         """The next work of `pipe` starts after all that `clock` has."""
         self.clocks[pipe], self._floors[pipe] = np.maximum(self.clocks[pipe], clock), None
 
+    def issuer(self) -> Clock:
+        """All that the scalar unit had waited for when it came to the running work."""
+        return self.clocks[S] if self.queued_at is None else self.queued_at
+
     def issue(self, pipe: int) -> None:
         """The scalar unit queues work on `pipe`, so that work starts after all that the scalar unit has waited for."""
-        if self._issued[pipe] is not self.clocks[S] and pipe != S:
-            self._issued[pipe] = self.clocks[S]
-            self.learn(pipe, self.clocks[S])
+        if self._issued[pipe] is not (clock := self.issuer()) and pipe != S:
+            self._issued[pipe] = clock
+            self.learn(pipe, clock)
 
     def stamp(self, pipe: int, op_number: int) -> int:
         self._time.ticks = self._worked[pipe] = self._time.ticks + 1

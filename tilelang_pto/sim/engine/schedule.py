@@ -35,6 +35,7 @@ class _Scheduler:
         """Run the top task of a group until it ends or waits; the kernel's own also stops at step `stop` or later."""
         task, steps, hits, weight = cores.tasks[-1], self._code.steps, self._hits, len(cores.ids)
         env, pc, end = task.env, task.pc, stop if len(cores.tasks) == 1 else task.end
+        cores.pipes.queued_at = task.queued_at
         if cores.path:
             cores.enter([cores.path])
         try:
