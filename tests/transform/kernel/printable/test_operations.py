@@ -309,3 +309,23 @@ def test_threads_copy_4_bit_floats(threads):
 
     tilelang_pto.simulate(main, np.arange(128, dtype=np.uint8), y := np.zeros(128, np.uint8))
     assert y.tolist() == [*range(32), *[0] * 96]
+
+
+@UNITS
+def test_halves_and_extremes_of_bools(in_threads):
+    functions = [
+        lambda a, b: T.sqrt(T.float16(2)) * a,
+        lambda a, b: T.sigmoid(T.min(a, T.float16(0)) - T.float16(11.5)),
+        lambda a, b: T.max(a > 0, b > 0).astype("float16") + T.min(a > 0, b > 0).astype("float16"),
+    ]
+    each_element(in_threads, functions, floats(32, 2, "float16"), floats(32, 4, "float16")[::-1].copy(), "float16")
+
+
+def test_threads_count_themselves_and_add_other_types():
+    def body(a, b):
+        with T.SimtVF(threads=32):
+            t = T.get_thread_binding()
+            T.atomic_add(a[t], T.warp_reduce_sum(T.float32(1)))
+            T.atomic_add(b[t], a[t])
+
+    agree(body, np.arange(32).astype("bfloat16"), floats(32))

@@ -70,7 +70,9 @@ def maths_call(call: Any, in_threads: bool) -> Any:
         return None
     args = [arg.astype("float32") for arg in call.args]
     if name in (*_PRINTED, "sigmoid"):
-        if dtype != "bfloat16" or not in_threads:
+        # The printer gives a constant no type, and spells out a sigmoid whose exponential overflows float16.
+        misprinted = dtype == "float16" and (name == "sigmoid" or isinstance(call.args[0], tirx.FloatImm))
+        if not (misprinted or (dtype == "bfloat16" and in_threads)):
             return None
         wide = tir.replace(call, dtype="float32", args=args)
     elif name == "fmod":

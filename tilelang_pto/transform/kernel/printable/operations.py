@@ -49,6 +49,8 @@ def _warp_call(call: Any) -> Any:
     match tir.call_name(call), list(call.args):
         case "tl.activemask" | "tl.ballot", predicate:
             return _ballot(*predicate).astype(call.dtype)
+        case name, [tirx.IntImm() | tirx.FloatImm() as constant] if name.startswith("tl.warp_reduce_"):
+            return tir.replace(call, args=[typed(constant)])
         case "tl.ballot_sync", [mask, predicate]:
             return (_ballot(predicate) & mask.astype("uint32")).astype(call.dtype)
     return None
@@ -66,8 +68,9 @@ def _sync_warp(stmt: Any) -> Any:
 def _atomic(call: Any, kind: str) -> Any:
     """AscendC drops the memory order too."""
     address, value, *order = call.args
-    if str(value.dtype) == "bfloat16":
-        return ptodsl_call(call.dtype, f"pto.atomic_{kind}", address, typed(value))
+    dtype = address.args[0].dtype if isinstance(address, tirx.Call) else value.dtype
+    if str(dtype) == "bfloat16":
+        return ptodsl_call(call.dtype, f"pto.atomic_{kind}", address, typed(value.astype(dtype)))
     return tir.replace(call, args=[address, value]) if any(map(tir.constant, order)) else None
 
 
@@ -121,6 +124,8 @@ def _changed(in_threads: bool, node: Any) -> Any:
             return None if is_number else tirx.Select(node.value, tirx.const(1, node.dtype), tirx.const(0, node.dtype))
         case _ if float8.is_float8(node.a):
             return float8.operation(node, in_threads)
+        case tirx.Min() | tirx.Max() if str(node.dtype) == "bool":
+            return node.a & node.b if isinstance(node, tirx.Min) else node.a | node.b
         case tirx.NE() if "float" in str(node.a.dtype):
             return _differs(node.a, node.b)
     return None
