@@ -92,11 +92,11 @@ def test_what_the_printer_refuses_has_its_line_and_the_way_out():
         with T.Kernel(1), T.SimtVF(threads=32):
             lane = T.get_thread_binding()
             Y[lane] = X[lane] + 1
-            Y[lane + 32] = T.popcount(X[lane])
+            Y[lane + 32] = T.any_sync(X[lane])
             X[lane + 32] = 0
 
     diagnostic = refused(main).diagnostic
-    assert "popcount" in diagnostic.cause and "T.popcount" in diagnostic.span.text and 'target="asc"' in diagnostic.fix
+    assert "any_sync" in diagnostic.cause and "T.any_sync" in diagnostic.span.text and 'target="asc"' in diagnostic.fix
 
 
 @pytest.mark.parametrize(("region", "available"), [(T.SimdVF, 253952), (T.SimtVF, 221184)])
