@@ -43,21 +43,22 @@ def speed(length: int) -> None:
     print(f"simulator {ours:.2f} s, torch {theirs:.3f} s: {ours / theirs:.0f} times, in {peak:.2f} GiB")
 
 
-def cycles(func: Any, length: int, output: str) -> int:
-    """Of one block's vector core: 128 queries against all the keys."""
+def modelled(func: Any, length: int, output: str) -> tuple[int, float]:
+    """A vector core's cycles and the kernel's microseconds. A block takes 128 queries against all the keys."""
     q, k, v = EXAMPLE["inputs"](length, HEAD)
     q = q[: int(func.buffer_map[func.params[0]].shape[0])]
     with tilelang_pto.options(output=output), tilelang.transform.PassContext(config=FAST_MATH):
         report = tilelang_pto.simulate(func, q, k, v, np.zeros(q.shape, np.float32), timing=True)
-    return int(report.vf_cycles)
+    return int(report.vf_cycles), report.times[0].kernel_us
 
 
 def compare(length: int, folder: Path) -> None:
     hand_written = runpy.run_path(str(folder / "core.py"))["flash_attention_fwd"](128, length, out_dtype="float32")
-    theirs = cycles(hand_written, length, "ptodsl")
+    theirs, their_us = modelled(hand_written, length, "ptodsl")
     for output in ("ptodsl", "ascendc"):
-        ours = cycles(EXAMPLE["flash_attention"](length, HEAD, causal=False), length, output)
+        ours, our_us = modelled(EXAMPLE["flash_attention"](length, HEAD, causal=False), length, output)
         print(f"{output}: {ours} vector cycles against {theirs} hand-written: {ours / theirs:.2f} times")
+        print(f"{output}: {our_us:.1f} us against {their_us:.1f} hand-written: {our_us / their_us:.2f} times")
 
 
 def main() -> None:
