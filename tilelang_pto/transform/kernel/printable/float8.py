@@ -109,6 +109,16 @@ def scale_cast(value: Any, dtype: Any) -> Any:
     return tirx.reinterpret(dtype, as_tir(codes.encoded(x, codes.E8M0), {x: value.astype("float32")}).astype("uint8"))
 
 
+def scale_constant(value: Any) -> Any:
+    return scale_cast(typed(tirx.const(value.value, "float32")), value.dtype)
+
+
+def scale_operation(node: Any) -> Any:
+    """Arithmetic or a comparison on e8m0, in float32."""
+    wide = type(node)(*(scale_cast(operand, "float32") for operand, _ in tir.operands(node)))
+    return scale_cast(wide, node.dtype) if str(node.dtype) == codes.E8M0 else parenthesized(wide)
+
+
 def operation(node: Any, in_threads: bool) -> Any:
     """Arithmetic or a comparison on single such floats, in float32. None if the printer has a helper for it."""
     if in_threads and isinstance(node, (tirx.Add, tirx.Sub, tirx.Mul)):

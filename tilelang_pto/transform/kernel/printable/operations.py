@@ -113,6 +113,8 @@ def _changed(in_threads: bool, node: Any) -> Any:
             return _sync_warp(node) if tir.call_name(node) == "tl.sync_warp" else None
         case tirx.Call():
             return _call(node, in_threads)
+        case tirx.FloatImm() if str(node.dtype) == E8M0:
+            return float8.scale_constant(node)
         case tirx.FloatImm():
             return float8.constant(node, in_threads) if float8.is_float8(node) else None
         case tirx.Cast() if E8M0 in (str(node.dtype), str(node.value.dtype)):
@@ -122,6 +124,8 @@ def _changed(in_threads: bool, node: Any) -> Any:
         case tirx.Cast():
             is_number = (str(node.value.dtype), str(node.dtype)) != ("bool", "bfloat16")
             return None if is_number else tirx.Select(node.value, tirx.const(1, node.dtype), tirx.const(0, node.dtype))
+        case _ if str(node.a.dtype) == E8M0:
+            return float8.scale_operation(node)
         case _ if float8.is_float8(node.a):
             return float8.operation(node, in_threads)
         case tirx.Min() | tirx.Max() if str(node.dtype) == "bool":

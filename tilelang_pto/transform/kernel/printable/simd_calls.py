@@ -26,6 +26,7 @@ _ZEROING, _MERGING = "MODE_ZEROING", "MODE_MERGING"
 #: AscendC takes predicates for these too.
 _MASK_LOGIC = [_PREFIX + name for name in ("vand", "vor", "vxor", "vnot")]
 _SCALE = "float8_e8m0fnu"
+_MOVES = ("reinterpret", "if_then_else", "type_annotation", "extern")
 _CONSTANTS = (tirx.IntImm, tirx.FloatImm)
 _CONVERSION_KEYWORDS = {"ROUND": "rnd", "RS": "sat", "PART": "part"}
 _SATURATIONS = {"ENABLE": "SAT", "DISABLE": "NOSAT"}
@@ -287,6 +288,9 @@ def _scales_as_bytes(kernel: Any) -> Any:
         return kernel
     if any(_SCALE in str(node.dtype) + str(getattr(node.value, "dtype", "")) for node in tir.nodes(kernel, tirx.Cast)):
         return kernel
+    calls = (call for call in tir.nodes(kernel, tirx.Call) if tir.call_name(call).startswith("tirx."))
+    if any(str(call.dtype) == _SCALE and not tir.call_name(call).endswith(_MOVES) for call in calls):
+        return kernel  # A maths function, for the printer to refuse.
     return tvm.ir.load_json(re.sub(rf'"{_SCALE}(x\d+)?"', r'"uint8\1"', tvm.ir.save_json(kernel)))
 
 
