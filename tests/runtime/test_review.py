@@ -7,7 +7,7 @@ import pytest
 import tilelang.ascend.language as T
 
 import tilelang_pto
-from tests.language.harness import blank, floats, kernel
+from tests.language.harness import blank, check, floats, ints, kernel
 from tilelang_pto.cli import main
 from tilelang_pto.runtime.review import with_decimal_floats
 
@@ -25,6 +25,18 @@ def test_names_floats_and_source_lines(output, comment, tenth):
     group = re.search(rf"{comment} test_review.py:\d+: scaled = x\[i\] \* 0.1\n((?:[^#\n]* = .*\n)+)", text)[1]
     assert re.search(r"x_v = .*\bx_ub\b", group) and re.search(rf"scaled_v = .*vmuls\(x_v,.*{tenth}", group)
     assert re.search(r"y_v = .*vexp\(scaled_v", text)
+
+
+@pytest.mark.parametrize("output", ["ptodsl", "ascendc"])
+def test_a_scalar_load_in_a_region_names_its_buffer(output):
+    def body(x, rows, y):
+        for i in T.Parallel(64):
+            y[i] = x[rows[3], i]
+
+    with tilelang_pto.options(output=output):
+        check(body, floats((4, 64)), ints(8, 0, 4), blank(64))
+        text = tilelang_pto.emit(kernel(body, floats((4, 64)), ints(8, 0, 4), blank(64))[0])
+    assert "pto.load(rows_ub, 3)" in text or "rows_ub[3]" in text
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Files as people save them."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -24,7 +25,9 @@ def test_the_way_a_file_is_saved_changes_nothing(cli, form):
     path = Path("my kernels: 二", "a b.py")
     path.parent.mkdir()
     path.write_bytes(SAVED_AS[form](HEADER + factory()))
-    assert cli("emit", f"{path}:make(128)") == plain and "pto.vmi" in plain.out
+    saved = cli("emit", f"{path}:make(128)")
+    assert (saved.status, saved.err) == (plain.status, plain.err) and "pto.vmi" in plain.out
+    assert re.sub(r"# .*", "", saved.out) == re.sub(r"# .*", "", plain.out) and "# a b.py:" in saved.out
     path.write_bytes(SAVED_AS[form](PTODSL))
     assert cli("check", path, "--grid", 2, "--reference", "k.py").status == 0
 
@@ -41,7 +44,7 @@ if __name__ == "__main__":
 """
     outcome = cli("emit", save(factory() + script))
     assert (outcome.status, outcome.err) == (0, "loading\n")
-    assert outcome.out.startswith("import") and "0x1.cp+2" in outcome.out
+    assert outcome.out.startswith("import") and ", 7.0," in outcome.out
 
 
 @pytest.mark.parametrize("source", ["common", ".common", "kernels.common"])

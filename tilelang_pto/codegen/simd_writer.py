@@ -230,7 +230,9 @@ class _Writer:
             self._out.append(tirx.Evaluate(value, self._span))
             return
         is_mask = file_of(op.results[0]) == "p"
-        label = f"all_b{8 * width_of(op)}" if mode_of(op) == "ALL" else "mask" if is_mask else op.label or "v"
+        # TIR has no signless integers, so those are the lowering's own lane numbers.
+        own = "index" if op.attrs["dtype"].startswith("i") else op.label or "v"
+        label = f"all_b{8 * width_of(op)}" if mode_of(op) == "ALL" else "mask" if is_mask else own
         value = value if name in _ACCUMULATING else self._bound(label, value)
         for index, result in enumerate(op.results):
             self._values[result] = _call("pair_get", value.dtype, value, index) if len(op.results) > 1 else value

@@ -44,6 +44,11 @@ def pointer_buffer(call: Any) -> Buffer | None:
     return _parsed(call.annotations.get(_POINTER_TAG)) if call.annotations else None
 
 
+def pointer_notes(buffer: Buffer) -> dict[str, Any]:
+    """The annotations of a pointer into `buffer`."""
+    return {_POINTER_TAG: _tag(buffer)}
+
+
 def scalar_buffers(func: Any) -> dict[int, Buffer | None]:
     """The user's buffer behind each TIR buffer, by `identity`."""
     return {identity(buffer): _parsed(tag) for buffer, tag in func.attrs.get(_SCALAR_TAGS, {}).items()}
@@ -57,6 +62,10 @@ def identity(node: Any) -> int:
 def bits(dtype: Any) -> int:
     """Of one element in memory, where a boolean takes a byte."""
     return (8 if dtype.bits == 1 else dtype.bits) * dtype.lanes
+
+
+def _tag(buffer: Buffer) -> Any:
+    return tirx.StringImm(f"{buffer.start}:{buffer.stop}:{buffer.name}")
 
 
 def _parsed(tag: Any) -> Buffer | None:
@@ -117,7 +126,7 @@ def _tagged(before: Any, after: Any) -> Any:
             storage, offset, dtype = _parts(old)
             if (shift := _shift(offset, _parts(new)[1])) is not None:
                 start = shift * bits(dtype) // 8
-                tags[key] = tirx.StringImm(f"{start}:{start + sizes[key]}:{storage.name}")
+                tags[key] = _tag(Buffer(storage.name, start, start + sizes[key]))
     scalars = {new.buffer: tags[key] for key, _, new in pairs if key in tags and not isinstance(new, tirx.Call)}
     pointers = (tags.get(key) for key, _, new in pairs if isinstance(new, tirx.Call))
 
