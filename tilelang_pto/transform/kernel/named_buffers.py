@@ -31,9 +31,10 @@ _VECTOR_COPIES = ("tl.ascend_copy_gm_to_ubuf", "tl.ascend_copy_ubuf_to_gm")
 def with_named_buffers(kernel: Any) -> Any:
     """`kernel` with a pointer for each buffer and type that its vector functions and its DMAs use."""
     definitions: dict[Any, dict[tuple[Any, ...], Any]] = {}
-    analyzer, scalars = tvm.arith.Analyzer(), scalar_buffers(kernel)
-    # In a kernel with cube work the PTO printer takes a DMA's offset for its address, whatever the pointer.
-    copies = () if any(tir.is_block(block, "CUBE") for block in tir.nodes(kernel, tirx.SBlock)) else _VECTOR_COPIES
+    analyzer = tvm.arith.Analyzer()
+    # In a kernel with cube work the PTO printer takes some offsets for addresses, whatever the pointer.
+    has_cube = any(tir.is_block(block, "CUBE") for block in tir.nodes(kernel, tirx.SBlock))
+    copies, scalars = ((), {}) if has_cube else (_VECTOR_COPIES, scalar_buffers(kernel))
 
     def base(storage: Any, buffer: Buffer, dtype: Any, hand_written: bool) -> Any:
         known, key = definitions.setdefault(storage, {}), (buffer, str(dtype), hand_written)
