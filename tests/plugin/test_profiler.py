@@ -56,6 +56,8 @@ def test_a_large_kernel_is_not_run_unless_its_results_are_needed(kernel, monkeyp
     x, results = torch.arange(1.0, SIZE + 1), []
     do_bench(lambda: results.append(kernel(x)))
     assert not torch.equal(results[-1], x) and "its outputs were not written" in caplog.text
+    monkeypatch.setattr(torch.Tensor, "uniform_", None)  # No inputs are drawn either.
+    assert kernel.get_profiler().do_bench() == do_bench(lambda: kernel(x))
     second = tilelang.compile(looked_up, target="ascend", out_idx=[1])
     do_bench(lambda: results.append(second(kernel(x))))
     assert torch.equal(results[-1], x[64:128])

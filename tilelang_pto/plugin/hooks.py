@@ -24,7 +24,7 @@ from tilelang.backend.target import (
 from tilelang.cache.kernel_cache import KernelCache
 from tilelang.engine import host_mapped
 from tilelang.language.eager.builder import Builder
-from tilelang.profiler import bench
+from tilelang.profiler import Profiler, bench
 from tvm.tirx.script import builder as script
 
 from tilelang_pto.diagnostics import VectorizeError
@@ -101,6 +101,8 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (host_mapped, "validate_host_mapped_params", virtual.validate_host_mapped),
     # The profiler needs a device's timers.
     (bench, "_do_bench_impl", profiler.modelled_bench),
+    # It draws random inputs, whether or not a kernel is run on them.
+    (Profiler, "do_bench", profiler.bench_on_zeros),
     # The autotuner resolves "auto" to a backend for a device.
     (tuner.AutoTuner, "set_compile_args", profiler.tune_in_the_simulator),
     # The autotuner keeps its winners in a disk cache of its own, which must know our options.

@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
 from tilelang.backend.target import determine_target
 from tilelang.utils import device
+from tilelang.utils.tensor import TensorSupplyType
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilelang_pto import config
 from tilelang_pto.plugin import output, state, virtual
+from tilelang_pto.plugin.adapter import SimAdapter
 from tilelang_pto.runtime import clock, npu
 
 _SKIPPED = (
@@ -61,6 +64,11 @@ class _Profile:
 class _ChargingOperators(TorchDispatchMode):
     """Without the virtual NPU, the CPU's tensors stand for a device's."""
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch imports its compiler, which takes a second."""
+        return False
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         clock.charge_operator(op, args, kwargs or {}, result)
@@ -93,6 +101,15 @@ def tune_in_the_simulator(stock: Any, *args: Any, **kwargs: Any) -> Any:
             if "pto" in target.keys and not (output.has_npu() and (output.has_ptoas() or falls_back)):
                 given["execution_backend"] = "sim"
     return stock(**given)
+
+
+def bench_on_zeros(stock: Any, profiler: Any, func: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Drawing large inputs takes far longer than timing a kernel that has no need of them."""
+    if func is None and isinstance(profiler.adapter, SimAdapter) and not profiler.adapter.build.needs_data:
+        shapes = ([getattr(size, "value", size) for size in parameter.shape] for parameter in profiler.params)
+        if sum(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes) > clock.MOST_BYTES_RUN:
+            profiler = dataclasses.replace(profiler, supply_type=TensorSupplyType.Zero)
+    return stock(profiler, func, *args, **kwargs)
 
 
 def modelled_bench(stock: Any, fn: Callable[[], Any], **settings: Any) -> Any:

@@ -18,6 +18,8 @@ from tilelang_pto.tools.kernels import Kernel
 _WORTH = 0.1
 #: A core must make a copy so often for its size or its overlap to matter.
 _REPEATS = 4
+#: A larger copy spends little of its time on starting.
+_SMALL_BYTES = 16384
 
 
 def _short_rows(time: KernelTime, kernel: Kernel) -> Iterator[Diagnostic]:
@@ -68,7 +70,7 @@ def _pipelining(report: Report, kernel: Kernel) -> Iterator[Diagnostic]:
         fix = "loop with T.Pipelined(..., num_stages=2); T.annotate_buffer_versions insists on the second buffer"
         fix += ", for which the tile must be halved" * (room < 2)
         yield Diagnostic("remark", "one-stage", span, "this load and the vector work take turns", cause, fix)
-    elif room >= 2 and overhead >= 2 * _WORTH and size <= 8192:
+    elif room >= 2 and overhead >= _WORTH and size <= _SMALL_BYTES:
         cause = f"{overhead:.0%} of the time goes to starting copies and waiting for them"
         fix = f"make the tiles larger; UB has room for {room} times as much"
         yield Diagnostic("remark", "small-tiles", span, f"this load moves only {size:,} bytes at a time", cause, fix)
