@@ -103,7 +103,8 @@ def charge_operator(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], res
     from torch.utils._pytree import tree_leaves
     from torch.utils.flop_counter import flop_registry
 
-    tensors = {id(x): x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)}.values()
+    leaves = tree_leaves((args, kwargs, result))
+    tensors = {id(x): x for x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided}.values()
     if not tensors:
         return
     machine = config.current().machine or config.Machine()
