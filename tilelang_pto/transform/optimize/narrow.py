@@ -77,7 +77,7 @@ def widen_at_readers(block: Block) -> Block:
         if (shifted.op, shifted.dtype, store.ref.dtype) == ("shl", "ui32", "f32") and not spread:
             if shifted.args[1].equals(16):
                 changes[store] = [store.but(ref=store.ref.but(dtype="ui32"), value=shifted.args[0])]
-                changes[load] = steps = []
+                changes[load] = steps = list[Stmt]()
                 word = read(load.span, load.ref.but(dtype="ui32"), steps)
                 value = stamp(build.bitcast(build.shl(word, 16), "f32"), store.span)
                 steps.append(load.but(ref=declare(load.span, Buffer(load.var.name, "f32"), steps, value)))
