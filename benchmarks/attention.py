@@ -56,7 +56,7 @@ def compare(length: int, folder: Path) -> None:
     hand_written = runpy.run_path(str(folder / "core.py"))["flash_attention_fwd"](128, length, out_dtype="float32")
     theirs, their_us = modelled(hand_written, length, "ptodsl")
     for output in ("ptodsl", "ascendc"):
-        ours, our_us = modelled(EXAMPLE["flash_attention"](length, HEAD, causal=False), length, output)
+        ours, our_us = modelled(EXAMPLE["flash_attention"](length, HEAD, causal=False, overlap=True), length, output)
         print(f"{output}: {ours} vector cycles against {theirs} hand-written: {ours / theirs:.2f} times")
         print(f"{output}: {our_us:.1f} us against {their_us:.1f} hand-written: {our_us / their_us:.2f} times")
 

@@ -16,13 +16,22 @@ TILE = 128
 WIDEST_PART = 128
 
 
-def flash_attention(length, head, causal=True):
-    """Attention over `length` positions, a multiple of 128, with a head size that is any multiple of 16."""
+def flash_attention(length, head, causal=True, overlap=False):
+    """Attention over `length` positions, a multiple of 128, with a head size that is any multiple of 16.
+
+    With `overlap` the tiles have two buffers, so the cube and the vector cores work at once. It compiles more slowly.
+    """
     if length % TILE or head % 16:
         raise ValueError(f"length must be a multiple of {TILE} and head of 16, not {length} and {head}")
     rows, scale = TILE // 2, head**-0.5
     width = max(size for size in range(16, WIDEST_PART + 1, 16) if head % size == 0)
     parts = head // width
+
+    @T.macro
+    def multiply(a, b, left, right, product, clear):
+        T.copy(a, left)
+        T.copy(b, right)
+        T.gemm(left, right, product, transpose_B=True, clear_accum=clear)
 
     @T.macro
     def softmax(scores, weights, peak, total, decay):
@@ -65,6 +74,9 @@ def flash_attention(length, head, causal=True):
             peak, total = T.alloc_shared((rows,), "float32"), T.alloc_shared((rows,), "float32")
             decay = T.alloc_shared((rows,), "float32")
 
+            if overlap:
+                T.annotate_buffer_versions(dict.fromkeys([k, v, p, qk, pv, scores, weights, update, decay], 2))
+
             with T.SimdVF():
                 T.fill(peak, -T.infinity("float32"))
                 T.clear(total)
@@ -72,14 +84,16 @@ def flash_attention(length, head, causal=True):
             if parts == 1:
                 T.copy(Q[tile * TILE, 0], q)
 
-            for step in T.Pipelined(tile + 1 if causal else length // TILE, num_stages=2):
-                for part in T.serial(parts):
-                    if parts > 1:
+            steps = tile + 1 if causal else length // TILE
+            for step in T.Pipelined(steps, num_stages=2, annotations={"enable_offset": overlap}):
+                if parts == 1:
+                    T.copy(K[step * TILE, 0], k)
+                    multiply(q, k, q_left, k_right, qk, True)
+                else:
+                    for part in T.serial(parts):
                         T.copy(Q[tile * TILE, part * width], q)
-                    T.copy(K[step * TILE, part * width], k)
-                    T.copy(q, q_left)
-                    T.copy(k, k_right)
-                    T.gemm(q_left, k_right, qk, transpose_B=True, clear_accum=part == 0)
+                        T.copy(K[step * TILE, part * width], k)
+                        multiply(q, k, q_left, k_right, qk, part == 0)
                 T.dual_copy(qk, scores)
 
                 if causal and step == tile:
@@ -92,9 +106,7 @@ def flash_attention(length, head, causal=True):
                 T.dual_copy(weights[:rows, :], p)
 
                 T.copy(V[step * TILE : (step + 1) * TILE, column : column + width], v, transpose=True)
-                T.copy(p, p_left)
-                T.copy(v, v_right)
-                T.gemm(p_left, v_right, pv, transpose_B=True, clear_accum=True)
+                multiply(p, v, p_left, v_right, pv, True)
                 T.dual_copy(pv, update)
                 with T.SimdVF():
                     for i, j in T.Parallel(rows, width):

@@ -40,6 +40,13 @@ def test_a_wide_head_with_the_mask():
     np.testing.assert_allclose(*run(built().source), atol=1e-2)
 
 
+def test_overlapped_steps_with_the_mask():
+    q, k, v = EXAMPLE["inputs"](384, 16)
+    out = np.zeros(q.shape, np.float32)
+    tilelang_pto.simulate(EXAMPLE["flash_attention"](384, 16, overlap=True), q, k, v, out)
+    np.testing.assert_allclose(out, EXAMPLE["expected"](q, k, v), atol=1e-2)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_its_scalar_meaning(causal):
     q, k, v = EXAMPLE["inputs"](256, 16)
