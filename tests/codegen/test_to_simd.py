@@ -76,6 +76,16 @@ def test_stock_ascendc_is_simulated_with_the_rounding_of_its_casts():
     assert args[1][0] == 1
 
 
+def test_a_scalar_condition_chooses_a_vector_or_a_mask():
+    def body(x, y):
+        for k in T.serial(4):
+            row = T.vmi.vload(x[k, 0], size=128)
+            mask = T.if_then_else(k < 1, T.vmi.create_mask(70, size=128), T.vmi.create_mask(k, size=128))
+            T.vmi.vstore(T.if_then_else(k < 2, T.vmi.vabs(row), row), y[k, 0], mask)
+
+    check(body, floats((4, 128)), blank((4, 128)))
+
+
 def test_a_counted_loop_has_a_16_bit_counter():
     def body(x):
         for row in T.serial(100):

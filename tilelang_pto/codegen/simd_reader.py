@@ -67,6 +67,13 @@ def _vector_type(dtype: Any) -> isa.VType:
     return isa.VType(dtype.lanes // ELEMENTS[element][1], element)
 
 
+def _choice(expr: Any) -> list[Any]:
+    """The condition and the two values of a select. Empty for anything else."""
+    if isinstance(expr, tirx.Select):
+        return [expr.condition, expr.true_value, expr.false_value]
+    return list(expr.args) if tir.call_name(expr) == "tirx.if_then_else" else []
+
+
 def _terms(total: Any) -> list[Any]:
     return [*_terms(total.a), *_terms(total.b)] if isinstance(total, tirx.Add) else [total]
 
@@ -191,7 +198,22 @@ class _Reader:
     def _is_vector(self, expr: Any) -> bool:
         if isinstance(expr, tirx.BufferLoad):
             return expr.buffer.data in self._arrays
+        if choice := _choice(expr):
+            return self._is_vector(choice[1])
         return tir.call_name(expr).startswith(_PREFIX) or expr in self._vectors
+
+    def _chosen(self, condition: Any, *arms: Any) -> tuple[Value, ...]:
+        """One of two vectors, by a scalar condition. Only that one is evaluated."""
+        branch = tirx.IfThenElse(condition, tirx.Evaluate(0), tirx.Evaluate(0))
+        op, variable = self.builder.create("if", (), {"source": Source(branch)}, ()), Variable("chosen", None)
+        for arm in arms:
+            op.regions += (region := Block(),)
+            with self.builder.within(op, region):
+                value = self._vector(arm)[0]
+                variable.type = value.type
+                self.builder.append("set", (value,), {"variable": variable}, ())
+        self.builder.blocks[-1].ops.append(op)
+        return self.builder.append("get", (), {"variable": variable}, [variable.type]).results
 
     def _variable(self, access: Any) -> Variable:
         index, variables = tir.constant(access.indices[0]), self._arrays[access.buffer.data]
@@ -205,6 +227,8 @@ class _Reader:
             return self.builder.append("get", (), {"variable": variable}, [variable.type]).results
         if isinstance(expr, tirx.Var):
             return self._vectors[expr]
+        if choice := _choice(expr):
+            return self._chosen(*choice)
         if tir.call_name(expr) == _PREFIX + "pair_get":
             return (self._vector(expr.args[0])[int(expr.args[1])],)
         return self._call(expr)

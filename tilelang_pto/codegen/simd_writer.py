@@ -239,13 +239,15 @@ class _Writer:
 
     def _variable(self, op: Op) -> None:
         variable = op.attrs["variable"]
+        dtype = getattr(variable.type, "dtype", None)
         if variable not in self._cells:
-            self._cells[variable] = self._declare(variable.name, _register(variable.type.dtype), self.declarations)
+            held = _register(dtype) if dtype else _PREDICATE
+            self._cells[variable] = self._declare(variable.name, held, self.declarations)
         cell = self._cells[variable]
         if op.name == "get":
             self._values[op.results[0]] = self._bound(op.label or f"{variable.name}_v", cell[0])
         else:
-            value = _retyped(self._value(op.operands[0]), variable.type.dtype)
+            value = _retyped(self._value(op.operands[0]), dtype) if dtype else self._value(op.operands[0])
             self._out.append(tirx.BufferStore(cell, value, [0], None, self._span))
 
     def _operation(self, op: Op) -> None:
