@@ -13,6 +13,10 @@ from tilelang_pto.config import Machine
 from tilelang_pto.runtime import arrays, clock, npu
 from tilelang_pto.runtime.compiled import Build
 from tilelang_pto.runtime.npu import graphs, memory
+from tilelang_pto.sim import Limits
+
+_LIMITS = Limits(steps=10_000_000_000)
+"""A program on the virtual NPU was sized for a device, and has no way to raise a limit."""
 
 
 def call(build: Build, args: Sequence[Any], out_idx: Sequence[int], machine: Machine | None) -> list[Any]:
@@ -32,7 +36,7 @@ def call(build: Build, args: Sequence[Any], out_idx: Sequence[int], machine: Mac
         results.append(memory.on_device(arrays.as_tensor(values[output.name], output.dtype).clone()))
         values[output.name] = arrays.as_numpy(results[-1], output.name)
     live_memory = lambda: arrays.memory_of(memory.live_storages())  # noqa: E731
-    graphs.run(lambda: clock.run_kernel(build, values, machine, poison=True, live_memory=live_memory))
+    graphs.run(lambda: clock.run_kernel(build, values, machine, poison=True, live_memory=live_memory, limits=_LIMITS))
     return results
 
 

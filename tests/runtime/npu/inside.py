@@ -8,6 +8,7 @@ import pickle
 import numpy as np
 import pytest
 import tilelang
+import tilelang.ascend.language as T
 import torch
 import torch_npu
 from tilelang.autotuner import AutoTuner
@@ -258,3 +259,15 @@ def test_benchmarks_and_events_give_the_modelled_time(doubled, caplog):
     end.record()
     assert start.elapsed_time(middle) == pytest.approx(2 * wanted) and torch.equal(y.cpu(), 5 * X)
     assert middle.elapsed_time(end) * 1e3 == pytest.approx(2 + 3 * X.nbytes / 1.6e6)
+
+
+def test_a_kernel_that_is_sized_for_a_device_starts():
+    @T.prim_func
+    def long(X: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            for i in T.serial(200_000_000):
+                T.device_assert(i < X[0], "it began")
+
+    kernel = tilelang.compile(long)
+    with pytest.raises(SimError, match="it began"):
+        kernel(torch.ones(1, dtype=torch.int32, device="npu"))
