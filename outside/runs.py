@@ -61,7 +61,7 @@ SMALL = Run(
     "TileKernels, each variant at a small size",
     TILE_KERNELS,
     ("--cases=variants", "--small"),
-    quick=("tests/engram/test_engram_hash.py", "tests/moe/test_topk_gate.py", "tests/quant/test_per_channel_cast.py"),
+    quick=("tests/engram/test_engram_hash.py", "tests/moe/test_topk_gate.py", "tests/moe/test_normalize_weight.py"),
 )
 WHOLE = Run("tile-kernels-whole", "TileKernels, all of TK_TEST_LEVEL=0", TILE_KERNELS, ())
 VECTOR = Run(
@@ -75,7 +75,8 @@ CUBE = Run(
     "tilelang-cube",
     "TileLang's device tests with the cube",
     TILELANG,
-    ("--cases=cube", "--waive-text"),
+    # That test's reference alone holds 8 GiB of scores.
+    ("--cases=cube", "--waive-text", "--ignore=examples/ascend/flash_attention/test_gqa.py"),
     quick=("testing/ascend/layout/test_ascend_l0_transpose.py",),
 )
 RUNS = {run.name: run for run in (SMALL, VECTOR, CUBE, WHOLE)}

@@ -142,7 +142,7 @@ def test_an_interrupted_compile_leaves_nothing_behind(monkeypatch):
     factory = tilelang.jit(out_idx=[-1], target="ascend")(kernels.unfenced)
     usual = stages.stages
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), tilelang_pto.options(contract=False):
-        patch.setattr(stages, "stages", lambda options: [*usual(options), interrupt])
+        patch.setattr(stages, "stages", lambda *args, **kwargs: [*usual(*args, **kwargs), interrupt])
         factory()
     assert config.current() == config.Options()
     assert tilelang.tvm.target.Target.current(allow_none=True) is None

@@ -1,5 +1,7 @@
 """Calling a compiled kernel: entry points, argument kinds, and the checks on them."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -23,8 +25,8 @@ def scale():
 @pytest.mark.parametrize("target", ["ascend", "pto", {"kind": "ascend"}], ids=str)
 def test_every_entry_point_gives_the_same_ptodsl(target):
     func = kernels.scale_rows()
-    text = tilelang_pto.emit(func)
-    assert "pto.vmi." in text
+    text, source_lines = re.subn(r" *# kernels\.py:\d+: .*\n", "", tilelang_pto.emit(func))
+    assert "pto.vmi." in text and source_lines
     assert tilelang.lower(func, target=target).kernel_source == text
     assert tilelang.compile(func, target=target).get_kernel_source() == text
 

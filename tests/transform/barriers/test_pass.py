@@ -30,7 +30,7 @@ def without_barriers(func):
 
 
 def count(mod):
-    return mod.script().count("mem_bar")
+    return sum(func.body.script().count("mem_bar") for func in mod.functions.values())
 
 
 @pytest.mark.parametrize("lanes", LANES)
