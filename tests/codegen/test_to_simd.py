@@ -142,3 +142,18 @@ def test_the_calls_match_the_header_and_wrong_ones_do_not():
     mistakes = {"vsts_norm(": "vsts_normal(", ", MODE_ZEROING);": ");", "vlds_norm<float>": "vlds_norm<half>"}
     said = headers.complaints(*(source.replace(right, wrong) for right, wrong in mistakes.items()))
     assert all(f"kernel_{number}::" in said for number in range(len(mistakes)))
+
+
+@needs_compiler
+def test_names_that_are_keywords_of_cpp_compile():
+    def body(x, y, long):
+        for j in T.Parallel(128):
+            xor = T.alloc_var("float32", init=0)
+            for short in T.serial(long):
+                xor = xor + x[short, j]
+            y[j] = xor
+
+    args = floats((4, 128)), blank(128), np.int32(3)
+    check(body, *args)
+    source = tilelang_pto.emit(kernel(body, *args)[0])
+    assert "v_xor_" in source and headers.complaints(source) == ""

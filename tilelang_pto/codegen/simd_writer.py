@@ -31,17 +31,6 @@ _MODELESS = frozenset("vsel vselr vintlv vdintlv vexpdif vlrelu vprelu vmull pan
 _ACCUMULATING = frozenset(("vmula", "vmadd", "vaxpy", "dhistv2", "chistv2"))
 
 
-#: Names that Python allows and that a vector function in C++ cannot use.
-_RESERVED = frozenset(
-    "abs auto bool case char const default delete do double enum explicit float half inline int long max min new "
-    "operator private public register short signed static struct switch template this union unsigned void".split()
-)
-
-
-def _legal(name: str) -> str:
-    return f"{name}_v" if name in _RESERVED else name
-
-
 @functools.cache
 def _register(dtype: str) -> str:
     name, lanes = ELEMENTS[dtype]
@@ -69,7 +58,7 @@ def _with_short_counter(loop: Any) -> Any:
     trips = analyzer.const_int_bound(loop.extent)
     if tir.constant(loop.min) != 0 or tir.constant(loop.step or tirx.const(1)) != 1 or trips.max_value > _COUNTER_LIMIT:
         return loop
-    short = tirx.Var(_legal(counter.name), "uint16")
+    short = tirx.Var(counter.name, "uint16")
     extent = analyzer.simplify(tirx.Cast("uint16", tirx.max(loop.extent, 0)))
     body = tirx.stmt_functor.substitute(loop.body, {counter: tirx.Cast(counter.dtype, short)})
     return tir.replace(loop, loop_var=short, min=tirx.const(0, "uint16"), extent=extent, body=body, step=None)
@@ -89,7 +78,7 @@ class _Writer:
         return self._values[x] if x.const is None else x.const
 
     def _declare(self, name: str, dtype: Any, where: list[Any]) -> Any:
-        buffer = tirx.decl_buffer((1,), dtype, _legal(name), scope="local.var")
+        buffer = tirx.decl_buffer((1,), dtype, name, scope="local.var")
         where.append(tirx.AllocBuffer(buffer))
         return buffer
 
@@ -100,7 +89,7 @@ class _Writer:
         return buffer
 
     def _bound(self, name: str, value: Any) -> Any:
-        self._out.append(tirx.Bind(var := tirx.Var(_legal(name), value.dtype), value, self._span))
+        self._out.append(tirx.Bind(var := tirx.Var(name, value.dtype), value, self._span))
         return var
 
     def _number(self, x: Any, dtype: str) -> Any:

@@ -78,6 +78,7 @@ def _for_the_printer(span: diagnostics.Span, naming_buffers: Stage) -> list[Stag
 
 
 def _for_ascendc(kernel: Any) -> Any:
+    kernel = names.legal_variable_names(kernel, in_cpp=True)
     return kernel.with_attr("target", output.for_our_ascendc(kernel.attrs["target"]))
 
 

@@ -1,4 +1,4 @@
-"""Renames what TileLang's printer would print as bad Python, or as a name that its own text uses."""
+"""Renames what TileLang's printer would print as bad Python or C++, or as a name that its own text uses."""
 
 from __future__ import annotations
 
@@ -16,6 +16,14 @@ from tilelang_pto.tir.loops import counter
 # The printer itself avoids Python's keywords, `pto`, `tl` and `float`.
 _TAKEN = re.compile(r"range|zero_addr|tl_copy_pad_\d+|_tl_\w*|__(?!cond_\d)\w*")
 _PART_OF_A_RESULT = re.compile(r"(.+?)(?:_\d+)?_(?:low|high|carry|result|value|next_ptr)")
+#: Names that Python allows. The AscendC printer avoids none of them in a vector function.
+_TAKEN_IN_CPP = frozenset(
+    "abs alignas alignof and_eq asm auto bitand bitor bool case catch char compl const constexpr decltype default "
+    "delete do double enum explicit export extern false float friend goto half inline int long max min mutable "
+    "namespace new noexcept not_eq nullptr operator or_eq private protected public register short signed sizeof static "
+    "struct switch template this throw true typedef typeid typename typeof union unsigned using virtual void volatile "
+    "xor xor_eq".split()
+)
 
 
 def _identifier(name: str) -> str:
@@ -38,7 +46,7 @@ def _unused(wanted: str, taken: set[str]) -> str:
     return next(name for name in choices if name not in taken)
 
 
-def legal_variable_names(kernel: Any) -> Any:
+def legal_variable_names(kernel: Any, *, in_cpp: bool = False) -> Any:
     """A lowered kernel whose variables, parameters and buffers all print as themselves."""
     found = nodes(kernel, (tirx.Var, tirx.Bind, tirx.Let, tirx.For, tirx.AttrStmt, tirx.AllocBuffer, tirx.SBlock))
     binds = [node for node in found if isinstance(node, (tirx.Bind, tirx.Let))]
@@ -51,6 +59,8 @@ def legal_variable_names(kernel: Any) -> Any:
     results = {bind.var.name for bind in binds if isinstance(bind.value, tirx.Call)}
 
     def is_legal(name: str) -> bool:
+        if in_cpp:
+            return name not in _TAKEN_IN_CPP
         part = _PART_OF_A_RESULT.fullmatch(name)
         is_python = name.replace(".", "_").isidentifier() and unicodedata.is_normalized("NFKC", name)
         return is_python and not _TAKEN.fullmatch(name) and not (part and part[1] in results)
