@@ -63,6 +63,15 @@ def test_a_large_kernel_is_not_run_unless_its_results_are_needed(kernel, monkeyp
     assert torch.equal(results[-1], x[64:128])
 
 
+@pytest.mark.parametrize("count", [lambda y: int(y[2]), lambda y: len(y[:3].nonzero())])
+def test_a_result_that_the_host_reads_is_computed(monkeypatch, count):
+    kernel, x, y = tilelang.compile(moved(8192), target="ascend"), torch.arange(1.0, SIZE + 1), torch.zeros(SIZE)
+    monkeypatch.setattr(clock, "MOST_BYTES_RUN", SIZE)
+    counts = []
+    do_bench(lambda: (kernel(x, y), counts.append(count(y))))
+    assert counts == [3]
+
+
 def test_the_autotuner_picks_by_modelled_time_and_keeps_the_winner_from_a_device(monkeypatch, tmp_path):
     monkeypatch.setattr(tilelang.env, "TILELANG_CACHE_DIR", str(tmp_path))
 

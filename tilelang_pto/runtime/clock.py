@@ -25,7 +25,7 @@ _CUBE_RATE = 16384
 
 
 class ResultsNeeded(Exception):
-    """A kernel's time depends on data, and a kernel that may have had to make that data was not run."""
+    """The host or a kernel's time depends on data, and a kernel that may have had to make that data was not run."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -75,6 +75,12 @@ def _charge(microseconds: float, machine: config.Machine) -> None:
         watch.microseconds += microseconds
 
 
+def need_results() -> None:
+    """Data is about to decide what happens next."""
+    if (bench := _benchmark.get()) and bench.skipped:
+        raise ResultsNeeded
+
+
 def run_kernel(build: Build, values: Values, machine: config.Machine | None, **settings: Any) -> None:
     """`machine` counts if the options in force name none."""
     if not _running():
@@ -103,6 +109,8 @@ def charge_operator(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], res
     from torch.utils._pytree import tree_leaves
     from torch.utils.flop_counter import flop_registry
 
+    if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
+        need_results()
     leaves = tree_leaves((args, kwargs, result))
     tensors = {id(x): x for x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided}.values()
     if not tensors:

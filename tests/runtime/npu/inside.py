@@ -261,6 +261,16 @@ def test_benchmarks_and_events_give_the_modelled_time(doubled, caplog):
     assert middle.elapsed_time(end) * 1e3 == pytest.approx(2 + 3 * X.nbytes / 1.6e6)
 
 
+@pytest.mark.parametrize(
+    "read", [lambda y: y.item(), lambda y: y.tolist(), lambda y: y.cpu().numpy(), lambda y: torch.zeros(()).copy_(y)]
+)
+def test_a_benchmark_computes_what_the_host_reads(doubled, monkeypatch, read):
+    monkeypatch.setattr(clock, "MOST_BYTES_RUN", 0)
+    x, seen = X.npu(), []
+    do_bench(lambda: seen.append(read(doubled(x)[0, 3])))
+    assert seen == [6]
+
+
 def test_a_kernel_that_is_sized_for_a_device_starts():
     @T.prim_func
     def long(X: T.Tensor((1,), "int32")):
