@@ -1,5 +1,7 @@
 """TileLang's profiler and autotuner with no device, outside `exec`."""
 
+from unittest import mock
+
 import pytest
 import tilelang
 import tilelang.ascend.language as T
@@ -9,6 +11,7 @@ from tilelang.profiler import do_bench
 
 import tilelang_pto
 from tilelang_pto.runtime import clock
+from tilelang_pto.runtime.compiled import Build
 
 SIZE = 1 << 16
 
@@ -50,26 +53,18 @@ def test_the_profiler_gives_the_modelled_time_and_says_so(kernel, caplog):
     assert do_bench(lambda: x + 1) * 1e3 == pytest.approx(2 + 2 * x.nbytes / 1.6e6)
 
 
-def test_a_large_kernel_is_not_run_unless_its_results_are_needed(kernel, monkeypatch, caplog):
+def test_a_large_kernel_is_run_only_if_its_results_can_be_read(monkeypatch):
+    kernel, x, y = tilelang.compile(moved(8192), target="ascend"), torch.arange(1.0, SIZE + 1), torch.zeros(2, SIZE)
     monkeypatch.setattr(clock, "MOST_BYTES_RUN", SIZE)
-    clock.warn.cache_clear()
-    x, results = torch.arange(1.0, SIZE + 1), []
-    do_bench(lambda: results.append(kernel(x)))
-    assert not torch.equal(results[-1], x) and "its outputs were not written" in caplog.text
-    monkeypatch.setattr(torch.Tensor, "uniform_", None)  # No inputs are drawn either.
-    assert kernel.get_profiler().do_bench() == do_bench(lambda: kernel(x))
+    time = do_bench(lambda: kernel(x, y[0]))
+    assert kernel.get_profiler().do_bench(input_tensors=[x, y[1]]) == time
+    assert (y == x).all()
     second = tilelang.compile(looked_up, target="ascend", out_idx=[1])
-    do_bench(lambda: results.append(second(kernel(x))))
-    assert torch.equal(results[-1], x[64:128])
-
-
-@pytest.mark.parametrize("count", [lambda y: int(y[2]), lambda y: len(y[:3].nonzero())])
-def test_a_result_that_the_host_reads_is_computed(monkeypatch, count):
-    kernel, x, y = tilelang.compile(moved(8192), target="ascend"), torch.arange(1.0, SIZE + 1), torch.zeros(SIZE)
-    monkeypatch.setattr(clock, "MOST_BYTES_RUN", SIZE)
-    counts = []
-    do_bench(lambda: (kernel(x, y), counts.append(count(y))))
-    assert counts == [3]
+    assert second.get_profiler(tilelang.TensorSupplyType.Zero).do_bench() > 0
+    monkeypatch.setattr(torch.Tensor, "uniform_", None)  # No inputs are drawn either.
+    with mock.patch.object(Build, "run", autospec=True, side_effect=Build.run) as run:
+        assert kernel.get_profiler().do_bench() == time
+    assert [call.kwargs.get("timing") for call in run.call_args_list] == ["only"]
 
 
 def test_the_autotuner_picks_by_modelled_time_and_keeps_the_winner_from_a_device(monkeypatch, tmp_path):

@@ -101,8 +101,10 @@ _WRAPPED: list[tuple[Any, str, Callable[..., Any]]] = [
     (host_mapped, "validate_host_mapped_params", virtual.validate_host_mapped),
     # The profiler needs a device's timers.
     (bench, "_do_bench_impl", profiler.modelled_bench),
-    # It draws random inputs, whether or not a kernel is run on them.
-    (Profiler, "do_bench", profiler.bench_on_zeros),
+    # It draws random inputs and runs the kernel, though nobody may read the results.
+    (Profiler, "do_bench", profiler.bench_unread),
+    # The autotuner hands it inputs, but reads no results either.
+    (tuner.AutoTuner, "_benchmark_target", profiler.time_a_candidate),
     # The autotuner resolves "auto" to a backend for a device.
     (tuner.AutoTuner, "set_compile_args", profiler.tune_in_the_simulator),
     # The autotuner keeps its winners in a disk cache of its own, which must know our options.

@@ -8,6 +8,7 @@ import inspect
 import math
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from tilelang.backend.target import determine_target
@@ -20,10 +21,7 @@ from tilelang_pto.plugin import output, state, virtual
 from tilelang_pto.plugin.adapter import SimAdapter
 from tilelang_pto.runtime import clock, npu
 
-_SKIPPED = (
-    f"do_bench timed a kernel that moves over {clock.MOST_BYTES_RUN >> 20} MiB without running it, "
-    "so its outputs were not written; call it once to get them"
-)
+_tuning: ContextVar[bool] = ContextVar("tilelang_pto.tuning", default=False)
 _HOST_TIME = "do_bench saw no kernel and no torch operator, so it returns the host's time"
 #: The profiler's name for each pipe of a cube, and of a vector core.
 _PIPES = {
@@ -75,20 +73,6 @@ class _ChargingOperators(TorchDispatchMode):
         return result
 
 
-def _timed(fn: Callable[[], Any], operators: Callable[[], Any]) -> clock.Stopwatch:
-    """If something fails after a kernel was left unrun, it may have needed that kernel's results."""
-    with clock.benchmark(may_skip=True) as watch, operators():
-        try:
-            fn()
-            return watch
-        except Exception:
-            if not watch.skipped:
-                raise
-    with clock.benchmark(may_skip=False) as watch, operators():
-        fn()
-    return watch
-
-
 def tune_in_the_simulator(stock: Any, *args: Any, **kwargs: Any) -> Any:
     """The autotuner settles its target and its backend before it has a kernel, and would take a device's."""
     given = inspect.signature(stock).bind(*args, **kwargs).arguments
@@ -103,13 +87,22 @@ def tune_in_the_simulator(stock: Any, *args: Any, **kwargs: Any) -> Any:
     return stock(**given)
 
 
-def bench_on_zeros(stock: Any, profiler: Any, func: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """Drawing large inputs takes far longer than timing a kernel that has no need of them."""
-    if func is None and isinstance(profiler.adapter, SimAdapter) and not profiler.adapter.build.needs_data:
-        shapes = ([getattr(size, "value", size) for size in parameter.shape] for parameter in profiler.params)
-        if sum(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes) > clock.MOST_BYTES_RUN:
-            profiler = dataclasses.replace(profiler, supply_type=TensorSupplyType.Zero)
-    return stock(profiler, func, *args, **kwargs)
+def time_a_candidate(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    with config.setting(_tuning, True):
+        return stock(*args, **kwargs)
+
+
+def bench_unread(stock: Any, profiler: Any, *args: Any, **kwargs: Any) -> Any:
+    """Nobody reads what a kernel makes of the profiler's own inputs, or of the autotuner's, so it need not run."""
+    given = inspect.signature(stock).bind(profiler, *args, **kwargs).arguments
+    is_unread = given.get("func") is None and (given.get("input_tensors") is None or _tuning.get())
+    if not (is_unread and isinstance(profiler.adapter, SimAdapter)) or profiler.adapter.build.needs_data:
+        return stock(profiler, *args, **kwargs)
+    shapes = ([getattr(size, "value", size) for size in parameter.shape] for parameter in profiler.params)
+    if sum(math.prod(size for size in shape if isinstance(size, int)) for shape in shapes) > clock.MOST_BYTES_RUN:
+        profiler = dataclasses.replace(profiler, supply_type=TensorSupplyType.Zero)  # Drawing takes longer than timing.
+    with clock.results_unread():
+        return stock(profiler, *args, **kwargs)
 
 
 def modelled_bench(stock: Any, fn: Callable[[], Any], **settings: Any) -> Any:
@@ -118,11 +111,13 @@ def modelled_bench(stock: Any, fn: Callable[[], Any], **settings: Any) -> Any:
         return stock(fn, **settings)
     has_device = not npu.is_active() and device.get_current_device() is not None
     start = time.perf_counter()
-    watch = _timed(fn, contextlib.nullcontext if has_device or npu.is_active() else _ChargingOperators)
+    operators = contextlib.nullcontext() if has_device or npu.is_active() else _ChargingOperators()
+    with clock.benchmark() as watch, operators:
+        fn()
     if has_device and not watch.kernels:
         return stock(fn, **settings)
-    if watch.skipped or not watch.microseconds:
-        clock.warn(_SKIPPED if watch.skipped else _HOST_TIME)
+    if not watch.microseconds:
+        clock.warn(_HOST_TIME)
     milliseconds, quantiles = watch.microseconds / 1e3 or (time.perf_counter() - start) * 1e3, settings["quantiles"]
     if settings["backend"] == "msprof_detail":
         return _Profile(milliseconds * 1e6, watch)

@@ -18,27 +18,21 @@ if TYPE_CHECKING:
     from tilelang_pto.runtime.signature import Values
     from tilelang_pto.sim.timing import KernelTime
 
-#: A benchmark times a kernel that moves more than this without running it.
+#: Where nobody can read its results, a kernel that moves more than this is timed without being run.
 MOST_BYTES_RUN = 16 << 20
 #: Operations a cycle on one cube, for elements of one byte. Wider ones take proportionally longer.
 _CUBE_RATE = 16384
 
 
-class ResultsNeeded(Exception):
-    """The host or a kernel's time depends on data, and a kernel that may have had to make that data was not run."""
-
-
 @dataclasses.dataclass(eq=False)
 class Stopwatch:
-    #: Whether large kernels may go unrun, and whether one has.
-    may_skip: bool = False
-    skipped: bool = False
     microseconds: float = 0.0
     #: Those of the kernels, if it is a benchmark's.
     kernels: list[KernelTime] = dataclasses.field(default_factory=list)
 
 
 _benchmark: ContextVar[Stopwatch | None] = ContextVar("tilelang_pto.benchmark", default=None)
+_unread: ContextVar[bool] = ContextVar("tilelang_pto.unread", default=False)
 _paused: ContextVar[bool] = ContextVar("tilelang_pto.paused", default=False)
 #: The one that all events read. It runs as long as some event holds it.
 _for_events: weakref.WeakSet[Stopwatch] = weakref.WeakSet()
@@ -51,9 +45,13 @@ def for_events() -> Stopwatch:
 
 
 @contextlib.contextmanager
-def benchmark(*, may_skip: bool) -> Iterator[Stopwatch]:
-    with config.setting(_benchmark, watch := Stopwatch(may_skip)):
+def benchmark() -> Iterator[Stopwatch]:
+    with config.setting(_benchmark, watch := Stopwatch()):
         yield watch
+
+
+def results_unread() -> contextlib.AbstractContextManager[None]:
+    return config.setting(_unread, True)
 
 
 def paused() -> contextlib.AbstractContextManager[None]:
@@ -75,29 +73,18 @@ def _charge(microseconds: float, machine: config.Machine) -> None:
         watch.microseconds += microseconds
 
 
-def need_results() -> None:
-    """Data is about to decide what happens next."""
-    if (bench := _benchmark.get()) and bench.skipped:
-        raise ResultsNeeded
-
-
 def run_kernel(build: Build, values: Values, machine: config.Machine | None, **settings: Any) -> None:
     """`machine` counts if the options in force name none."""
     if not _running():
         build.run(values, **settings)
         return
-    bench = _benchmark.get()
-    if bench and bench.skipped and build.needs_data:
-        raise ResultsNeeded
     with config.options(machine=config.current().machine or machine):
         report = build.run(values, timing="only", **settings)
-    if not report.ran and bench and bench.may_skip and sum(x.moved_bytes for x in report.times) > MOST_BYTES_RUN:
-        bench.skipped = True
-    elif not report.ran:
+    if not (report.ran or (_unread.get() and sum(x.moved_bytes for x in report.times) > MOST_BYTES_RUN)):
         build.run(values, **settings)
     for time in report.times:
         _charge(time.kernel_us, time.machine)
-    if bench:
+    if bench := _benchmark.get():
         bench.kernels += report.times
 
 
@@ -109,8 +96,6 @@ def charge_operator(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], res
     from torch.utils._pytree import tree_leaves
     from torch.utils.flop_counter import flop_registry
 
-    if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
-        need_results()
     leaves = tree_leaves((args, kwargs, result))
     tensors = {id(x): x for x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided}.values()
     if not tensors:

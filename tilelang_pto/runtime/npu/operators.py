@@ -147,8 +147,6 @@ def _correctly_rounded(op: Any, tensor: torch.Tensor, *, out: torch.Tensor) -> A
 
 @_kernel
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
-    if not target.is_npu:
-        clock.need_results()
     graphs.run(functools.partial(_charged, aten.copy_.default, *_Call().to_host([target, source])))
     return target
 
@@ -156,8 +154,6 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
 @_kernel
 def _to_copy(tensor: torch.Tensor, *, device: Any = None, non_blocking: bool = False, **settings: Any) -> torch.Tensor:
     device = device or tensor.device
-    if device.type != "npu":
-        clock.need_results()
     source, host = _Call().to_host([tensor, device])
     copy = graphs.run(functools.partial(_charged, aten._to_copy.default, source, device=host, **settings))
     return memory.on_device(copy) if device.type == "npu" else copy
