@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tilelang.ascend.language as T
 
-from tests.language.harness import blank, check, edge_values, floats, ints, shuffled
+import tilelang_pto
+from tests.language.harness import blank, check, edge_values, floats, ints, kernel, shuffled
 
 
 def operands(dtype, count=512):
@@ -97,3 +98,18 @@ def test_whole_tiles_are_filled_and_copied():
         T.copy(y, z)
 
     check(body, operands("int64"), blank(80, "int64"), blank(80))
+
+
+def test_a_comparison_with_scalars_far_apart_does_not_overflow():
+    def body(y, m, n):
+        for j in T.Parallel(64):
+            y[0, j] = T.cast(j + m < n, "int32")
+            y[1, j] = T.cast(j + m >= n, "int32")
+            y[2, j] = T.cast(j + m == n, "int32")
+            y[3, j] = T.cast(m < j, "int32")
+
+    func, (y, *rest, _, _) = kernel(body, blank((4, 64), "int32"), np.int64(0), np.int64(0))
+    for m, n in [(-5, 2**63 - 1), (5, -(2**63)), (-(2**63), 2**63 - 1), (2**62 - 9, 2**62 + 9), (-7, 20)]:
+        tilelang_pto.simulate(func, y, *rest, m, n)
+        wanted = [(j + m < n, j + m >= n, j + m == n, m < j) for j in range(64)]
+        np.testing.assert_array_equal(y.T, wanted)

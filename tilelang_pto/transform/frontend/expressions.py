@@ -360,16 +360,16 @@ class Expressions:
             return self._parameter(outside, "scalar", None)
         if name not in build.COMPARISONS or str(operands[0].dtype) != "int64":
             return None
-        inner, bound = wide.widen(build.ZERO), tirx.IntImm("int64", 0)
+        inner, moved = wide.widen(build.ZERO), []
         for term, sign in wide.terms(tirx.Sub(*operands), self.definitions):
             outside = wide.from_outside(term, self.definitions)
             if outside is None:
                 inner = cast(Wide, wide.operation("add" if sign > 0 else "sub", [inner, wide.widen(self.value(term))]))
             else:
-                bound = bound - outside if sign > 0 else bound + outside
+                moved.append((outside, -sign))
         if not inner.fits("si32"):
             return None
-        return wide.compare(name, inner.low, bound, self._scalar)
+        return wide.compare(name, inner.low, wide.bound_of(moved), self._scalar)
 
     def _select(self, test: Any, if_true: Any, if_false: Any) -> Value:
         condition = self.condition(test)

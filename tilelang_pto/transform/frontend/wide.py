@@ -146,6 +146,31 @@ def high_word(node: Any) -> Any:
     return low_word(tirx.shift_right(node, tirx.const(32, node.dtype)))
 
 
+def _is_word(node: Any) -> bool:
+    if isinstance(node, tirx.IntImm):
+        return abs(int(node)) < 2**32
+    return isinstance(node, tirx.Cast) and node.value.dtype.bits <= 32
+
+
+def bound_of(summands: list[tuple[Any, int]]) -> Any:
+    """The sum of `int64` terms with their signs, or a number that is beyond 32 bits on the same side.
+
+    The terms come from both sides of a comparison, so their sum can overflow where neither side does.
+    """
+
+    def total(part: Callable[[Any], Any]) -> Any:
+        result = _long(0)
+        for term, sign in summands:
+            result = result + part(term) if sign > 0 else result - part(term)
+        return result
+
+    if [sign for _, sign in summands] == [1] or all(_is_word(term) for term, _ in summands):
+        return total(lambda term: term)
+    high = total(lambda term: tirx.shift_right(term, _long(32)))
+    low = total(lambda term: tirx.bitwise_and(term, _long(2**32 - 1)))
+    return tirx.Min(tirx.Max(high, _long(-(2**16))), _long(2**16)) * _long(2**32) + low
+
+
 def compare(name: str, word: Expr, bound: Any, parameter: Parameter) -> Expr:
     """An `si32` compared with an `int64` of the kernel's. One outside the 32-bit range decides the result alone."""
     nearest = parameter(tirx.Cast("int32", tirx.Min(tirx.Max(bound, _long(_LOWEST)), _long(_HIGHEST))))
