@@ -243,6 +243,21 @@ def test_torch_rounds_as_the_simulated_instruction_does(name):
     assert torch.equal(getattr(on_device, name + "_")().cpu(), wanted) and on_device.stride() == x.stride()
 
 
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: torch.einsum("...d,...d->...", a, b),
+        lambda a, b: a[:1] @ b.T,
+        lambda a, b: a @ b[0],
+        lambda a, b: torch.addmm(a[0, :4], a, b[:4].T, beta=2, alpha=0.5),
+        lambda a, b: torch.baddbmm(a[:, :1, None], a[:, None], b[..., None]),
+    ],
+)
+def test_a_thin_product_keeps_its_accuracy_over_a_long_sum(product):
+    a, b = torch.randn(2, 32, 4096, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(product(a.npu(), b.npu()).cpu(), product(a.double(), b.double()).float())
+
+
 def test_benchmarks_and_events_give_the_modelled_time(doubled, caplog):
     x, results = X.npu(), []
     clock.warn.cache_clear()

@@ -24,6 +24,9 @@ _NOT_GENERIC = """convolution convolution_backward native_layer_norm native_grou
 #: A device runs the same instruction for these as for a kernel, so tests compare the two bit for bit. The simulator
 #: rounds them correctly, and torch's CPU kernels do not always.
 _CORRECTLY_ROUNDED = ("exp.out", "log.out", "sqrt.out")
+#: With few rows or columns, torch's CPU kernels sum these term by term, which is five times less accurate than a
+#: vector unit's sum, and too coarse for tolerances that were set on a device.
+_PRODUCTS, _FEW = ("mm.out", "addmm.out", "bmm.out", "baddbmm.out", "addmv.out"), 16
 #: These take indices or lengths on the CPU.
 _MIXING = {"index", "index_put_", "_index_put_impl_", "_ctc_loss", "_ctc_loss_backward"}
 
@@ -134,15 +137,28 @@ def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
     return call.to_device(result)
 
 
+def _in_double(op: Any, tensors: tuple[torch.Tensor, ...], out: torch.Tensor, **settings: Any) -> torch.Tensor:
+    with clock.paused():
+        wide = _on_host(op, *(x.double() for x in tensors), out=out.new_empty(0, dtype=torch.float64), **settings)
+        out.resize_(wide.shape).copy_(wide.float())
+    clock.charge_operator(op, tensors, settings, out)
+    return out
+
+
 @_kernel
 def _correctly_rounded(op: Any, tensor: torch.Tensor, *, out: torch.Tensor) -> Any:
     if tensor.dtype == out.dtype and tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and out.is_npu:
-        with clock.paused():
-            wide = tensor.double()
-            out.resize_(tensor.shape).copy_(_on_host(op, wide, out=wide).float())
-        clock.charge_operator(op, [tensor], {}, out)
-        return out
+        return _in_double(op, (tensor,), out)
     return _on_host(op, tensor, out=out)
+
+
+@_kernel
+def _product(op: Any, *tensors: torch.Tensor, out: torch.Tensor, **settings: Any) -> Any:
+    left, right = tensors[-2:]
+    is_thin = right.ndim < 2 or min(left.shape[-2:-1] + right.shape[-1:]) < _FEW
+    if is_thin and all(x.dtype == torch.float32 and x.is_npu for x in (*tensors, out)):
+        return _in_double(op, tensors, out, **settings)
+    return _on_host(op, *tensors, out=out, **settings)
 
 
 @_kernel
@@ -192,6 +208,7 @@ def register(fallbacks: torch.library.Library, library: torch.library.Library) -
         **{name: _kernel(functools.partial(_overload(name).redispatch, memory.CPU_KERNEL)) for name in _DESCRIBING},
         **{name: functools.partial(_on_host, _overload(name)) for name in _NOT_GENERIC},
         **{name: functools.partial(_correctly_rounded, _overload(name)) for name in _CORRECTLY_ROUNDED},
+        **{name: functools.partial(_product, _overload(name)) for name in _PRODUCTS},
         "copy_": _copy,
         "_to_copy": _to_copy,
     }
