@@ -18,8 +18,6 @@ from st_suite.published import TWIN_RUNS
 from tilelang_pto.sim import timing
 
 MEAN_LIMIT, WORST_LIMIT = 0.05, 0.15
-#: Brings a 32-bit gather or scatter from 10 cycles to the 4 of the published single-instruction probes.
-PROBE_SCALE = 0.4
 
 Row = tuple[str, int, int]
 
@@ -37,20 +35,21 @@ def report(title: str, rows: Sequence[Row]) -> tuple[float, float]:
 
 def twins() -> None:
     plain: list[Row] = []
-    dear: list[Row] = []
     probed: list[Row] = []
+    slow: list[Row] = []
     for run in TWIN_RUNS:
         if run.cycles is None:
             continue
         result = run.run(timing=True)
         profile = timing.profile(result)
-        (dear if profile.assumed_ops else plain).append((run.name, run.cycles, profile.cycles))
-        if profile.assumed_ops:
-            with timing.assumed_costs(PROBE_SCALE):
-                probed.append((run.name, run.cycles, timing.profile(result).cycles))
-    report("Twins as published, with no assumed cost", plain)
-    report("Twins as published that gather or scatter, at the model's dear rate", dear)
-    report("The same, at the rate of the published probes", probed)
+        indexed = "gather and scatter" in profile.pressure
+        (probed if indexed else plain).append((run.name, run.cycles, profile.cycles))
+        if indexed:
+            with timing.slow_gathers():
+                slow.append((run.name, run.cycles, timing.profile(result).cycles))
+    report("Twins as published that neither gather nor scatter", plain)
+    report("Twins as published that gather or scatter", probed)
+    report("The same, at the slow rate", slow)
 
 
 def main() -> int:

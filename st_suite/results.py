@@ -15,8 +15,7 @@ from st_suite import published
 from st_suite.case import Case
 
 FORMAT = "st-suite-results/1"
-# Some costs, such as a gather's, are assumed. These factors on them show how much a comparison leans on that: the
-# first brings gathers to the rate of the published probes.
+# Some costs, such as a scalar load's, are assumed. These factors on them show how much a comparison leans on that.
 COST_SCALES = (0.4, 2.0)
 
 
@@ -45,6 +44,9 @@ class Result:
     seconds: float = 0.0
     artifacts: str = ""
     output: str = "ptodsl"
+    #: `vf_cycles` and `twin_vf_cycles` again, with gathers and scatters at the slow rate.
+    slow_gather_cycles: int | None = None
+    slow_gather_twin_cycles: int | None = None
 
     @classmethod
     def blank(cls, case: Case, mode: str, lanes: int | None, error: str = "", output: str = "ptodsl") -> Result:
@@ -88,40 +90,56 @@ def geometric_means(results: Sequence[Result]) -> list[dict[str, Any]]:
     means = []
     for lanes, weak in itertools.product(dict.fromkeys(result.lanes for result in results), (True, False)):
         ratios = [
-            map(operator.truediv, [r.vf_cycles, *r.rescaled_cycles], [r.twin_vf_cycles, *r.rescaled_twin_cycles])
+            map(
+                operator.truediv,
+                [r.vf_cycles, r.slow_gather_cycles or r.vf_cycles, *r.rescaled_cycles],
+                [r.twin_vf_cycles, r.slow_gather_twin_cycles or r.twin_vf_cycles, *r.rescaled_twin_cycles],
+            )
             for r in results
             if r.lanes == lanes and r.group != "product" and r.vf_cycles and r.twin_vf_cycles
             if weak or r.kernel not in published.WEAK_TWINS
         ]
         if ratios:
-            ratio, *rescaled = map(statistics.geometric_mean, zip(*ratios, strict=True))
-            mean = {"lanes": lanes, "with_weak_twins": weak, "cases": len(ratios), "ratio": ratio}
+            ratio, slow, *rescaled = map(statistics.geometric_mean, zip(*ratios, strict=True))
+            mean = {
+                "lanes": lanes,
+                "with_weak_twins": weak,
+                "cases": len(ratios),
+                "ratio": ratio,
+                "slow_gather_ratio": slow,
+            }
             means.append({**mean, "ratio_by_cost_scale": dict(zip(map(str, COST_SCALES), rescaled, strict=False))})
     return means
 
 
 def against_published(results: Sequence[Result]) -> list[str]:
     """Our cycles over those published for the twins that are not weak, at the first lane count."""
-    ratios = {
-        r.name: r.vf_cycles / r.published_twin_cycles
-        for r in results
-        if r.vf_cycles and r.published_twin_cycles
-        if r.lanes == results[0].lanes and r.kernel not in published.WEAK_TWINS
-    }
-    if not ratios:
-        return []
-    worst = max(ratios, key=ratios.__getitem__)
-    mean = f"{statistics.geometric_mean(ratios.values()):.2f} over {len(ratios)} cases"
-    return [f"Geometric mean of cycles / published, fair twins: {mean}; at worst {ratios[worst]:.2f} ({worst})."]
+    lines = []
+    for field, title in (
+        ("vf_cycles", "Geometric mean of cycles / published, fair twins"),
+        ("slow_gather_cycles", "The same with gathers and scatters at the slow rate"),
+    ):
+        ratios = {
+            r.name: getattr(r, field) / r.published_twin_cycles
+            for r in results
+            if r.vf_cycles and getattr(r, field) and r.published_twin_cycles
+            if r.lanes == results[0].lanes and r.kernel not in published.WEAK_TWINS
+        }
+        if ratios:
+            worst = max(ratios, key=ratios.__getitem__)
+            mean = f"{statistics.geometric_mean(ratios.values()):.2f} over {len(ratios)} cases"
+            lines.append(f"{title}: {mean}; at worst {ratios[worst]:.2f} ({worst}).")
+    return lines
 
 
 def describe_mean(mean: Mapping[str, Any]) -> str:
     scope = "all twins" if mean["with_weak_twins"] else "without the weak twins (SV5 to SV8, SP1)"
     lanes = f" at {mean['lanes']} lanes" if mean["lanes"] else ""
     rescaled = ", ".join(f"{ratio:.2f} at x{scale}" for scale, ratio in mean["ratio_by_cost_scale"].items())
+    slow = f"slow gathers: {mean['slow_gather_ratio']:.2f}; " if "slow_gather_ratio" in mean else ""
     return (
         f"Geometric mean of cycles / twin{lanes}, {scope}: {mean['ratio']:.2f} over {mean['cases']} cases "
-        f"(assumed costs scaled: {rescaled})."
+        f"({slow}assumed costs scaled: {rescaled})."
     )
 
 

@@ -85,6 +85,13 @@ def _rescaled_cycles(report: sim.Report) -> list[int]:
     return cycles
 
 
+def _slow_gather_cycles(report: sim.Report) -> int | None:
+    if report.vf_cycles is None or "gather and scatter" not in sim.timing.profile(report).pressure:
+        return report.vf_cycles
+    with sim.timing.slow_gathers():
+        return sim.timing.profile(report).cycles
+
+
 class _Attempt:
     """One case at one lane count. It remembers what it has made so far, to keep it if a step fails."""
 
@@ -120,12 +127,14 @@ class _Attempt:
                     previous.twin_vf_cycles,
                     previous.rescaled_twin_cycles,
                 )
+                result.slow_gather_twin_cycles = previous.slow_gather_twin_cycles
             else:
                 try:
                     report = self._measure(func, text, samples[0], timing=vector)
                 except (CaseFailure, sim.SimError) as error:
                     raise CaseFailure(f"in the twin: {error}") from error
                 result.twin_vf_cycles, result.rescaled_twin_cycles = report.vf_cycles, _rescaled_cycles(report)
+                result.slow_gather_twin_cycles = _slow_gather_cycles(report)
 
         kernel = compile_case(case, func, self.plan.mode, self.plan.output)
         if self.plan.emit and self.plan.output == "ascendc":
@@ -134,7 +143,7 @@ class _Attempt:
         text = self._record("kernel.py", f"{result.label}.py", kernel.get_kernel_source())
         report = self._measure(func, text, samples[0], timing=vector)
         result.vf_cycles, result.op_counts = report.vf_cycles, dict(sorted(report.op_counts.items()))
-        result.rescaled_cycles = _rescaled_cycles(report)
+        result.rescaled_cycles, result.slow_gather_cycles = _rescaled_cycles(report), _slow_gather_cycles(report)
         if vector:
             require_vector_code(report.op_counts, samples[0])
         for sample in samples:

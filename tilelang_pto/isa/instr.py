@@ -121,6 +121,10 @@ class Cost:
     forward: int | None = None  # replaces the usual forwarding rule
     dtypes: str = ".*"  # a regular expression for those that it holds for; a conversion's reads "f32>f16"
     mode: str = ""  # the only mode that it holds for, such as "1PT"
+    slow: tuple[int, int] | None = None  # latency and interval at the slow rate, where the indices decide the cost
+
+    def at_slow_rate(self) -> Cost:
+        return dataclasses.replace(self, latency=self.slow[0], interval=self.slow[1]) if self.slow else self
 
     def scaled(self, factor: float) -> Cost:
         """This cost with its assumed figures multiplied by `factor`."""

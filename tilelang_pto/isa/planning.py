@@ -13,6 +13,8 @@ CAPACITY = {"compute": 2, "slow": 1, "across": 1, "memory": 2, "store": 1, "gath
 INSTRUCTION_WINDOW, OPERATION_WINDOW = int(0.9 * WAIT_QUEUE), int(0.7 * WAIT_QUEUE)
 BRANCH = cost_of("branch").latency
 SCALAR_LOAD = cost_of("scalar_load").latency
+#: How many times as long a scatter of 16-bit elements takes as one of words.
+NARROW_SCATTER = cost_of("vscatter", "ui16").interval // cost_of("vscatter", "ui32").interval
 
 #: Where the scheduler was tuned with another latency than the table's.
 _TUNED_LATENCY = {

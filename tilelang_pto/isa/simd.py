@@ -221,10 +221,21 @@ _EXTREME = _tree(16, dtypes=_B32), _tree(17, 2)
 _BLOCK_EXTREME = _tree(13, dtypes=_B32), _tree(14, 2)
 _HISTOGRAM = _across(24, 8, _ASSUMED)
 _SIMPLE, _LIKELY_SIMPLE, _CARRY, _PREDICATE = _add(6), _add(6, 1, _INFERRED), _add(7, 2), _move(7, 1, _INFERRED)
-# Published probes hold for one index pattern each. These take the slowest published rate for 64 lanes, scale it
-# with the lane count, and follow the probes' latencies: 19 cycles plus the interval for a gather, 11 for a scatter.
-_GATHER = Cost(Unit.GATHER, 29, 10, _ASSUMED, dtypes=_B32), Cost(Unit.GATHER, 39, 20, _ASSUMED)
-_SCATTER = Cost(Unit.SCATTER, 21, 10, _ASSUMED, dtypes=_B32), Cost(Unit.SCATTER, 31, 20, _ASSUMED)
+# The published probes, of one index pattern each. The slow rate is the PTOAS manual's for a gather of 64 lanes, scaled
+# with the lane count, and with the probes' latencies: 19 cycles plus the interval for a gather, 11 for a scatter.
+_gather, _scatter = (functools.partial(Cost, unit) for unit in (Unit.GATHER, Unit.SCATTER))
+_B8 = r"\D*8.*"
+_GATHER = (
+    _gather(23, 4, dtypes=_B32, slow=(29, 10)),
+    _gather(21, 2, dtypes=_B8, slow=(39, 20)),
+    _gather(23, 4, slow=(39, 20)),
+)
+_BLOCK_GATHER = _gather(21, 2, dtypes=_B32, slow=(29, 10)), _gather(21, 2, slow=(39, 20))
+_SCATTER = (
+    _scatter(15, 4, dtypes=_B32, slow=(21, 10)),
+    _scatter(21, 10, dtypes=_B8, slow=(31, 20)),
+    _scatter(31, 20),
+)
 
 _FROM, _TO = "source:pointer offset:integer", "destination:pointer offset:integer"
 _GATHERED, _LOGIC = "source:pointer offsets mask", operands("lhs:mask rhs:mask mask")
@@ -263,7 +274,7 @@ _ENTRIES = (
             tir=("vsstb value destination strides mask post_update",)),
     _memory("vgather2", _GATHERED, Addressing.INDEXED, *_GATHER, rule=rules.register_gather,
             ptodsl="source offsets mask result_vreg_type"),
-    _memory("vgatherb", _GATHERED, Addressing.INDEXED_BLOCKS, *_GATHER, rule=rules.block_gather,
+    _memory("vgatherb", _GATHERED, Addressing.INDEXED_BLOCKS, *_BLOCK_GATHER, rule=rules.block_gather,
             ptodsl="source offsets mask result_vreg_type"),
     _memory("vscatter", "value destination:pointer offsets mask", Addressing.INDEXED, *_SCATTER,
             rule=rules.register_scatter),

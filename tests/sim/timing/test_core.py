@@ -64,7 +64,7 @@ def test_a_chain_runs_at_the_forwarding_distance(name, dtype, distance):
         ([store("v0")] * 4, 4),
         ([load("v1"), load("v2"), load("v3"), store("v0")], 2),
         ([op("vldsx2", "v1 v2")] * 2, 2),
-        ([op("vgather2", "v1", "v0"), op("vscatter", "", "v0")], 20),
+        ([op("vgather2", "v1", "v0"), op("vscatter", "", "v0")], 8),
         ([op("vadd", "v1", "v0")], 1),  # one trip a cycle at most
     ],
 )

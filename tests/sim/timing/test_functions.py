@@ -157,13 +157,19 @@ def test_carried_values_cost_copies_only_when_they_change_places():
 
 
 def test_assumed_costs_scale_and_others_do_not():
-    gathers = run(loop("range(64)", "st(vgather(at(ub, f32), ld(ui32, i * 64), full), f32, full, i * 64)"))
-    plain = run(loop("range(64)"))
-    assert timing.profile(gathers).assumed_ops == {"vgather2_bc": 64}
-    assert timing.profile(gathers).pressure["gather and scatter"] == 640 < gathers.vf_cycles
+    unaligned, plain = run(loop("range(64)", "vstore(ld(f32), at(out, f32), i * 65)")), run(loop("range(64)"))
+    assert timing.profile(unaligned).assumed_ops == {"vstus": 64, "vstas": 64}
     with timing.assumed_costs(2):
-        assert timing.profile(gathers).cycles == pytest.approx(2 * gathers.vf_cycles, rel=0.1)
+        assert timing.profile(unaligned).cycles == pytest.approx(2 * unaligned.vf_cycles, rel=0.15)
         assert timing.profile(plain).cycles == plain.vf_cycles
+    assert timing.profile(unaligned).cycles == unaligned.vf_cycles
+
+
+def test_gathers_have_two_rates():
+    gathers = run(loop("range(64)", "st(vgather(at(ub, f32), ld(ui32, i * 64), full), f32, full, i * 64)"))
+    assert timing.profile(gathers).pressure["gather and scatter"] == 256 < gathers.vf_cycles < 640
+    with timing.slow_gathers():
+        assert timing.profile(gathers).pressure["gather and scatter"] == 640 < timing.profile(gathers).cycles
     assert timing.profile(gathers).cycles == gathers.vf_cycles
 
 

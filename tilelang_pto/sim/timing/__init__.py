@@ -7,7 +7,14 @@ Only `case_cycles` is public; the simulator and the tools use the other names.
 
 from tilelang_pto.sim.timing.cases import case_cycles
 from tilelang_pto.sim.timing.kernel import KernelTime
-from tilelang_pto.sim.timing.profiles import Profile, assumed_costs, launch_cycles, launch_timeline, profile
+from tilelang_pto.sim.timing.profiles import (
+    Profile,
+    assumed_costs,
+    launch_cycles,
+    launch_timeline,
+    profile,
+    slow_gathers,
+)
 from tilelang_pto.sim.timing.skeleton import data_dependence
 from tilelang_pto.sim.timing.stack import check_stack
 
@@ -21,4 +28,5 @@ __all__ = [
     "launch_cycles",
     "launch_timeline",
     "profile",
+    "slow_gathers",
 ]

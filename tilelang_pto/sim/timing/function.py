@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from tilelang_pto.isa.costs import cost_of
+from tilelang_pto.isa.costs import Cost, cost_of
 from tilelang_pto.lower.allocate import allocate
 from tilelang_pto.lower.function import lower
 from tilelang_pto.lower.physical import cost, file_of, mnemonic, mode_of
@@ -19,13 +20,26 @@ def _is_unrolled(loop: Op) -> bool:
     return loop.attrs["trips"] == 2 and not any(op.regions for op in loop.regions[0].ops)
 
 
-class Function:
-    """One vector function, lowered and allocated. `scale` multiplies every assumed cost."""
+class Rates(NamedTuple):
+    """Departures from the cost table: a factor on every assumed cost, and the slow rate for gathers and scatters."""
 
-    def __init__(self, scope: Op, scale: float = 1.0) -> None:
+    scale: float = 1.0
+    slow_gathers: bool = False
+
+    def applied(self, price: Cost) -> Cost:
+        return (price.at_slow_rate() if self.slow_gathers else price).scaled(self.scale)
+
+
+TABLE_RATES = Rates()
+
+
+class Function:
+    """One vector function, lowered and allocated."""
+
+    def __init__(self, scope: Op, rates: Rates = TABLE_RATES) -> None:
         self._body = body = lower(scope)
         self.allocation = allocate(body)
-        self._scale = scale
+        self._rates = rates
         self._addresses = itertools.count()
         self._free_inputs: dict[Value, list[Value]] = {}
         self._names = dict(self.allocation.names)
@@ -54,7 +68,7 @@ class Function:
             name, price, results, inputs = mnemonic(op), cost(op), [self._names[x] for x in op.results], op.inputs
         address = next(self._addresses)
         return Instruction(
-            name, price.scaled(self._scale), results, self._sources(inputs), address, mode_of(op), op.line
+            name, self._rates.applied(price), results, self._sources(inputs), address, mode_of(op), op.line
         )
 
     def _lay_out(self, block: Block) -> None:

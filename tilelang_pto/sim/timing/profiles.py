@@ -15,27 +15,36 @@ from tilelang_pto.isa.costs import Basis, Unit
 from tilelang_pto.mir.program import Launch, Program
 from tilelang_pto.sim.report import Report
 from tilelang_pto.sim.timing import core
-from tilelang_pto.sim.timing.function import Function
+from tilelang_pto.sim.timing.function import TABLE_RATES, Function, Rates
 from tilelang_pto.sim.timing.stream import Instruction
 
-_SCALE: ContextVar[float] = ContextVar("tilelang_pto.assumed_cost_scale", default=1.0)
+_RATES: ContextVar[Rates] = ContextVar("tilelang_pto.rates", default=TABLE_RATES)
 _CACHE: weakref.WeakKeyDictionary[Program, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
-def assumed_costs(scale: float) -> Iterator[None]:
-    """Multiply every cost that the table marks as assumed, to see whether a result depends on them."""
-    if not scale > 0:
-        raise ValueError(f"the scale of assumed costs must be positive, not {scale!r}")
-    token = _SCALE.set(scale)
+def _rated(rates: Rates) -> Iterator[None]:
+    token = _RATES.set(rates)
     try:
         yield
     finally:
-        _SCALE.reset(token)
+        _RATES.reset(token)
+
+
+def assumed_costs(scale: float) -> contextlib.AbstractContextManager[None]:
+    """Multiply every cost that the table marks as assumed, to see whether a result depends on them."""
+    if not scale > 0:
+        raise ValueError(f"the scale of assumed costs must be positive, not {scale!r}")
+    return _rated(_RATES.get()._replace(scale=scale))
+
+
+def slow_gathers() -> contextlib.AbstractContextManager[None]:
+    """Time gathers and scatters at the slowest published rate. The compiler's choices stay as they are."""
+    return _rated(_RATES.get()._replace(slow_gathers=True))
 
 
 def _function(program: Program, launch: Launch) -> Function:
-    cache, key = _CACHE.setdefault(program, {}), (launch.scope, _SCALE.get())
+    cache, key = _CACHE.setdefault(program, {}), (launch.scope, _RATES.get())
     if key not in cache:
         cache[key] = Function(*key)
     return cache[key]
@@ -43,7 +52,7 @@ def _function(program: Program, launch: Launch) -> Function:
 
 def _timed(program: Program, launch: Launch) -> tuple[core.CoreResult, Counter[Any]]:
     """The core's result, and how often each instruction ran."""
-    cache, key = _CACHE.setdefault(program, {}), (launch, _SCALE.get())
+    cache, key = _CACHE.setdefault(program, {}), (launch, _RATES.get())
     if key not in cache:
         stream = _function(program, launch).stream(launch.decisions)
         cache[key] = core.run_stream(stream), Counter(stream)

@@ -9,7 +9,7 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Store, expected_trips, walk
 from tilelang_pto.isa import types
-from tilelang_pto.isa.planning import BRANCH, SCALAR_LOAD, cycles
+from tilelang_pto.isa.planning import BRANCH, NARROW_SCATTER, SCALAR_LOAD, cycles
 
 BARRIER = 28.0
 _GATHER, _PLAIN = cycles("vgather"), cycles("vadd")
@@ -52,12 +52,9 @@ def _access_cycles(ref: Ref, writes: bool) -> float:
     if ref.pitch:
         return 2 * cycles("vstore")
     if ref.offsets is not None:
-        scalar_loop = writes and types.itemsize(ref.dtype) == 1
-        return (
-            types.LANES * (SCALAR_LOAD + 2 * BRANCH)
-            if scalar_loop
-            else _GATHER * size * (2 if types.is_narrow(ref.dtype) else 1)
-        )
+        if writes and types.itemsize(ref.dtype) == 1:  # A scalar loop.
+            return types.LANES * (SCALAR_LOAD + 2 * BRANCH)
+        return _GATHER * size * (1 if not types.is_narrow(ref.dtype) else NARROW_SCATTER if writes else 2)
     if ref.lanes == 1:
         return 1.5 if ref.mask is build.TRUE else 3
     if ref.aligned:
