@@ -142,22 +142,36 @@ def then_fills(stock: Any) -> Stage:
     return lambda mod: map_functions(normalize(mod), lower_left_fills) if output.lowering_for_us() else normalize(mod)
 
 
+def _way_to(target: tvm.target.Target, options: config.Options, span: diagnostics.Span) -> list[Stage]:
+    """The stages for each output."""
+    to_simd, naming_all = _each_kernel(lambda kernel: vmi_to_simd(kernel, span)), _each_kernel(with_named_buffers)
+    if "pto" not in target.keys:
+        return [*stages(options, prints_ptodsl=False), to_simd, naming_all, _each_kernel(_for_ascendc)]
+    atomics, ours = _each_block(atomics_in_threads), stages(options, prints_ptodsl=True)
+    if output.SIMD_CODE in target.keys:
+        return [atomics, *ours, to_simd, *_for_the_printer(span, naming_all)]
+    naming_ours = _each_kernel(lambda kernel: with_named_buffers(kernel) if vectorized_regions(kernel) else kernel)
+    if output.STOCK_CODE in target.keys:
+        return [atomics, _as_stock_or(ours, target), *_for_the_printer(span, naming_ours)]
+    return [atomics, *ours, *_for_the_printer(span, naming_ours)]
+
+
+def _as_stock_or(ours: Sequence[Stage], target: tvm.target.Target) -> Stage:
+    # A kernel's target says which printer finds the lines of an error.
+    retarget = _each_kernel(lambda kernel: kernel.with_attr("target", output.for_ptodsl(kernel.attrs["target"])))
+
+    def apply(mod: tvm.IRModule) -> tvm.IRModule:
+        lowered = ascendc.lower_for_simulator(mod, target)
+        return _run(ours, mod) if lowered is None else retarget(lowered)
+
+    return apply
+
+
 def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     options = config.current()
     if options.simt_vector_bits != config.Options.simt_vector_bits:
         target = tvm.target.Target({**target.export(), "max_vector_bits": options.simt_vector_bits})
-    prints_ptodsl, as_simd = "pto" in target.keys, output.SIMD_CODE in target.keys
     # Only TileLang's passes for PTO know VMI, so our AscendC takes them too.
-    lowering = output.for_our_ascendc(target, as_ptodsl=True) if as_simd else target
+    lowering = output.for_our_ascendc(target, as_ptodsl=True) if output.SIMD_CODE in target.keys else target
     with never_swallowed(), lowering, without_tvm_traceback():
-        mod, span = names.legal_kernel_names(mod), kernel_span(mod)
-        mod = _each_block(atomics_in_threads)(mod) if prints_ptodsl else mod
-        lowered = ascendc.lower_for_simulator(mod, target) if output.STOCK_CODE in target.keys else None
-        if lowered is None:
-            lowered = _run(stages(options, prints_ptodsl=prints_ptodsl), mod)
-        else:  # A kernel's target says which printer finds the lines of an error.
-            lowered = _each_kernel(lambda k: k.with_attr("target", output.for_ptodsl(k.attrs["target"])))(lowered)
-        if as_simd:
-            lowered = _each_kernel(lambda kernel: vmi_to_simd(kernel, span))(lowered)
-        named = _each_kernel(lambda k: with_named_buffers(k) if as_simd or vectorized_regions(k) else k)
-        return _run(_for_the_printer(span, named) if prints_ptodsl else [named, _each_kernel(_for_ascendc)], lowered)
+        return _run([names.legal_kernel_names, *_way_to(target, options, kernel_span(mod))], mod)
