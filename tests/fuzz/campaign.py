@@ -11,7 +11,7 @@ import zlib
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from tests.fuzz.kernels import kernels
-from tests.fuzz.oracle import FAULTS, configurations, judge
+from tests.fuzz.oracle import FAULTS, Judge, configurations
 
 
 class _StillFails(Exception):
@@ -36,14 +36,19 @@ class Batch:
     def __init__(self, folder, shrink_seconds, quick=False, lowered=False):
         self.counts, self.signatures, self.stock = (collections.Counter() for _ in range(3))
         self._folder, self._shrink_seconds, self._quick = folder, shrink_seconds, quick
-        self._judge = functools.partial(judge, lowered=lowered)
+        self._judge = Judge(lowered)
         self._bodies = []
         self._shrink = None
 
     def run(self, first_seed, count):
+        with contextlib.closing(self._judge):
+            self._generate(first_seed, count)
+        return self
+
+    def _generate(self, first_seed, count):
         for attempt in itertools.count():
             if self._judged() >= count:
-                return self
+                return
 
             @seed(f"{first_seed}/{attempt}")
             @settings(

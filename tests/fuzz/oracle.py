@@ -136,24 +136,44 @@ def configurations(source, quick=False):
     return [chance.choice(pairs)] if quick else pairs
 
 
-def judge(source, chosen=None, lowered=False):
-    """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it.
+class Judge:
+    """Judges kernels in a child process, so that a hang or an abort in native code is a verdict like any other.
 
     With `lowered`, the AscendC output must also give the very bits of the VMI that it is lowered from, and its calls
     must match TileLang's header.
-
-    A child process does the work, so that a hang or an abort in native code is a verdict like any other. Its limit is
-    on processor time, which a busy machine does not change.
     """
-    _warm_up()
-    chosen = chosen or configurations(source)
-    seconds = HUNG_SECONDS * len(chosen)
-    limit = (resource.RLIMIT_CPU, (seconds, seconds))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), resource.setrlimit, limit) as child:
+
+    def __init__(self, lowered=False):
+        self._lowered, self._child = lowered, None
+
+    def __call__(self, source, chosen=None):
+        """The first fault of a kernel under the `chosen` (lanes, disabled passes), and the pair that showed it."""
+        _warm_up()
+        chosen = chosen or configurations(source)
+        seconds = HUNG_SECONDS * len(chosen)
+        self._child = self._child or ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
         try:
-            return child.submit(_judge, source, chosen, lowered).result()
+            return self._child.submit(_judge_within, seconds, source, chosen, self._lowered).result()
         except BrokenProcessPool:
+            self.close()
             return Verdict("crashed", "died or hung", f"{chosen}\nthe process died, or ran for {seconds} s"), chosen[0]
+
+    def close(self):
+        if self._child:
+            self._child.shutdown()
+        self._child = None
+
+
+def judge(source, chosen=None, lowered=False):
+    with contextlib.closing(Judge(lowered)) as once:
+        return once(source, chosen)
+
+
+def _judge_within(seconds, *question):
+    """The limit is on processor time, which a busy machine does not change."""
+    _, most = resource.getrlimit(resource.RLIMIT_CPU)
+    resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + seconds, most))
+    return _judge(*question)
 
 
 @functools.cache
