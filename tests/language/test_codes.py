@@ -151,6 +151,18 @@ def test_a_cast_to_e8m0_is_torchs_and_rounds_up_on_request():
     assert got[:, -2].astype(np.float32).tolist() == [1, 2, 1]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_long_integer_rounds_to_e8m0_once(dtype):
+    def body(x, s):
+        for j in T.Parallel(64):
+            s[0, j] = T.cast(x[j], E8M0, round="rp")
+            s[1, j] = T.cast(x[j], E8M0, round="rz")
+
+    x = np.resize([2**24 + 1, 2**26 - 1, -(2**28) - 1, 2**27], 64).astype(dtype)
+    got, _ = run(kernel(body, ((64,), dtype), ((2, 64), E8M0)), x, np.ones((2, 64), ml_dtypes.float8_e8m0fnu))
+    assert (got[:, :4].view(np.uint8) - 127).tolist() == [[25, 26, 29, 27], [24, 25, 28, 27]]
+
+
 def test_two_views_of_four_bit_data_in_one_region_are_refused():
     def body(x, q):
         for j in T.Parallel(32):

@@ -192,10 +192,10 @@ def test_double_precision(x):
         x[i] = T.cast(x[i], "float64") * 3  # refused
 
 
-@refused("64-bit", ints(64, dtype="int64"), words=["atomic"])
-def test_sixty_four_bit_atomic(counts):
+@refused("64-bit", ints(64, dtype="int64"), X, words=["sat=False"])
+def test_wrapping_cast_to_sixty_four_bits(counts, x):
     for i in T.Parallel(64):
-        T.atomic_add(counts[i], 1)  # refused
+        counts[i] = T.cast(x[i], "int64", sat=False)  # refused
 
 
 @refused("break", X)

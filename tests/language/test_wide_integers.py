@@ -5,7 +5,7 @@ import pytest
 import tilelang.ascend.language as T
 
 import tilelang_pto
-from tests.language.harness import blank, check, edge_values, floats, ints, kernel, shuffled
+from tests.language.harness import blank, check, compare, edge_values, floats, ints, kernel, shuffled
 
 
 def operands(dtype, count=512):
@@ -98,6 +98,110 @@ def test_whole_tiles_are_filled_and_copied():
         T.copy(y, z)
 
     check(body, operands("int64"), blank(80, "int64"), blank(80))
+
+
+def simulated(body, *values):
+    """The arguments afterwards, once the reference agrees."""
+    func, args = kernel(body, *values)
+    compare(func, args, indexed=True, scalar=True)
+    return args
+
+
+def test_a_loop_may_start_beyond_32_bits():
+    def body(x, y, first):
+        for j in T.Parallel(64):
+            for k in T.serial(first, first + 3):
+                y[0, j] += k
+            for k in T.serial(x[j], x[j] + 2):
+                y[1, j] += k
+
+    x = operands("int64")[1, -64:] >> 1
+    y = simulated(body, x, np.zeros((2, 64), np.int64), np.int64(2**33 - 1))[1]
+    assert (y[0] == 3 * 2**33).all() and (y[1] == 2 * x + 1).all()
+
+
+def test_a_count_far_below_zero_runs_nothing():
+    def body(x, y, count):
+        for j in T.Parallel(count):
+            y[0, j] = 1
+        T.fill(y[1, 0:count], 1)
+        for j in T.Parallel(64):
+            for _ in T.serial(T.min(x[j], 3)):
+                y[2, j] += 1
+
+    x = np.resize([2 - 2**32, 2, 2**32 + 1, 2**31], 64)
+    y = simulated(body, x, np.zeros((3, 64), np.int32), np.int64(2 - 2**32))[1]
+    np.testing.assert_array_equal(y, [0 * x, 0 * x, x.clip(0, 3)])
+
+
+def test_rows_between_loaded_offsets_are_counted_by_the_scalar_unit():
+    def body(ends, y):
+        for i in T.serial(6):
+            for j in T.Parallel(ends[i + 1] - ends[i]):
+                y[i, j] = 1
+
+    ends = np.array([2**32 - 3, 2**32 + 2, 4, 9, 2**31 - 1 - 2**33, 2**31 + 6 - 2**33, 2**31 - 2**33, 0])
+    func, args = kernel(body, ends, np.zeros((6, 64), np.int32))
+    assert compare(func, args).op_counts["mem_bar"] == 0
+    assert args[1].sum(1).tolist() == [5, 0, 5, 0, 7, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_reductions(dtype):
+    def body(x, y, z):
+        found = T.alloc_fragment((2,), dtype)
+        T.fill(found, 7)
+        T.reduce_sum(x, found, dim=1, clear=False)
+        T.copy(found, y[0, :])
+        T.reduce_max(x, found, dim=1)
+        T.copy(found, y[1, :])
+        T.reduce_min(x, found, dim=1)
+        T.copy(found, y[2, :])
+        T.reduce_bitxor(x, found, dim=1)
+        T.copy(found, y[3, :])
+        T.reduce_absmax(x, z, dim=0)
+
+    x = operands(dtype, 200)
+    _, y, z, *_ = simulated(body, x, blank((4, 2), dtype), blank(200, dtype))
+    assert (y == np.stack([x.sum(1) + 7, x.max(1), x.min(1), np.bitwise_xor.reduce(x, 1)])).all()
+    assert (z == abs(x).max(0)).all()
+
+
+def test_a_sum_of_words_carries():
+    def body(x, y):
+        T.reduce_sum(x, y, dim=1)
+
+    x = np.repeat(np.int32([[-1], [2**31 - 1]]), 1024, axis=1)
+    assert simulated(body, x, blank(2, "int64"))[1].tolist() == [-1024, 2**41 - 1024]
+
+
+def test_scans():
+    def body(x, y):
+        T.cummax(x, y, dim=0, reverse=True)
+        T.cumsum(x, dim=1)
+
+    x = operands("int64")[1, -100:].reshape(5, 20)
+    sums, tops, *_ = simulated(body, x, blank((5, 20), "int64"))
+    assert (sums == x.cumsum(1)).all() and (tops[::-1] == np.maximum.accumulate(x[::-1])).all()
+
+
+def test_every_atomic_and_every_update_of_a_reducer_counts():
+    def body(x, bins, y, z):
+        least = T.alloc_reducer((1,), "int64", op="min")
+        T.reducer_init(least)
+        for j in T.Parallel(64):
+            T.atomic_add(y[0, bins[j]], x[j])
+            T.reducer_update(least[0], x[j])
+        for j in T.Parallel(63):
+            T.atomic_add(y[1, j], x[j])
+            T.atomic_add(y[1, j + 1], 1)
+        T.atomic_max(y[2, :], x)
+        T.finalize_reducer(least, z)
+
+    x, bins = operands("int64")[1, -64:], ints(64, 0, 5)
+    _, _, y, z, *_ = simulated(body, x, bins, np.zeros((3, 64), np.int64), blank(1, "int64"))
+    assert y[0].tolist() == [x[bins == k].sum() for k in range(64)] and z[0] == x.min()
+    assert y[1].tolist() == [x[0], *(x[1:63] + 1), 1] and (y[2] == x.clip(0)).all()
 
 
 def test_a_comparison_with_scalars_far_apart_does_not_overflow():

@@ -58,7 +58,7 @@ def bits_of(dtype: np.dtype) -> int:
 
 def power_of_two(value: Value, rounding: str = "round") -> Value:
     """A size as float8_e8m0fnu, which has no sign, no zero and no infinity. As in torch, a tie rounds up."""
-    size = np.abs(value.astype(F32)).astype(F64)
+    size = np.abs(as_float64(value.astype(F32) if rounding == "round" else value))
     fraction, exponent = np.frexp(np.maximum(size, 2.0**-127))
     nearer_above = (fraction >= 0.75) | ((size < 2.0**-126) & (fraction > 0.5))
     up = {"ceil": fraction > 0.5, "floor": False, "trunc": False}.get(rounding, nearer_above)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilelang_pto.ir import build as b
 from tilelang_pto.ir import rounding
-from tilelang_pto.ir.expr import Expr
+from tilelang_pto.ir.expr import Expr, postorder
 
 _BITS_A_ROUND = 19
 """What one float estimate of a quotient is sure to get right."""
@@ -125,6 +125,7 @@ def _count(name: str, x: Pair) -> Pair:
 
 
 _RING: dict[str, Callable[[Pair, Pair], Pair]] = {"add": add, "sub": sub, "mul": mul}
+_LOGIC = ("and", "or", "xor", "not")
 
 
 def operation(name: str, operands: list[Pair], signed: bool) -> Pair:
@@ -132,7 +133,7 @@ def operation(name: str, operands: list[Pair], signed: bool) -> Pair:
     x, y = operands[0], operands[-1]
     if name in _RING:
         return _RING[name](x, y)
-    if name in ("and", "or", "xor", "not"):
+    if name in _LOGIC:
         return Pair(*(b.op(name, *words) for words in zip(*operands, strict=True)))
     if name in ("min", "max"):
         return select(less(x, y, signed) if name == "min" else less(y, x, signed), x, y)
@@ -141,9 +142,47 @@ def operation(name: str, operands: list[Pair], signed: bool) -> Pair:
     return _count(name, x) if name in ("popcount", "clz") else _division(name, x, y, signed)
 
 
+def magnitude(x: Pair) -> Pair:
+    return _negated_if(x.negative, x)
+
+
+Fold = Callable[[str, Callable[[Pair], Expr]], Expr]
+"""Makes a word of each of some pairs, and reduces those words."""
+
+
+def reduced(name: str, fold: Fold, most: int, signed: bool) -> Pair:
+    """The reduction of up to `most` pairs, from reductions of words."""
+    if name in ("min", "max"):
+        high = _word(fold(name, lambda x: _signed(x.high) if signed else x.high))
+        return Pair(fold(name, lambda x: b.select(b.eq(x.high, high), x.low, b.identity(name, "ui32"))), high)
+    high = fold(name, lambda x: x.high)
+    if name != "add":
+        return Pair(fold(name, lambda x: x.low), high)
+    # The low words are summed in fields so short that no sum carries.
+    total, width = Pair(b.const(0, "ui32"), high), 32 - most.bit_length()
+    for shift in range(0, 32, width):
+        field = fold(name, lambda x: b.and_(b.shr(x.low, shift), (1 << width) - 1))  # noqa: B023
+        total = add(total, _shl(extended(field), b.const(shift, "ui32")))
+    return total
+
+
 def compare(name: str, x: Pair, y: Pair, signed: bool) -> Expr:
     holds = equal(x, y) if name in ("eq", "ne") else less(x, y, signed) if name == "lt" else less(y, x, signed)
     return b.not_(holds) if name in ("ne", "le") else holds
+
+
+def in_signed_words(root: Expr) -> Expr:
+    """`root` with its unsigned sums, logic and comparisons redone in `si32`, the one type of the scalar unit."""
+    done: dict[Expr, Expr] = {}
+    for node in postorder([root]):
+        args = [done[arg] for arg in node.args]
+        if node.op in (*_RING, *_LOGIC, *b.COMPARISONS, "select") and args[-1].dtype == "ui32":
+            args = [arg if arg.dtype == "bool" else _signed(arg) for arg in args]
+            args = [b.xor(arg, -(2**31)) for arg in args] if node.op in ("lt", "le") else args
+            done[node] = b.cast(b.make(node.op, tuple(args), node.dtype.replace("ui", "si")), node.dtype)
+        else:
+            done[node] = b.rebuild(node, tuple(args))
+    return done[root]
 
 
 def from_float(x: Expr, signed: bool) -> Pair:

@@ -293,6 +293,8 @@ class For(Loop):
     """Whether the author vouches that the iterations never meet, whatever the data."""
     ordered: bool = False
     """Whether it is a parallel loop that was made serial, because data may bring its iterations to one element."""
+    atomic: bool = False
+    """Whether its iterations may meet in updates that are a read and a store, as those of 64-bit integers are."""
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

@@ -245,7 +245,7 @@ def check_independence(block: Block, outer: tuple[For, ...] = (), conditions: tu
     It is tried in the first two iterations of the loops around it.
     """
     for stmt in block:
-        if isinstance(stmt, For) and stmt.kind == "parallel" and not is_independent(stmt):
+        if isinstance(stmt, For) and stmt.kind == "parallel" and not (stmt.atomic or is_independent(stmt)):
             for trip in range(1 + bool(outer)):
                 pinned = build.Substitution({loop.var: build.const(min(trip, loop.var.hi)) for loop in outer})
                 reached = (*conditions, *(build.lt(loop.var, loop.extent) for loop in outer))

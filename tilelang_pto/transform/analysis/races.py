@@ -18,7 +18,7 @@ from tilelang_pto.arith.solver import satisfiable
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Stmt, Store, rewrite, walk
-from tilelang_pto.transform.analysis.dependence import Access, accesses, iterations_meet, varying_data
+from tilelang_pto.transform.analysis.dependence import Access, accesses, is_independent, iterations_meet, varying_data
 from tilelang_pto.transform.analysis.points import Domain
 from tilelang_pto.transform.analysis.presburger import Iteration
 
@@ -97,7 +97,8 @@ def order_likely_races(block: Block) -> Block:
     def order(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For) or stmt.kind != "parallel" or stmt.limit < 2 or stmt.independent:
             return [stmt]
-        return [stmt.but(kind="serial", ordered=True) if _may_race(stmt, counters) else stmt]
+        meets = not is_independent(stmt) if stmt.atomic else _may_race(stmt, counters)
+        return [stmt.but(kind="serial", ordered=True) if meets else stmt]
 
     def without_reach(stmt: Stmt) -> Iterable[Stmt]:
         return [stmt.but(ref=stmt.ref.but(reach=None)) if isinstance(stmt, (Read, Store)) and stmt.ref.reach else stmt]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from tilelang_pto.diagnostics import Span, VectorizeError, refusal
 from tilelang_pto.ir import build
@@ -13,7 +13,7 @@ from tilelang_pto.ir.stmt import For, If, Ref, Stmt, Store, clone, loop_var
 from tilelang_pto.isa import types
 from tilelang_pto.transform.frontend.expressions import Expressions, Value, high_word
 from tilelang_pto.transform.frontend.storage import Storage, code_format, dtype_of
-from tilelang_pto.transform.frontend.wide import Wide
+from tilelang_pto.transform.frontend.wide import Wide, combined
 
 MAX_NESTING = 48
 
@@ -25,6 +25,8 @@ class NestBuilder(Expressions):
         """The values that differ from lane to lane."""
         self._depth = 0
         self._independent = False
+        self._long_updates = 0
+        """How many updates of 64-bit elements there have been."""
 
     def _too_deep(self, what: str, limit: int) -> VectorizeError:
         return refusal(
@@ -48,12 +50,12 @@ class NestBuilder(Expressions):
     @contextlib.contextmanager
     def loop(self, name: str, extent: Expr, kind: Literal["serial", "parallel", "scan"]) -> Iterator[Var]:
         """Collect the statements imported inside the `with` block into a loop."""
-        span, var = self.span, loop_var(name, extent.hi)
+        span, var, updates = self.span, loop_var(name, extent.hi), self._long_updates
         if kind == "parallel":
             self._lane_values.add(var)
         with self._block() as body, self.nest.loop(var, extent):
             yield var
-        loop = For(span, tuple(body), var, extent, kind, independent=self._independent)
+        loop = For(span, tuple(body), var, extent, kind, independent=self._independent, atomic=self._long_updates > updates)
         if not extent.is_const and self.nest.limits.get(var, loop.limit) < loop.limit:
             bounded = loop_var(name, self.nest.limits[var])
             loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))
@@ -80,6 +82,9 @@ class NestBuilder(Expressions):
         else:
             unrounded = buffer.data in self.storage.around.reducers and types.is_float(ref.dtype)
             value = self.converted(value, ref.dtype if unrounded else dtype_of(buffer, self.span))
+        if reduction and isinstance(value, Wide):
+            value, reduction = combined(reduction, cast(Wide, self.loaded(buffer, ref)), value), None
+            self._long_updates += 1
         words = zip((ref, high_word(ref)), value.pair(), strict=True) if isinstance(value, Wide) else [(ref, value)]
         self.out += (
             Store(self.span, at, stamp(build.cast(word, at.dtype), self.span), reduction) for at, word in words
@@ -87,7 +92,5 @@ class NestBuilder(Expressions):
 
     def check_reducible(self, buffer: Any) -> None:
         """Refuse a buffer whose elements cannot collect a result where they lie."""
-        if buffer.dtype.bits == 64:
-            raise self.too_wide("a reduction, a scan or an atomic")
         if form := code_format(buffer):
             raise self.unknown(f"a reduction, a scan or an atomic into {form}")

@@ -131,9 +131,15 @@ class Expressions:
         return self.narrowed(self.value(node))
 
     def index(self, node: Any) -> Expr:
-        """An index or extent. A valid one fits 32 bits, so its low word is enough."""
+        """An index. A valid one fits 32 bits, so its low word is enough."""
         value = self.value(node)
         return _signed(value.low if isinstance(value, Wide) else value)
+
+    def count(self, node: Any) -> Expr:
+        """An extent. One that is far below 0 must not wrap to a positive word."""
+        if self.value(node).lo >= -(2**31):
+            return self.index(node)
+        return pairs.in_signed_words(self.index(tirx.Max(node, tirx.const(0, node.dtype))))
 
     def condition(self, node: Any) -> Expr:
         return cast(Expr, self.converted(self.value(node), "bool"))
@@ -151,8 +157,8 @@ class Expressions:
             "64-bit",
             self.span,
             f"{what} does not take 64-bit integers",
-            cause="the vector unit has no 64-bit lanes, and pairs of words serve for element-wise work only",
-            fix='write it as a T.serial loop, or in int32 with T.cast(value, "int32") on the operands',
+            cause="the vector unit has no 64-bit lanes, and we have no form of it on pairs of words",
+            fix='write it in int32, with T.cast(value, "int32") on the operands',
         )
 
     def ref(self, buffer: Any, indices: list[Expr]) -> Ref:
@@ -287,8 +293,10 @@ class Expressions:
         bounds = None
         if var in around.ranges:
             start, extent = around.ranges[var]
-            if isinstance(start, tirx.IntImm):
-                bounds = int(start), int(start) + int(extent) - 1 if isinstance(extent, tirx.IntImm) else 2**31 - 1
+            if isinstance(start, tirx.IntImm) and isinstance(extent, tirx.IntImm):
+                bounds = int(start), int(start) + int(extent) - 1
+            elif isinstance(start, tirx.IntImm) and (var.dtype == "int32" or abs(int(start)) < 2**30):
+                bounds = int(start), 2**31 - 1
         value = self._parameter(var, var.name, bounds)
         if around.certain and isinstance(value, Var) and bounds and bounds[0] == 0 and bounds[1] < 2**31 - 1:
             self.nest.loops.insert(0, (value, build.const(bounds[1] + 1)))
@@ -335,7 +343,14 @@ class Expressions:
         return pairs.to_float(value.pair(), value.lo < 0, dtype, mode)
 
     def encoded(self, value: Value, form: str, mode: rounding.Mode = _DEFAULT) -> Expr:
-        return codes.encode(cast(Expr, self.converted(value, "f32")), form, mode)
+        def rounded(way: str) -> Expr:
+            return cast(Expr, self.converted(value, "f32", rounding.Mode(way)))
+
+        if form != codes.E8M0 or types.is_float(value.dtype) or mode.rounding not in ("rz", "rm", "rp"):
+            return codes.encode(rounded(""), form, mode)
+        # On its way through float32, the size of a long integer must not round the other way.
+        size = build.maximum(rounded("rp"), build.op("neg", rounded("rm"))) if mode.rounding == "rp" else rounded("rz")
+        return codes.encode(size, form, mode)
 
     def _operation(self, node: Any, name: str, *operands: Any) -> Value:
         values = list(map(self.value, operands))

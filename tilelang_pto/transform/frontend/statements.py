@@ -173,7 +173,9 @@ class Importer(NestBuilder):
             raise self.unknown("a store with a predicate")
         start, value, indices = len(self.out), self.value(node.value), [self.index(index) for index in node.indices]
         reduction = REDUCTIONS.get(self.storage.around.reducers.get(node.buffer.data, ""))
-        if reduction is not None:
+        if reduction is not None and node.buffer.dtype.bits == 64:
+            self._long_updates += 1
+        elif reduction is not None:
             self.check_reducible(node.buffer)
             ref, value = self.ref(node.buffer, indices), self.narrowed(value)
             olds = [stmt for stmt in self.out[start:] if isinstance(stmt, Read) and stmt.ref.buffer is ref.buffer]
@@ -220,18 +222,12 @@ class Importer(NestBuilder):
         jumps.breaks |= breaks
         self.out.extend(Store(self.span, flag, build.FALSE) for flag in (jumps.in_round, jumps.alive)[: 1 + breaks])
 
-    def _extent(self, loop: Any, may_end_early: bool) -> Expr:
-        """A loop that is left with `break` may have any count. That of another fits 32 bits."""
-        count = rounds(loop)
-        if loop.extent.dtype.bits == 64 and wide.from_outside(count, self.definitions) is None:
-            return self.index(loop.extent)
-        return self.index(bounded_count(count) if may_end_early else count)
-
     def _for(self, node: Any) -> None:
         span, parallel = self.span, needs_vectorizer(node)
         may_end_early = not parallel and any("break" in tir.call_name(inner) for inner in tir.nodes(node.body))
-        start, extent = self.index(node.min), self._extent(node, may_end_early)
-        step = build.const(1) if node.step is None else self.index(node.step)
+        # A loop that is left with `break` may have any count. That of another is below 2**31.
+        start, extent = self.index(node.min), self.count(bounded_count(rounds(node)) if may_end_early else rounds(node))
+        first, step = self.value(node.min), build.const(1) if node.step is None else self.index(node.step)
         extent = build.floordiv(build.add(extent, build.sub(step, 1)), step)
         if "pto.tile" in node.annotations:
             report(Diagnostic("note", "tile", span, tir.text(node.annotations["pto.tile"])))
@@ -239,9 +235,11 @@ class Importer(NestBuilder):
         self._independent = outer or bool(node.annotations.get(INDEPENDENT, False))
         with self.loop(node.loop_var.name, extent, "parallel" if parallel else "serial") as var:
             index = build.add(start, build.mul(var, step))
-            dtype = dtype_of(node.loop_var, span)
-            is_wide = types.bits(dtype) == 64
-            self.values[node.loop_var] = wide.widen(index).as_type(dtype) if is_wide else build.cast(index, dtype)
+            if types.bits(dtype := dtype_of(node.loop_var, span)) == 64:
+                whole = wide.combined("add", wide.widen(first).as_type(dtype), wide.widen(build.mul(var, step)))
+                self.values[node.loop_var] = whole._replace(low=index)
+            else:
+                self.values[node.loop_var] = build.cast(index, dtype)
             self.definitions[node.loop_var] = None
             with self.nest.branch(build.undef("bool") if may_end_early else build.TRUE):
                 jumps = self._round(node.body, parallel)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import VectorizeError, refusal
-from tilelang_pto.ir import build
+from tilelang_pto.ir import build, pairs
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.stmt import AXIS, Buffer, Declare, Ref, Store, declare, read
 from tilelang_pto.isa import types
 from tilelang_pto.tir.spans import name_of
 from tilelang_pto.tir.tiles import COPIES, is_reshape, is_tile, may_reshape, transposed_axes, unstretched
+from tilelang_pto.transform.frontend import wide
 from tilelang_pto.transform.frontend.builder import NestBuilder
 from tilelang_pto.transform.frontend.expressions import Value
 from tilelang_pto.transform.frontend.storage import dtype_of
@@ -45,8 +46,8 @@ class Tile(NamedTuple):
     def at(self, point: list[Expr]) -> list[Expr]:
         """The indices of the element at `point` of `shape`."""
         offsets = iter(point)
-        pairs = zip(self.starts, self.extents, strict=True)
-        return [start if extent.equals(1) else build.add(start, next(offsets)) for start, extent in pairs]
+        axes = zip(self.starts, self.extents, strict=True)
+        return [start if extent.equals(1) else build.add(start, next(offsets)) for start, extent in axes]
 
 
 def _empty(reduction: str, dtype: str) -> Expr:
@@ -54,11 +55,16 @@ def _empty(reduction: str, dtype: str) -> Expr:
     return build.const(0, dtype) if reduction == "add" else build.identity(reduction, dtype)
 
 
+def _start(reduction: str, dtype: str) -> Value:
+    empty = _empty(reduction, dtype)
+    return wide.const(empty.attr, dtype) if types.bits(dtype) == 64 else empty
+
+
 def _tile(into: NestBuilder, node: Any) -> Tile:
     if tir.call_name(node) == "":
         return Tile(node.buffer, [into.index(index) for index in node.indices], [build.const(1)] * len(node.indices))
     origin, _, *extents = node.args
-    sizes = [build.canonical(into.index(extent)) for extent in extents]
+    sizes = [build.canonical(into.count(extent)) for extent in extents]
     return Tile(origin.buffer, [into.index(index) for index in origin.indices], sizes)
 
 
@@ -83,10 +89,10 @@ def _paired(into: NestBuilder, source: Tile, target: Tile, may_cross: bool = Fal
     """The shape that both tiles cover."""
     if len(source.shape) != len(target.shape):
         raise _shape_mismatch(into, source, target, "axes are paired in order, leaving out those of extent 1")
-    pairs = list(zip(source.shape, target.shape, strict=True))
-    if any(a.lo > b.hi for a, b in pairs) and any(b.lo > a.hi for a, b in pairs) and not may_cross:
+    axes = list(zip(source.shape, target.shape, strict=True))
+    if any(a.lo > b.hi for a, b in axes) and any(b.lo > a.hi for a, b in axes) and not may_cross:
         raise _shape_mismatch(into, source, target, "neither fits in the other, and they differ in size")
-    return [build.minimum(a, b) for a, b in pairs]
+    return [build.minimum(a, b) for a, b in axes]
 
 
 def _flattened(indices: list[Expr], sizes: list[int]) -> Expr:
@@ -182,7 +188,7 @@ def _fill(into: NestBuilder, args: list[Any], reduction: str | None = None) -> N
         value = into.value(args[1])
     else:
         kind = into.storage.around.reducers[target.buffer.data]
-        value = _empty(REDUCTIONS[kind], dtype_of(target.buffer, into.span))
+        value = _start(REDUCTIONS[kind], dtype_of(target.buffer, into.span))
     _each(into, target.shape, lambda point: into.store(target.buffer, target.at(point), value, reduction))
 
 
@@ -219,7 +225,23 @@ def _reduce(into: NestBuilder, args: list[Any]) -> None:
             into.out.append(Store(into.span, total, value, reduction))
         into.store(target.buffer, target.at(point), read(into.span, total, into.out))
 
-    _each(into, _paired(into, _along(source, axis, build.ZERO), target), row)
+    def long_row(point: list[Expr]) -> None:
+        def fold(name: str, word: Callable[[pairs.Pair], Expr]) -> Expr:
+            with into.loop(f"{AXIS}{axis}", source.extents[axis], "parallel") as step:
+                x = cast(wide.Wide, into.converted(load(_along(source, axis, step).at(point)), result)).pair()
+                value = word(pairs.magnitude(x) if "abs" in kind and result == "si64" else x)
+                total = Buffer(target.buffer.name, value.dtype)
+                into.out.append(Store(into.span, Ref.of(total), value, name))
+            loop = into.out.pop()
+            cell = declare(into.span, total, into.out, build.identity(name, total.dtype))
+            into.out.append(loop)
+            return read(into.span, cell, into.out)
+
+        most = min(source.extents[axis].hi, int(source.buffer.shape[axis]))
+        total = wide.of_pair(pairs.reduced(reduction, fold, max(most, 1), result == "si64"), result)
+        into.store(target.buffer, target.at(point), total, None if clear else reduction)
+
+    _each(into, _paired(into, _along(source, axis, build.ZERO), target), long_row if types.bits(result) == 64 else row)
 
 
 def _scan(into: NestBuilder, args: list[Any], reduction: str) -> None:
@@ -230,19 +252,29 @@ def _scan(into: NestBuilder, args: list[Any], reduction: str) -> None:
     dtype, load = _accumulator_type(result), _reader(into, source, target, elementwise=True)
     length, line = source.extents[axis], _along(source, axis, build.ZERO)
 
+    def place(point: list[Expr], step: Expr) -> list[Expr]:
+        before = sum(not extent.equals(1) for extent in source.extents[:axis])
+        return target.at(point if length.equals(1) else [*point[:before], step, *point[before:]])
+
+    def long_row(point: list[Expr]) -> None:
+        total = Ref.of(Buffer(target.buffer.name, "ui32", 2, "local", span=into.span))
+        into.out.append(Declare(into.span, total.buffer))
+        into.put(target.buffer, total, _start(reduction, result))
+        with into.loop(f"{AXIS}{axis}", length, "serial") as count:
+            step = build.sub(build.sub(length, 1), count) if backwards else count
+            into.put(target.buffer, total, load(_along(source, axis, step).at(point)), reduction)
+            into.store(target.buffer, place(point, step), into.loaded(target.buffer, total))
+
     def row(point: list[Expr]) -> None:
         total = declare(into.span, Buffer(target.buffer.name, dtype), into.out, build.identity(reduction, dtype))
         with into.loop(f"{AXIS}{axis}", length, "scan") as count:
             step = build.sub(build.sub(length, 1), count) if backwards else count
             value = load(_along(source, axis, step).at(point))
             into.out.append(Store(into.span, total, _term(into, value, result), reduction))
-            full = [*point]
-            if not length.equals(1):
-                full.insert(sum(not extent.equals(1) for extent in source.extents[:axis]), step)
-            into.store(target.buffer, target.at(full), read(into.span, total, into.out))
+            into.store(target.buffer, place(point, step), read(into.span, total, into.out))
 
     _paired(into, source, target)
-    _each(into, line.shape, row)
+    _each(into, line.shape, long_row if types.bits(result) == 64 else row)
 
 
 def _atomic(into: NestBuilder, args: list[Any], reduction: str) -> None:

@@ -109,6 +109,11 @@ def operation(name: str, operands: list[Wide]) -> Expr | Wide | None:
     return Wide(build.cast(result, "si32"), lambda: pairs.extended(result).high, *bounds, first.dtype)
 
 
+def combined(name: str, a: Wide, b: Wide) -> Wide:
+    """An operation that is no comparison."""
+    return cast(Wide, operation(name, [a, b]) or on_pairs(name, [a, b]))
+
+
 def terms(node: Any, definitions: dict[Any, Any], sign: int = 1) -> Iterator[tuple[Any, int]]:
     """The summands of a TIR expression with their signs, looking through the names of values that load nothing."""
     if isinstance(node, (tirx.Add, tirx.Sub)):

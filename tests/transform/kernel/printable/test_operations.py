@@ -275,6 +275,17 @@ def test_a_select_evaluates_only_its_chosen_arm(in_threads):
     agree(body, ints(20, -2, 3), blank(64, "int32"), np.int32(20))
 
 
+def test_a_select_keeps_a_thread_inside_its_array():
+    def body(a, b):
+        with T.SimtVF(threads=32):
+            t, own = T.get_thread_binding(), T.alloc_local((4,), "float32")
+            for i in T.serial(4):
+                own[i] = a[t, i]
+            b[t] = T.Select(t < 4, own[t], 0.0)
+
+    agree(body, floats((32, 4)), blank(32))
+
+
 def test_a_select_makes_only_its_chosen_atomic():
     def body(a, b):
         with T.SimtVF(threads=32):

@@ -8,12 +8,14 @@ The rest of an arm stays outside the branch, where the assembler wants a persist
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from tilelang import tvm
 
 from tilelang_pto import tir
 from tilelang_pto.tir import tirx
+from tilelang_pto.tir.loops import counter
 from tilelang_pto.tir.printed_calls import parenthesized
 
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
@@ -25,23 +27,31 @@ def _may_fault(node: Any) -> bool:
     return isinstance(node, _DIVISIONS) and "int" in str(node.dtype) and not tir.constant(node.b)
 
 
+def _may_stray(node: Any, tested: set[Any], facts: Any) -> bool:
+    """Whether it loads from a local array at an index that only a test of the `tested` variables keeps inside."""
+    if not isinstance(node, tirx.BufferLoad) or node.buffer.scope() != "local":
+        return False
+    index, size = node.indices[0], node.buffer.shape[0]
+    return not tested.isdisjoint(tir.variables(index)) and not facts.can_prove(tirx.And(index >= 0, index < size))
+
+
 def _has_effect(node: Any) -> bool:
     return tir.call_name(node).startswith(("tl.atomic_", "tl.rng_"))
 
 
-def _guarded(select: Any) -> Any:
+def _guarded(facts: Any, select: Any) -> Any:
     if not isinstance(select, tirx.Select) or select.dtype.lanes > 1:
         return None
     if any(_has_effect(node) for arm in (select.true_value, select.false_value) for node in tir.nodes(arm)):
         return tirx.if_then_else(select.condition, select.true_value, select.false_value)
     holds = tirx.Var("holds", "bool")
-    tested = tir.nodes(select.condition)
+    tested, variables = tir.nodes(select.condition), tir.variables(select.condition)
     may_skip = any(guard is not None for node in tested for _, guard in tir.operands(node))
     loaded = [] if may_skip else [node for node in tested if isinstance(node, tirx.BufferLoad)]
 
     def arm(value: Any, guard: Any) -> Any:
         def protect(node: Any) -> Any:
-            if not _may_fault(node) or node.dtype.lanes > 1:
+            if not (_may_fault(node) or _may_stray(node, variables, facts)) or node.dtype.lanes > 1:
                 return None
             is_safe = any(tvm.ir.structural_equal(node, load) for load in loaded)
             return node if is_safe else tirx.if_then_else(guard, node, tirx.const(0, node.dtype))
@@ -56,4 +66,7 @@ def _guarded(select: Any) -> Any:
 
 
 def with_guarded_selects(kernel: Any) -> Any:
-    return tir.rewrite(kernel, _guarded, tirx.SBlock, tirx.Select, skip=(tir.SIMD,))
+    facts = tvm.arith.Analyzer()
+    for var, start, extent in filter(None, map(counter, tir.nodes(kernel, (tirx.For, tirx.AttrStmt)))):
+        facts.bind(var, tvm.ir.Range.from_min_extent(start, extent), True)
+    return tir.rewrite(kernel, functools.partial(_guarded, facts), tirx.SBlock, tirx.Select, skip=(tir.SIMD,))
