@@ -55,7 +55,8 @@ class NestBuilder(Expressions):
             self._lane_values.add(var)
         with self._block() as body, self.nest.loop(var, extent):
             yield var
-        loop = For(span, tuple(body), var, extent, kind, independent=self._independent, atomic=self._long_updates > updates)
+        atomic = self._long_updates > updates
+        loop = For(span, tuple(body), var, extent, kind, independent=self._independent, atomic=atomic)
         if not extent.is_const and self.nest.limits.get(var, loop.limit) < loop.limit:
             bounded = loop_var(name, self.nest.limits[var])
             loop = loop.but(var=bounded, body=clone(body, {var: bounded}, rename=False))
