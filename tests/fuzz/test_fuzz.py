@@ -109,11 +109,13 @@ def test_stock_code_runs_on_both_routes(value, outcome):
 
 
 def test_stock_shows_a_fault_that_compiler_and_reference_share():
+    product = _PLAIN.format("x[0, j] * x[1, j]")
+    assert judge(product, [(64, ())])[0].kind == "passed"
     with (
         mock.patch.object(tilelang_pto, "simulate", tilelang_pto.reference),
         mock.patch.dict(numerics.OPERATIONS, Mul=np.add),
     ):
-        verdict, _ = judge(_PLAIN.format("x[0, j] * x[1, j]"), [(64, ())])
+        verdict, _ = judge(product, [(64, ())])
     assert (verdict.kind, verdict.signature) == ("wrong", "not as stock simd")
 
 
