@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import linecache
 import logging
 import re
@@ -119,6 +120,12 @@ def report(diagnostic: Diagnostic) -> None:
     sink = _SINK.get()
     if sink is not None and diagnostic not in sink:
         sink.append(diagnostic)
+
+
+@functools.cache
+def log_once(message: str, level: int = logging.WARNING) -> None:
+    """Say something that concerns the whole process and no line of a kernel."""
+    logging.getLogger("tilelang_pto").log(level, "tilelang_pto: %s", message)
 
 
 _warned: set[tuple[str, Span]] = set()

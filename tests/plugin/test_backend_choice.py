@@ -9,7 +9,7 @@ from tilelang.contrib import bisheng, pto_toolchain
 import tilelang_pto
 from tests.cases import CASES
 from tests.plugin import kernels, toolchain
-from tilelang_pto.plugin import backend
+from tilelang_pto.diagnostics import log_once
 from tilelang_pto.runtime import assembler
 
 
@@ -58,7 +58,7 @@ def test_a_device_kernel_never_shares_a_cache_key_with_stock_or_other_options(as
 
 def test_without_an_npu_the_simulator_runs_and_says_so_once(assembled, monkeypatch, caplog):
     toolchain.install_npu(monkeypatch, available=False)
-    backend._log_choice.cache_clear()
+    log_once.cache_clear()
     with caplog.at_level(logging.INFO, "tilelang_pto"):
         for factor in (2.0, 3.0):
             assert tilelang.compile(kernels.unfenced(factor), target="ascend").execution_backend == "sim"

@@ -14,6 +14,7 @@ import tilelang_pto
 from tests.plugin import kernels, toolchain
 from tests.plugin.test_stock import lowered
 from tilelang_pto import VectorizeError, options
+from tilelang_pto.diagnostics import log_once
 from tilelang_pto.plugin import routing
 
 ALL_OF_UB = ["--cce-disable-vf-stack-reserved-ubuf", "--cce-disable-asc-reserved-ubuf"]
@@ -32,7 +33,7 @@ def builds(tmp_path, monkeypatch):
     monkeypatch.setattr(
         pto_toolchain, "compile_ptodsl_to_aibin", lambda *_, **s: seen.append(("PTO", [])) or bytearray(1)
     )
-    routing._say_unused.cache_clear()
+    log_once.cache_clear()
     return seen
 
 

@@ -10,6 +10,7 @@ from tilelang.autotuner import AutoTuner
 from tilelang.profiler import do_bench
 
 import tilelang_pto
+from tilelang_pto.diagnostics import log_once
 from tilelang_pto.runtime import clock
 from tilelang_pto.runtime.compiled import Build
 
@@ -42,7 +43,7 @@ def kernel():
 
 
 def test_the_profiler_gives_the_modelled_time_and_says_so(kernel, caplog):
-    clock.warn.cache_clear()
+    log_once.cache_clear()
     x = torch.rand(SIZE)
     report = tilelang_pto.simulate(moved(8192), x, torch.empty(SIZE), timing=True)
     assert kernel.get_profiler().do_bench() == pytest.approx(report.kernel_us / 1e3)
@@ -51,6 +52,12 @@ def test_the_profiler_gives_the_modelled_time_and_says_so(kernel, caplog):
     with tilelang_pto.options(machine={"launch_us": 12}):
         assert do_bench(lambda: kernel(x)) == pytest.approx((report.kernel_us + 10) / 1e3)
     assert do_bench(lambda: x + 1) * 1e3 == pytest.approx(2 + 2 * x.nbytes / 1.6e6)
+
+
+@pytest.mark.parametrize(("dtype", "rate"), [(torch.bfloat16, 8192), (torch.float32, 512)])
+def test_a_torch_product_runs_at_the_cubes_rate_for_its_type(dtype, rate):
+    x = torch.empty((4096, 4096), dtype=dtype, device="meta")
+    assert do_bench(lambda: x @ x) * 1e3 == pytest.approx(2 + 2 * 4096**3 / (32 * rate * 1650))
 
 
 def test_a_large_kernel_is_run_only_if_its_results_can_be_read(monkeypatch):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import logging
 import uuid
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from tilelang.backend import module as backends
 from tilelang.backend.pass_pipeline import PassPipeline
 
 from tilelang_pto import config
+from tilelang_pto.diagnostics import log_once
 from tilelang_pto.plugin import output, stages, state, virtual
 from tilelang_pto.plugin.adapter import SimAdapter
 from tilelang_pto.runtime import npu, printer
@@ -117,24 +117,24 @@ def merge_keeping_bounds(stock: Any, *args: Any, **kwargs: Any) -> Any:
     return keep_buffer_bounds(merge) if output.lowering_for_us() else merge
 
 
+def missing_for_a_device(target: Any, target_host: Any, requested: str | None) -> list[str] | None:
+    """What this machine lacks to run `target`, which is then simulated. None if the backend is not ours to choose."""
+    if output.backend_name(requested) != "auto":
+        return None
+    context = backends.create_backend_context(output.or_default(target), target_host)
+    if not _is_ours(context):
+        return None
+    may_be_ascendc = output.UNDECIDED in context.target.keys and config.current().output != "ptodsl"
+    present = {"ptoas on PATH": output.has_ptoas() or may_be_ascendc, "NPU": output.has_npu()}
+    return [name for name, found in present.items() if not found]
+
+
 def choose_execution_backend(stock: Any, target: Any, target_host: Any, requested: str | None, verbose: Any) -> Any:
-    if output.backend_name(requested) == "auto":
-        target = output.or_default(target)
-        if _is_ours(backends.create_backend_context(target, target_host)):
-            present = {"ptoas on PATH": output.has_ptoas(), "NPU": output.has_npu()}
-            missing = " and no ".join(name for name, found in present.items() if not found)
-            _log_choice(missing)
-            requested = "sim" if missing else requested
-    return stock(target, target_host, requested, verbose)
-
-
-@functools.cache
-def _log_choice(missing: str) -> None:
-    logger = logging.getLogger("tilelang_pto")
-    if missing:
-        logger.warning("tilelang_pto: found no %s, so Ascend kernels run in the simulator", missing)
-    else:
-        logger.info("tilelang_pto: found ptoas and an NPU, so Ascend kernels run on the device")
+    if missing := missing_for_a_device(target, target_host, requested):
+        log_once(f"found no {' and no '.join(missing)}, so Ascend kernels run in the simulator")
+    elif missing is not None:
+        log_once("found ptoas and an NPU, so Ascend kernels run on the device", logging.INFO)
+    return stock(target, target_host, "sim" if missing else requested, verbose)
 
 
 def create_adapter(stock: Any, kernel: Any, func: Any, out_idx: Any, artifact: Any, *args: Any) -> Any:

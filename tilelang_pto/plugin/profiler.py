@@ -11,13 +11,13 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from tilelang.backend.target import determine_target
 from tilelang.utils import device
 from tilelang.utils.tensor import TensorSupplyType
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilelang_pto import config
-from tilelang_pto.plugin import output, state, virtual
+from tilelang_pto.diagnostics import log_once
+from tilelang_pto.plugin import backend, state, virtual
 from tilelang_pto.plugin.adapter import SimAdapter
 from tilelang_pto.runtime import clock, npu
 
@@ -79,11 +79,8 @@ def tune_in_the_simulator(stock: Any, *args: Any, **kwargs: Any) -> Any:
     if state.enabled() and not npu.is_active():
         if virtual.finds_no_target(given.get("target")):
             given["target"] = "ascend"
-        if output.backend_name(given.get("execution_backend")) == "auto":
-            target = determine_target(output.or_default(given.get("target")), return_object=True)
-            falls_back = output.UNDECIDED in target.keys and config.current().output != "ptodsl"
-            if "pto" in target.keys and not (output.has_npu() and (output.has_ptoas() or falls_back)):
-                given["execution_backend"] = "sim"
+        if backend.missing_for_a_device(*map(given.get, ("target", "target_host", "execution_backend"))):
+            given["execution_backend"] = "sim"
     return stock(**given)
 
 
@@ -117,7 +114,7 @@ def modelled_bench(stock: Any, fn: Callable[[], Any], **settings: Any) -> Any:
     if has_device and not watch.kernels:
         return stock(fn, **settings)
     if not watch.microseconds:
-        clock.warn(_HOST_TIME)
+        log_once(_HOST_TIME)
     milliseconds, quantiles = watch.microseconds / 1e3 or (time.perf_counter() - start) * 1e3, settings["quantiles"]
     if settings["backend"] == "msprof_detail":
         return _Profile(milliseconds * 1e6, watch)

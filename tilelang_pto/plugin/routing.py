@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +12,7 @@ from tilelang.backend.target import determine_target
 from tilelang.jit import _merge_func_compile_args
 
 from tilelang_pto import config
-from tilelang_pto.diagnostics import VectorizeError
+from tilelang_pto.diagnostics import VectorizeError, log_once
 from tilelang_pto.isa import machine
 from tilelang_pto.plugin import ascendc, output, parameters, state, virtual, virtual_caches
 from tilelang_pto.runtime import capacity, printer
@@ -133,7 +131,7 @@ def lower(stock: Any, func: Any, context: BackendContext, **settings: Any) -> An
         return stock(parameters.as_stock_traced(func), context, **settings)
     builds |= context.execution_backend.name == "pto"
     if builds and flags:
-        _say_unused(tuple(flags), simulated=False)
+        _say_unused(flags, simulated=False)
     with capacity.released_by([] if builds else flags):
         artifact = stock(parameters.kept_apart(func), context, **settings)
     artifact.kernel_source = printer.as_we_print(artifact.device_mod, artifact.kernel_source)
@@ -149,19 +147,16 @@ def for_execution_backend(target: tvm.target.Target, backend: str | None) -> tvm
 
 def _warn_of_unused_flags(kernel: Any, flags: list[str]) -> None:
     if flags and state.enabled() and "pto" in kernel.target.keys:
-        _say_unused(tuple(flags), simulated=kernel.execution_backend == "sim")
+        _say_unused(flags, simulated=kernel.execution_backend == "sim")
 
 
-@functools.cache
-def _say_unused(flags: tuple[str, ...], *, simulated: bool) -> None:
+def _say_unused(flags: list[str], *, simulated: bool) -> None:
     if simulated:
-        flags = tuple(flag for flag in flags if flag not in machine.RESERVED_UB_BYTES)
+        flags = [flag for flag in flags if flag not in machine.RESERVED_UB_BYTES]
     advice = "" if simulated else '; give ptoas its flags in PTO_FLAGS, or build AscendC with options(output="ascendc")'
     if flags:
         where = "the simulator" if simulated else "TileLang's PTO build"
-        logging.getLogger("tilelang_pto").warning(
-            "tilelang_pto: %s ignores the compile_flags %s%s", where, " ".join(flags), advice
-        )
+        log_once(f"{where} ignores the compile_flags {' '.join(flags)}{advice}")
 
 
 def tuning_key(stock: Any, autotuner: Any, parameters: Any, extra_parameters: dict[str, Any]) -> str | None:

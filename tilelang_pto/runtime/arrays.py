@@ -94,11 +94,14 @@ def _has_memory(storage: torch.UntypedStorage) -> bool:
         return False
 
 
-def unwritten(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A new output. All bits are set (NaN, -1, True), so that an element the kernel skips does not pass for a zero."""
-    array = np.empty(shape, dtype)
-    array.reshape(-1).view(np.uint8).fill(1 if dtype == np.bool_ else 0xFF)
+def mark_unwritten(array: np.ndarray) -> np.ndarray:
+    """Set all bits of a new output (NaN, -1, True), so that an element the kernel skips does not pass for a zero."""
+    array.reshape(-1).view(np.uint8).fill(1 if array.dtype == np.bool_ else 0xFF)
     return array
+
+
+def unwritten(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return mark_unwritten(np.empty(shape, dtype))
 
 
 def strided_copy(array: np.ndarray, strides: tuple[int, ...]) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from tilelang.engine.host_mapped import get_host_mapped_params
 
 from tilelang_pto.config import Machine
+from tilelang_pto.diagnostics import log_once
 from tilelang_pto.runtime import arrays, clock, npu
 from tilelang_pto.runtime.compiled import Build
 from tilelang_pto.runtime.npu import graphs, memory
@@ -27,14 +27,16 @@ def call(build: Build, args: Sequence[Any], out_idx: Sequence[int], machine: Mac
     values = build.signature.bind(args, out_idx)
     outputs = [build.signature.parameters[index] for index in out_idx]
     if not (npu.is_active() and _is_on_the_npu(build, args, out_idx)):
+        for output in outputs:
+            arrays.mark_unwritten(values[output.name])
         clock.run_kernel(build, values, machine, poison=True)
         if npu.is_active() or any(map(arrays.is_tensor, args)):
             return [arrays.as_tensor(values[output.name], output.dtype) for output in outputs]
         return [values[output.name] for output in outputs]
     results = []
     for output in outputs:  # In torch's own memory, which is aligned and can be resized.
-        results.append(memory.on_device(arrays.as_tensor(values[output.name], output.dtype).clone()))
-        values[output.name] = arrays.as_numpy(results[-1], output.name)
+        results.append(memory.on_device(torch.empty_like(arrays.as_tensor(values[output.name], output.dtype))))
+        values[output.name] = arrays.mark_unwritten(arrays.as_numpy(results[-1], output.name))
     live_memory = lambda: arrays.memory_of(memory.live_storages())  # noqa: E731
     graphs.run(lambda: clock.run_kernel(build, values, machine, poison=True, live_memory=live_memory, limits=_LIMITS))
     return results
@@ -60,12 +62,6 @@ def _is_on_the_npu(build: Build, args: Sequence[Any], out_idx: Sequence[int]) ->
     if on_cpu and (on_npu or mapped):
         raise ValueError(f"{on_cpu[0]} is on the CPU, but the kernel runs on device npu:0; move it there with .npu()")
     if on_cpu:
-        _say_that_a_device_refuses(build.signature.name)
+        kernel = build.signature.name
+        log_once(f"every tensor given to {kernel} is on the CPU. The simulator takes that, but a device does not")
     return not on_cpu
-
-
-@functools.cache
-def _say_that_a_device_refuses(kernel: str) -> None:
-    logging.getLogger("tilelang_pto").warning(
-        "tilelang_pto: every tensor given to %s is on the CPU. The simulator takes that, but a device does not", kernel
-    )

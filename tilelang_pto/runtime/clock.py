@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import logging
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tilelang_pto import config
+from tilelang_pto.diagnostics import log_once
 
 if TYPE_CHECKING:
     from tilelang_pto.runtime.compiled import Build
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
 
 #: Where nobody can read its results, a kernel that moves more than this is timed without being run.
 MOST_BYTES_RUN = 16 << 20
-#: Operations a cycle on one cube, for elements of one byte. Wider ones take proportionally longer.
-_CUBE_RATE = 16384
 
 
 @dataclasses.dataclass(eq=False)
@@ -62,13 +59,8 @@ def _running() -> list[Stopwatch]:
     return [watch for watch in (_benchmark.get(), *_for_events) if watch and not _paused.get()]
 
 
-@functools.cache
-def warn(message: str) -> None:
-    logging.getLogger("tilelang_pto").warning("tilelang_pto: %s", message)
-
-
 def _charge(microseconds: float, machine: config.Machine) -> None:
-    warn(f"times are modelled for a {machine} with an empty L2, and not measured on a device")
+    log_once(f"times are modelled for a {machine} with an empty L2, and not measured on a device")
     for watch in _running():
         watch.microseconds += microseconds
 
@@ -96,6 +88,8 @@ def charge_operator(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], res
     from torch.utils._pytree import tree_leaves
     from torch.utils.flop_counter import flop_registry
 
+    from tilelang_pto.sim.timing.prices import cube_rate
+
     leaves = tree_leaves((args, kwargs, result))
     tensors = {id(x): x for x in leaves if isinstance(x, torch.Tensor) and x.layout is torch.strided}.values()
     if not tensors:
@@ -103,7 +97,7 @@ def charge_operator(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], res
     machine = config.current().machine or config.Machine()
     cycles = machine.shared_cycles(sum(min(x.nbytes, x.untyped_storage().nbytes()) for x in tensors), 0)
     if count := flop_registry.get(op.overloadpacket):
-        rate = _CUBE_RATE / args[0].element_size() * machine.blocks(["cube"])
+        rate = cube_rate(8 * args[0].element_size()) * machine.blocks(["cube"])
         cycles = max(cycles, count(*args, **kwargs, out_val=result) / rate)
-    warn("a torch operator is timed as one ideal kernel: a launch, and its bytes or its products at their peak rate")
+    log_once("a torch operator is timed as one ideal kernel: a launch, and its bytes or products at their peak rate")
     _charge(machine.launch_us + cycles / machine.clock_ghz / 1e3, machine)

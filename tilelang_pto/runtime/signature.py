@@ -98,7 +98,7 @@ class Signature:
         return sorted(used - {parameter.name for parameter in self.parameters})
 
     def bind(self, args: Sequence[Any], outputs: Sequence[int] = ()) -> Values:
-        """Check one call. The parameters numbered in `outputs` are not in `args`: they are allocated here."""
+        """Check one call. The parameters numbered in `outputs` are not in `args`, and get untouched memory."""
         given = [parameter for index, parameter in enumerate(self.parameters) if index not in outputs]
         if len(args) != len(given):
             names = ", ".join(parameter.name for parameter in given)
@@ -230,7 +230,7 @@ def _allocate(parameter: Parameter, values: Values) -> np.ndarray:
             f"cannot allocate {parameter.name}: no argument gives {', '.join(sorted(unknown))}. "
             "Leave it out of out_idx and pass the array"
         )
-    values[parameter.name] = array = arrays.unwritten(parameter.shape(values), arrays.numpy_dtype(parameter.dtype))
+    values[parameter.name] = array = np.empty(parameter.shape(values), arrays.numpy_dtype(parameter.dtype))
     _solve_sizes([parameter], values)
     _check_strides(parameter, values)
     return array

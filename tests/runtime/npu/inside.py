@@ -17,6 +17,7 @@ from torch import nn
 
 import tilelang_pto
 from tests.runtime import kernels
+from tilelang_pto.diagnostics import log_once
 from tilelang_pto.isa import numerics
 from tilelang_pto.runtime import clock, npu
 from tilelang_pto.sim import SimError
@@ -260,7 +261,7 @@ def test_a_thin_product_keeps_its_accuracy_over_a_long_sum(product):
 
 def test_benchmarks_and_events_give_the_modelled_time(doubled, caplog):
     x, results = X.npu(), []
-    clock.warn.cache_clear()
+    log_once.cache_clear()
     wanted = tilelang_pto.simulate(kernels.doubled, X, torch.empty_like(X), timing=True).kernel_us / 1e3
     assert do_bench(lambda: results.append(doubled(x)), backend="msprof", _n_repeat=50) == pytest.approx(wanted)
     assert len(results) == 1 and torch.equal(results[0].cpu(), 2 * X)

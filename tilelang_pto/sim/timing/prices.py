@@ -120,14 +120,19 @@ def _copy(source: str, destination: str, runs: Runs, alignment: int) -> Price:
     return Price(route.setup, traffic.sector_bytes / route.rate, route.latency, traffic)
 
 
+def cube_rate(bits: int, *, hf32: bool = False) -> int:
+    """Operations a cycle on elements of this width: two whole fractals, or in float32 one column of each. Measured."""
+    return 2 * FRACTAL_ROWS**2 * (8 * BLOCK_BYTES // bits if bits < 32 or hf32 else 1)
+
+
 def _product(op: Op, m: int, n: int, k: int) -> Price:
-    """The cube multiplies two fractals a cycle, but for float32. Rates are measured, and latencies inferred."""
+    """Each size is rounded up to whole fractals. The latencies are inferred."""
     dtype = op.operands[0].type.dtype
-    depth = BLOCK_BYTES // isa.itemsize(dtype) * (1 + (dtype in FP4_PAIRS))
-    fractals = -(-m // FRACTAL_ROWS) * -(-n // FRACTAL_ROWS) * -(-k // depth)
-    if dtype == "f32":
-        return Price(0, fractals * (1 if "tf32_mode" in op.attrs else depth), 67)
-    return Price(0, fractals, 25 if "_mx" in op.name else 8)
+    bits = 4 if dtype in FP4_PAIRS else 8 * isa.itemsize(dtype)
+    units = FRACTAL_ROWS, FRACTAL_ROWS, 8 * BLOCK_BYTES // bits
+    operations = 2 * math.prod(size + -size % unit for size, unit in zip((m, n, k), units, strict=True))
+    latency = 67 if dtype == "f32" else 25 if "_mx" in op.name else 8
+    return Price(0, operations / cube_rate(bits, hf32="tf32_mode" in op.attrs), latency)
 
 
 def cube_work(op: Op, fields: Sequence[int]) -> Work | None:
