@@ -642,6 +642,29 @@ def simd_stepped_pointers(x, y, z, ix, n):
         target = S.vsstb(value, target, (4 << 16) | 1, update=True)
 
 
+@T.macro
+def by_columns(x, y):
+    """Three rows of two registers each, copied column by column."""
+    source = S.make_ubuf_ptr(T.access_ptr(x[0], "r", extent=384), "float32")
+    target = S.make_ubuf_ptr(T.access_ptr(y[0], "w", extent=448), "float32")
+    for _ in T.serial(2):
+        for row in T.serial(3):
+            value, source = S.vld(source, post_inc=T.if_then_else(row == 2, -192, 128))
+            target = S.vsstb(value, target, (1 << 16) | T.if_then_else(row == 2, 16, 8), update=True)
+
+
+@needs()
+def simd_pointers_that_turn_at_the_last_row(x, y, z, ix, n):
+    by_columns(x, y)
+    S.vsts(z[0], S.vld(y[192]))  # The last row's longer step skips this.
+
+
+@needs(("VST_VLD", 0))
+def simd_load_where_a_turned_pointer_ends(x, y, z, ix, n):
+    by_columns(x, y)
+    S.vsts(z[0], S.vld(y[384]))
+
+
 @needs(("VST_VLD", 0))
 def simd_predicate_through_ub(x, y, z, ix, n):
     S.pst(ix[0], S.vcmps(S.vld(x[0]), T.float32(0.75), op="lt"))

@@ -203,13 +203,21 @@ class _Reader(Expressions):
         written = self._written(site)
         firsts = {key: self.register(key, dtype) for key, dtype in written.items()}
         strides = {} if loop.breaks else self._strides(site, written, firsts)
+        rewinds: dict[Register, Term] = {}
+        lost = [key for key, first in firsts.items() if first.in_ub and key not in strides]
+        if lost and not loop.breaks and start.value is not None and stop.value is not None and stop.lo - start.lo > 1:
+            # A pointer may move by another amount in the last iteration, as when it goes back for the next column.
+            counters = Var(start.lo, stop.lo - 2), Var(stop.lo - 1, stop.lo - 1)
+            early, final = (self._strides(site, written, firsts, step(counter.term)) for counter in counters)
+            rewinds = {key: final[key] - early[key] for key in lost if key in early and key in final}
+            strides |= {key: early[key] for key in rewinds}
 
-        def carried(key: Register, iterations: Term) -> tuple[Value, list[int]]:
+        def carried(key: Register, iterations: Term, rewind: Term = ZERO) -> tuple[Value, list[int]]:
             first, dtype = firsts[key], written[key]
             value, bits = self._phi(dtype, first)
             if key in strides:
                 assert first.term is not None
-                value.term, value.buffer = first.term + strides[key] * iterations, first.buffer
+                value.term, value.buffer = first.term + strides[key] * iterations + rewind, first.buffer
                 value.term = value.term if first.in_ub else shape_of(dtype).fit(value.term)
             self.registers[key] = self.symbolize(value, dtype)
             return value, bits
@@ -221,7 +229,7 @@ class _Reader(Expressions):
             self._iteration(site)
         for key in written:
             first, following, (inside, inside_bits) = firsts[key], self.registers[key], insides[key]
-            after, after_bits = carried(key, apply("max", stop - start, ZERO))
+            after, after_bits = carried(key, apply("max", stop - start, ZERO), rewinds.get(key, ZERO))
             inside.edges = [Edge(first, equal(loop.var.term, start)), Edge(following, back=loop)]
             last = TRUE if loop.breaks else equal(loop.var.term + 1, stop)
             after.edges = [Edge(first, at_most(stop, start)), Edge(following, last, block=loop.body)]
@@ -236,8 +244,13 @@ class _Reader(Expressions):
             self.builder.span = span
             self.read(site.stmt.condition)
 
-    def _strides(self, site: Site, written: dict[Register, str], firsts: dict[Register, Value]) -> dict[Register, Term]:
-        """The integers and pointers that each iteration moves by the same amount, from a trial reading of the body."""
+    def _strides(
+        self, site: Site, written: dict[Register, str], firsts: dict[Register, Value], index: Term | None = None
+    ) -> dict[Register, Term]:
+        """The integers and pointers that each iteration moves by the same amount, from a trial reading of the body.
+
+        With an `index`, that need only hold where the loop's variable has one of its values.
+        """
         marks = {
             key: Var(runtime=True) for key, first in firsts.items() if first.term is not None and not first.is_mask
         }
@@ -252,7 +265,10 @@ class _Reader(Expressions):
             self.registers[key] = dataclasses.replace(firsts[key], term=term)
         loop_var = site.stmt.loop_var if isinstance(site.stmt, tirx.For) else None
         names = dict(self.names)
-        if loop_var is not None:
+        if index is not None:
+            self.names[identity(loop_var)] = Value(trial.body, term=index)
+            trial.body.variables += index.variables
+        elif loop_var is not None:
             self.names[identity(loop_var)] = self.unknown(str(loop_var.dtype), [])
         self._iteration(site)
         strides = {}
