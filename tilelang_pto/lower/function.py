@@ -39,6 +39,7 @@ class _Lowering:
         self.merged = {load: op for op in body.walk() if (load := self.plan.fused_load(op)) and target is Target.SIMD}
         self.varying: set[Value] = set()  # scalars that change within a launch
         self.irregular: set[Value] = set()  # those of them that are not linear in the loop counters
+        self.folded: set[Value] = set()  # those that would vary, but are constants in a loop that is to be unrolled
 
     def get(self, value: Any) -> Any:
         if not isinstance(value, Value):
@@ -162,7 +163,13 @@ class _Lowering:
         results = self.builder.add(op.name, inputs, attrs, types)
         self.varying.update(results if varying or instruction else ())
         self.irregular.update(results if instruction or not regular else ())
+        self.folded.update(results if not instruction and self.are_folded(inputs) else ())
         return results
+
+    def are_folded(self, scalars: Sequence[Any]) -> bool:
+        """Whether all are constants, and some only through unrolling."""
+        unknown = {x for x in scalars if isinstance(x, Value) and x.const is None}
+        return bool(unknown) and unknown <= self.folded
 
     def copies_in(self, op: Op, values: Sequence[Value]) -> list[Value]:
         """The inputs that `values` give to the phis of `op`. An undefined one has no type."""
@@ -179,14 +186,16 @@ class _Lowering:
             sources = [x if x.const is not None or x.type is None else self.builder.copy(x) for x in sources]
         return sources
 
-    def copies_out(self, op: Op, lowered: Op) -> tuple[list[Value], list[Any]]:
+    def copies_out(self, op: Op, lowered: Op, *, folded: bool = False) -> tuple[list[Value], list[Any]]:
         """New phi outputs for `lowered`, and the lowered value of each result of `op`, held in copies of them."""
         self.builder.line = op.line
         outputs, values = [], []
         for result in op.results:
             registers = [self.builder.value(t, lowered) for t in self.register_types(result)]
             copies = list(map(self.builder.copy, registers))
-            if file_of(result) == "s":
+            if folded:
+                self.folded.update(copies)
+            elif file_of(result) == "s":
                 self.varying.update(copies)
                 self.irregular.update(copies)
             outputs += registers
@@ -196,9 +205,9 @@ class _Lowering:
     def scalars(self, values: Sequence[Value]) -> list[Value]:
         return list(map(self.builder.operand, self.get(values)))
 
-    def close(self, op: Op, lowered: Op) -> Sequence[Any]:
+    def close(self, op: Op, lowered: Op, *, folded: bool = False) -> Sequence[Any]:
         self.builder.blocks[-1].ops.append(lowered)
-        outputs, values = self.copies_out(op, lowered)
+        outputs, values = self.copies_out(op, lowered, folded=folded)
         lowered.results = tuple(outputs)
         return values
 
@@ -214,7 +223,8 @@ class _Lowering:
             if op.name == "for":
                 index = op.regions[0].args[0]
                 self.values[index] = counter = self.builder.value(index.type, lowered)
-                self.varying.add(counter)
+                is_unrolled = op.attrs.get("unroll") and all(bound.const is not None for bound in op.conditions)
+                (self.folded if is_unrolled else self.varying).add(counter)
                 body.args.insert(0, counter)
                 lowered.operands, lowered.regions = (*self.scalars(op.conditions), *lowered.operands), (body,)
             else:
@@ -233,8 +243,10 @@ class _Lowering:
                 arm.results = self.copies_in(op, region.results)
         work = (inner for arm in lowered.regions for inner in instructions(arm))
         needed = any(inner.name in _ACCESSES or not mnemonic(inner).startswith("scalar") for inner in work)
-        lowered.attrs["kind"] = "software" if needed and lowered.operands[0].const is None else "inline"
-        return self.close(op, lowered)
+        is_known = lowered.operands[0].const is not None or self.are_folded(lowered.operands)
+        lowered.attrs["kind"] = "software" if needed and not is_known else "inline"
+        chosen = [value for arm in lowered.regions for value in arm.results if value.const is None]
+        return self.close(op, lowered, folded=not chosen and self.are_folded(lowered.operands))
 
 
 def _loop_kind(op: Op) -> str:

@@ -83,6 +83,12 @@ def test_linear_addresses_are_free_and_others_are_not():
     assert profile(loop("range(8)", "st(ld(f32, i % 3 * 64), f32, full, i * 64)")).ops["scalar_multiply"] == 8
 
 
+def test_arithmetic_on_the_counter_of_an_unrolled_loop_is_free():
+    line = "st(ld(f32, i % 3 * tl.if_then_else(i == 7, lambda: pto.const(8), lambda: pto.const(16)) * 8), f32, full)"
+    rolled, unrolled = (profile(loop(f"pto.range(0, 8, 1{hint})", line)).ops for hint in ("", ', unroll="enable"'))
+    assert rolled["scalar_multiply"] and not any(op.startswith("scalar") for op in unrolled)
+
+
 def test_a_scalar_load_stalls_dispatch():
     by_scalar = loop("range(32)", "st(brc(pto.load(at(ub, f32), i)), f32, full, i * 64)")
     by_vector = loop("range(32)", "st(brc(ld(f32, i, 1)), f32, full, i * 64)")
