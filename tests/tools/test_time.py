@@ -56,6 +56,28 @@ def test_following_a_remark_lowers_the_time(code, draft):
     assert after.kernel_us < 0.9 * before.kernel_us
 
 
+def test_the_load_that_lacks_a_second_buffer_is_named():
+    def added(versions):
+        @T.prim_func
+        def main(X: T.Tensor((64, 4096), "float32"), Y: T.Tensor((64, 4096), "float32")):
+            with T.Kernel(1):
+                x, y, z = (T.alloc_shared((4096,), "float32") for _ in range(3))
+                T.annotate_buffer_versions({x: 2, y: versions, z: 2})
+                for row in T.Pipelined(64, num_stages=2):
+                    T.copy(X[row, 0], x)
+                    T.copy(Y[row, 0], y)
+                    with T.SimdVF():
+                        for i in T.Parallel(4096):
+                            z[i] = x[i] + y[i]
+                    T.copy(z, Y[row, 0])
+
+        return tilelang_pto.explain(main)
+
+    before, after = added(1), added(2)
+    (remark,) = (remark for remark in before.remarks if remark.code == "one-stage")
+    assert "T.copy(Y[row, 0], y)" in remark.span.text and after.kernel_us < 0.9 * before.kernel_us
+
+
 def test_a_large_kernel_is_explained_without_data():
     explanation = explained()
     time = explanation.as_json()["time"]

@@ -12,10 +12,12 @@ import re
 from tilelang_pto.isa.instr import Basis, Cost, Unit
 from tilelang_pto.isa.simd import PHYSICAL
 
-__all__ = ["WAIT_QUEUE", "Basis", "Cost", "Unit", "cost_of", "forwarding"]
+__all__ = ["DRAIN", "FIRST_DISPATCH", "WAIT_QUEUE", "Basis", "Cost", "Unit", "cost_of", "forwarding"]
 
 #: Instructions that can wait for their operands at one time.
 WAIT_QUEUE = 58
+#: From a launch to its first dispatch, and from its last completion to its end.
+FIRST_DISPATCH, DRAIN = 19, 12
 
 _SCALAR_UNIT = {
     "scalar": Cost(Unit.SCALAR, 1, 1, Basis.ASSUMED),

@@ -8,6 +8,7 @@ from benchmarks import kernel_time
 from tests.sim.kernels import kernel
 from tests.sim.simt import launching
 from tilelang_pto import sim
+from tilelang_pto.sim.timing.prices import BLOCK_START
 
 TILE = 16384
 BYTES = 'X: pto.ptr(pto.ui8, "gm"), Y: pto.ptr(pto.ui8, "gm")'
@@ -69,7 +70,7 @@ def test_all_cores_share_the_memory():
 
 
 def test_blocks_beyond_the_cores_run_in_turn():
-    one, two, three = (stream(grid=grid, cores=2, launch_us=0).kernel_us for grid in (2, 4, 5))
+    one, two, three = (stream(grid=grid, cores=2).times[0].cycles + BLOCK_START for grid in (2, 4, 5))
     assert two == pytest.approx(2 * one, rel=0.05) and three == pytest.approx(3 * one, rel=0.1)
 
 
@@ -92,6 +93,16 @@ def test_l2_serves_what_still_fits():
 def test_a_tile_changed_in_place_is_written_back():
     body = 'copy_in(X, at(0, pto.ui8), 4096); flag("MTE2", "MTE3"); copy_out(at(0, pto.ui8), X, 4096)'
     assert timed(body).times[0].memory_bytes == 8192
+
+
+@pytest.mark.parametrize(("stored", "from_memory"), [(4, 0), (1, 3 * TILE)])
+def test_l2_serves_what_was_stored_in_tiles_of_another_size(stored, from_memory):
+    body = f"""
+    for i in range({stored}): copy_out(at(0, pto.ui8), X + i * 16384, 16384)
+    flag("MTE3", "MTE2")
+    copy_in(X, at(0, pto.ui8), 65536)
+    """
+    assert timed(body).times[0].memory_bytes == stored * TILE + from_memory
 
 
 def test_short_rows_and_small_copies_are_slower():
@@ -144,6 +155,10 @@ def test_a_wait_with_no_set_cannot_be_timed():
 def test_published_timings():
     assert kernel_time.read(64, 1024, passes=4, parts=4) == pytest.approx(355.0, rel=0.1)
     assert kernel_time.read(64, 256, cube=True) == pytest.approx(190.5, rel=0.1)
+    assert kernel_time.read(256, 64, rows=8192, columns=512, cube=True, passes=32, onward=1) == pytest.approx(
+        187, rel=0.1
+    )
+    assert kernel_time.by_threads(1024, 2048, 0, cores=72) == pytest.approx(16.4, rel=0.1)
     assert kernel_time.product(2048) == pytest.approx(38.3, rel=0.15)
 
 
@@ -157,6 +172,18 @@ def test_simt_warps_overlap_until_their_units_are_full():
     one, four, many = (launching.run(body.format(threads=n), x, timing="only")[1] for n in (32, 128, 1024))
     assert one.pipe_us["V"] == four.pipe_us["V"] < many.pipe_us["V"] / 2
     assert launching.run(body.format(threads=1024), x, timing=True)[1].pipe_us == many.pipe_us
+
+
+def test_threads_load_no_faster_than_their_port():
+    body = """
+    with pto.simt(1024, 1, 1):
+        total = pto.load(x, pto.get_tid_x())
+        for i in pto.static_range(1, 64):
+            total = total + pto.load(x, i * 1024 + pto.get_tid_x())
+        pto.store(total, ub, pto.get_tid_x())
+    """
+    x = np.zeros(1 << 16, np.float32)
+    assert launching.run(body, x, 2, timing="only")[1].pipe_us["V"] == pytest.approx(2 * x.nbytes / 100 / 1650)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,10 @@ from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from tilelang_pto.isa.costs import WAIT_QUEUE, Unit
+from tilelang_pto.isa.costs import DRAIN, FIRST_DISPATCH, WAIT_QUEUE, Unit
 from tilelang_pto.mir import program
 from tilelang_pto.sim.timing.stream import Instruction, Marker, Stream
 
-FIRST_DISPATCH = 19
-DRAIN = 12
 DISPATCH_WIDTH = 5
 DISPATCH_TO_ACCESS = 2
 DISPATCH_TO_COMPUTE = 3

@@ -27,6 +27,8 @@ class Track(NamedTuple):
     core: str
     pipe: str
     busy: float
+    #: What its work would take back to back, with every latency hidden and no wait for bandwidth.
+    occupied: float
     #: The cycles between its pieces of work, by what it waits for.
     stalls: dict[str, float]
     spans: list[Span]
@@ -81,11 +83,10 @@ class KernelTime:
     @property
     def port_cycles(self) -> float:
         """The least time for a vector core's share of the loads, or of the stores, through its port."""
-        cores, cycles = min(self.grid, self.machine.cores), [0.0, 0.0]
+        cores, moved = min(self.grid, self.machine.cores), [0, 0]
         for (_, traffic), count in self.copies.items():
-            route = prices.ROUTES[("gm", "ub") if traffic.loads else ("ub", "gm")]
-            cycles[traffic.loads] += count * traffic.rows * traffic.length / route.rate
-        return max(cycles) / max(1, cores / 2)
+            moved[traffic.loads] += count * traffic.rows * traffic.length
+        return prices.port_cycles(*moved) / max(1, cores / 2)
 
     @property
     def pipe(self) -> str:
@@ -134,7 +135,7 @@ def kernel_time(
     replay(program, slots)
     last = max(slots, key=lambda slot: slot.end, default=None)
     tracks = [
-        Track(core, name, pipe.busy, dict(pipe.stalls), pipe.spans)
+        Track(core, name, pipe.busy, pipe.occupied, dict(pipe.stalls), pipe.spans)
         for core, pipes in zip(_core_names(program.cores), last.pipes if last else (), strict=False)
         for name, pipe in pipes.items()
     ]

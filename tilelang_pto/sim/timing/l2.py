@@ -39,12 +39,15 @@ def misses(addresses: Array, sizes: Array, spans: Array, loads: Array, capacity:
         missed[:] = _evicted(tiles, sizes, capacity)
     stores = np.flatnonzero(~loads)
     missed[stores[np.unique(tiles[stores], return_index=True)[1]]] = 1
-    # Different tiles may overlap. An array that fits L2 is still first read only once, and written once.
+    # Different tiles may overlap. An array that fits L2 is still written once, and read once unless stored before.
     arrays, fresh = addresses >> RANGE_BITS, np.zeros(len(sizes), np.bool_)
     fresh[firsts] = True
     for array in np.unique(arrays[firsts]):
         inside = arrays == array
         extent = (addresses[inside] + spans[inside]).max() - addresses[inside].min()
-        for side in (fresh & inside & loads, fresh & inside & ~loads) if extent <= capacity else ():
-            missed[side] *= min(1.0, max(extent, SECTOR_BYTES) / max(sizes[side].sum(), 1))
+        if extent <= capacity:
+            read, written = fresh & inside & loads, fresh & inside & ~loads
+            stored_before = sizes[written & (read.cumsum() == 0)].sum()
+            for side, most in ((read, extent - stored_before), (written, extent)):
+                missed[side] *= min(1.0, max(most, SECTOR_BYTES * (most > 0)) / max(sizes[side].sum(), 1))
     return missed

@@ -21,14 +21,14 @@ from tilelang_pto.sim import scalars
 
 #: L2 is read and written in pieces of this size. Measured.
 SECTOR_BYTES = 128
-#: A port takes this long for each row that it loads from memory, however short. Inferred.
-COLD_ROW = 4.4
+#: A port takes this long for each row that it loads, however short, from L2 as from memory. Inferred.
+LOADED_ROW = 4.4
 #: What a load that misses L2 adds to its latency. Assumed.
 MISS_LATENCY = 400
 #: From a set to its wait: within a core, within a block, and across the grid. Assumed.
 FLAG_LATENCY, BLOCK_LATENCY, GRID_LATENCY = 10, 50, 1000
-#: Between two blocks on one core. Assumed.
-BLOCK_START = 300
+#: Between two blocks on one core. Inferred from the time of an empty kernel with many blocks.
+BLOCK_START = 1200
 #: The scalar unit: to queue work or a flag, and for arithmetic. Inferred.
 QUEUEING, ARITHMETIC = 2.0, 0.5
 #: Its access to global memory, through its cache. Assumed.
@@ -86,6 +86,11 @@ class Price(NamedTuple):
     traffic: Traffic | None = None
 
 
+def port_cycles(stored: float, loaded: float) -> float:
+    """The least time for these bytes through the port of two vector cores. It works in both directions at once."""
+    return max(stored / ROUTES["ub", "gm"].rate, loaded / ROUTES["gm", "ub"].rate)
+
+
 def scalar_cycles(op: Op) -> float:
     """The scalar unit's time for an operation outside the vector functions."""
     if op.name in POINTER_OPS[1:] or op.name in ("undefined", "section"):
@@ -117,7 +122,8 @@ def _copy(source: str, destination: str, runs: Runs, alignment: int) -> Price:
     if "gm" not in (source, destination):
         return Price(route.setup, math.prod(runs.shape) / route.rate, route.latency)
     traffic = _traffic(runs, alignment, loads=source == "gm")
-    return Price(route.setup, traffic.sector_bytes / route.rate, route.latency, traffic)
+    cycles = max(traffic.sector_bytes / route.rate, traffic.loads * traffic.rows * LOADED_ROW)
+    return Price(route.setup, cycles, route.latency, traffic)
 
 
 def cube_rate(bits: int, *, hf32: bool = False) -> int:

@@ -138,7 +138,7 @@ class _Lister:
         #: Releases that nothing has waited for yet: the pipes of each buffer id, and flips of unit flags.
         self._released: defaultdict[int, list[str]] = defaultdict(list)
         self._flipped: list[tuple[str, int, float]] = []
-        self.simt: list[tuple[list[Item], int, int]] = []
+        self.simt: list[tuple[list[Item], int, tuple[int, int]]] = []
 
     def add(self, mark: Mark, fields: tuple[int, ...], addresses: Array | None) -> None:
         op, items = mark.op, self._items
@@ -215,11 +215,11 @@ class _Lister:
             counts = simt.counts(launch)
             self._memo[launch] = simt.cycles(counts), counts.global_bytes
         elif launch not in self._memo:
-            self._memo[launch] = launch_cycles(self._program, launch), 0
+            self._memo[launch] = launch_cycles(self._program, launch), (0, 0)
         cycles, moved = self._memo[launch]
         if mark.op.name == "vecscope":
             self._alike.launches[self._member][launch] += 1
-        if moved:
+        if any(moved):
             self.simt.append((self._items, len(self._items), moved))
         self._items.append(Item(WORK, "V", mark.op, mark.scalar, cycles))
 
@@ -252,8 +252,11 @@ def _sums(op: Op, fields: tuple[int, ...]) -> int:
     return unit_flags.fractals_of((work.writes if _pipe_of(op) == "M" else work.reads)[0], fields[-1])
 
 
-def _through_l2(program: Program, kinds: Sequence[Alike], machine: Machine, paired: bool) -> Totals:
-    """Complete the items of the copies. All blocks of a wave go through their lists at the same pace."""
+def _through_l2(program: Program, kinds: Sequence[Alike], machine: Machine, sharers: int) -> Totals:
+    """Complete the items of the copies. All blocks of a wave go through their lists at the same pace.
+
+    `sharers` vector cores use each port.
+    """
     accesses = [(alike, access) for alike in kinds for access in alike.accesses]
     traffic = [access.price.traffic for _, access in accesses if access.price.traffic]
     if not accesses:
@@ -270,10 +273,9 @@ def _through_l2(program: Program, kinds: Sequence[Alike], machine: Machine, pair
     moved = 0
     for (alike, (items, position, price, _)), each, share in zip(accesses, traffic, shares.tolist(), strict=True):
         item, cold = items[position], share * each.footprint
-        sharers = 1 + (paired and item.op is not None and item.op.name in events.DMAS)
-        port = max(price.cycles, each.loads * share * each.rows * prices.COLD_ROW)
+        by_vector_core = item.op is not None and item.op.name in events.DMAS
         items[position] = item._replace(
-            cycles=price.setup + sharers * port,
+            cycles=price.setup + price.cycles * (sharers if by_vector_core else 1),
             latency=price.latency + each.loads * share * prices.MISS_LATENCY,
             shared=machine.shared_cycles(cold, max(each.sector_bytes - cold, 0)),
         )
@@ -297,9 +299,13 @@ def queues(
             if type(what) is Mark:
                 listers[member].add(what, fields, addresses)
         by_threads += [(len(blocks), *launch) for lister in listers for launch in lister.simt]
-    totals = _through_l2(program, kinds, machine, paired=grid * program.cores.count("vector") > 1)
-    moved = sum(blocks * size for blocks, _, _, size in by_threads)
+    sharers = min(2, grid * program.cores.count("vector"), machine.cores)
+    totals = _through_l2(program, kinds, machine, sharers)
+    moved = sum(blocks * sum(sizes) for blocks, _, _, sizes in by_threads)
     share = min(1.0, tensor_bytes / max(moved, 1))
-    for _, items, position, size in by_threads:
-        items[position] = items[position]._replace(shared=machine.shared_cycles(size * share, size * (1 - share)))
+    for _, items, position, sizes in by_threads:
+        items[position] = items[position]._replace(
+            cycles=max(items[position].cycles, sharers * prices.port_cycles(*sizes)),
+            shared=machine.shared_cycles(sum(sizes) * share, sum(sizes) * (1 - share)),
+        )
     return kinds, Totals(totals.moved_bytes + moved, totals.memory_bytes + moved * share)

@@ -37,7 +37,7 @@ class Pipe:
     def __init__(self, slot: Slot, member: int, name: str) -> None:
         self.slot, self.member, self.name = slot, member, name
         self.queue: deque[tuple[Item, float]] = deque()
-        self.clock = self.done = self.busy = 0.0
+        self.clock = self.done = self.busy = self.occupied = 0.0
         #: When each of its paths is free, if it has several.
         self.paths: dict[str, float] = {}
         #: Whether it waits for a flag or for memory.
@@ -62,7 +62,7 @@ class Pipe:
         if end + item.latency > self.done:
             self.note(max(start, self.done), end + item.latency, item.op)
             self.done = end + item.latency
-        self.clock = end
+        self.clock, self.occupied = end, self.occupied + item.cycles
 
 
 class Slot:

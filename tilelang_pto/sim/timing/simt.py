@@ -37,7 +37,8 @@ class Counts(NamedTuple):
     #: Instructions and waits by kind: of the warp that runs each block most often, and of all warps.
     longest: Counter[str]
     total: Counter[str]
-    global_bytes: int
+    #: The bytes of global memory that all threads store, and those that they load.
+    global_bytes: tuple[int, int]
 
 
 def _memory(op: Op) -> str | None:
@@ -74,9 +75,9 @@ def _kind(op: Op, varying: set[Value]) -> str | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _passes(scope: Op) -> list[tuple[Counter[str], int]]:
-    """For each block: what one pass does, and the bytes of global memory that a thread moves in it."""
-    found = {block: (Counter[str](), [0]) for block in blocks_of(scope)}
+def _passes(scope: Op) -> list[tuple[Counter[str], list[int]]]:
+    """For each block: what one pass does, and the bytes of global memory that a thread stores and loads in it."""
+    found = {block: (Counter[str](), [0, 0]) for block in blocks_of(scope)}
     varying: set[Value] = set()
     loaded: set[Value] = set()
 
@@ -95,7 +96,7 @@ def _passes(scope: Op) -> list[tuple[Counter[str], int]]:
             if kind := _kind(op, varying):
                 kinds[kind] += width(moves.type) if moves and not space else 1
             if moves and space == "gm":
-                moved[0] += width(moves.type) * isa.itemsize(moves.type.dtype)
+                moved[op.name == "load"] += width(moves.type) * isa.itemsize(moves.type.dtype)
             for region in op.regions:
                 varying.update(region.args[op.name == "for" and not _is_rolled(op) :])
                 own = found[region][0]
@@ -106,18 +107,18 @@ def _passes(scope: Op) -> list[tuple[Counter[str], int]]:
                 loaded.clear()
 
     visit(scope.regions[0], found[scope.regions[0]][0], set())
-    return [(kinds, moved[0]) for kinds, moved in found.values()]
+    return list(found.values())
 
 
 def counts(launch: Launch) -> Counts:
-    longest, total, moved = Counter({"launch": 1}), Counter[str](), 0
+    longest, total, stored, loaded = Counter({"launch": 1}), Counter[str](), 0, 0
     passes = zip(_passes(launch.scope), launch.decisions[::2], launch.decisions[1::2], strict=True)
-    for (kinds, size), most, by_all in passes:
-        moved += size * by_all * WARP
+    for (kinds, (stores, loads)), most, by_all in passes:
+        stored, loaded = stored + stores * by_all * WARP, loaded + loads * by_all * WARP
         for kind, count in kinds.items():
             longest[kind] += most * count
             total[kind] += by_all * count
-    return Counts(longest, total, moved)
+    return Counts(longest, total, (stored, loaded))
 
 
 def warp_cycles(found: Counts, delays: Mapping[str, float]) -> float:

@@ -34,20 +34,21 @@ def _short_rows(time: KernelTime, kernel: Kernel) -> Iterator[Diagnostic]:
                 kernel.span_of(op.line),
                 f"this copy moves rows of {traffic.length} bytes, each of which costs as much as {SECTOR_BYTES}",
                 f"global memory is reached in sectors of {SECTOR_BYTES} bytes, and these rows are not adjacent there",
-                "make the tile wider and less high; rows of 256 bytes or more run at the full rate",
+                "make the tile wider and less high; rows of 512 bytes or more run at the full rate",
             )
 
 
 def _main_load(time: KernelTime) -> tuple[Op, int, float] | None:
-    """The load into UB that moves most: its mean size, and how often a core makes it."""
+    """The load into UB that moves most, of equals one with a single buffer: its mean size, and its count on a core."""
     moved, counts = Counter[Op](), Counter[Op]()
     for (op, traffic), count in time.copies.items():
         if op.name == "mte_gm_ub":
             moved[op] += count * traffic.rows * traffic.length
             counts[op] += count
-    for op, size in moved.most_common(1):
-        return op, size // counts[op], counts[op] / min(time.grid, time.machine.cores)
-    return None
+    if not moved:
+        return None
+    op = max(moved, key=lambda op: (moved[op], op.operands[1].const is not None))
+    return op, moved[op] // counts[op], counts[op] / min(time.grid, time.machine.cores)
 
 
 def _pipelining(report: Report, kernel: Kernel) -> Iterator[Diagnostic]:
@@ -58,7 +59,7 @@ def _pipelining(report: Report, kernel: Kernel) -> Iterator[Diagnostic]:
     span, room = kernel.span_of(op.line), UB_USABLE_BYTES // max(report.ub_bytes_used or 0, size)
     in_loop = any(op in loop.regions[-1].walk() for loop in report.program.body.walk() if loop.name in LOOPS)
     # With full overlap, the longest of these would be the whole time.
-    idle = 1 - max(time.shared_cycles, *busy.values()) / time.cycles
+    idle = 1 - max(time.shared_cycles, busy["S"], *(track.occupied for track in time.tracks)) / time.cycles
     # So would this, if copies cost nothing but their bytes.
     overhead = 1 - max(time.shared_cycles, busy["V"], time.port_cycles) / time.cycles
     if not in_loop and overhead >= _WORTH:

@@ -12,6 +12,7 @@ from tilelang_pto import config, tir
 from tilelang_pto.codegen.backend import generate
 from tilelang_pto.diagnostics import VectorizeError, collecting, refusal
 from tilelang_pto.ir.region import Lowered
+from tilelang_pto.isa.costs import DRAIN, FIRST_DISPATCH
 from tilelang_pto.isa.machine import UB_USABLE_BYTES
 from tilelang_pto.tir.allocations import ALLOCATION_DEPTHS, allocations
 from tilelang_pto.tir.layouts import LAYOUTS, ub_layouts
@@ -39,7 +40,7 @@ _UB_BYTES = 216 * 1024
 """The least UB that TileLang lets a kernel have."""
 _SMALL_SCRATCH = 2048
 """Enough for a few values of each row, which let a loop over rows run in whole registers."""
-_LATENCY, _START_AND_DRAIN = "tl.vf_latency", 31
+_LATENCY = "tl.vf_latency"
 _VMI_VARIABLES = "tl.vmi.alloc_kind"
 
 
@@ -242,7 +243,7 @@ class _Kernel:
         annotations = {**block.annotations, VECTORIZED: 1}
         # The scheduler takes our calls for nearly free, and then sees no need for a second version of their buffers.
         if self._stages > 1 and not int(annotations.get(_LATENCY, 0)):
-            annotations[_LATENCY] = tirx.IntImm("int64", round(cycles) + _START_AND_DRAIN)
+            annotations[_LATENCY] = tirx.IntImm("int64", FIRST_DISPATCH + round(cycles) + DRAIN)
         return tir.replace(block, body=vector_function(lowered.body), alloc_buffers=buffers, annotations=annotations)
 
     def _layouts(self) -> dict[Any, Any]:
