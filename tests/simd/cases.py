@@ -245,6 +245,7 @@ ACROSS = {
     "vdup through a narrow type": scalar(I32, lambda n: T.Cast(I32, T.Cast(I8, n * 51)), -1),
     "vdup fp8": scalar(E4M3, lambda n: -1.5, -1.5),
     "vdup e8m0": scalar(E8M0, lambda n: 4.0, 4),
+    "vdup e8m0 of zero": scalar(E8M0, lambda n: 0.0, 2.0**-127),
     "vdup fp4": scalar(FP4, lambda n: 1.5, 0x33),
     "vdup int64": scalar(I64, lambda n: T.int64(-(2**40) - 3), -(2**40) - 3),
     "vdup of a long variable": scalar(I64, lambda n: T.Cast(I64, n) * -(2**30), -5 * 2**30),

@@ -222,6 +222,7 @@ def test_powers_and_scales(in_threads):
         lambda a, b: T.pow(a, 11),
         lambda a, b: T.ldexp(a, -3),
         lambda a, b: b.astype("float32"),
+        lambda a, b: b.astype("float8_e4m3fn").astype("float32"),
         lambda a, b: T.Select(a > 0, b * T.cast(2.0, b.dtype), T.cast(0.25, b.dtype)).astype("float32"),
         lambda a, b: (b > T.cast(4.0, b.dtype)).astype("float32"),
         lambda a, b: T.reinterpret(a.astype("float8_e8m0fnu"), "uint8").astype("float32"),

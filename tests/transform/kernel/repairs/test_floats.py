@@ -172,3 +172,30 @@ def test_comparisons_of_float8(place, dtype):
 
     a, b = operands(dtype).astype("float32")
     assert_same(run(place, dtype, 4, step, "int32"), np.array([a != a, ~(a >= b), a == b, a < -1], np.int32))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_nothing_cancels_in_float8(place):
+    @T.macro
+    def step(y, i, a, b):
+        y[0, i] = (a + b) - b
+        y[1, i] = a / a
+
+    def rounded(x):
+        return np.nan_to_num(x.clip(-57344, 57344)).astype("float8_e5m2").astype("float32")
+
+    a, b = operands("float8_e5m2").astype("float32")
+    with np.errstate(all="ignore"):
+        wanted = np.array([rounded(rounded(a + b) - b), rounded(a / a)])
+    assert_same(run(place, "float8_e5m2", 2, step).astype("float32"), wanted)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_scale_may_be_nan(place):
+    @T.macro
+    def step(y, i, a, b):
+        y[0, i] = T.if_then_else(a != a, 1, 0)
+        y[1, i] = T.if_then_else(a >= b, 0, 1)
+
+    a, b = operands("float8_e8m0fnu").astype("float32")
+    assert_same(run(place, "float8_e8m0fnu", 2, step, "int32"), np.array([a != a, ~(a >= b)], np.int32))

@@ -59,6 +59,11 @@ def is_float8(value: Any) -> bool:
     return _name(value) in _FORMATS
 
 
+def is_small(value: Any) -> bool:
+    """The same, or one e8m0. That is left as its byte, in threads too."""
+    return is_float8(value) or str(value.dtype) == codes.E8M0
+
+
 def from_byte(byte: Any, dtype: Any, in_threads: bool) -> Any:
     """In threads, TileLang's helpers hold such a float as its byte."""
     if in_threads:
@@ -67,6 +72,8 @@ def from_byte(byte: Any, dtype: Any, in_threads: bool) -> Any:
 
 
 def constant(value: Any, in_threads: bool) -> Any:
+    if not is_float8(value):
+        return cast(typed(tirx.const(value.value, "float32")), value.dtype, in_threads)
     return from_byte(
         tirx.const(int(np.array(value.value, _FORMATS[_name(value)]).view(np.uint8))), value.dtype, in_threads
     )
@@ -85,43 +92,24 @@ def _widened(value: Any) -> Any:
         function = '(lambda pair: pto.cast(pair, pto.f32, rounding="r", saturation="nosat"))'
         return ptodsl_call("float32x2", function, value, pure=True)
     byte = Var("byte", "ui32")
-    return as_tir(_Format(_name(value)).widened(byte), {byte: tirx.reinterpret("uint8", value).astype("uint32")})
+    wide = _Format(_name(value)).widened(byte) if is_float8(value) else codes.decoded(byte, codes.E8M0)
+    return as_tir(wide, {byte: tirx.reinterpret("uint8", value).astype("uint32")})
 
 
 def cast(value: Any, dtype: Any, in_threads: bool) -> Any:
     """A cast to or from such a float, by way of float32."""
     wide = "float32x2" if value.dtype.lanes == 2 else "float32"
-    value = _widened(value) if is_float8(value) else value.astype(wide)
+    x, value = Var("x", "f32"), _widened(value) if is_small(value) else value.astype(wide)
+    if str(dtype) == codes.E8M0:
+        return tirx.reinterpret(dtype, as_tir(codes.encoded(x, codes.E8M0), {x: value}).astype("uint8"))
     if str(dtype).removesuffix("x2") not in _FORMATS or value.dtype.lanes == 2:
         return value.astype(dtype)
-    x = Var("x", "f32")
     return from_byte(as_tir(_Format(str(dtype)).narrowed(x), {x: value}), dtype, in_threads)
-
-
-def scale_cast(value: Any, dtype: Any) -> Any:
-    """A cast to or from one e8m0, which is left as its byte."""
-    if str(value.dtype) == codes.E8M0:
-        byte = Var("byte", "ui32")
-        value = as_tir(codes.decoded(byte, codes.E8M0), {byte: tirx.reinterpret("uint8", value).astype("uint32")})
-    if str(dtype) != codes.E8M0:
-        return value.astype(dtype)
-    x = Var("x", "f32")
-    return tirx.reinterpret(dtype, as_tir(codes.encoded(x, codes.E8M0), {x: value.astype("float32")}).astype("uint8"))
-
-
-def scale_constant(value: Any) -> Any:
-    return scale_cast(typed(tirx.const(value.value, "float32")), value.dtype)
-
-
-def scale_operation(node: Any) -> Any:
-    """Arithmetic or a comparison on e8m0, in float32."""
-    wide = type(node)(*(scale_cast(operand, "float32") for operand, _ in tir.operands(node)))
-    return scale_cast(wide, node.dtype) if str(node.dtype) == codes.E8M0 else parenthesized(wide)
 
 
 def operation(node: Any, in_threads: bool) -> Any:
     """Arithmetic or a comparison on single such floats, in float32. None if the printer has a helper for it."""
-    if in_threads and isinstance(node, (tirx.Add, tirx.Sub, tirx.Mul)):
+    if in_threads and is_float8(node) and isinstance(node, (tirx.Add, tirx.Sub, tirx.Mul)):
         return None
     wide = type(node)(*(_widened(operand) for operand, _ in tir.operands(node)))
-    return cast(wide, node.dtype, in_threads) if is_float8(node) else parenthesized(wide)
+    return cast(wide, node.dtype, in_threads) if is_small(node) else parenthesized(wide)

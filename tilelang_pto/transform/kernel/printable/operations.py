@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from tilelang_pto import tir
-from tilelang_pto.ir.codes import E8M0
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import parenthesized, ptodsl_call, simulator_call, typed
 from tilelang_pto.transform.kernel.printable import float8
@@ -113,20 +112,14 @@ def _changed(in_threads: bool, node: Any) -> Any:
             return _sync_warp(node) if tir.call_name(node) == "tl.sync_warp" else None
         case tirx.Call():
             return _call(node, in_threads)
-        case tirx.FloatImm() if str(node.dtype) == E8M0:
-            return float8.scale_constant(node)
         case tirx.FloatImm():
-            return float8.constant(node, in_threads) if float8.is_float8(node) else None
-        case tirx.Cast() if E8M0 in (str(node.dtype), str(node.value.dtype)):
-            return float8.scale_cast(node.value, node.dtype)
-        case tirx.Cast() if float8.is_float8(node) or float8.is_float8(node.value):
+            return float8.constant(node, in_threads) if float8.is_small(node) else None
+        case tirx.Cast() if float8.is_small(node) or float8.is_small(node.value):
             return float8.cast(node.value, node.dtype, in_threads)
         case tirx.Cast():
             is_number = (str(node.value.dtype), str(node.dtype)) != ("bool", "bfloat16")
             return None if is_number else tirx.Select(node.value, tirx.const(1, node.dtype), tirx.const(0, node.dtype))
-        case _ if str(node.a.dtype) == E8M0:
-            return float8.scale_operation(node)
-        case _ if float8.is_float8(node.a):
+        case _ if float8.is_small(node.a):
             return float8.operation(node, in_threads)
         case tirx.Min() | tirx.Max() if str(node.dtype) == "bool":
             return node.a & node.b if isinstance(node, tirx.Min) else node.a | node.b

@@ -16,6 +16,7 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
 from tilelang_pto import tir
+from tilelang_pto.ir.codes import E8M0
 from tilelang_pto.isa import REGISTER_BYTES, effects
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call
@@ -25,7 +26,6 @@ _PREFIX, _BYTES = "tl.simd.", f"uint8x{REGISTER_BYTES}"
 _ZEROING, _MERGING = "MODE_ZEROING", "MODE_MERGING"
 #: AscendC takes predicates for these too.
 _MASK_LOGIC = [_PREFIX + name for name in ("vand", "vor", "vxor", "vnot")]
-_SCALE = "float8_e8m0fnu"
 _MOVES = ("reinterpret", "if_then_else", "type_annotation", "extern")
 _CONSTANTS = (tirx.IntImm, tirx.FloatImm)
 _CONVERSION_KEYWORDS = {"ROUND": "rnd", "RS": "sat", "PART": "part"}
@@ -78,7 +78,9 @@ def _constant(value: Any) -> Any:
     if number is None:
         return None
     name = "float8_e4m3fn" if value.dtype == "float8_e4m3" else str(value.dtype)
-    if _is_small_float(value) and name != _SCALE:  # As every cast to these, it saturates and takes NaN for 0.
+    if name == E8M0:  # It has neither a sign nor a zero.
+        number = max(abs(float(number)), 2.0**-127)
+    elif _is_small_float(value):  # As every cast to these, it saturates and takes NaN for 0.
         largest = float(ml_dtypes.finfo(name).max)
         number = np.nan_to_num(np.clip(float(number), -largest, largest))
     with np.errstate(all="ignore"):
@@ -284,14 +286,14 @@ class _Rewriter:
 
 def _scales_as_bytes(kernel: Any) -> Any:
     """The printer has no e8m0. Such values are only moved, so bytes serve unless a conversion is left."""
-    if not any(_SCALE in str(node.dtype) for node in tir.nodes(kernel, (tirx.Call, tirx.BufferLoad))):
+    if not any(E8M0 in str(node.dtype) for node in tir.nodes(kernel, (tirx.Call, tirx.BufferLoad))):
         return kernel
-    if any(_SCALE in str(node.dtype) + str(getattr(node.value, "dtype", "")) for node in tir.nodes(kernel, tirx.Cast)):
+    if any(E8M0 in str(node.dtype) + str(getattr(node.value, "dtype", "")) for node in tir.nodes(kernel, tirx.Cast)):
         return kernel
     calls = (call for call in tir.nodes(kernel, tirx.Call) if tir.call_name(call).startswith("tirx."))
-    if any(str(call.dtype) == _SCALE and not tir.call_name(call).endswith(_MOVES) for call in calls):
+    if any(str(call.dtype) == E8M0 and not tir.call_name(call).endswith(_MOVES) for call in calls):
         return kernel  # A maths function, for the printer to refuse.
-    return tvm.ir.load_json(re.sub(rf'"{_SCALE}(x\d+)?"', r'"uint8\1"', tvm.ir.save_json(kernel)))
+    return tvm.ir.load_json(re.sub(rf'"{E8M0}(x\d+)?"', r'"uint8\1"', tvm.ir.save_json(kernel)))
 
 
 def with_printable_simd(kernel: Any) -> Any:

@@ -13,15 +13,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 
 from tilelang_pto import tir
 from tilelang_pto.tir.printed_calls import parenthesized
 
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-#: The largest magnitude, as bits, that is not NaN.
-_LAST_NUMBER = {"float8_e4m3fn": 0x7E, "float8_e5m2": 0x7C}
 _COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 _VISITED = ("SBlock", "Bind", "IfThenElse", "While", "Call", "Cast", "Add", "Sub", "Mul", "Div", *_COMPARISONS)
 #: The leaf that stands for every integer that is converted to a float.
@@ -29,22 +25,12 @@ _INTEGER = "integer"
 
 
 def _is_float(value: Any) -> bool:
-    return str(value.dtype) in _FLOATS
+    return "float" in str(value.dtype) and value.dtype.bits >= 8 and value.dtype.lanes == 1
 
 
-def _compare_float8(node: Any) -> Any:
-    """PTODSL neither compares nor widens an 8-bit float, so compare sign and magnitude."""
-    if isinstance(node, tirx.NE):
-        return tirx.Not(_compare_float8(tirx.EQ(node.a, node.b)))
-    numbers, keys = [], []
-    for side in (node.a, node.b):
-        if isinstance(side, tirx.FloatImm):
-            bits = tirx.const(int(np.array(side.value, str(side.dtype)).view(np.uint8)), "int32")
-        else:
-            bits = tirx.reinterpret("uint8", side).astype("int32")
-        numbers.append(bits & 127 <= _LAST_NUMBER[str(side.dtype)])
-        keys.append((bits & 127) * (1 - (bits >> 7) * 2))
-    return tirx.all(*numbers, type(node)(*keys))
+def _widened(value: Any) -> Any:
+    """An 8-bit float may have no zero or no infinity to compare it with."""
+    return value.astype("float32") if value.dtype.bits == 8 else value
 
 
 def _arms(value: Any) -> list[Any]:
@@ -106,12 +92,14 @@ class _Rewriter:
         return parenthesized(kind(a, parenthesized(b) if self._related(a, b) else b))
 
     def _truth(self, value: Any) -> Any:
+        value = _widened(value)
         return self._compare(tirx.NE, value, tirx.const(0, value.dtype))
 
     def _classify(self, call: Any) -> Any:
         name = tir.call_name(call)
-        if name not in ("tirx.isnan", "tirx.isinf", "tirx.isfinite") or not _is_float(x := call.args[0]):
+        if name not in ("tirx.isnan", "tirx.isinf", "tirx.isfinite") or not _is_float(call.args[0]):
             return None
+        x = _widened(call.args[0])
         if name == "tirx.isnan":
             return self._compare(tirx.NE, x, x)
         kind = tirx.EQ if name == "tirx.isinf" else tirx.LT
@@ -119,6 +107,8 @@ class _Rewriter:
 
     def _arithmetic(self, node: Any) -> Any:
         kind, a, b = type(node), node.a, node.b
+        if node.dtype.bits == 8 and self._related(a, b):  # Its arithmetic saturates, so not even `b * -1` is exact.
+            return kind(parenthesized(a), parenthesized(parenthesized(b)))
         if kind is tirx.Sub and self._related(a, b):
             # Unlike a call, this form stays vectorizable.
             kind, b = tirx.Add, tirx.Mul(b, tirx.const(-1, b.dtype))
@@ -141,8 +131,6 @@ class _Rewriter:
                 return self._classify(node)
             case tirx.expr.CmpExpr() if _is_float(node.a):
                 return self._compare(type(node), node.a, node.b)
-            case tirx.expr.CmpExpr() if str(node.a.dtype) in _LAST_NUMBER:
-                return _compare_float8(node)
             case tirx.expr.BinaryOpExpr() if _is_float(node):
                 return self._arithmetic(node)
         return None
