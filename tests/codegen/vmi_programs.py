@@ -9,17 +9,16 @@ from tvm.tirx.script.builder.ir import bind
 
 from tilelang_pto import isa
 from tilelang_pto.isa.conversions import CONVERSIONS
-from tilelang_pto.isa.types import TVM_NAMES, is_integer, itemsize
+from tilelang_pto.isa.types import FROM_TVM, TVM_NAMES, is_integer, itemsize
 
 _DTYPES = [dtype for dtype in TVM_NAMES if dtype != "bool" and itemsize(dtype) <= 4]
-_OURS = {name: dtype for dtype, name in TVM_NAMES.items()}
 _LANES = (1, 2, 4, 8, 64, 64, 128, 128, 256, 256)
 _INPUT_BYTES, _SLOT_BYTES, _MOST_STORES = 8192, 2304, 40
 _CONVERSIONS = {pair: options for pair, options in CONVERSIONS.items() if set(pair) <= set(_DTYPES)}
 
 
 def _dtype(value):
-    return _OURS[str(value.dtype.with_lanes(1))]
+    return FROM_TVM[str(value.dtype.with_lanes(1))]
 
 
 class _Author:

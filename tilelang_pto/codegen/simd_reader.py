@@ -24,7 +24,7 @@ from tilelang_pto.isa import types
 from tilelang_pto.mir.builder import Builder
 from tilelang_pto.mir.program import Block, Op, Value, Variable
 from tilelang_pto.tir import tirx
-from tilelang_pto.tir.regions import is_vector_function
+from tilelang_pto.tir.regions import is_vector_function, uses_vmi
 from tilelang_pto.tir.spans import span_of
 
 _PREFIX, _VARIABLE = "tl.vmi.", "tl.vmi.alloc_kind"
@@ -36,9 +36,8 @@ ELEMENTS = {
     _FP4: ("float4_e2m1fn", 2),
     "bf16x2": ("bfloat16", 2),
 }
-_DTYPES = {"float8_e4m3": "f8e4m3", **{name: dtype for dtype, (name, _) in ELEMENTS.items() if dtype != "bf16x2"}}
+_DTYPES = types.FROM_TVM | {ELEMENTS[dtype][0]: dtype for dtype in ("f8e8m0", _FP4)}
 _CONTROL = {tirx.For: "for", tirx.While: "while", tirx.IfThenElse: "if"}
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
 @dataclasses.dataclass(eq=False)
@@ -78,10 +77,6 @@ def _terms(total: Any) -> list[Any]:
     return [*_terms(total.a), *_terms(total.b)] if isinstance(total, tirx.Add) else [total]
 
 
-def uses_vmi(stmt: Any) -> bool:
-    return any(tir.call_name(call).startswith(_PREFIX) for call in tir.nodes(stmt, tirx.Call))
-
-
 def no_ascendc(span: Span, cause: str) -> VectorizeError:
     fix = 'write it another way, or build PTODSL with options(output="ptodsl")'
     return refusal("no-ascendc", span, "this vector code cannot be printed as AscendC", cause=cause, fix=fix)
@@ -119,7 +114,7 @@ class _Reader:
 
     def _pinned(self, expr: Any) -> Any:
         """`expr`, under a name if it must be evaluated here: it reads memory, or it may trap."""
-        found = tir.nodes(expr, (tirx.BufferLoad, *_DIVISIONS))
+        found = tir.nodes(expr, (tirx.BufferLoad, *tir.DIVISIONS))
         if all(not isinstance(node, tirx.BufferLoad) and tir.constant(node.b) for node in found):
             return expr
         self._verbatim(bound := tirx.Bind(tirx.Var("scalar", expr.dtype), expr))
@@ -152,7 +147,7 @@ class _Reader:
                 return tirx.Cast(node.dtype, operand) if "int" in str(operand.dtype) else tirx.Var("any", node.dtype)
             return tirx.Var("any", node.dtype) if name in ("", "tirx.shift_right") else None
 
-        return tir.rewrite(tirx.Evaluate(expr), change, tirx.Var, tirx.Call, tirx.Cast, *_DIVISIONS).value
+        return tir.rewrite(tirx.Evaluate(expr), change, tirx.Var, tirx.Call, tirx.Cast, *tir.DIVISIONS).value
 
     def _shift(self, index: Any, unit: int) -> int | None:
         """The remainder of `index` by `unit`, if that is constant."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_pto import tir
-from tilelang_pto.codegen.simd_reader import read, uses_vmi
+from tilelang_pto.codegen.simd_reader import read
 from tilelang_pto.codegen.simd_writer import write
 from tilelang_pto.diagnostics import Span, refusal
 from tilelang_pto.isa.machine import REGISTER_BYTES, VECTOR_REGISTERS, VECTOR_STACK_BYTES
@@ -15,6 +15,7 @@ from tilelang_pto.lower.physical import Target
 from tilelang_pto.mir.program import Block
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline, outside_regions
+from tilelang_pto.tir.regions import uses_vmi
 from tilelang_pto.tir.spans import span_of
 
 

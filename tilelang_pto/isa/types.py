@@ -59,6 +59,8 @@ DTYPES = tuple(dtype for dtype in _STORAGE if dtype != "bool")
 TVM_NAMES = {
     dtype: _STORAGE[dtype].name for dtype in ("bool", *_integers(8, 16, 32, 64, families=("si", "ui")), *FP8, *FLOATS)
 }
+#: The other way round. TileLang's `float8_e4m3` is the format without infinities.
+FROM_TVM = {name: dtype for dtype, name in TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
 #: 32-bit lanes in one vector register.
 LANES = REGISTER_BYTES // 4
 _NATIVE = {

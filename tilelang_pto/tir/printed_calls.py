@@ -37,6 +37,6 @@ def typed(value: Any) -> Any:
     """An argument that keeps its type in print, even if it is a constant."""
     if not isinstance(value, (tirx.IntImm, tirx.FloatImm)):
         return value
-    name = next(name for name, theirs in types.TVM_NAMES.items() if theirs == str(value.dtype))
+    name = types.FROM_TVM[str(value.dtype)]
     name, number = ("i1", tirx.const(int(value))) if name == "bool" else (name, value)
     return ptodsl_call(value.dtype, f"(lambda x: pto.const(x, dtype=pto.{name}))", number, pure=True)

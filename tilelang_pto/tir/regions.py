@@ -40,6 +40,10 @@ def is_vector_type(dtype: Any) -> bool:
     return bool(dtype.lanes > 1) or str(dtype) == "handle"
 
 
+def uses_vmi(*roots: Any) -> bool:
+    return any(call_name(call).startswith("tl.vmi.") for root in roots for call in nodes(root, tirx.Call))
+
+
 def is_vector_code(node: Any) -> bool:
     """Whether the author wrote this node with `T.vmi` or `T.simd`."""
     if isinstance(node, (tirx.BufferLoad, tirx.BufferStore)):

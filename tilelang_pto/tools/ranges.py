@@ -16,6 +16,7 @@ from tilelang_pto.runtime.evaluate import evaluate, free_names
 from tilelang_pto.runtime.signature import Signature, Values
 from tilelang_pto.tir import SIMD, call_name, rewrite, tirx
 from tilelang_pto.tir.outline import Outline, Site
+from tilelang_pto.tir.terms import is_integer
 from tilelang_pto.tir.tiles import COPIES, is_tile
 
 #: No range reaches past this, which keeps the bounds analysis clear of overflow.
@@ -159,11 +160,11 @@ class IntegerUses:
     def _resolved(self, expr: Any) -> Any:
         def held(node: Any) -> Any:
             value = self._holds.get(node.buffer.data if isinstance(node, tirx.BufferLoad) else node)
-            if value is None or not _is_integer(node) or not _is_integer(value):
+            if value is None or not is_integer(node) or not is_integer(value):
                 return None
             return value.astype(node.dtype)
 
-        if not _is_integer(expr):
+        if not is_integer(expr):
             return expr
         return rewrite(tirx.Evaluate(expr), held, tirx.BufferLoad, tirx.Var).value
 
@@ -172,9 +173,5 @@ class IntegerUses:
             self._restrict(index, 0, size, kind)
 
     def _restrict(self, value: Any, low: int, limit: Any, kind: str = "read") -> None:
-        if _is_integer(value) and not isinstance(value, tirx.IntImm):
+        if is_integer(value) and not isinstance(value, tirx.IntImm):
             self._uses.append(_Use(value, low, limit, self._loops, kind))
-
-
-def _is_integer(expr: Any) -> bool:
-    return str(expr.dtype).removeprefix("u") in ("int8", "int16", "int32", "int64")

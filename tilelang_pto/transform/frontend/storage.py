@@ -18,8 +18,7 @@ from tilelang_pto.tir.layouts import layout_size
 from tilelang_pto.tir.regions import is_vector_type
 from tilelang_pto.tir.spans import name_of, span_of
 
-_DTYPES = {name: dtype for dtype, name in types.TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3", "uint1": "bool"}
-_DTYPES |= codes.HELD_IN
+_DTYPES = types.FROM_TVM | codes.HELD_IN
 
 
 @dataclass

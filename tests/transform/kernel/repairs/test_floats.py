@@ -175,19 +175,20 @@ def test_comparisons_of_float8(place, dtype):
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_nothing_cancels_in_float8(place):
+def test_in_float8_nothing_cancels_and_a_maximum_does_not_saturate(place):
     @T.macro
     def step(y, i, a, b):
         y[0, i] = (a + b) - b
         y[1, i] = a / a
+        y[2, i] = T.max(a, T.cast(1, a.dtype))
 
     def rounded(x):
         return np.nan_to_num(x.clip(-57344, 57344)).astype("float8_e5m2").astype("float32")
 
     a, b = operands("float8_e5m2").astype("float32")
     with np.errstate(all="ignore"):
-        wanted = np.array([rounded(rounded(a + b) - b), rounded(a / a)])
-    assert_same(run(place, "float8_e5m2", 2, step).astype("float32"), wanted)
+        wanted = np.array([rounded(rounded(a + b) - b), rounded(a / a), np.maximum(a, 1)])
+    assert_same(run(place, "float8_e5m2", 3, step).astype("float32"), wanted)
 
 
 @pytest.mark.parametrize("place", PLACES)

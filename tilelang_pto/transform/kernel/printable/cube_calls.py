@@ -13,13 +13,12 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span
 
 from tilelang_pto import isa, tir
-from tilelang_pto.isa.types import TVM_NAMES
+from tilelang_pto.isa.types import FROM_TVM
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call
 from tilelang_pto.tir.regions import in_region
 from tilelang_pto.tir.tiles import is_shared_scalar_scope
 
-_DTYPES = {name: dtype for dtype, name in TVM_NAMES.items()} | {"float8_e4m3": "f8e4m3"}
 #: The types of a transfer that is not in the elements of its buffers.
 _STORED_AS = {"int8_t": "si8", "uint16_t": "ui16"}
 _CONVERSIONS = {1: "f32_f16", 16: "f32_bf16"}
@@ -53,8 +52,8 @@ def _batched_load(call: Any) -> Any:
     if len(call.args) == 12:
         return None
     dst, src, _, row_stride, cache, n, d, outer, _, transposes, pitch, stored_as, count, step = call.args
-    dtype = _STORED_AS.get(tir.text(stored_as)) or _DTYPES[str(_element(dst))]
-    source = "src" if _DTYPES.get(str(_element(src))) == dtype else f'pto.castptr(src, pto.ptr(pto.{dtype}, "gm"))'
+    dtype = _STORED_AS.get(tir.text(stored_as)) or FROM_TVM[str(_element(dst))]
+    source = "src" if FROM_TVM.get(str(_element(src))) == dtype else f'pto.castptr(src, pto.ptr(pto.{dtype}, "gm"))'
     text = (
         f"pto.mte_gm_l1_frac({source}, {_at('dst', 'mat', dtype)}, "
         f"pto.FractalMode.{'DN2NZ' if int(transposes) else 'ND2NZ'}, shape=(n, d), src_layout=(row, outer), "
@@ -72,7 +71,7 @@ def _store(
     _, src, _, n, m, dst_stride, src_stride = list(call.args)[:7]
     if int(conversion):
         extra += f', pre_quant=(pto.f32(1.0), "{_CONVERSIONS[int(conversion)]}")'
-    source = _at("src", "acc", _DTYPES[str(_element(src))])
+    source = _at("src", "acc", FROM_TVM[str(_element(src))])
     text = f"pto.{name}({source}, {target}, m, n, pitch, stride, {extra}, unit_flag={_STORE_FLAGS[int(unit_flag)]!r})"
     return _spelled(text, src=_offset(src), dst=dst, m=m, n=n, pitch=src_stride, stride=dst_stride, **more)
 
@@ -86,7 +85,7 @@ def _store_to_ub(call: Any, *, sees_product: bool) -> Any:
         return None
     extra = f"split=pto.SplitMode.{'MN'[int(split) - 1]}" if int(split) else "core"
     extra += ', layout="nz2nd"' * int(by_rows)
-    target = _at("dst", "ub", _DTYPES[str(_element(dst))])
+    target = _at("dst", "ub", FROM_TVM[str(_element(dst))])
     return _store("mte_l0c_ub", call, target, _offset(dst), extra, unit_flag, conversion, core=subcore)
 
 
@@ -165,7 +164,7 @@ def _shared_scalar(node: Any) -> Any:
     if isinstance(node, tirx.AllocBuffer | tirx.DeclBuffer):
         return tirx.Evaluate(0)
     dtype = node.buffer.dtype
-    place = _DTYPES[str(dtype)], node.indices[0] * (dtype.bits // 8)
+    place = FROM_TVM[str(dtype)], node.indices[0] * (dtype.bits // 8)
     if isinstance(node, tirx.BufferLoad):
         return simulator_call(dtype, "load_shared_scalar", *place)
     return tirx.Evaluate(simulator_call("void", "store_shared_scalar", *place, node.value), get_stmt_span(node))

@@ -39,15 +39,15 @@ class _Format:
         bits = b.select(b.lt(small, self.smallest_normal), b.bitcast(small, "ui32"), bits)
         return b.bitcast(b.or_(bits, b.shl(b.and_(byte, 0x80), 24)), "f32")
 
-    def narrowed(self, x: Expr) -> Expr:
-        """To nearest even. Like the instruction, it saturates and takes NaN for 0."""
+    def narrowed(self, x: Expr, saturate: bool) -> Expr:
+        """To nearest even. With `saturate` it takes NaN for 0, as the instruction does."""
         bits, size = b.bitcast(x, "ui32"), b.op("abs", x)
         plain = b.bitcast(size, "ui32")
         half = b.add(b.and_(b.shr(plain, self.dropped), 1), (1 << self.dropped - 1) - 1)
-        normal = b.minimum(b.shr(b.sub(b.add(plain, half), self.rebias), self.dropped), self.largest)
+        normal = b.minimum(b.shr(b.sub(b.add(plain, half), self.rebias), self.dropped), self.largest + (not saturate))
         small = b.and_(b.bitcast(b.add(size, self.step * 2**_FRACTION_BITS), "ui32"), 0x7F)
         byte = b.or_(b.select(b.lt(size, self.smallest_normal), small, normal), b.and_(b.shr(bits, 24), 0x80))
-        return b.select(b.lt(_INFINITY, plain), b.const(0, "ui32"), byte)
+        return b.select(b.lt(_INFINITY, plain), b.const(0 if saturate else 0x7F, "ui32"), byte)
 
 
 def _name(value: Any) -> str:
@@ -96,7 +96,7 @@ def _widened(value: Any) -> Any:
     return as_tir(wide, {byte: tirx.reinterpret("uint8", value).astype("uint32")})
 
 
-def cast(value: Any, dtype: Any, in_threads: bool) -> Any:
+def cast(value: Any, dtype: Any, in_threads: bool, saturate: bool = True) -> Any:
     """A cast to or from such a float, by way of float32."""
     wide = "float32x2" if value.dtype.lanes == 2 else "float32"
     x, value = Var("x", "f32"), _widened(value) if is_small(value) else value.astype(wide)
@@ -104,7 +104,7 @@ def cast(value: Any, dtype: Any, in_threads: bool) -> Any:
         return tirx.reinterpret(dtype, as_tir(codes.encoded(x, codes.E8M0), {x: value}).astype("uint8"))
     if str(dtype).removesuffix("x2") not in _FORMATS or value.dtype.lanes == 2:
         return value.astype(dtype)
-    return from_byte(as_tir(_Format(str(dtype)).narrowed(x), {x: value}), dtype, in_threads)
+    return from_byte(as_tir(_Format(str(dtype)).narrowed(x, saturate), {x: value}), dtype, in_threads)
 
 
 def operation(node: Any, in_threads: bool) -> Any:
@@ -112,4 +112,5 @@ def operation(node: Any, in_threads: bool) -> Any:
     if in_threads and is_float8(node) and isinstance(node, (tirx.Add, tirx.Sub, tirx.Mul)):
         return None
     wide = type(node)(*(_widened(operand) for operand, _ in tir.operands(node)))
-    return cast(wide, node.dtype, in_threads) if is_small(node) else parenthesized(wide)
+    chooses = isinstance(node, (tirx.Min, tirx.Max))
+    return cast(wide, node.dtype, in_threads, saturate=not chooses) if is_small(node) else parenthesized(wide)

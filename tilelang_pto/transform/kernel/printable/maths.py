@@ -10,7 +10,7 @@ from tilelang_pto.codegen import integers
 from tilelang_pto.codegen.maths import EXPANSIONS
 from tilelang_pto.ir import build as b
 from tilelang_pto.ir.expr import Expr, Var
-from tilelang_pto.isa.types import TVM_NAMES
+from tilelang_pto.isa.types import FROM_TVM
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call, typed
 from tilelang_pto.transform.frontend.expressions import integer_power
@@ -51,7 +51,7 @@ def _bit_count(name: str, value: Any) -> Any:
 
 
 def _integer_power(base: Any, exponent: int, in_threads: bool) -> Any:
-    x = Var("base", next(name for name, theirs in TVM_NAMES.items() if theirs == str(base.dtype)))
+    x = Var("base", FROM_TVM[str(base.dtype)])
     general = lambda *args: maths_call(tirx.call_intrin("float32", "tirx.pow", *args), in_threads)  # noqa: E731
     return as_tir(integer_power(x, b.const(exponent)), {x: base}, pow=general)
 

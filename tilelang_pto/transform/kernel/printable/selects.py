@@ -18,13 +18,11 @@ from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import counter
 from tilelang_pto.tir.printed_calls import parenthesized
 
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-
 
 def _may_fault(node: Any) -> bool:
     if isinstance(node, tirx.BufferLoad):
         return node.buffer.scope() not in (*tir.VARIABLE_SCOPES, *tir.FRAGMENT_SCOPES)
-    return isinstance(node, _DIVISIONS) and "int" in str(node.dtype) and not tir.constant(node.b)
+    return isinstance(node, tir.DIVISIONS) and "int" in str(node.dtype) and not tir.constant(node.b)
 
 
 def _may_stray(node: Any, tested: set[Any], facts: Any) -> bool:
