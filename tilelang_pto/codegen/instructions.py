@@ -16,6 +16,7 @@ from typing import Any
 
 from tilelang_pto import isa
 from tilelang_pto.isa import planning
+from tilelang_pto.isa.types import LANES
 from tilelang_pto.mir.program import Op
 
 WRITES = frozenset(("vmi.vstore", "vmi.vscatter", "store", "set"))
@@ -33,10 +34,19 @@ def scalar_sources(op: Op) -> list[Op]:
     return [leaf.op for x in op.operands if x.op.name == "expr" for leaf in x.op.operands if leaf.op.name != "for"]
 
 
+def _is_part_of_load(op: Op) -> bool:
+    """A load can broadcast to groups, and can unpack unsigned integers into one register."""
+    if op.name not in ("vmi.vbrc", "vmi.vcvt") or op.operands[0].op.name != "vmi.vload":
+        return False
+    if op.name == "vmi.vbrc":
+        return "group" in op.attrs
+    ref = op.operands[0].op.attrs["ref"]
+    return bool(ref.dtype in ("ui8", "ui16") and ref.aligned and op.results[0].type == isa.VType(LANES, "ui32"))
+
+
 def cost(op: Op) -> tuple[int, tuple[tuple[str, int], ...]]:
     """Cycles from the start of `op` to the start of a user, and the units that it needs, each with its cycles."""
-    fused = op.name == "vmi.vbrc" and "group" in op.attrs and op.operands[0].op.name == "vmi.vload"
-    if fused or op.name in _FREE:
+    if op.name in _FREE or _is_part_of_load(op):
         return 0, ()
     name = op.bare_name
     if name in ("load", "store"):

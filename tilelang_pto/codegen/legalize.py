@@ -38,6 +38,12 @@ def _from_own(own: Expr) -> _Forms:
     return _Forms(own, wide, wide, build.cast(build.bitcast(own, types.unsigned(own.dtype)), "ui32") if moved else None)
 
 
+def _from_word(raw: Expr) -> _Forms:
+    """A `bf16` whose bits are the low half of a word. A shift widens it sooner than a conversion would."""
+    wide = build.bitcast(build.shl(raw, 16), "f32")
+    return _Forms(build.bitcast(build.cast(raw, "ui16"), "bf16"), wide, wide, raw)
+
+
 def _from_loose(loose: Expr, dtype: str, exact: bool = False) -> _Forms:
     own, (low, high) = build.cast(loose, dtype, saturate=False), types.value_range(dtype)
     if exact or not types.is_narrow(dtype) or (types.is_integer(dtype) and low <= loose.lo and loose.hi <= high):
@@ -169,6 +175,8 @@ class _Legalizer:
         if not all(arg.raw for arg, is_data in zip(args, data, strict=True) if is_data):
             return _Forms(build.cast(loose, node.dtype, saturate=False), wide, loose)
         raw = move((arg.raw for arg in args), "ui32")
+        if all(arg.raw and arg.wide is _from_word(arg.raw).wide for arg in args[1:]) and node.op == "select":
+            return _from_word(raw)
         return _Forms(build.bitcast(build.cast(raw, types.unsigned(node.dtype)), node.dtype), wide, loose, raw)
 
     def _register(self, old: Buffer) -> Ref:
@@ -185,6 +193,8 @@ class _Legalizer:
             if value.dtype == var.dtype or var.dtype == "bool":
                 return _from_own(build.cast(value, var.dtype))
             return _from_loose(value, var.dtype, exact=True)
+        if ref.offsets is None and (ref.dtype, ref.lanes) == ("bf16", LANES) and ref.aligned:
+            return _from_word(build.cast(read(stmt.span, ref.but(dtype="ui16"), out), "ui32"))  # The load unpacks it.
         if ref.offsets is None:
             # A broadcast load is far cheaper than a scalar one, so it serves unless the scalar unit needs the value.
             new = Var(var.name, var.dtype, 0 if var in self._scalars else ref.lanes, (var.lo, var.hi))
