@@ -56,7 +56,7 @@ def short_rows(k):
 
 
 def _scaled(k, x, scale, shape, width):
-    dtype, (m, n) = k.pick((FP4, "bfloat16", FLOAT8[0], "float32")), shape
+    dtype, (m, n) = k.pick((FP4, "bfloat16", *FLOAT8, "float32")), shape
     y = _viewed(k, _updated(k, (m, n // 2), "uint8"), shape, FP4) if dtype == FP4 else _updated(k, shape, dtype)
     with k.block(f"for i, j in T.Parallel({m}, {n - k.pick((0, 0, width))}):"):
         product = f'T.cast({x}[i, j], "float32") * {scale.format(f"i, j // {width}")}'
@@ -64,8 +64,8 @@ def _scaled(k, x, scale, shape, width):
 
 
 def _groups(k):
-    width = k.pick((32, 16, 64, 8))
-    return width, (k.pick((2, 16, 9)), k.pick((256, 384, 512)))
+    width = k.pick((32, 16, 64, 8, 128))
+    return width, (k.pick((16, 2, 9, 17)), k.pick((256, 384, 512)))
 
 
 def quantize(k):
@@ -81,9 +81,21 @@ def quantize(k):
     _scaled(k, x, scale + "[{}]", (m, n), width)
 
 
+def quantize_columns(k):
+    """The same, with the groups down the columns."""
+    (count, height), n = k.pick(((2, 8), (1, 16), (3, 5))), k.pick((256, 128, 192))
+    x, y = k.new_shared((count * height, n), "bfloat16").name, _updated(k, (count * height, n), k.pick(FLOAT8))
+    dtype, (top, scale) = k.shared[-1].dtype, (allocate(k, (count, n), "float32").name for _ in range(2))
+    k.write(f"T.reduce_absmax(T.reshape({x}, {(count, height, n)}), {top}, dim=1)")
+    with k.block(f"for g, j in T.Parallel({count}, {n}):"):
+        k.write(f'{scale}[g, j] = T.reinterpret((254 - (T.reinterpret({top}[g, j], "int32") >> 23)) << 23, "float32")')
+    with k.block(f"for i, j in T.Parallel({_extent(k, count * height)}, {n}):"):
+        _guarded(k, f'{y}[i, j] = T.cast(T.cast({x}[i, j], "float32") * {scale}[i // {height}, j], "{dtype}")')
+
+
 def dequantize(k):
     width, (m, n) = _groups(k)
-    dtype = k.pick((FP4, "bfloat16", FLOAT8[0], "int8"))
+    dtype = k.pick((FP4, "bfloat16", *FLOAT8, "int8"))
     x = k.new_shared((m, n // 2), "uint8", "wild").name if dtype == FP4 else k.new_shared((m, n), dtype).name
     codes = k.new_shared((m, n // width), "uint8", "wild").name
     scale = k.pick((f'T.reinterpret(T.cast({codes}[{{}}], "uint32") << 23, "float32")', None))
@@ -141,4 +153,4 @@ def wide_integers(k):
 
 def kernel(k):
     with k.block("with T.SimdVF(lanes=64):"):
-        k.pick((strips, short_rows, quantize, dequantize, codes, matrices, wide_integers))(k)
+        k.pick((strips, short_rows, quantize, quantize_columns, dequantize, codes, matrices, wide_integers))(k)

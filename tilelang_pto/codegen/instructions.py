@@ -34,8 +34,16 @@ def scalar_sources(op: Op) -> list[Op]:
     return [leaf.op for x in op.operands if x.op.name == "expr" for leaf in x.op.operands if leaf.op.name != "for"]
 
 
+def _is_loaded(op: Op) -> bool:
+    """Whether it is a load, or lane-wise work on loads and constants whose registers can be laid out at will."""
+    passes_on = op.name in ("vmi.vand", "vmi.vinterpret_cast")
+    return op.name in ("vmi.vload", "vmi.vbrc") or (passes_on and all(map(_is_loaded, vector_sources(op))))
+
+
 def _is_part_of_load(op: Op) -> bool:
-    """A load can broadcast to groups, and can unpack unsigned integers into one register."""
+    """A load can deinterleave two registers, broadcast to groups, and unpack unsigned integers into one register."""
+    if op.name == "vmi.vdintlv":
+        return op.results[0].type.registers == 2 and all(_is_loaded(x.op) for x in op.operands[:2])
     if op.name not in ("vmi.vbrc", "vmi.vcvt") or op.operands[0].op.name != "vmi.vload":
         return False
     if op.name == "vmi.vbrc":

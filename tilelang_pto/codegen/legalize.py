@@ -140,8 +140,8 @@ class _Legalizer:
             return _from_own(self._wide(node, tuple(arg.wide for arg in args), dtype))
         if node.lanes * types.itemsize(dtype) >= 4 * LANES and types.is_native(node.op, dtype):
             return _from_own(build.op(node.op, *(arg.own for arg in args)))
-        if _reduces_groups_natively(node):
-            return _from_own(build.make("reduce", tuple(arg.own for arg in args), dtype, node.attr))
+        if _reduces_groups_natively(node) or (node.op.endswith("interleave") and node.lanes > LANES):
+            return _from_own(build.make(node.op, tuple(arg.own for arg in args), dtype, node.attr))
         if node.op in _MOVES:
             return self._moved(node, args)
         low_bits = types.is_integer(dtype) and node.op in _LOW_BITS_SUFFICE

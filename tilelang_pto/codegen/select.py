@@ -12,7 +12,7 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, Verbatim, While
 from tilelang_pto.isa import types
-from tilelang_pto.isa.machine import BLOCKS
+from tilelang_pto.isa.machine import BLOCKS, REGISTER_BYTES
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.mir import program
 from tilelang_pto.mir.builder import Builder
@@ -129,7 +129,7 @@ class _Selector:
         if node.op == "reduce" or node.op in build.RESIZING:
             return node.lanes
         if node.op in build.CROSS_LANE:
-            return LANES
+            return max(node.lanes, LANES)
         if node.dtype == "bool" or types.is_narrow(node.dtype) or node.lanes in (0, lanes):
             return lanes
         if node.lanes == 1:
@@ -142,7 +142,12 @@ class _Selector:
             top = self._call("vcmax", self._as(value, "si32"), self._call("create_mask", build.const(1), size=source))
             return self._as(self._call("vbrc", top, size=lanes), node.dtype)
         loaded = value.op is not None and value.op.name == "vmi.vload"
-        fused = loaded and source == 1 and lanes >= LANES and not types.is_narrow(node.dtype)
+        fused = (
+            loaded
+            and source == 1
+            and lanes * types.itemsize(node.dtype) >= REGISTER_BYTES
+            and types.bits(node.dtype) > 8
+        )
         if node.dtype.startswith("f8"):  # The assembler broadcasts neither an 8-bit float nor a constant of one.
             return self._as(self._call("vbrc", self._as(value, "ui8"), size=lanes), node.dtype)
         return self._call("vbrc", value, size=lanes, **({"group": source} if source > 1 or fused else {}))
@@ -248,18 +253,20 @@ class _Selector:
             if reduction == "add" and types.is_float(node.dtype):
                 attrs["reassoc"] = True
             return self._call(f"vc{reduction}", *(self.vector(arg, lanes) for arg in node.args), **attrs)
-        if node.op == "split":
-            return self._as(self.vector(node.args[0], node.lanes // 2), node.dtype)
+        if node.op in ("split", "join"):
+            lanes = node.lanes * types.itemsize(node.dtype) // types.itemsize(node.args[0].dtype)
+            return self._as(self.vector(node.args[0], lanes), node.dtype)
         if node.op == "pack":
             pairs = self._as(self.vector(node.args[0], 2 * node.lanes), "bf16x2")
             return self._as(self._call("vcvt", pairs, to_dtype="f4e2m1x2", rounding="R"), "ui8")
         if node.op == "unpack":
             pairs = self._as(self.vector(node.args[0], node.lanes // 2), "f4e2m1x2")
             return self._as(self._call("vcvt", pairs, to_dtype="bf16x2"), "bf16")
-        operands = [self.vector(arg, LANES) for arg in node.args]
+        lanes = max(node.lanes, LANES)
+        operands = [self.vector(arg, lanes) for arg in node.args]
         if node.op == "permute":
             return self._call("vselr", *operands)
-        pair = self._call("vintlv" if node.op == "interleave" else "vdintlv", *operands, self._all(LANES))
+        pair = self._call("vintlv" if node.op == "interleave" else "vdintlv", *operands, self._all(lanes))
         return self._call("pair_get", pair, index=node.attr[0])
 
     def _indexed(self, ref: Ref) -> tuple[Ref, Value]:

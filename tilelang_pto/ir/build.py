@@ -13,7 +13,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `nearest` | the `si32` nearest an `f32`, ties to even; it saturates as a cast does |
 | `encode decode` | between a float and its code in a format of `ir/codes.py` |
 | `pack unpack` | between `bf16` lanes and half as many bytes of two 4-bit codes each |
-| `split` | the 16-bit halves of words, in twice as many lanes |
+| `split join` | between words and their 16-bit halves, in twice as many lanes |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
@@ -37,9 +37,10 @@ from tilelang_pto.isa import types
 Operand = Expr | int | float
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
-RESIZING = frozenset({"pack", "unpack", "split"})
+RESIZING = frozenset({"pack", "unpack", "split", "join"})
 """Their attribute is the number of lanes that they give."""
 CROSS_LANE = RESIZING | {"reduce", "permute", "interleave", "deinterleave"}
+_EXACT = "exact"
 _COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg", "abs", "min", "max"})
 _RING: dict[str, Any] = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
@@ -158,6 +159,15 @@ def cast(value: Expr, dtype: str, saturate: bool = True) -> Expr:
     return make("cast", (value,), dtype, evaluate.NO_SATURATION if types.is_float8(dtype) and not saturate else None)
 
 
+def exact_cast(value: Expr, dtype: str) -> Expr:
+    """A cast that is known to round nothing."""
+    return make("cast", (value,), dtype, _EXACT)
+
+
+def is_exact_cast(node: Expr) -> bool:
+    return node.op == "cast" and node.attr == _EXACT
+
+
 def saturates(node: Expr) -> bool:
     """Whether `node` is a saturating cast to an 8-bit float."""
     return node.op == "cast" and types.is_float8(node.dtype) and node.attr is None
@@ -183,8 +193,8 @@ def permute(value: Expr, index: Expr) -> Expr:
 
 
 def shuffle(name: str, a: Expr, b: Expr, part: int) -> Expr:
-    """Result `part` (0 or 1) of `interleave` or `deinterleave` on two 64-lane values."""
-    return make(name, (a, b), a.dtype, (part, types.LANES))
+    """Result `part` (0 or 1) of `interleave` or `deinterleave` on two values of 64 lanes or more."""
+    return make(name, (a, b), a.dtype, (part, max(a.lanes, b.lanes, types.LANES)))
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:

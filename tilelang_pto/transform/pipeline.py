@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from tilelang_pto import config
 from tilelang_pto.diagnostics import Diagnostic
 from tilelang_pto.ir.region import Region
-from tilelang_pto.ir.stmt import Block, Buffer, size
+from tilelang_pto.ir.stmt import Block, Buffer, nodes, size
 from tilelang_pto.transform.analysis.legality import check_independence
 from tilelang_pto.transform.analysis.races import order_likely_races
 from tilelang_pto.transform.analysis.residency import Residents
@@ -30,6 +30,7 @@ from tilelang_pto.transform.optimize.rematerialize import rematerialize
 from tilelang_pto.transform.optimize.scaling import scale_in_bfloat16
 from tilelang_pto.transform.optimize.tabulate import tabulate
 from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_whole
+from tilelang_pto.transform.vectorize.halves import is_wide_product
 from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
@@ -67,10 +68,18 @@ class Pipeline:
     def vectorized(self, body: Block, notes: list[Diagnostic]) -> Block:
         run = self._run
         prepared = run("tabulate", tabulate, run("narrow", narrow_maxima, body), self._region.spare_bytes)
-        prepared = run("narrow", scale_in_bfloat16, prepared)
-        if prepared != body:
-            body = self._clean(run("narrow", widen_at_readers, self._clean(prepared)))
-        return run("vectorize", vectorize, body, self._region.lanes, notes)
+
+        def lowered(form: Block, notes: list[Diagnostic]) -> Block:
+            if form != body:
+                form = self._clean(run("narrow", widen_at_readers, self._clean(form)))
+            return run("vectorize", vectorize, form, self._region.lanes, notes)
+
+        if (scaled := run("narrow", scale_in_bfloat16, prepared, self._region.spare_bytes)) != prepared:
+            own: list[Diagnostic] = []
+            if any(map(is_wide_product, nodes(scaled := lowered(scaled, own)))):  # In 64 lanes it is widened again.
+                notes += own
+                return scaled
+        return lowered(prepared, notes)
 
     def allocated(self, body: Block, kept: Residents) -> Block:
         run, clean = self._run, functools.partial(self._clean, remembered=kept.remembered)

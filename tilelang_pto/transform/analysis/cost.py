@@ -26,7 +26,7 @@ _OPS = {
     # These expand to sequences of instructions.
     "exp2": 6, "exp10": 7, "log2": 6, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14,
     "sin": 30, "cos": 30, "pow": 30, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10,
-    "exponent_above": 3, "encode": 7, "decode": 2, "split": 0,
+    "exponent_above": 3, "encode": 7, "decode": 2, "split": 0, "join": 0,
 }  # fmt: skip
 
 
@@ -81,6 +81,10 @@ def estimate(block: Block) -> float:
                     size = max(types.registers(part.dtype, lanes) for part in (node, *node.args))
                     if node.op == "reduce":  # Its registers are combined first.
                         total += (op_cycles(node) + _PLAIN * (size - 1)) * invariance((node,))
+                    elif node.op == "deinterleave" and size > 1:  # In a tree of them, the loads do the first half.
+                        total += op_cycles(node) * size / 4 * invariance((node,))
+                    elif (node.op, node.dtype, lanes) == ("mul", "bf16", types.LANES):  # Widened, rounded and widened.
+                        total += 5 * _PLAIN * invariance((node,))
                     else:
                         total += op_cycles(node) * size * invariance((node,))
                 elif node.op in _DIVISIONS and node.args[1].hi > LONGEST_PERIOD:

@@ -1,22 +1,26 @@
-"""Scales bfloat16 values by their group's power of two in bfloat16, 128 to a register and with no conversion.
+"""Scales by a power of two in bfloat16, 128 lanes to a register, between types that are no wider than that.
 
-Before:  s[g] = exp2(e[g])  ...  y[j] = fp4(f32(x[j]) * s[j // 32])
-After:   s[g] = both halves exp2(e[g])  ...  y[j] = fp4(x[j] * half j % 2 of s[j // 32])
+Before:  s[g] = exp2(e[g])  ...  y[j] = fp8(f32(x[j]) * s[j // 32])
+After:   s[2 * g] = s[2 * g + 1] = both halves exp2(e[g])  ...  y[j] = fp8(x[j] * half j % 2 of s[j // 16])
 
 Only the exponent changes, so both products overflow together, and agree on zeros, infinities and NaN. Below 2**-126
-the narrow one rounds: as the cast to bfloat16 would, and to a value that is still a zero of that sign in 4 bits.
+the narrow one rounds: as the cast to bfloat16 would, and to a value that is still a zero of that sign in 8 or 4 bits.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tilelang_pto.ir import build, codes
 from tilelang_pto.ir.expr import Expr, Var, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, Read, Ref, Stmt, Store, map_nodes, nodes, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, Read, Ref, Stmt, Store, map_nodes, nodes, rewrite, walk
+from tilelang_pto.isa import types
 
 _LEAST_EXPONENT = -133
 """Of a bfloat16."""
+_WORD_LANES = 16
+"""An expanding load spreads each of 8 words over this many lanes of bfloat16."""
+_GROUP_SIZES = (16, 32, 64)
 
 
 def _reach(n: Expr) -> float:
@@ -39,60 +43,84 @@ def _is_power(value: Expr) -> bool:
     return shifted or (value.op, value.attr) == ("decode", codes.E8M0)
 
 
-def _factors(node: Expr) -> tuple[Expr, Expr] | None:
-    """The `bf16` and its scale, if `node` rounds their product to bfloat16 or to 4 bits."""
-    rounds = (node.op, node.dtype) == ("cast", "bf16") or (node.op, node.attr) == ("encode", codes.FP4)
-    if rounds and (node.args[0].op, node.args[0].dtype) == ("mul", "f32"):
-        for value, scale in (node.args[0].args, node.args[0].args[::-1]):
-            if value.op == "cast" and value.args[0].dtype == "bf16" and isinstance(scale, Var):
-                return value.args[0], scale
-    return None
+def _factors(node: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """A value that bfloat16 holds and its scale, if `node` rounds their product to bfloat16 or to fewer bits."""
+    narrows = node.op == "cast" and (node.dtype == "bf16" or types.is_float8(node.dtype))
+    if (narrows or (node.op, node.attr) == ("encode", codes.FP4)) and (product := node.args[0]).op == "mul":
+        for value, scale in (product.args, product.args[::-1]) if product.dtype == "f32" else ():
+            if value.op == "cast" and (value.args[0].dtype == "bf16" or types.is_float8(value.args[0].dtype)):
+                yield value.args[0], scale
 
 
-def _members(ref: Ref) -> list[Expr]:
-    """The counters whose neighbouring values give the same element, if the next such group has the next element."""
+def _group(ref: Ref) -> Expr | None:
+    """The number of the group, if short runs of a counter's values read one element, and the next run the next."""
     quotients = (atom for atom, step in ref.form.terms.items() if atom.op == "floordiv" and step == 1)
-    return [atom.args[0] for atom in quotients if isinstance(atom.args[0], Var) and atom.args[1].is_const]
+    groups = [atom for atom in quotients if isinstance(atom.args[0], Var) and atom.args[1].is_const]
+    return groups[-1] if groups and groups[-1].args[1].attr in _GROUP_SIZES else None
 
 
-def _tables(block: Block) -> set[Buffer]:
-    """The region's own buffers that hold such powers alone, and are read for groups of lanes alone."""
-    fits: dict[Buffer, bool] = {}
+def _tables(block: Block) -> dict[Buffer, int]:
+    """The region's own buffers that hold such powers alone, each with the words that an element is to take.
+
+    That is 0 for a table that is not read by short groups, which stays as it is.
+    """
+    sites: dict[Buffer, list[Read | Store]] = {}
     for stmt in walk(block):
         if isinstance(stmt, (Read, Store)) and stmt.ref.buffer.space == "local":
-            suits = bool(_members(stmt.ref)) if isinstance(stmt, Read) else not stmt.reduction and _is_power(stmt.value)
-            fits[stmt.ref.buffer] = fits.get(stmt.ref.buffer, True) and suits and stmt.ref.dtype == "f32"
-    return {buffer for buffer, suits in fits.items() if suits}
+            sites.setdefault(stmt.ref.buffer, []).append(stmt)
+    tables = {}
+    for buffer, uses in sites.items():
+        groups = (_group(use.ref) for use in uses if isinstance(use, Read))
+        words = {group.args[1].attr // _WORD_LANES if group else 0 for group in groups}
+        powers = all(not use.reduction and _is_power(use.value) for use in uses if isinstance(use, Store))
+        if powers and len(words) == 1 and {buffer.dtype, *(use.ref.dtype for use in uses)} == {"f32"}:
+            tables[buffer] = words.pop()
+    return tables
 
 
-def scale_in_bfloat16(block: Block) -> Block:
-    tables = _tables(block)
+def _in_words(stmt: Read | Store, table: Buffer, words: int) -> Iterator[Stmt]:
+    """An access to `table`. Both halves of a word have the value, so that it is broadcast as it is."""
+    ref = stmt.ref.but(buffer=table, reach=None)
+    if isinstance(stmt, Store):
+        bits = build.bitcast(stmt.value, "ui32")
+        both = stamp(build.or_(bits, build.shr(bits, 16)), stmt.span)
+        for copy in range(words):
+            index = build.canonical(build.add(build.mul(ref.index, words), copy))
+            yield Store(stmt.span, ref.but(index=index, dtype="ui32"), both)
+    elif group := _group(ref):
+        member, row = group.args[0], build.mul(build.sub(ref.index, group), words)
+        word = build.add(row, build.floordiv(member, _WORD_LANES))
+        index = build.canonical(build.add(build.mul(word, 2), build.floormod(member, 2)))
+        yield stmt.but(ref=ref.but(index=index, dtype="bf16"))
+
+
+def scale_in_bfloat16(block: Block, spare_bytes: int) -> Block:
+    """A table grows only within a quarter of `spare_bytes`."""
+    tables = {old: words for old, words in _tables(block).items() if (words - 1) * old.nbytes <= spare_bytes // 4}
     scales = {s.var: s.ref.buffer for s in walk(block) if isinstance(s, Read) and s.ref.buffer in tables}
-    found = nodes(block) if scales else []
-    products = {node: pair for node in found if (pair := _factors(node)) and pair[1] in scales}
-    used = {scales[scale] for _, scale in products.values() if isinstance(scale, Var)}
-    if not used:
+    found = nodes(block)
+    products = {node: pair for node in found for pair in _factors(node) if pair[1] in scales or _is_power(pair[1])}
+    if not products:
         return block
+    used = {scales[scale] for _, scale in products.values() if isinstance(scale, Var) and tables[scales[scale]]}
+    moved = {old: old.but(size=old.size * tables[old], home=None) for old in used}
     halves: dict[Expr, Var] = {var: Var(var.name, "bf16", var.lanes) for var, table in scales.items() if table in used}
     done = {var: build.cast(half, "f32") for var, half in halves.items()}
     for node in (node for node in found if node not in halves):
         if node in products:
-            product = build.mul(done[products[node][0]], halves[products[node][1]])
+            value, scale = (done[factor] for factor in products[node])
+            product = build.mul(build.cast(value, "bf16"), build.exact_cast(scale, "bf16"))
             done[node] = stamp(build.rebuild(node, (product,)), node.span)
         else:
             done[node] = build.rebuild(node, tuple(done[arg] for arg in node.args))
 
     def change(stmt: Stmt) -> Iterable[Stmt]:
         stmt = stmt.map(done.__getitem__)
-        if isinstance(stmt, Read) and stmt.var in halves:  # Neighbours share a word, which is broadcast as it is.
-            index = build.add(build.mul(stmt.ref.index, 2), build.floormod(_members(stmt.ref)[-1], 2))
-            return [Read(stmt.span, halves[stmt.var], stmt.ref.but(index=build.canonical(index), dtype="bf16"))]
-        if isinstance(stmt, Store) and stmt.ref.buffer in used:
-            bits = build.bitcast(stmt.value, "ui32")
-            return [
-                Store(stmt.span, stmt.ref.but(dtype="ui32"), stamp(build.or_(bits, build.shr(bits, 16)), stmt.span))
-            ]
-        return [stmt]
+        if isinstance(stmt, Read):
+            stmt = stmt.but(var=halves.get(stmt.var, stmt.var))
+        if isinstance(stmt, (Read, Store)) and stmt.ref.buffer in used:
+            return _in_words(stmt, moved[stmt.ref.buffer], tables[stmt.ref.buffer])
+        return [stmt.but(buffer=moved[stmt.buffer]) if isinstance(stmt, Declare) and stmt.buffer in used else stmt]
 
     return rewrite(block, change)
 

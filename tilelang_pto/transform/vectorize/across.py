@@ -6,7 +6,7 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
 from tilelang_pto.isa import types
 from tilelang_pto.isa.types import LANES
-from tilelang_pto.transform.vectorize.plans import GROUPS
+from tilelang_pto.transform.vectorize.plans import FOLDED_LANES, GROUPS
 
 
 def anywhere(mask: Expr, lanes: int) -> Expr:
@@ -34,6 +34,16 @@ def prefix(reduction: str, value: Expr) -> Expr:
         earlier = build.permute(value, build.maximum(build.sub(lane, distance), 0))
         value = build.select(build.lt(lane, distance), value, build.op(reduction, earlier, value))
     return value
+
+
+def folded(reduction: str, vectors: list[Expr], groups: int) -> Expr:
+    """The reduction of each of `groups` runs of lanes, which lie one after the other in `vectors`."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[0::2], vectors[1::2], strict=True)
+        vectors = [build.op(reduction, *(build.shuffle("deinterleave", a, b, n) for n in (0, 1))) for a, b in pairs]
+    if groups == FOLDED_LANES:
+        return vectors[0]
+    return build.reduce(reduction, vectors[0], build.TRUE, FOLDED_LANES, groups)
 
 
 def within_groups(index: Expr, lanes: int) -> Expr:

@@ -81,7 +81,7 @@ def _is_guarded(ref: Ref) -> bool:
 
 def _is_group_broadcast(ref: Ref, pattern: Any, start: Expr) -> bool:
     """Whether one expanding load gives each of 8 groups its word."""
-    fits = ref.lanes > LANES and not types.is_narrow(ref.dtype) and build.address_form(start).multiple_of(GROUPS)
+    fits = not types.is_narrow(ref.dtype) and build.address_form(start).multiple_of(GROUPS)
     return fits and np.array_equal(pattern - pattern[0], np.arange(ref.lanes) // (ref.lanes // GROUPS))
 
 
@@ -156,7 +156,8 @@ class Addressing:
         register = Buffer(stmt.var.name, stmt.var.dtype, lanes=stmt.var.lanes)
         self._out.append(stmt.but(ref=declare(stmt.span, register, self._out, stamp(value, stmt.span))))
 
-    def _read(self, stmt: Read) -> str:
+    def _read(self, stmt: Read, paired: bool = False) -> str:
+        """`paired` words stand for twice as many lanes of 16 bits."""
         ref, pattern = stmt.ref, _pattern(stmt.ref)
         if ref.offsets is None:
             if ref.lanes == 1 and _is_guarded(ref):
@@ -176,14 +177,14 @@ class Addressing:
                     self._load(Ref(ref.buffer, start if safe else build.clamp(start, 0, ref.capacity - 1), ref.dtype)),
                 )
                 return "uniform"
-            if safe and _is_group_broadcast(ref, pattern, start):
+            if safe and (paired or ref.lanes > LANES) and _is_group_broadcast(ref, pattern, start):
                 self._bind(
                     stmt, self._load(Ref(ref.buffer, build.canonical(start), ref.dtype, GROUPS, build.const(GROUPS)))
                 )
                 return "broadcast to groups"
             if words := _as_words(ref, pattern):
                 var = Var(stmt.var.name, words.dtype, words.lanes)
-                kind = self._read(Read(stmt.span, var, words))
+                kind = self._read(Read(stmt.span, var, words), paired=True)
                 self._bind(stmt, build.make("split", (var,), ref.dtype, ref.lanes))
                 return kind
         found = self._shuffled(ref, pattern) if ref.lanes == LANES else None

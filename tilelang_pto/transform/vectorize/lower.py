@@ -8,6 +8,7 @@ After:   v = x[0, 64 of 64];   y[0, 64 of 64, if v > 0] = v
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ from tilelang_pto.ir.stmt import (
     clone,
     declare,
     loop_var,
+    nodes,
     read,
     walk,
 )
@@ -42,8 +44,9 @@ from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses, is_pinned
 from tilelang_pto.transform.vectorize import across
 from tilelang_pto.transform.vectorize.addressing import Addressing
+from tilelang_pto.transform.vectorize.halves import convert_in_halves
 from tilelang_pto.transform.vectorize.nibbles import address_bytes
-from tilelang_pto.transform.vectorize.plans import GROUPS, NoPlan, Plan, plans
+from tilelang_pto.transform.vectorize.plans import FOLDED_LANES, GROUPS, NoPlan, Plan, plans
 from tilelang_pto.transform.vectorize.shapes import Shapes
 
 _UNROLLED_TRIPS = 8
@@ -64,6 +67,7 @@ class _Context:
     mask: Expr = build.TRUE
     groups: int = 1
     scan: bool = False
+    folds: bool = False
 
     def but(self, **changes: object) -> _Context:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
@@ -255,6 +259,9 @@ class _Vectorizer:
                 opened[register], self._accumulators[register] = kinds.pop() or "", {}
         if isinstance(loop, While):
             lowered = self._while(loop, context)
+        elif context.folds:
+            assert isinstance(loop, For)
+            lowered = self._folded(loop, context)
         else:
             assert isinstance(loop, For)
             if loop.ordered and loop.kind == "serial" and context.lanes == 1:
@@ -339,7 +346,9 @@ class _Vectorizer:
             self.notes = []
             try:
                 lowered = self._serial(loop, context) if plan is None else self._planned(plan, context, buffers)
-                lowered = Addressing(self.notes).block(address_bytes(lowered))
+                if (converted := convert_in_halves(address_bytes(lowered))) is None:
+                    continue
+                lowered = Addressing(self.notes).block(converted)
             except NoPlan:
                 continue
             finally:
@@ -353,14 +362,14 @@ class _Vectorizer:
         return lowered
 
     def _planned(self, plan: Plan, context: _Context, buffers: dict[Buffer, Buffer]) -> Block:
-        loop, lanes, step, mixed = plan
+        loop, lanes, step, mixed, folds = plan
         extent = self._extent(loop, context)
         self.notes.append(_axis_note(plan))
 
         def chunk(start: Expr, count: Expr, width: int = lanes) -> Block:
             self._buffers.update(buffers)
             inner = context.but(lanes=width, count=build.minimum(count, min(step, width)), scan=loop.kind == "scan")
-            return self._inner(loop.body, {loop.var: build.add(start, build.lane(width))}, inner)
+            return self._inner(loop.body, {loop.var: build.add(start, build.lane(width))}, inner.but(folds=folds))
 
         def masked_chunks(starts: range, width: int = lanes) -> Block:
             return tuple(
@@ -386,7 +395,7 @@ class _Vectorizer:
             if left.hi > 0:
                 count = build.maximum(left, 1)
                 out.append(If(loop.span, build.lt(0, left), chunk(done, count)))
-        elif lanes == GROUPS:
+        elif lanes == GROUPS or folds:
             rest = loop_var(loop.var.name, loop.trips % step)
             tail = loop.but(
                 var=rest,
@@ -408,6 +417,31 @@ class _Vectorizer:
         inner = context.but(lanes=lanes, count=build.const(lanes), groups=GROUPS)
         return self._inner(loop.body, {loop.var: build.floormod(build.lane(lanes), loop.limit)}, inner)
 
+    def _folded(self, loop: For, context: _Context) -> Block:
+        """A loop of loads and reductions inside a plan that folds: the groups' iterations fill several vectors."""
+        groups, body = context.lanes, tuple(stmt.map(self._substitute) for stmt in loop.body)
+        if context.active is not build.TRUE or any(n.lanes > 1 and n.op in ("var", "first") for n in nodes(body)):
+            raise NoPlan
+        inner, out = context.but(lanes=FOLDED_LANES, count=build.const(FOLDED_LANES)), list[Stmt]()
+        updates = [stmt for stmt in body if isinstance(stmt, Store)]
+        values: list[list[Expr]] = []
+        for start in range(0, groups * loop.limit, FOLDED_LANES):
+            element = build.add(build.lane(FOLDED_LANES), start)
+            group = functools.partial(build.at_lanes, lanes=groups, index=build.floordiv(element, loop.limit))
+            values.append([])
+            for stmt in clone((stmt.map(group) for stmt in body), {loop.var: build.floormod(element, loop.limit)}):
+                if isinstance(stmt, Read):
+                    self._substitute.bind(stmt.var, self._read(stmt, inner, out))
+                elif isinstance(stmt, Store):
+                    values[-1].append(self._substitute(stmt.value))
+        for update, vectors in zip(updates, zip(*values, strict=True), strict=True):
+            cell, reduction = self._ref(update.ref, context), update.reduction or ""
+            if self._owners[cell.buffer] != groups or any(vector.lanes != FOLDED_LANES for vector in vectors):
+                raise NoPlan
+            total = build.op(reduction, read(update.span, cell, out), across.folded(reduction, list(vectors), groups))
+            out.append(Store(update.span, cell, stamp(total, update.span)))
+        return tuple(out)
+
 
 def _has_parallel_loop(loop: For) -> bool:
     return any(isinstance(stmt, For) and stmt.kind != "serial" for stmt in loop.flat)
@@ -419,10 +453,10 @@ def _distinct(ref: Ref) -> bool:
 
 
 def _axis_note(plan: Plan) -> Diagnostic:
-    loop, lanes, step, _ = plan
+    loop, lanes, step, _, folds = plan
     message = (
-        f"{GROUPS} groups of {loop.var.name} to a vector, each holding its inner loop"
-        if lanes == GROUPS
+        f"{lanes} groups of {loop.var.name} to a vector, each holding its inner loop"
+        if lanes == GROUPS or folds
         else f"lanes run along {loop.var.name}: {min(step, loop.limit)} of {lanes}"
     )
     return Diagnostic("note", "lanes", loop.span, message, related=tuple(dict.fromkeys(s.span for s in loop.flat)))

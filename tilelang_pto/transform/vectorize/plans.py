@@ -12,9 +12,14 @@ from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.cost import code_size
 from tilelang_pto.transform.analysis.dependence import accesses
 from tilelang_pto.transform.optimize.interchange import sole_loop
+from tilelang_pto.transform.vectorize.halves import through_bfloat16
 
 GROUPS = 8
 """Groups that one grouped reduction or broadcast handles."""
+FOLDED_LANES = 256
+"""Two registers of 16-bit values, whose even and odd lanes one load tells apart."""
+_FOLDED_SIZES = {FOLDED_LANES: (2, 4, 8, 16, 32), GROUPS: (64, 128, 256)}
+"""For so many groups to a vector, the sizes of those that are folded. Larger ones would take too much code."""
 _LONG_BODY = 32
 _USE_TABLE = ("sin", "cos")
 """Their expansions look up a register, which works at 64 lanes only."""
@@ -32,6 +37,8 @@ class Plan(NamedTuple):
     step: int
     mixed: bool = False
     """Whether more than 64 lanes hold values of several widths. What is left over then runs 64 at a time."""
+    folds: bool = False
+    """Whether each lane is a group, which its inner loops reduce by combining neighbours again and again."""
 
 
 def _flattened(outer: For) -> tuple[For, int] | None:
@@ -80,7 +87,7 @@ def _mixed_lanes(loop: For) -> int | None:
     """Values of several widths take more than 64 lanes where that saves a shuffle, a scatter or a conversion.
 
     That is where 8 runs of lanes each have an address of their own, where 16-bit values are reduced as they are,
-    and where 4-bit codes are converted.
+    and where 4-bit codes are converted, or 8-bit floats for the sake of arithmetic in bfloat16.
     """
     if loop.kind != "parallel" or any(isinstance(stmt, (If, While)) for stmt in loop.flat):
         return None
@@ -90,6 +97,8 @@ def _mixed_lanes(loop: For) -> int | None:
     wanted = {GROUPS * atom.args[1].attr for atom in runs if atom.args[1].is_const} & {128, 256}
     updates = [site for site in sites if isinstance(site, Store) and site.reduction]
     packed = [site for site in sites if site.ref.buffer.packed]
+    if any((node.op, node.dtype) == ("mul", "bf16") for node in nodes(loop.body)):
+        packed += through_bfloat16(loop.body)
     if not wanted and (
         packed or any(site.ref.dtype == "ui16" and site.reduction in ("min", "max") for site in updates)
     ):
@@ -104,13 +113,31 @@ def _mixed_lanes(loop: For) -> int | None:
     return None if has_bytes and (lanes == 128 or updates) else lanes
 
 
+def _group_size(loop: For) -> int | None:
+    """The trips of the loops inside `loop`, if all are parallel and agree on them."""
+    inner = (stmt for stmt in loop.body if stmt.blocks)
+    sizes = {stmt.trips if isinstance(stmt, For) and stmt.kind == "parallel" else None for stmt in inner}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
 def _groups_fit(loop: For) -> bool:
     """An integer division needs a wide multiply, which does not exist for the 8 lanes that hold the groups."""
-    inner = [stmt for stmt in loop.body if stmt.blocks]
-    sizes = {stmt.trips if isinstance(stmt, For) and stmt.kind == "parallel" else None for stmt in inner}
     values = postorder(stmt.value for stmt in loop.body if isinstance(stmt, Store))
     divides = any(node.op.startswith(("floor", "trunc", "mulhi")) and types.is_integer(node.dtype) for node in values)
-    return not divides and len(sizes) == 1 and sizes <= {8, 16, 32} and (loop.trips or 0) >= GROUPS
+    return not divides and (loop.trips or 0) >= GROUPS
+
+
+def _folded_groups(loop: For) -> int | None:
+    """How many groups to take at a time, if all that the inner loops do is find extremes of 16-bit integers."""
+    for stmt in (stmt for each in loop.body for stmt in each.flat):
+        if isinstance(stmt, Store):
+            fits = stmt.ref.buffer.is_register and stmt.ref.dtype == "ui16" and stmt.reduction in ("min", "max")
+        else:
+            fits = isinstance(stmt, Read) and types.bits(stmt.ref.dtype) == 16 and not stmt.ref.buffer.is_register
+        if not fits:
+            return None
+    found = (groups for groups, sizes in _FOLDED_SIZES.items() if _group_size(loop) in sizes)
+    return next((groups for groups in found if (loop.trips or 0) >= groups), None)
 
 
 def _groups_only_spill(flat: For) -> bool:
@@ -136,8 +163,11 @@ def plans(loop: For, preferred: int, shared: set[Buffer]) -> Iterator[Plan]:
         if loop.kind != "parallel":
             return
         flat = _flattened(loop)
-        if any_width and _groups_fit(loop) and not (flat and _groups_only_spill(flat[0])):
-            yield Plan(loop, GROUPS, GROUPS)
+        if any_width and _groups_fit(loop):
+            if groups := _folded_groups(loop):
+                yield Plan(loop, groups, groups, folds=True)
+            if _group_size(loop) in (8, 16, 32) and not (flat and _groups_only_spill(flat[0])):
+                yield Plan(loop, GROUPS, GROUPS)
         if flat is None:
             return
         loop, row = flat
