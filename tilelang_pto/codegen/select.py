@@ -253,7 +253,7 @@ class _Selector:
             if reduction == "add" and types.is_float(node.dtype):
                 attrs["reassoc"] = True
             return self._call(f"vc{reduction}", *(self.vector(arg, lanes) for arg in node.args), **attrs)
-        if node.op in ("split", "join"):
+        if node.op in ("split", "join", "repeat"):
             lanes = node.lanes * types.itemsize(node.dtype) // types.itemsize(node.args[0].dtype)
             return self._as(self.vector(node.args[0], lanes), node.dtype)
         if node.op == "pack":

@@ -14,6 +14,7 @@ Operands of one operation share a dtype; a Python number takes the dtype of the 
 | `encode decode` | between a float and its code in a format of `ir/codes.py` |
 | `pack unpack` | between `bf16` lanes and half as many bytes of two 4-bit codes each |
 | `split join` | between words and their 16-bit halves, in twice as many lanes |
+| `repeat` | each group's value in all its lanes, before any arithmetic on it |
 | `keep` | its operand, in a form that nothing folds away |
 | `lane first` | the lane number; the mask of the first n lanes |
 | `reduce permute interleave deinterleave` | across lanes |
@@ -37,7 +38,7 @@ from tilelang_pto.isa import types
 Operand = Expr | int | float
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
-RESIZING = frozenset({"pack", "unpack", "split", "join"})
+RESIZING = frozenset({"pack", "unpack", "split", "join", "repeat"})
 """Their attribute is the number of lanes that they give."""
 CROSS_LANE = RESIZING | {"reduce", "permute", "interleave", "deinterleave"}
 _EXACT = "exact"

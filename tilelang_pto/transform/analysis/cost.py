@@ -26,7 +26,7 @@ _OPS = {
     # These expand to sequences of instructions.
     "exp2": 6, "exp10": 7, "log2": 6, "log10": 3, "rsqrt": 4, "sigmoid": 6, "log1p": 8, "tanh": 12, "erf": 14,
     "sin": 30, "cos": 30, "pow": 30, "floor": 4, "ceil": 4, "round": 3, "trunc": 3, "popcount": 6, "clz": 10,
-    "exponent_above": 3, "encode": 7, "decode": 2, "split": 0, "join": 0,
+    "exponent_above": 3, "encode": 7, "decode": 2, "split": 0, "join": 0, "repeat": 0,
 }  # fmt: skip
 
 

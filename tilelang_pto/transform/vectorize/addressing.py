@@ -156,8 +156,7 @@ class Addressing:
         register = Buffer(stmt.var.name, stmt.var.dtype, lanes=stmt.var.lanes)
         self._out.append(stmt.but(ref=declare(stmt.span, register, self._out, stamp(value, stmt.span))))
 
-    def _read(self, stmt: Read, paired: bool = False) -> str:
-        """`paired` words stand for twice as many lanes of 16 bits."""
+    def _read(self, stmt: Read) -> str:
         ref, pattern = stmt.ref, _pattern(stmt.ref)
         if ref.offsets is None:
             if ref.lanes == 1 and _is_guarded(ref):
@@ -177,14 +176,13 @@ class Addressing:
                     self._load(Ref(ref.buffer, start if safe else build.clamp(start, 0, ref.capacity - 1), ref.dtype)),
                 )
                 return "uniform"
-            if safe and (paired or ref.lanes > LANES) and _is_group_broadcast(ref, pattern, start):
-                self._bind(
-                    stmt, self._load(Ref(ref.buffer, build.canonical(start), ref.dtype, GROUPS, build.const(GROUPS)))
-                )
+            if safe and ref.lanes >= LANES and _is_group_broadcast(ref, pattern, start):
+                value = self._load(Ref(ref.buffer, build.canonical(start), ref.dtype, GROUPS, build.const(GROUPS)))
+                self._bind(stmt, build.make("repeat", (value,), ref.dtype, LANES) if ref.lanes == LANES else value)
                 return "broadcast to groups"
             if words := _as_words(ref, pattern):
                 var = Var(stmt.var.name, words.dtype, words.lanes)
-                kind = self._read(Read(stmt.span, var, words), paired=True)
+                kind = self._read(Read(stmt.span, var, words))
                 self._bind(stmt, build.make("split", (var,), ref.dtype, ref.lanes))
                 return kind
         found = self._shuffled(ref, pattern) if ref.lanes == LANES else None
