@@ -100,9 +100,9 @@ def test_whole_tiles_are_filled_and_copied():
     check(body, operands("int64"), blank(80, "int64"), blank(80))
 
 
-def simulated(body, *values):
+def simulated(body, *values, in_region=True):
     """The arguments afterwards, once the reference agrees."""
-    func, args = kernel(body, *values)
+    func, args = kernel(body, *values, in_region=in_region)
     compare(func, args, indexed=True, scalar=True)
     return args
 
@@ -167,12 +167,12 @@ def test_reductions(dtype):
     assert (z == abs(x).max(0)).all()
 
 
-def test_a_sum_of_words_carries():
+def test_a_sum_of_words_carries_and_needs_no_region():
     def body(x, y):
         T.reduce_sum(x, y, dim=1)
 
     x = np.repeat(np.int32([[-1], [2**31 - 1]]), 1024, axis=1)
-    assert simulated(body, x, blank(2, "int64"))[1].tolist() == [-1024, 2**41 - 1024]
+    assert simulated(body, x, blank(2, "int64"), in_region=False)[1].tolist() == [-1024, 2**41 - 1024]
 
 
 def test_scans():

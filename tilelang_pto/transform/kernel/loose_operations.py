@@ -23,7 +23,8 @@ from tilelang_pto.tir.tiles import extents_of, is_reshape, is_tile, may_reshape,
 from tilelang_pto.transform.kernel.element_copies import element_copy, overlaps
 
 _COPIES = ("copy", "ascend_copy")
-_VECTOR_WORK = (*_COPIES, "transpose", "reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
+_COMBINING = ("reduce", "cumsum", "cummax", "atomicadd", "atomicmax", "atomicmin")
+_VECTOR_WORK = (*_COPIES, "transpose", *_COMBINING)
 _NZ_CONVERSIONS = {("float32", "bfloat16"): 64, ("bfloat16", "float32"): 128}
 """The casts in TileLang's packing for the cube, each with the number of columns that it takes at once."""
 
@@ -112,7 +113,7 @@ def operations_in_regions(kernel: Any, layouts: dict[Any, Any]) -> Any:
             return stmt
         buffers = [arg.args[0].buffer for arg in stmt.value.args if is_tile(arg)]
         is_ours = all(map(is_reachable, buffers)) and site.region is None
-        in_lanes = all(8 <= buffer.dtype.bits <= 32 for buffer in buffers)
+        in_lanes = _operation(stmt) in _COMBINING or all(8 <= buffer.dtype.bits <= 32 for buffer in buffers)
         moves = _operation(stmt) in (*_COPIES, "transpose") and min(b.dtype.bits for b in buffers) >= 8
         if _transposes(stmt) and not (is_ours and moves) and not any(".l" in b.scope() for b in buffers):
             raise refusal(
