@@ -94,6 +94,17 @@ def test_every_quotient_is_correctly_rounded(dtype, machine_error):
     assert_ieee(by_element, np.divide, dtype)
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_every_quotient_of_8_bit_floats_that_fits(dtype, machine_error):
+    a, b = (np.ascontiguousarray(side).view(dtype) for side in np.indices((256, 256), np.uint8))
+    got = np.zeros_like(a)
+    tilelang_pto.simulate(kernel(by_element, got.dtype.name, rows=256), a, b, got)
+    with np.errstate(all="ignore"):
+        want = a.astype(float) / b.astype(float)
+    fits = np.abs(want) <= float(ml_dtypes.finfo(dtype).max)
+    np.testing.assert_array_equal(got[fits].view(np.uint8), want[fits].astype(dtype).view(np.uint8))
+
+
 def test_a_divisor_for_each_row(machine_error):
     assert_ieee(by_row, lambda a, b: a / b[:, :1])
 
@@ -120,8 +131,8 @@ def test_fast_math_decides_unless_the_option_does(option, fast_math):
     assert ("vmula" in compiled.get_kernel_source()) == (not fast_math if option is None else option)
 
 
-def cycles(func):
-    return tilelang_pto.simulate(func, *np.ones((3, N // 256, 256), np.float32), timing=True).vf_cycles
+def cycles(func, dtype="float32"):
+    return tilelang_pto.simulate(func, *np.ones((3, N // 256, 256), dtype), timing=True).vf_cycles
 
 
 def test_cycles_against_the_exact_helper():
@@ -142,6 +153,8 @@ def test_cycles_against_the_exact_helper():
     assert cycles(kernel(by_element)) <= 1.4 * budget
     assert cycles(kernel(by_row)) <= 1.25 * budget
     assert cycles(kernel(lambda a, b, i, j: a[i, j] / 3.0)) <= budget
+    assert cycles(kernel(by_element, "float16"), "float16") <= 0.35 * budget
+    assert cycles(kernel(by_element, "bfloat16"), "bfloat16") <= 0.8 * budget
 
 
 def test_short_rows_share_one_division():

@@ -7,9 +7,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+import ml_dtypes
+
 from tilelang_pto.ir import build as b
 from tilelang_pto.ir.expr import Expr, stamp
 from tilelang_pto.ir.stmt import Block, map_nodes, nodes
+from tilelang_pto.isa import types
 
 _SIGN = 1 << 31
 _LIFT = 2.0**64
@@ -73,18 +76,25 @@ def _by_reciprocal(x: Expr, y: Expr) -> Expr:
     return b.select(b.eq(quotient, quotient), quotient, lifted)  # Without a remainder, it is 0, infinite or NaN.
 
 
-def _by_neighbours(x: Expr, y: Expr) -> Expr:
-    """The float32 quotient: the machine's, or its neighbour if that leaves the smaller remainder.
+def _in_range(x: Expr, y: Expr) -> tuple[Expr, Expr, Expr, Expr]:
+    """The machine's float32 quotient, the dividend and the divisor that gave it, and the factor that it lacks.
 
-    A tiny x is scaled with y, so that the remainders are exact. `vdiv` finds the quotient too large by 2**25, which
+    A tiny x is scaled with y, so that remainders are exact. `vdiv` finds the quotient too large by 2**25, which
     lifts it over the subnormals. A large quotient is held too small until it is rounded, and only then overflows.
-    A zero, infinite or NaN operand gives a remainder that no other is smaller than.
     """
     scale = _either(b.lt(_abs(x), 2.0**-100), 2.0**48, 1.0)
     small = b.lt(b.minimum(_abs(x), 2.0**78), _abs(y))
     up = _either(small, 1.0, 2.0**49)
     top, bottom = b.mul(x, scale), b.mul(b.mul(y, scale), up)
-    near = b.mul(b.div(top, b.mul(bottom, 2.0**-25)), 2.0**-25)
+    return b.mul(b.div(top, b.mul(bottom, 2.0**-25)), 2.0**-25), top, bottom, up
+
+
+def _by_neighbours(x: Expr, y: Expr) -> Expr:
+    """The float32 quotient: the machine's, or its neighbour if that leaves the smaller remainder.
+
+    A zero, infinite or NaN operand gives a remainder that no other is smaller than.
+    """
+    near, top, bottom, up = _in_range(x, y)
     minus_top = _float(b.xor(_bits(top), _SIGN))
     excess = _fma(near, bottom, minus_top)
     step = b.or_(b.shr(b.bitcast(b.xor(_bits(excess), _bits(minus_top)), "si32"), 31), 1)
@@ -93,18 +103,24 @@ def _by_neighbours(x: Expr, y: Expr) -> Expr:
     return b.mul(b.select(b.lt(_abs(_fma(other, bottom, minus_top)), to_beat), other, near), up)
 
 
-def _half(x: Expr, y: Expr) -> Expr:
-    """For widened float16 or 8-bit operands nothing leaves the range, and one Newton step decides every rounding."""
-    reciprocal = b.div(1.0, y)
-    estimate = b.mul(x, reciprocal)
-    quotient = _fma(_fma(estimate, b.op("neg", y), x), reciprocal, estimate)
-    return b.select(b.lt(0.0, b.op("abs", quotient)), quotient, estimate)
+def _narrow(x: Expr, y: Expr, dtype: str) -> Expr:
+    """A float32 that rounds to the quotient of narrower operands.
+
+    Their quotient is a tie or lies over 2 ulp of float32 from one, so the machine's error matters only at a tie. Ties
+    are all subnormal in `dtype`. Among float32's own subnormals the error is at most half a step, and rounds away.
+    """
+    if dtype == "bf16":
+        near, _, _, up = _in_range(x, y)
+        return b.mul(near, up)
+    down = 2.0**-126 / float(ml_dtypes.finfo(types.scalar_dtype(dtype)).smallest_normal)
+    return b.mul(b.mul(b.div(x, y), down), 1 / down)
 
 
 def _divided(node: Expr, shares_divisor: bool) -> Expr:
-    divide = _half if node.dtype not in ("f32", "bf16") else _by_reciprocal if shares_divisor else _by_neighbours
-    quotient = divide(*(b.cast(arg, "f32") for arg in node.args))
-    return stamp(b.cast(quotient, node.dtype), node.span)
+    x, y = (b.cast(arg, "f32") for arg in node.args)
+    if node.dtype != "f32":
+        return stamp(b.cast(_narrow(x, y, node.dtype), node.dtype), node.span)
+    return stamp((_by_reciprocal if shares_divisor else _by_neighbours)(x, y), node.span)
 
 
 def mark_divisions(block: Block) -> Block:
