@@ -64,7 +64,7 @@ FROM_TVM = {name: dtype for dtype, name in TVM_NAMES.items()} | {"float8_e4m3": 
 #: 32-bit lanes in one vector register.
 LANES = REGISTER_BYTES // 4
 _NATIVE = {
-    "f16": {"add", "sub", "mul", "min", "max", "abs", "neg"},
+    "f16": {"add", "sub", "mul", "div", "min", "max", "abs", "neg"},
     "bf16": {"add", "sub", "mul", "min", "max"},
     **{dtype: {"add", "sub", "mul", "min", "max", "and", "or", "xor", "not"} for dtype in ("si16", "ui16")},
     **{dtype: {"add", "sub", "min", "max", "and", "or", "xor", "not"} for dtype in ("si8", "ui8")},
