@@ -125,10 +125,15 @@ def product(x, y):
         y[i] = x[i] * y[i]
 
 
-@pytest.mark.parametrize(("body", "dtype"), [(scaled_sum, "float32"), (product, "bfloat16")])
+def quotient(x, y):
+    for i in T.Parallel(1024):
+        y[i] = y[i] / x[i]
+
+
+@pytest.mark.parametrize(("body", "dtype"), [(scaled_sum, "float32"), (product, "bfloat16"), (quotient, "float16")])
 def test_what_stock_vectorizes_has_its_results_and_no_more_cycles(body, dtype):
     func, args = kernel(body, floats(1024, dtype=dtype), floats(1024, 3, dtype), lanes=128)
-    ours, report = results(func, args, output="ascendc")
+    ours, report = results(func, args, output="ascendc", precise_division=False)
     built = stock.build(func, "simd")
     assert report.vf_cycles <= built.run(built.signature.bind(args), timing=True).vf_cycles
     assert ours[1].tobytes() == args[1].tobytes()
@@ -157,3 +162,80 @@ def test_names_that_are_keywords_of_cpp_compile():
     check(body, *args)
     source = tilelang_pto.emit(kernel(body, *args)[0])
     assert "v_xor_" in source and headers.complaints(source) == ""
+
+
+@needs_compiler
+def test_scalar_integers_wrap_in_cpp(tmp_path):
+    def body(x, y, m, n):
+        for i in T.Parallel(64):
+            y[0, i] = x[i] * (m * 1103515245 + 12345)
+            y[1, i] = x[i] * ((m * n + 7) % 1000 - (m << (n & 31)))
+            y[2, i] = x[i] * T.Select(m + 1 > m, T.abs(m), -n)
+            y[3, i] = x[i] * T.Select(n != 0, m // n, 5)
+            y[4, i] = x[i] * T.Select(n != 0, m % n, 6)
+            y[5, i] = x[i] * T.Select(n != 0, T.truncdiv(m, n), 7)
+            y[6, i] = x[i] * T.int32(T.int64(m) * T.int64(n) * T.int64(-5) >> 32)
+
+    func, (x, y, *spare, _, _) = kernel(body, np.ones(64, np.int32), blank((7, 64), "int32"), np.int32(0), np.int32(0))
+    numbers = -(2**31), -7, -1, 0, 3, 2**31 - 1
+    runs = [{"m": m, "n": n} for m in numbers for n in numbers]
+    for run, calls in zip(runs, headers.vendor_calls(tilelang_pto.emit(func), tmp_path, *runs), strict=True):
+        tilelang_pto.reference(func, x, y, *spare, *run.values())
+        assert sorted(int(call[1]) for call in calls if call[0] == "asc_mul_scalar") == sorted(y[:, 0]), run
+
+
+def test_arithmetic_that_is_sure_to_fit_stays_signed():
+    size = T.dynamic("size")
+
+    @T.prim_func
+    def main(X: T.Tensor((size,), "float32")):
+        with T.Kernel(T.ceildiv(size, 4096)) as block:
+            x = T.alloc_shared((4096,), "float32")
+            T.copy(X[block * 4096], x)
+            with T.SimdVF():
+                for i in T.Parallel(4096):
+                    x[i] = x[i] + 1
+            T.copy(x, X[block * 4096])
+
+    source = tilelang_pto.emit(main)
+    assert "(size - " in source and "uint32_t" not in source
+
+
+@needs_compiler
+def test_a_packing_store_reaches_the_vendor_with_any_elements(tmp_path):
+    def body(x, y, halves):
+        with T.SimdVF():
+            for i in T.Parallel(64):
+                y[i] = x[i]
+            T.simd.vsts(halves[0], T.simd.vld(halves[128]), dist="PK4_B32")
+
+    func, _ = kernel(body, floats(64), blank(64, "float8_e5m2"), floats(256, dtype="float16"), in_region=False)
+    (calls,) = headers.vendor_calls(tilelang_pto.emit(func), tmp_path, {})
+    assert [call[0] for call in calls].count("asc_storealign_pack_quarter") == 2
+
+
+def test_a_store_that_stock_ascendc_loses_gets_a_warning(caplog, monkeypatch):
+    def body(x):
+        T.simd.vsts(x[0], T.simd.vld(x[256]), dist="PK4_B32")
+
+    monkeypatch.undo()  # `--output ascendc` keeps every kernel from stock TileLang.
+    func, args = kernel(body, floats(512, dtype="float8_e5m2"))
+    for use in (lambda: tilelang_pto.simulate(func, *args), lambda: tilelang_pto.emit(func)):
+        caplog.clear()
+        use()
+        assert f"{__file__}:{body.__code__.co_firstlineno + 1}" in caplog.text and "stores nothing" in caplog.text
+
+
+@needs_compiler
+def test_narrow_floats_reach_a_region_and_a_gather_of_blocks():
+    def body(x, y, z, scale):
+        rounded = T.cast(scale, "bfloat16", round="rz")
+        with T.SimdVF():
+            for i in T.Parallel(128):
+                z[i] = rounded
+            T.vmi.vstore(T.vmi.vload(x[0], size=256, block_stride=2), y[0])
+
+    codes = floats(512, dtype="float8_e5m2")
+    func, _ = kernel(body, codes, codes, blank(128, "bfloat16"), np.float32(3), in_region=False)
+    source = tilelang_pto.emit(func)
+    assert "uint16_t rounded_bits" in source and "vgatherb<uint8_t>" in source and headers.complaints(source) == ""

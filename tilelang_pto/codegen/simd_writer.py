@@ -42,7 +42,7 @@ def _call(name: str, dtype: Any, *args: Any, **annotations: Any) -> Any:
     return tirx.Call(dtype, tvm.ir.Op.get(f"tl.simd.{name}"), operands, annotations or None)
 
 
-def _retyped(register: Any, dtype: str) -> Any:
+def retyped(register: Any, dtype: str) -> Any:
     if tir.call_name(register) == "tirx.reinterpret":
         register = register.args[0]
     return register if str(register.dtype) == _register(dtype) else tirx.reinterpret(_register(dtype), register)
@@ -103,22 +103,18 @@ class _Writer:
         resizes = isa.is_integer(dtype) and str(value.value.dtype).startswith("int") and value.value.dtype.bits >= 32
         return value if resizes and not isinstance(value.value, tirx.Cast) else self._assigned("scalar", value)[0]
 
-    def _pointer(self, op: Op, base: Value, lanes: int, *, to_bytes: bool) -> Any:
+    def _pointer(self, op: Op, base: Value, lanes: int) -> Any:
         call = self._value(base)
         element, storage, index, _, mode = call.args
-        element = tirx.type_annotation("uint8") if to_bytes else element
         index = index + self._value(op.attrs.get("displacement", 0))
         return tirx.Call(call.dtype, call.op, [element, storage, index, tirx.const(lanes), mode], call.annotations)
 
     def _access(self, op: Op) -> Any:
         name, dtype, mode = op.bare_name, element_of(op.attrs["dtype"]), mode_of(op)
-        # TileLang's `vsts_pack_quarter` compiles to nothing for an 8-bit float other than e4m3.
-        as_bytes = mode == "PK4_B32" and dtype in ("f8e5m2", "f8e8m0")
-        dtype = "ui8" if as_bytes else dtype
         bits, lanes = isa.bits(dtype), isa.lanes_per_register(dtype)
         at = next(k for k, x in enumerate(op.operands) if isinstance(x.type, isa.PtrType))
-        stored = [_retyped(self._value(x), dtype) for x in op.operands[:at]]
-        pointer = self._pointer(op, op.operands[at], lanes * (1 + name.endswith("x2")), to_bytes=as_bytes)
+        stored = [retyped(self._value(x), dtype) for x in op.operands[:at]]
+        pointer = self._pointer(op, op.operands[at], lanes * (1 + name.endswith("x2")))
         *indices, mask = [self._value(x) for x in op.operands[at + 1 :] if file_of(x) != "s"] or [None]
         match name:
             case "vlds":
@@ -134,7 +130,7 @@ class _Writer:
             case "vsstb":
                 strides = self._value(op.attrs["block_stride"]) * 2**16
                 return _call("vsstb", "void", *stored, pointer, self._number(strides, "si32"), mask)
-        offsets = _retyped(indices[0], "ui32" if name == "vgatherb" else f"ui{max(bits, 16)}")
+        offsets = retyped(indices[0], "ui32" if name == "vgatherb" else f"ui{max(bits, 16)}")
         return _call(name, "void" if stored else _register(dtype), *stored, pointer, offsets, mask)
 
     def _predicate(self, op: Op) -> Any:
@@ -158,7 +154,7 @@ class _Writer:
             source, target = types.unsigned(source), "ui8"
         register, mask = map(self._value, op.operands)
         options = {"round": f"ROUND_{rounding}", "sat": saturate, "part": op.attrs["part"]}
-        return simd.vcvt(_retyped(register, source), ELEMENTS[target][0], mask, **options)
+        return simd.vcvt(retyped(register, source), ELEMENTS[target][0], mask, **options)
 
     def _lane_type(self, op: Op) -> str:
         """The type in which an instruction takes its vectors. The vendor's functions do not take every one."""
@@ -175,12 +171,12 @@ class _Writer:
             elif file_of(x) == "s":
                 yield self._number(x, "si16" if operand.kind is isa.Kind.COUNT else dtype)
             elif operand.name == "index":
-                yield _retyped(self._value(x), types.unsigned(dtype))
+                yield retyped(self._value(x), types.unsigned(dtype))
             elif operand.name == "rhs" and op.bare_name in ("vshl", "vshr"):
-                yield _retyped(self._value(x), _signed(dtype))
+                yield retyped(self._value(x), _signed(dtype))
             else:
                 counted = operand.name == "source" and op.bare_name.endswith("histv2")
-                yield _retyped(self._value(x), "ui8" if counted else dtype)
+                yield retyped(self._value(x), "ui8" if counted else dtype)
 
     def _compute(self, op: Op) -> Any:
         name, dtype = op.bare_name, self._lane_type(op)
@@ -236,7 +232,7 @@ class _Writer:
         if op.name == "get":
             self._values[op.results[0]] = self._bound(op.label or f"{variable.name}_v", cell[0])
         else:
-            value = _retyped(self._value(op.operands[0]), dtype) if dtype else self._value(op.operands[0])
+            value = retyped(self._value(op.operands[0]), dtype) if dtype else self._value(op.operands[0])
             self._out.append(tirx.BufferStore(cell, value, [0], None, self._span))
 
     def _operation(self, op: Op) -> None:

@@ -13,6 +13,7 @@ from tilelang.ascend.pipeline import AscendPassPipelineBody
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from tilelang_pto import config, tir
+from tilelang_pto.codegen.cpp_calls import stores_nothing
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.plugin import output
 from tilelang_pto.runtime import errors
@@ -53,6 +54,15 @@ def warn_of_scalar_regions(choice: output.Choice, funcs: list[Any], source: str)
         )
 
 
+def warn_of_lost_stores(funcs: list[Any]) -> None:
+    for stmt in (stmt for func in funcs for stmt in tir.nodes(func, tvm.tirx.Evaluate) if stores_nothing(stmt.value)):
+        logging.getLogger("tilelang_pto").warning(
+            "tilelang_pto: %s: on a device, stock TileLang's AscendC stores nothing for PK4_B32 with these elements. "
+            "Reinterpret the register and the buffer as uint8",
+            _line(funcs, stmt),
+        )
+
+
 def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule | None:
     """The vector code of the AscendC output, which the PTO printer can print too.
 
@@ -82,6 +92,7 @@ def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRM
             str(error).strip(),
         )
         return None
+    warn_of_lost_stores(funcs)
     return lowered
 
 

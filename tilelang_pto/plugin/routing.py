@@ -36,6 +36,7 @@ def _compiled(choice: output.Choice, func: Any, compile_it: Callable[[Any], Any]
     funcs = _functions(func)
     with ascendc.explaining_failure(choice, funcs):
         result = compile_it(parameters.kept_apart(func))
+    ascendc.warn_of_lost_stores(funcs)
     if output.scalar_regions(funcs):
         ascendc.warn_of_scalar_regions(choice, funcs, text(result))
     return result

@@ -12,6 +12,7 @@ from tilelang.engine.lower import is_device_call
 from tilelang.engine.semantic_check import PreLowerSemanticCheck
 
 from tilelang_pto import config, diagnostics
+from tilelang_pto.codegen import cpp_calls, cpp_integers
 from tilelang_pto.codegen.to_simd import vmi_to_simd
 from tilelang_pto.codegen.wrapping import RetypeHiddenValues
 from tilelang_pto.plugin import ascendc, output
@@ -77,9 +78,15 @@ def _for_the_printer(span: diagnostics.Span, naming_buffers: Stage) -> list[Stag
     ]
 
 
-def _for_ascendc(kernel: Any) -> Any:
-    kernel = names.legal_variable_names(kernel, in_cpp=True)
-    return kernel.with_attr("target", output.for_our_ascendc(kernel.attrs["target"]))
+def _for_ascendc(sizes: set[str]) -> list[Stage]:
+    """What C++, or TileLang's printer and headers for it, would get wrong."""
+    return [
+        _each_kernel(cpp_calls.with_working_calls),
+        _each_kernel(cpp_calls.with_floats_passed_as_bits),
+        _each_kernel(lambda kernel: cpp_integers.with_defined_overflow(kernel, sizes)),
+        _each_kernel(lambda kernel: names.legal_variable_names(kernel, in_cpp=True)),
+        _each_kernel(lambda kernel: kernel.with_attr("target", output.for_our_ascendc(kernel.attrs["target"]))),
+    ]
 
 
 def _run(steps: Sequence[Stage], mod: tvm.IRModule) -> tvm.IRModule:
@@ -142,11 +149,12 @@ def then_fills(stock: Any) -> Stage:
     return lambda mod: map_functions(normalize(mod), lower_left_fills) if output.lowering_for_us() else normalize(mod)
 
 
-def _way_to(target: tvm.target.Target, options: config.Options, span: diagnostics.Span) -> list[Stage]:
+def _way_to(target: tvm.target.Target, options: config.Options, mod: tvm.IRModule) -> list[Stage]:
     """The stages for each output."""
+    span = kernel_span(mod)
     to_simd, naming_all = _each_kernel(lambda kernel: vmi_to_simd(kernel, span)), _each_kernel(with_named_buffers)
     if "pto" not in target.keys:
-        return [*stages(options, prints_ptodsl=False), to_simd, naming_all, _each_kernel(_for_ascendc)]
+        return [*stages(options, prints_ptodsl=False), to_simd, naming_all, *_for_ascendc(cpp_integers.size_names(mod))]
     atomics, ours = _each_block(atomics_in_threads), stages(options, prints_ptodsl=True)
     if output.SIMD_CODE in target.keys:
         return [atomics, *ours, to_simd, *_for_the_printer(span, naming_all)]
@@ -174,4 +182,4 @@ def lower(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     # Only TileLang's passes for PTO know VMI, so our AscendC takes them too.
     lowering = output.for_our_ascendc(target, as_ptodsl=True) if output.SIMD_CODE in target.keys else target
     with never_swallowed(), lowering, without_tvm_traceback():
-        return _run([names.legal_kernel_names, *_way_to(target, options, kernel_span(mod))], mod)
+        return _run([names.legal_kernel_names, *_way_to(target, options, mod)], mod)

@@ -1,8 +1,10 @@
 // Stands in for the vendor's header, so that a host compiler can read TileLang's simd_inst.h and check calls to it.
-// Each register and element is a type of its own. The vendor's functions, which headers.py declares, take anything.
+// Each register and element is a type of its own. The vendor's functions, which headers.py lists, take anything,
+// and print their name and their int32 arguments.
 #pragma once
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <type_traits>
 
 #define __NPU_ARCH__ 3510
@@ -16,6 +18,11 @@ REGISTER(f8e4m3) REGISTER(f8e5m2) REGISTER(f8e8m0) REGISTER(f4e2m1x2) REGISTER(f
 REGISTER(u8) REGISTER(u16) REGISTER(u32) REGISTER(u64) REGISTER(s8) REGISTER(s16) REGISTER(s32) REGISTER(s64)
 using vector_uint16_t = vector_u16;
 using vector_uint32_t = vector_u32;
+
+inline void show(int32_t number) { std::printf(" %d", number); }
+template <typename Other> void show(const Other &) {}
+#define VENDOR(name) \
+  template <typename... Any> vector_bool name(Any &&...any) { return std::printf(#name), (show(any), ...), std::printf(";"), vector_bool(); }
 
 #define ELEMENT(name) struct name { name(float = 0); operator float() const; static name from_bits(uint8_t); };
 ELEMENT(half) ELEMENT(bfloat16_t) ELEMENT(float8_e4m3_t) ELEMENT(fp8_e5_t)
