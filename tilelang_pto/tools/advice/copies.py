@@ -67,7 +67,7 @@ def _pipelining(report: Report, kernel: Kernel) -> Iterator[Diagnostic]:
         fix = f"launch {time.machine.cores} blocks, and loop over the tiles with T.Pipelined(..., num_stages=2)"
         yield Diagnostic("remark", "one-stage", span, "this load overlaps no other work", cause, fix)
     elif op.operands[1].const is not None and busy["V"] and idle >= _WORTH:
-        cause = f"it has one buffer, so even the busiest pipe waits for {idle:.0%} of the time"
+        cause = f"it has one buffer, so up to {idle:.0%} of the time goes to waits that could overlap other work"
         fix = "loop with T.Pipelined(..., num_stages=2); T.annotate_buffer_versions insists on the second buffer"
         fix += ", for which the tile must be halved" * (room < 2)
         yield Diagnostic("remark", "one-stage", span, "this load and the vector work take turns", cause, fix)

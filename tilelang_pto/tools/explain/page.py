@@ -122,11 +122,13 @@ class _Page:
             box = _add(
                 svg, "rect", None, "stall" if mark.stalled else "work", **place, width=f"{max(width - 0.6, 0.4):.1f}"
             )
+            box.set("data-pipe", mark.pipe)
             line = f", line {mark.span.line}" if mark.span else ""
             about = f"{mark.name}{line}: {mark.start:.2f} to {mark.end:.2f} us"
             _add(box if mark.stalled else self._linked(box, mark.span), "title", about)
         cut = f" Only the first {drawn:,.1f} us are drawn." if drawn < time.microseconds(time.cycles) else ""
-        _add(section, "p", f"Thick marks are work, and thin ones stalls: point at one for its cause.{cut}", "quiet")
+        key = "Thick marks are work. Thin ones are stalls, in the colour of the pipe that they wait for"
+        _add(section, "p", f"{key}, or orange for another core. Point at one for its line and times.{cut}", "quiet")
 
     def summary(self, parent: Element) -> None:
         explanation, cards = self._explanation, _add(parent, "div", kind="cards")

@@ -23,6 +23,8 @@ class Mark(NamedTuple):
     start: float
     end: float
     stalled: bool
+    #: The pipe that does the work, or what the stall waits for.
+    pipe: str
     #: The author's line, if there is one.
     span: Span | None
 
@@ -65,7 +67,7 @@ def marks(time: KernelTime, track: Track, kernel: Kernel) -> Iterator[Mark]:
         name = f"waits for {pipe_name(cause)}" if cause else _WORK.get(op.name, op.bare_name) if op else ""
         lines = (inner.line for inner in (op, *(op.regions[0].walk() if op.regions else ()))) if op else ()
         span = next(filter(None, map(kernel.origin, lines)), None)
-        yield Mark(name, time.microseconds(start), time.microseconds(end), bool(cause), span)
+        yield Mark(name, time.microseconds(start), time.microseconds(end), bool(cause), cause or track.pipe, span)
 
 
 def known_until(time: KernelTime, most: int = MOST_SPANS) -> float:
