@@ -303,3 +303,9 @@ def _either_end(i, loaded):
 def test_equal_constants_of_two_types(x, y):
     for i in T.Parallel(100):
         y[i] = T.if_then_else(x[T.max(i, 1)] != 0, x[i], T.cast(1, "uint8"))
+
+
+@agrees(floats(64), blank(64, "float16"))
+def test_a_choice_of_float16_constants_whose_bits_mean_the_same_in_bfloat16(x, y):
+    for i in T.Parallel(64):
+        y[i] = T.Select(x[i] > 0, T.float16(2), T.float16(0))

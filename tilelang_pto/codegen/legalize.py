@@ -175,7 +175,8 @@ class _Legalizer:
         if not all(arg.raw for arg, is_data in zip(args, data, strict=True) if is_data):
             return _Forms(build.cast(loose, node.dtype, saturate=False), wide, loose)
         raw = move((arg.raw for arg in args), "ui32")
-        if all(arg.raw and arg.wide is _from_word(arg.raw).wide for arg in args[1:]) and node.op == "select":
+        shifted = all(arg.raw and arg.wide is _from_word(arg.raw).wide for arg in args[1:])
+        if shifted and (node.op, node.dtype) == ("select", "bf16"):
             return _from_word(raw)
         return _Forms(build.bitcast(build.cast(raw, types.unsigned(node.dtype)), node.dtype), wide, loose, raw)
 
