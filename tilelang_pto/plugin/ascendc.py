@@ -17,6 +17,7 @@ from tilelang_pto.codegen.cpp_calls import stores_nothing
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.plugin import output
 from tilelang_pto.runtime import errors
+from tilelang_pto.tir.regions import uses_vmi
 from tilelang_pto.tir.spans import span_of
 from tilelang_pto.transform.kernel.scalar_casts import ExpandCasts
 
@@ -70,7 +71,7 @@ def lower_for_simulator(mod: tvm.IRModule, target: tvm.target.Target) -> tvm.IRM
     """
     funcs, stock = list(mod.functions.values()), output.for_ascendc(target)
     try:
-        if output.uses_vmi(funcs):
+        if uses_vmi(*funcs):
             raise ValueError("AscendC has no T.vmi")
         with stock:
             PreLowerSemanticCheck(mod)
@@ -124,7 +125,7 @@ def explaining_failure(choice: output.Choice, funcs: list[Any]) -> Iterator[None
         yield
     except (ValueError, RuntimeError) as error:
         regions = output.scalar_regions(funcs)
-        if isinstance(error, VectorizeError) or not (regions or output.uses_vmi(funcs)):
+        if isinstance(error, VectorizeError) or not (regions or uses_vmi(*funcs)):
             raise
         diagnostic = Diagnostic(
             "error",

@@ -17,7 +17,7 @@ from tilelang.contrib.bisheng import normalize_options
 from tilelang_pto import config, tir
 from tilelang_pto.plugin import state
 from tilelang_pto.runtime import npu
-from tilelang_pto.tir.regions import is_float_operation, is_vector_code, needs_vectorizer
+from tilelang_pto.tir.regions import is_float_operation, is_vector_code, needs_vectorizer, uses_vmi
 
 UNDECIDED = "pto-or-ascendc"
 STOCK_CODE = "stock-vector-code"
@@ -114,12 +114,8 @@ def scalar_regions(funcs: Iterable[Any]) -> list[Any]:
     return [block for block in blocks if tir.is_region(block) and is_scalar(block)]
 
 
-def uses_vmi(funcs: Iterable[Any]) -> bool:
-    return any(tir.call_name(call).startswith("tl.vmi.") for func in funcs for call in tir.nodes(func, tvm.tirx.Call))
-
-
 def has_work_for_us(funcs: list[Any]) -> bool:
-    return bool(scalar_regions(funcs)) or uses_vmi(funcs)
+    return bool(scalar_regions(funcs)) or uses_vmi(*funcs)
 
 
 def _reason_for_ascendc(funcs: list[Any], backend: str, flags: list[str]) -> tuple[str, str] | None:
