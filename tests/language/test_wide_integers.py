@@ -217,3 +217,20 @@ def test_a_comparison_with_scalars_far_apart_does_not_overflow():
         tilelang_pto.simulate(func, y, *rest, m, n)
         wanted = [(j + m < n, j + m >= n, j + m == n, m < j) for j in range(64)]
         np.testing.assert_array_equal(y.T, wanted)
+
+
+@pytest.mark.parametrize("dtype, word", [("int64", "int32"), ("uint64", "uint16")])
+def test_a_remainder_by_one_word_is_exact(dtype, word):
+    def body(x, sizes, y):
+        for i, j in T.Parallel(32, 64):
+            size = T.cast(sizes[j], dtype)
+            y[0, i, j] = x[i, j] % size
+            y[1, i, j] = T.truncmod(x[i, j], size)
+            y[2, i, j] = x[i, j] % (2**31 - 1)
+
+    sizes = edge_values(word, 64)
+    sizes[sizes == 0] = 3
+    x = ints(32 * 64 * 8, 0, 256, "uint8").view(dtype).reshape(32, 64)
+    x[:7] = np.array([0, 1, -1, 2**32, 2**32 - 1, 2**63 - 1, 1 - 2**63]).astype(dtype)[:, None]
+    x[7:13] = (x[7:13] >> 33) * sizes.astype(dtype) + np.array([-1, 0, 1] * 2).astype(dtype)[:, None]
+    assert check(body, x, sizes, blank((3, 32, 64), dtype)).op_counts["vcvt"] < 32 * 8

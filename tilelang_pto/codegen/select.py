@@ -10,7 +10,7 @@ from tilelang_pto import isa
 from tilelang_pto.codegen.short import ShortVectors
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, postorder
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, Verbatim, While
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, Verbatim, While, nodes
 from tilelang_pto.isa import types
 from tilelang_pto.isa.machine import BLOCKS, REGISTER_BYTES
 from tilelang_pto.isa.types import LANES
@@ -62,6 +62,7 @@ class _Selector:
         self.registers: list[Buffer] = []
         self.builder = Builder(speculate=True)
         self._short = ShortVectors(block)
+        self._long_products = {node.args for node in nodes(block) if node.op == "mulhi"}
         self._defined: dict[Expr, Value] = {}  # loop counters and scalar reads
         self._scalars: dict[Hashable, Value] = {}
         self._values: dict[tuple[Expr, int], Value] = {}
@@ -211,8 +212,8 @@ class _Selector:
             return self._call("vsel", self._all(lanes), operands[0], operands[0])
         if op == "expdif":
             return self._call("vexpdif", *[*operands, self._all(lanes)][:3])
-        if op == "mulhi":
-            return self._call("pair_get", self._call("vmull", *operands, self._all(lanes)), index=1)
+        if op == "mulhi" or (op == "mul" and args in self._long_products and lanes >= LANES):
+            return self._call("pair_get", self._call("vmull", *operands, self._all(lanes)), index=int(op == "mulhi"))
         return self._call("vsel" if op == "select" else _PLAIN[op], *operands)
 
     def _compare(self, node: Expr, lanes: int) -> Value:

@@ -107,7 +107,34 @@ def _divided(x: Pair, y: Pair) -> tuple[Pair, Pair]:
     return select(done, quotient, add(quotient, const(1))), select(done, rest, sub(rest, y))
 
 
+def _modulo_word(x: Pair, size: Expr) -> Expr:
+    """An unsigned pair modulo a `size` of at most 2**31, by Barrett's method. The long division needs `size` alone."""
+
+    def below_size(rest: Expr) -> Expr:
+        return b.minimum(rest, b.sub(rest, size))
+
+    def modulo(word: Expr, weight: Expr | int, ratio: Expr) -> Expr:
+        """`ratio` is 2**32 * `weight` / `size` less at most 1, so the quotient from it is short by at most 1."""
+        return below_size(b.sub(b.mul(word, weight), b.mul(b.op("mulhi", word, ratio), size)))
+
+    most = 2**64 - 1
+    inverse = const(most // max(size.attr, 1)) if size.is_const else _divided(const(most), extended(size))[0]
+    carried = b.op("neg", b.mul(inverse.high, size))  # What is left of 2**32.
+    return below_size(b.add(modulo(x.high, carried, inverse.low), modulo(x.low, 1, inverse.high)))
+
+
+def _remainder_by_word(name: str, x: Pair, y: Expr, signed: bool) -> Pair:
+    """`y` is an `si32`. For a negative x, x mod n is n - 1 - (~x mod n)."""
+    size = _word(y if y.lo >= 0 else b.maximum(y, b.op("neg", y)))
+    sign = extended(_signed(x.high)).high if signed else b.const(0, "ui32")
+    rest = b.add(b.xor(_modulo_word(Pair(b.xor(x.low, sign), b.xor(x.high, sign)), size), sign), b.and_(size, sign))
+    negative = b.lt(y, 0) if name == "floormod" else b.ne(sign, 0)
+    return extended(_signed(b.select(b.and_(negative, b.ne(rest, 0)), b.sub(rest, size), rest)))
+
+
 def _division(name: str, x: Pair, y: Pair, signed: bool) -> Pair:
+    if name.endswith("mod") and y == extended(word := _signed(y.low)) and (signed or word.lo >= 0):
+        return _remainder_by_word(name, x, word, signed)
     below, turns = (x.negative, y.negative) if signed else (b.FALSE, b.FALSE)
     quotient, rest = _divided(_negated_if(below, x), _negated_if(turns, y))
     differ = b.xor(below, turns)
