@@ -6,6 +6,7 @@ far as the registers allow.
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections import Counter
 
@@ -21,6 +22,8 @@ from tilelang_pto.mir.program import Block, Op, Value
 _WINDOW = 160
 _VECTOR_REGISTERS = 27
 """Of the 32; the assembler needs some for the scalars that it broadcasts."""
+_SPARE_IN_FLIGHT = 10
+"""What a line of many chains may add before a loop: each register that it names is one less to rename with there."""
 _PREDICATE_REGISTERS = 6
 _PACE = {"compute": 0.5, "slow": 0.5, "across": 0.5, "memory": 0.25, "store": 0.25, "gather": 0.1}
 
@@ -113,6 +116,12 @@ class _Pressure:
 
     def __init__(self, uses: dict[Value, int], vectors: int, predicates: int) -> None:
         self.uses, self.vectors, self.predicates = uses, vectors, predicates
+        self.most, self.before_loop = _VECTOR_REGISTERS, False
+
+    def copy(self) -> _Pressure:
+        twin = copy.copy(self)
+        twin.uses = dict(self.uses)
+        return twin
 
     def growth(self, op: Op) -> tuple[int, int]:
         """The change that `op` makes. A carried register stays taken from its `set` to its `get`."""
@@ -126,7 +135,7 @@ class _Pressure:
 
     def fits(self, op: Op) -> bool:
         vectors, predicates = self.growth(op)
-        return (vectors <= 0 or self.vectors + vectors <= _VECTOR_REGISTERS) and (
+        return (vectors <= 0 or self.vectors + vectors <= self.most) and (
             predicates <= 0 or self.predicates + predicates < _PREDICATE_REGISTERS
         )
 
@@ -159,6 +168,8 @@ def _interleaved(order: list[Op], needs: dict[Op, list[Op]], pressure: _Pressure
     # Among many chains the oldest goes first, which staggers them, so that they do not all wait at the same time.
     if max(chain, default=0) <= count:
         chain = [0] * count
+        if pressure.before_loop:
+            pressure.most = min(pressure.most, pressure.vectors + _SPARE_IN_FLIGHT)
     ready: set[int] = set()
     done: dict[int, Op] = {}
     now, head, opened = 0.0, 0, 0
@@ -205,7 +216,7 @@ def _ordered(line: list[Op], pressure: _Pressure, interleave: bool) -> list[Op]:
     needs = {op: list(dict.fromkeys([x for x in (*memory.get(op, ()), *_inputs(op)) if x in here])) for op in line}
     order = _depth_first(_share_barriers(line, needs, memory), needs)
     if interleave:
-        order = _interleaved(order, needs, _Pressure(dict(pressure.uses), pressure.vectors, pressure.predicates))
+        order = _interleaved(order, needs, pressure.copy())
     return _merge_loads(order, pressure.uses)
 
 
@@ -215,11 +226,15 @@ def _schedule(block: Block, outside: _Pressure, interleave: bool) -> int:
     uses = Counter([x for op in block.walk() for x in op.operands if x in own])
     pressure, peak = _Pressure(uses, outside.vectors, outside.predicates), 0
     ops, block.ops = block.ops, []
+    loops = {op for op in ops if op.name == "for"}
     for is_control, run in itertools.groupby(ops, lambda op: op.name in CONTROL):
         line = list(run)
+        pressure.before_loop = outside.before_loop or bool(loops)
         for op in line if is_control else _ordered(line, pressure, interleave):
             block.ops.append(op)
             if is_control:
+                loops.discard(op)
+                pressure.before_loop = outside.before_loop or bool(loops)
                 peak = max([peak, *(_schedule(region, pressure, interleave) for region in op.regions)])
                 pressure.run_nested(op)
             else:

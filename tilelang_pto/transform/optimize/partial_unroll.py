@@ -56,7 +56,7 @@ def shares_loads(loop: For) -> bool:
     varying = defined(loop.body).difference(stmt.var for stmt in inner) | {loop.var}
     reads = [stmt.ref for each in inner for stmt in each.body if isinstance(stmt, Read) and stmt.ref.lanes > 1]
     shared = [ref for ref in reads if all(expr.free.isdisjoint(varying) for expr in ref.exprs)]
-    return 2 * len(shared) > len(reads) and is_independent(loop)
+    return 2 * len(shared) >= max(len(reads), 1) and is_independent(loop)
 
 
 def _wanted(loop: For, body: _Body, nested: bool) -> float:
