@@ -120,7 +120,7 @@ def codes(k):
 
 def matrices(k):
     """Small matrices that exchange values along both of their axes, round after round."""
-    count, rows, columns = k.pick((4, 8, 6, 16, 1)), k.pick((4, 2, 3, 8)), k.pick((4, 2, 5, 8))
+    count, rows, columns = k.pick((4, 64, 8, 6, 16, 1, 70)), k.pick((4, 2, 3, 8)), k.pick((4, 2, 5, 8))
     x = _updated(k, (count, rows, columns), k.pick(("float32", "int32", "bfloat16")))
     dtype, m = k.shared[-1].dtype, allocate(k, (count, rows, columns), k.shared[-1].dtype).name
     tops = {"i": allocate(k, (count, rows), dtype).name, "j": allocate(k, (count, columns), dtype).name}
@@ -139,6 +139,7 @@ def _wide(k, dtype, leaves, depth):
     a, b = (_wide(k, dtype, leaves, k.below(depth)) for _ in range(2))
     forms = ["({} + {})", "({} - {})", "({} * {})", "({} ^ {})", "({} & {})", "T.min({}, {})", "({} << ({} & 63))"]
     forms += ["({} >> ({} & 63))", "({} // ({} | 1))", "({} % ({} | 1))", "T.if_then_else({0} <= {1}, {0}, ~{1})"]
+    forms += [f'({{}} % T.cast(T.cast({{}}, "int32") | 1, "{dtype}"))', "({} % 1000003)"]
     return k.pick(forms).format(a, b)
 
 

@@ -60,10 +60,12 @@ class Pipeline:
     def fused(self, body: Block, fusion: Callable[[Block], Block]) -> Block:
         return self._run("fuse", fusion, body)
 
+    def privatized(self, body: Block) -> Block:
+        return self._clean(self._run("privatize", privatize, self._clean(body)))
+
     def shrunk(self, body: Block) -> Block:
         """Scalar replacement: after fusion, a fragment's share of one iteration fits in registers."""
-        body = self._clean(self._run("privatize", privatize, self._clean(body)))
-        return self._clean(self._run("promote", promote_elements, body))
+        return self._clean(self._run("promote", promote_elements, self.privatized(body)))
 
     def vectorized(self, body: Block, notes: list[Diagnostic]) -> Block:
         run = self._run

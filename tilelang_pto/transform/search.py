@@ -30,7 +30,7 @@ from tilelang_pto.transform.driver import Driver
 from tilelang_pto.transform.optimize.fuse import fuse_eagerly, fuse_whole_nests
 from tilelang_pto.transform.optimize.partial_unroll import shares_loads
 from tilelang_pto.transform.optimize.scaling import unrounded_exponents
-from tilelang_pto.transform.optimize.strips import in_strips
+from tilelang_pto.transform.optimize.strips import in_strips, one_to_a_lane
 from tilelang_pto.transform.pipeline import Pipeline
 
 _SCALES = (0.5, 1, 2, 4, 8)
@@ -188,8 +188,11 @@ class _Search:
 
     def _structures(self, found: list[_Form]) -> Iterator[_Structure]:
         """A row that fills the registers leaves none to overlap it with another, so scratch is tried for it too."""
-        full_rows = []
-        for fused in self._fusions(self._pipeline.scalar(self._region.body)):
+        full_rows, scalar = [], self._pipeline.scalar(self._region.body)
+        if self._run.is_on("strips") and (apart := one_to_a_lane(scalar)):
+            # Scratch carries the matrices round a loop. Registers would have to hold the old and the new ones at once.
+            yield self._allocated(self._pipeline.privatized(apart), 0)
+        for fused in self._fusions(scalar):
             body = self._pipeline.shrunk(fused)
             yield (structure := self._structure(body, BUDGET))
             if structure.kept.loops and _has_row_reduction(structure.body):

@@ -153,6 +153,21 @@ def test_small_matrices_stay_in_one_register():
     assert (counts["vload"], counts["vstore"], counts["vselr"]) == (2, 2, 2 * 5 * 4)
 
 
+def test_many_small_matrices_take_a_lane_each():
+    def body(x, y):
+        m = T.alloc_fragment((64, 3, 4), "float32")
+        top = T.alloc_fragment((64, 4), "float32")
+        T.copy(x, m)
+        for _ in T.serial(16):
+            T.reduce_max(m, top, dim=1)
+            for t, i, j in T.Parallel(64, 3, 4):
+                m[t, i, j] = top[t, j] - m[t, i, j] * 2
+        T.copy(m, y)
+
+    counts = run(body, floats((64, 3, 4)), blank((64, 3, 4))).op_counts
+    assert counts["vselr"] == 0 and counts["vmax"] == 16 * 8
+
+
 def test_matrices_that_meet_are_not_cut_into_strips():
     def body(x, y):
         for t, j in T.Parallel(32, 4):

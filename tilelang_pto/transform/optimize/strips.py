@@ -13,8 +13,11 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.stmt import Block, Declare, For, Loop, Read, Stmt, clone, loop_var
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.analysis.dependence import is_independent
+from tilelang_pto.transform.optimize.unroll import unroll_whole
 
 _SHORT_AXIS = 8
+_MOST_ELEMENTS, _FEWEST_MATRICES = 20, LANES // 2
+"""For a matrix in each lane: more elements would not fit the registers, and fewer matrices leave most lanes idle."""
 
 
 def _nests(block: Block) -> Iterator[For | None]:
@@ -36,21 +39,20 @@ def _elements(block: Block) -> float:
     return max(sizes)
 
 
-def in_strips(block: Block) -> Block | None:
-    """None unless `block` is several nests over one outer axis, with a few elements for each of its indices."""
+def _matrices(block: Block) -> tuple[list[For], float]:
+    """The nests and the elements for each outer index, or no nests unless there are several and all share that axis."""
     found = list(_nests(block))
     nests = [nest for nest in found if nest]
     if len(nests) < max(len(found), 2) or len({nest.trips for nest in nests}) > 1 or not nests[0].trips:
-        return None
-    count, each = nests[0].limit, max(_elements(nest.body) for nest in nests)
-    if not 1 < each <= LANES:
-        return None
-    height = max(rows for rows in range(1, LANES // int(each) + 1) if count % rows == 0)
-    if height == count:
-        return block
-    strip = loop_var(nests[0].var.name, count // height)
+        return [], 0
+    return nests, max(_elements(nest.body) for nest in nests)
 
-    declared: list[Stmt] = []  # They go outside, from where `privatize` gives each strip its share.
+
+def _cut(block: Block, nests: list[For], height: int) -> tuple[list[Stmt], For]:
+    """The declarations, of which `privatize` gives each strip its share, and the loop over strips of that height."""
+    count = nests[0].limit
+    strip = loop_var(nests[0].var.name, count // height)
+    declared: list[Stmt] = []
 
     def cut(stmt: Stmt) -> Iterable[Stmt]:
         if isinstance(stmt, Declare):
@@ -63,6 +65,34 @@ def in_strips(block: Block) -> Block | None:
         return [stmt.but(var=row, extent=build.const(height), body=body)]
 
     work = tuple(new for stmt in block for new in cut(stmt))
-    loop = For(nests[0].span, work, strip, build.const(count // height))
+    return declared, For(nests[0].span, work, strip, build.const(count // height))
+
+
+def in_strips(block: Block) -> Block | None:
+    """None unless `block` is several nests over one outer axis, with a few elements for each of its indices."""
+    nests, each = _matrices(block)
+    if not 1 < each <= LANES:
+        return None
+    count = nests[0].limit
+    height = max(rows for rows in range(1, LANES // int(each) + 1) if count % rows == 0)
+    if height == count:
+        return block
+    declared, loop = _cut(block, nests, height)
     fills = 2 * height * each > LANES
     return (*declared, loop) if fills and is_independent(loop) else None
+
+
+def one_to_a_lane(block: Block) -> Block | None:
+    """The same region with a matrix in each lane and a register for each element, so that no value changes its lane.
+
+    Before:  for t in 64, i in 2: s[t, i] = m[t, i, 0] + m[t, i, 1];  for t in 64: y[t] = s[t, 0] / s[t, 1]
+    After:   for t in 64: s[t, 0] = ...;  s[t, 1] = ...;  y[t] = s[t, 0] / s[t, 1]
+    """
+    nests, each = _matrices(block)
+    if not 1 < each <= _MOST_ELEMENTS or nests[0].limit < _FEWEST_MATRICES:
+        return None
+    declared, loop = _cut(block, nests, 1)
+    if not is_independent(loop):
+        return None
+    short = {stmt.var for stmt in loop.flat if isinstance(stmt, For) and stmt.kind == "parallel"}
+    return (*declared, loop.but(kind="parallel", body=unroll_whole(loop.body, short)))
