@@ -4,10 +4,13 @@ BIN := .venv/bin
 READY := .venv/.installed
 BASELINE := st_suite/baseline.json
 
-.PHONY: suite demo check lint test regression baseline ascendc outside outside-quick outside-whole wheel
+.PHONY: suite operators demo check lint test regression baseline ascendc outside outside-quick outside-whole wheel
 
 suite: $(READY)
 	$(BIN)/python -m st_suite
+
+operators: $(READY)
+	$(BIN)/python -m benchmarks.operators --jobs 2
 
 demo: $(READY)
 	$(BIN)/python examples/masked_softmax.py

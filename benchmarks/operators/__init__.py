@@ -1,0 +1,1 @@
+"""The operators of examples/operators against the hand-written kernels that DeepSeek and TileLang ship."""
