@@ -1,4 +1,4 @@
-"""Kernels at the edges of the special forms: strips, short rows, group scales, and packed or paired types."""
+"""Kernels at the edges of the special forms: strips, short or indexed rows, group scales, packed or paired types."""
 
 from tests.fuzz.draft import FLOAT8, FLOATS, INTEGERS
 from tests.fuzz.regions import allocate
@@ -152,6 +152,27 @@ def wide_integers(k):
         _guarded(k, f'{_updated(k, (n,), result)}[j] = T.cast({value}, "{result}")')
 
 
+def indexed_rows(k):
+    """Rows that a table of indices sends, fetches or adds up. Indices repeat, and some are out of range and skipped."""
+    count, picks, rows = k.pick((20, 9, 33)), k.pick((1, 2, 5)), k.pick((8, 13, 16, 70))
+    width, dtype, skipped = k.pick((64, 32, 72, 100)), k.pick((*FLOATS, "int32", "int8")), k.pick((0, 2))
+    table = k.new_shared((count, picks), k.pick(("int32", "int32", "int16")), f"indices:{rows + 2 * skipped}").name
+    near, far, short = (_updated(k, shape, dtype) for shape in ((count, width), (rows, width), (rows, 4)))
+    send, fetch = f"{far}[d, j] = {near}[i, j]", f"{near}[i, j] = {far}[d, j]"
+    line = k.pick(
+        (send, send, f'{send} + T.cast(p, "{dtype}")', f"{send} + {far}[d, j]", fetch, f"{fetch} + {near}[i, j]")
+    )
+    with k.block(f"for i in T.serial({_extent(k, count)}):"), k.block(f"for p in T.serial({picks}):"):
+        k.write(f"d = T.int32({table}[i, p]) - {skipped}")
+        with k.block(f"if d >= 0 and d < {rows}:" if skipped else f"if {k.pick(('d >= 0', 'd != 3', 'i != p'))}:"):
+            with k.block(f"for j in T.Parallel({width - k.pick((0, 0, 3))}):"):
+                _guarded(k, line, k.pick("jji"))
+            if k.chance(30):
+                with k.block("for j in T.Parallel(4):"):
+                    k.write(k.pick((f"{short}[d, j] = {near}[i, j]", f"{near}[i, j] = {short}[d, j]")))
+
+
 def kernel(k):
     with k.block("with T.SimdVF(lanes=64):"):
-        k.pick((strips, short_rows, quantize, quantize_columns, dequantize, codes, matrices, wide_integers))(k)
+        forms = strips, short_rows, indexed_rows, quantize, quantize_columns, dequantize, codes, matrices, wide_integers
+        k.pick(forms)(k)

@@ -91,3 +91,10 @@ def test_an_identity_changes_nothing(reduction, dtype):
     for number in (0, 5, -5):
         value = build.const(number, dtype)
         assert build.op(reduction, value, build.identity(reduction, dtype)) is value
+
+
+def test_a_limit_that_an_operand_has_met_is_not_applied_again():
+    x, y = Var("x", "f32", 64), Var("y", "f32", 64)
+    inner = build.maximum(build.maximum(x, 0.5), y)
+    assert build.maximum(inner, 0.5) is inner
+    assert build.maximum(inner, 0.75) is not inner and build.minimum(inner, 0.5) is not inner

@@ -1,8 +1,10 @@
 """The modelled cycles that the compiler must reach."""
 
 import os
+from statistics import geometric_mean
 
 from st_suite.jobs import run_all
+from st_suite.published import WEAK_TWINS
 from st_suite.registry import all_cases
 from st_suite.results import geometric_means
 from st_suite.run import Plan
@@ -17,8 +19,12 @@ CEILINGS = {
     "sv8_live": 2000,
     "sv3_m32_keep": 1100,
     "sv3_m32_split": 1100,
-    "sp1_keep_pos": 3000,
-    "sp1_remat_pos": 3000,
+    "sp1_keep_pos": 974,
+    "sp1_remat_pos": 974,
+    "sp2_sf0_w0_keep_acc": 538,
+    "sp2_sf1_w1_keep_acc": 734,
+    "sp5_sideband": 299,
+    "sp5_interleave": 326,
     "rmsnorm_d4096_f32_streaming": 350,
     "rmsnorm_d4096_f32_fragments": 350,
 }
@@ -43,3 +49,5 @@ def test_the_targets():
     with_weak_twins, _ = geometric_means(list(results.values()))
     assert with_weak_twins["cases"] >= 30
     assert with_weak_twins["ratio"] <= 0.5
+    fair = [result for result in results.values() if result.published_twin_cycles and result.kernel not in WEAK_TWINS]
+    assert geometric_mean(result.slow_gather_cycles / result.published_twin_cycles for result in fair) <= 0.75

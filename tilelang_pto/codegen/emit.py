@@ -83,6 +83,13 @@ def _reach(ref: Ref) -> int:
     return ref.byte_span[1] // types.itemsize(ref.dtype) if ref.pitch else ref.lanes
 
 
+def _envelope(op: Op) -> int:
+    """The same as TileLang counts it, which takes a vector load to read a whole register."""
+    ref = op.attrs["ref"]
+    whole_register = 1 if op.name in WRITES or ref.lanes == 1 else 4 * types.LANES // types.itemsize(ref.dtype)
+    return max(_reach(ref), whole_register)
+
+
 def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
     """For each such access, one range of elements that holds all the loads, or all the stores, of its buffer.
 
@@ -91,10 +98,9 @@ def _hulls(code: Block) -> dict[Op, tuple[int, int]]:
     groups: dict[tuple[Buffer, str, bool], dict[Op, tuple[int, int]]] = {}
     for op, ref in _static_accesses(code):
         low, high = ref.form.bounds()
-        whole_registers = 1 if op.name in WRITES or ref.lanes == 1 else 4 * types.LANES // types.itemsize(ref.dtype)
         if low >= 0:
             group = groups.setdefault((ref.buffer, ref.dtype, op.name in WRITES), {})
-            group[op] = low, high + max(_reach(ref), whole_registers)
+            group[op] = low, high + _envelope(op)
     hulls = {}
     for group in groups.values():
         lows, highs = zip(*group.values(), strict=True)
@@ -205,16 +211,28 @@ class _Emitter:
         start = self.scalar(ref.index)
         return start if ref.index.is_const else tirx.Max(tirx.Min(start, _int(ref.capacity - 1)), _int(0))
 
+    def _column(self, ref: Ref) -> int:
+        """Where an access starts within a row that data chooses.
+
+        With that as the offset, all accesses to the row share one pointer, and the scalar arithmetic for it.
+        """
+        by_data = not ref.indexed and not ref.index.free <= self._foreseen
+        return ref.form.const % ref.form.step if by_data and ref.form.terms else 0
+
     def _address(self, op: Op) -> list[Any]:
         """The pointer and offset operands. A store that may leave old contents in place is declared to read them."""
         ref, writes = op.attrs["ref"], op.name in WRITES
         keeps_old = writes and ref.buffer.space != "local" and ref.buffer not in self._region.overwritten
         start, extent, offset = self._base(ref) if ref.indexed else self.scalar(ref.index), _reach(ref), _int(0)
+        column = self._column(ref)
         if op in self._hulls:
             low, high = self._hulls[op]
             start, extent, offset = _int(low), high - low, self.scalar(build.sub(ref.index, low))
+        elif column:
+            start = self.scalar(build.from_linear(ref.form - column))
+            extent, offset = column + _envelope(op), _int(column)
         element = self._element(ref, start)
-        if not keeps_old and op not in self._hulls:
+        if not (keeps_old or column or op in self._hulls):
             return [element, offset]
         mode = _READ | _WRITE if keeps_old else _WRITE if writes else _READ
         return [tirx.Call("handle", _op("tl.access_ptr"), [element, _int(extent), _int(mode)]), offset]

@@ -9,6 +9,7 @@ from tilelang_pto.ir.expr import Expr
 from tilelang_pto.ir.region import Estimate
 from tilelang_pto.ir.stmt import Buffer, For, If, Loop, Ref, expected_trips
 from tilelang_pto.isa import types
+from tilelang_pto.isa.costs import cost_of
 from tilelang_pto.isa.machine import BLOCK_BYTES
 from tilelang_pto.isa.planning import BRANCH, CAPACITY, INSTRUCTION_WINDOW
 from tilelang_pto.mir.program import Block, Op
@@ -16,6 +17,7 @@ from tilelang_pto.mir.program import Block, Op
 _FETCH = 1 / 1.7
 """Cycles for an instruction that has not run before."""
 _BARRIER = 20
+_SCALAR_LOADS_APART = cost_of("scalar_load").interval
 _REMEMBERED = 128
 _LOOP_START = 4
 _SAMPLED_TRIPS = 6
@@ -29,7 +31,7 @@ class _Core:
         self._facts = {
             op: (scalar_sources(op), vector_sources(op), *cost(op)) for op in code.walk() if op.name not in CONTROL
         }
-        self.skipped = self.now = self.end = 0.0
+        self.skipped = self.now = self.end = self._next_scalar_load = 0.0
         self._ready: dict[Op | Buffer, float] = {}
         self._started: deque[float] = deque([0.0] * INSTRUCTION_WINDOW, INSTRUCTION_WINDOW)
         self._busy = {unit: defaultdict[int, int](int) for unit in CAPACITY}
@@ -85,7 +87,8 @@ class _Core:
                 start = max(start, cycle - cycles + 1)
             self._started.append(max(start, self._started[-1]))
         elif op.name == "load":
-            start = self.now = self.now + 4
+            start = self.now = max(self.now, self._next_scalar_load)
+            self._next_scalar_load = start + _SCALAR_LOADS_APART
         done = ready[op] = start + latency
         if op.name == "set":
             ready[op.attrs["ref"].buffer] = done

@@ -65,5 +65,7 @@ def cost(op: Op) -> tuple[int, tuple[tuple[str, int], ...]]:
         size *= 3
     elif name == "vstore" and op.attrs["ref"].pitch:
         size *= 2
+    elif name == "vscatter" and op.attrs["ref"].dtype == "ui16":
+        size *= planning.NARROW_SCATTER
     units = planning.occupancy(name)
     return planning.latency(name), units if size == 1 else tuple((unit, cycles * size) for unit, cycles in units)

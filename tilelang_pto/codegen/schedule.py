@@ -25,6 +25,8 @@ _VECTOR_REGISTERS = 27
 _SPARE_IN_FLIGHT = 10
 """What a line of many chains may add before a loop: each register that it names is one less to rename with there."""
 _PREDICATE_REGISTERS = 6
+_SCALAR_LOADS_APART = 8
+"""Instructions that take about as long to dispatch as one scalar load occupies its unit."""
 _PACE = {"compute": 0.5, "slow": 0.5, "across": 0.5, "memory": 0.25, "store": 0.25, "gather": 0.1}
 
 
@@ -155,7 +157,7 @@ class _Pressure:
                 self.vectors, self.predicates = self.vectors - vectors, self.predicates - predicates
 
 
-def _interleaved(order: list[Op], needs: dict[Op, list[Op]], pressure: _Pressure) -> list[Op]:
+def _interleaved(order: list[Op], needs: dict[Op, list[Op]], pressure: _Pressure, window: int) -> list[Op]:
     """List scheduling: the ready instruction with the longest chain behind it, unless registers run short."""
     count, position, costs = len(order), {op: at for at, op in enumerate(order)}, list(map(cost, order))
     chain, ready_at, waiting = [0] * count, [0.0] * count, [len(needs[op]) for op in order]
@@ -177,8 +179,8 @@ def _interleaved(order: list[Op], needs: dict[Op, list[Op]], pressure: _Pressure
     while len(done) < count:
         while head in done:
             head += 1
-        ready.update([at for at in range(opened, min(head + _WINDOW, count)) if not waiting[at]])
-        opened = max(opened, head + _WINDOW)
+        ready.update([at for at in range(opened, min(head + window, count)) if not waiting[at]])
+        opened = max(opened, head + window)
         ranked = sorted([(ready_at[at] if ready_at[at] > now else now, -chain[at], at) for at in ready])
         chosen = next((at for _, _, at in ranked if pressure.fits(order[at])), head)
         done[chosen] = op = order[chosen]
@@ -211,13 +213,40 @@ def _merge_loads(order: list[Op], uses: dict[Value, int]) -> list[Op]:
     return [op for op in order if first.keys().isdisjoint(op.results)]
 
 
+def _prefetches(line: list[Op], needs: dict[Op, list[Op]]) -> dict[Op, Op]:
+    """The scalar loads that only set a variable for later, each with its `set`."""
+    users = Counter(need for op in line for need in needs[op])
+    sets = [op for op in line if op.name == "set" and not users[op]]
+    return {
+        x: op for op in sets for x in scalar_sources(op) if x.name == "load" and users[x] == 1 and needs.get(x) == []
+    }
+
+
+def _spread(order: list[Op], early: dict[Op, Op]) -> list[Op]:
+    """Moves each prefetch behind the last use of the value that it replaces.
+
+    They keep their distance, since two in a row would hold up dispatch.
+    """
+    rest = [op for op in order if op not in early and op not in early.values()]
+    last_use = {x.attrs["ref"].buffer: at for at, op in enumerate(rest) for x in scalar_sources(op)}
+    places: dict[Op, float] = {op: at for at, op in enumerate(rest)}
+    earliest = 0
+    free_from = {load: last_use.get(op.attrs["ref"].buffer, 0) for load, op in early.items()}
+    for load, at in sorted(free_from.items(), key=lambda item: item[1]):
+        places[load] = max(at, earliest) + 0.5
+        earliest = max(at, earliest) + min(_SCALAR_LOADS_APART, len(rest) // len(early))
+    return [*sorted(places, key=places.__getitem__), *dict.fromkeys(early.values())]
+
+
 def _ordered(line: list[Op], pressure: _Pressure, interleave: bool) -> list[Op]:
     memory, here = _memory_order(line), set(line)
     needs = {op: list(dict.fromkeys([x for x in (*memory.get(op, ()), *_inputs(op)) if x in here])) for op in line}
     order = _depth_first(_share_barriers(line, needs, memory), needs)
-    if interleave:
-        order = _interleaved(order, needs, pressure.copy())
-    return _merge_loads(order, pressure.uses)
+    early = _prefetches(line, needs)
+    if interleave:  # Rows overlap only with their neighbours, so that scalar and vector work take turns.
+        window = min(_WINDOW, 2 * len(line) // len(early)) if early else _WINDOW
+        order = _interleaved(order, needs, pressure.copy(), window)
+    return _merge_loads(_spread(order, early) if early else order, pressure.uses)
 
 
 def _schedule(block: Block, outside: _Pressure, interleave: bool) -> int:

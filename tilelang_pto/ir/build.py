@@ -345,6 +345,8 @@ def _extremum(name: str, dtype: str, attr: Any, a: Expr, b: Expr) -> Expr | None
             return a
     if b.is_const and a.op == name and a.args[1].is_const:
         return op(name, a.args[0], op(name, a.args[1], b))
+    if b.is_const and a.op == name and any(arg.op == name and arg.args[1] is b for arg in a.args):
+        return a  # One operand has met this limit already.
     return None
 
 

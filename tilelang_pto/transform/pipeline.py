@@ -21,9 +21,11 @@ from tilelang_pto.transform.optimize.dead_code import remove_dead_code
 from tilelang_pto.transform.optimize.forward import every_buffer, forward, registers_only
 from tilelang_pto.transform.optimize.hoist import hoist
 from tilelang_pto.transform.optimize.interchange import interchange
+from tilelang_pto.transform.optimize.invert import invert_row_stores
 from tilelang_pto.transform.optimize.narrow import narrow_maxima, widen_at_readers
 from tilelang_pto.transform.optimize.parallelize import parallelize
 from tilelang_pto.transform.optimize.partial_unroll import unroll_partially
+from tilelang_pto.transform.optimize.prefetch import prefetch
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote_elements, promote_vectors
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
@@ -35,7 +37,7 @@ from tilelang_pto.transform.vectorize.lower import vectorize
 
 PASSES = (
     "forward", "dead-code", "promote", "unroll", "parallelize", "interchange", "fuse", "rematerialize", "hoist",
-    "strips", "narrow", "tabulate", "overlap", "accumulators", "argmax", "contract", "schedule",
+    "strips", "narrow", "tabulate", "overlap", "accumulators", "invert", "prefetch", "argmax", "contract", "schedule",
 )  # fmt: skip
 """The names that `disable_passes` takes. The last two are steps of `codegen/backend.py`."""
 
@@ -52,6 +54,9 @@ class Pipeline:
         check_independence(body)
         body = clean(run("order", order_likely_races, body))
         body = run("counted", count_loops, body)  # Forwarding has exposed the counters of `while` loops.
+        body = clean(
+            run("invert", invert_row_stores, body, self._region.spare_bytes)
+        )  # Unrolling would copy the stores.
         body = clean(run("unroll", unroll_short, body))
         body = clean(run("promote", promote_elements, body))  # Only a register is seen to hold a reduction.
         body = run("parallelize", parallelize, body, self._options.reassociate)
@@ -102,6 +107,8 @@ class Pipeline:
         body = run("unroll", peel_accumulating, body)
         body = clean(run("updates", lower_updates, body, run.is_on("accumulators")))  # Unrolling made many to spread.
         body = clean(run("hoist", hoist, body))
+        if (early := run("prefetch", prefetch, body)) != body:
+            body = run("dead-code", remove_dead_code, early)
         body = run("argmax", search_lanes_first, body)
         return run("division", round_divisions, body)  # Last, so that no pass has to copy its long expansion.
 

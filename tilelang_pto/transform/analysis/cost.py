@@ -9,10 +9,16 @@ from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, Var, postorder
 from tilelang_pto.ir.stmt import Block, For, If, Loop, Read, Ref, Store, expected_trips, walk
 from tilelang_pto.isa import types
-from tilelang_pto.isa.planning import BRANCH, NARROW_SCATTER, SCALAR_LOAD, cycles
+from tilelang_pto.isa.costs import cost_of
+from tilelang_pto.isa.machine import BLOCKS
+from tilelang_pto.isa.planning import BRANCH, SCALAR_LOAD, cycles
 
 BARRIER = 28.0
-_GATHER, _PLAIN = cycles("vgather"), cycles("vadd")
+_PLAIN = cycles("vadd")
+_GATHER = 1.5 * cycles("vgather")
+"""Its probe has one pattern of indices, and others may be slower. So a plan that gathers has to win by a margin."""
+_NARROW_GATHER = cost_of("vgather2", "ui16").at_slow_rate().interval
+"""No published program confirms the probes of narrow elements, and a scatter of them is this slow at either rate."""
 LONGEST_PERIOD = 16
 """Unrolling removes the scalar divisions that come out even after this many iterations."""
 _LOOP_START = 3.0
@@ -54,12 +60,26 @@ def _access_cycles(ref: Ref, writes: bool) -> float:
     if ref.offsets is not None:
         if writes and types.itemsize(ref.dtype) == 1:  # A scalar loop.
             return types.LANES * (SCALAR_LOAD + 2 * BRANCH)
-        return _GATHER * size * (1 if not types.is_narrow(ref.dtype) else NARROW_SCATTER if writes else 2)
+        return size * (_NARROW_GATHER if types.is_narrow(ref.dtype) else _GATHER)
     if ref.lanes == 1:
         return 1.5 if ref.mask is build.TRUE else 3
     if ref.aligned:
         return size * cycles("vstore" if writes else "vload")
     return size * (1.5 if not writes else 4 if ref.active is build.TRUE else 6)
+
+
+def _shuffle_cycles(block: Block) -> float:
+    """An expanding load of 8 words suits four registers that are deinterleaved. Other words get there by shuffles.
+
+    They all wait for the one unit that crosses lanes, so they count half as much again as work that overlaps.
+    """
+    sites = [stmt for stmt in block if isinstance(stmt, (Read, Store)) and not stmt.ref.buffer.is_register]
+    if any(types.is_narrow(site.ref.dtype) for site in sites):
+        return 0
+    if not any(isinstance(site, Read) and site.ref.lanes == BLOCKS for site in sites):
+        return 0
+    shuffles = sum(2 if isinstance(site, Read) else 4 for site in sites if site.ref.lanes == 4 * types.LANES)
+    return 1.5 * shuffles * cycles("vintlv")
 
 
 def estimate(block: Block) -> float:
@@ -72,7 +92,7 @@ def estimate(block: Block) -> float:
         return max((runs.get(var, 1.0) for expr in exprs for var in expr.free), default=1.0)
 
     def visit(stmts: Block, times: float) -> float:
-        total = 0.0
+        total = times * _shuffle_cycles(stmts)
         for stmt in stmts:
             for node in postorder(stmt.exprs, counted):
                 counted.add(node)

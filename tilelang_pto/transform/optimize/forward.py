@@ -6,12 +6,13 @@ After:   v = x[i];  t[i] = v * 2;  y[i] = v * 2 + v
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr, stamp
-from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, While
+from tilelang_pto.ir.stmt import Block, Buffer, Declare, For, If, Read, Ref, Stmt, Store, While, scalar_unit_variables
 from tilelang_pto.isa import types
 from tilelang_pto.transform.analysis.dependence import accesses, defined, distance, overlap
 from tilelang_pto.transform.analysis.residency import REMEMBERED
@@ -85,9 +86,10 @@ def _never_happens(ref: Ref) -> bool:
 
 
 class _Forwarder:
-    def __init__(self, remembered: Callable[[Buffer], int]) -> None:
+    def __init__(self, block: Block, remembered: Callable[[Buffer], int]) -> None:
         self._remembered = remembered
         self._substitute = build.Substitution()
+        self._scalars = functools.cache(lambda: scalar_unit_variables(block))
 
     def _learn(self, memory: _Memory, fact: _Fact) -> None:
         buffer = fact.ref.buffer
@@ -96,6 +98,9 @@ class _Forwarder:
 
     def _read(self, stmt: Read, memory: _Memory, out: list[Stmt]) -> None:
         known = None if _never_happens(stmt.ref) else memory.fact(stmt.ref)
+        picked = known and stmt.ref.lanes == 1 and known.value.op == "permute" and not stmt.ref.buffer.is_register
+        if picked and stmt.var in self._scalars():  # A lane reaches the scalar unit only through UB, where this one is.
+            known = None
         if known is not None or _never_happens(stmt.ref):
             self._substitute.bind(stmt.var, stamp(known.value, stmt.span) if known else build.undef(stmt.var.dtype))
         else:
@@ -168,4 +173,4 @@ def registers_only(buffer: Buffer) -> int:
 
 def forward(block: Block, remembered: Callable[[Buffer], int] = every_buffer) -> Block:
     """`remembered` limits how many values of a buffer are kept, since each one that is used holds a register."""
-    return tuple(_Forwarder(remembered).block(block, _Memory({}, {}), []))
+    return tuple(_Forwarder(block, remembered).block(block, _Memory({}, {}), []))

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable
 
 from tilelang_pto.ir import build
 from tilelang_pto.ir.expr import Expr
-from tilelang_pto.ir.stmt import Block, Buffer, For, Stmt, clone, loop_var, rewrite, walk
+from tilelang_pto.ir.stmt import Block, Buffer, For, If, Stmt, clone, loop_var, rewrite, walk
 from tilelang_pto.transform.analysis.dependence import accesses, block_accesses, conflict, defined, must_follow
 
 _LOOK_BACK = 24
@@ -19,8 +19,13 @@ _MAX_BODY = 400
 _SMALLEST_GROUP = 8
 
 
+def _unbranched(block: Block) -> Iterable[Stmt]:
+    for stmt in block:
+        yield from _unbranched(stmt.then + stmt.otherwise) if isinstance(stmt, If) else [stmt]
+
+
 def _shape(loop: For) -> tuple[Expr, ...]:
-    inner = {_shape(stmt) for stmt in loop.body if isinstance(stmt, For) and stmt.kind == "parallel"}
+    inner = {_shape(stmt) for stmt in _unbranched(loop.body) if isinstance(stmt, For) and stmt.kind == "parallel"}
     return (loop.extent, *(inner.pop() if len(inner) == 1 else [build.ZERO] * len(inner)))
 
 

@@ -68,10 +68,13 @@ def _recipe(writer: Stmt, buffer: Buffer) -> _Recipe | None:
 
 
 def _recomputed(site: Read, recipe: _Recipe) -> Block:
-    rest = build.sub(site.ref.index, recipe.store.ref.form.const)
+    rest = site.ref.form - recipe.store.ref.form.const
     bindings: dict[Var, Expr] = {}
     for var, step in reversed(recipe.axes):
-        bindings[var], rest = build.floordiv(rest, step), build.floormod(rest, step)
+        whole, part = rest.divide(step)  # A valid address has not wrapped, so multiples of the step divide out.
+        others = build.from_linear(part)
+        bindings[var] = build.add(build.from_linear(whole), build.floordiv(others, step))
+        rest = build.address_form(build.floormod(others, step))
     steps: list[Stmt] = list(recipe.reads)
     cell = declare(site.span, Buffer(site.var.name, site.var.dtype), steps, recipe.store.value)
     *copied, result = clone([*steps, Read(site.span, site.var.fresh(), cell)], bindings)

@@ -19,6 +19,7 @@ from tilelang_pto.isa import types
 from tilelang_pto.isa.machine import BLOCK_BYTES, BLOCKS, REGISTER_BYTES
 from tilelang_pto.isa.types import LANES
 from tilelang_pto.transform.analysis.dependence import accesses, conflict
+from tilelang_pto.transform.vectorize.guards import unguarded
 from tilelang_pto.transform.vectorize.plans import GROUPS, NoPlan
 
 _MAX_WINDOWS = 4
@@ -134,7 +135,7 @@ class Addressing:
                 continue
             self._span = stmt.span
             if isinstance(stmt, Read):
-                kind = self._read(stmt)
+                kind = self._read(unguarded(stmt, _pattern(stmt.ref)))
             elif phases := _phases(stmt, block[position + 1 :]):
                 merged.update(*phases)
                 between = self.block(phases[0])

@@ -8,8 +8,8 @@ from tilelang_pto.isa import planning, types
 from tilelang_pto.transform.analysis import cost
 from tilelang_pto.transform.analysis.dependence import accesses
 
-_CHEAP_ROW = 16.0
-"""Cycles of both arms, per vector, up to which a condition that changes from row to row is a mask."""
+_CHEAP_ROW, _CHEAP_ARM = 16.0, 32.0
+"""Cycles of both arms, or of the only one, up to which a condition that changes from row to row is a mask."""
 _CHEAP_REGION = cost.BARRIER + planning.SCALAR_LOAD + 2 * planning.BRANCH
 """What it costs to get a uniform vector value to the scalar unit and branch on it."""
 
@@ -76,7 +76,8 @@ class Shapes:
             return work <= _CHEAP_REGION
         targets = [use.ref for uses in accesses(branch).values() for use in uses if use.writes]
         private = bool(branch.condition.free & self._loaded) and all(ref.buffer.space != "ub" for ref in targets)
-        return (branch.divergent or private) and all(ref.index.lo > -(2**30) for ref in targets) and work <= _CHEAP_ROW
+        cheap = work <= (_CHEAP_ROW if branch.otherwise else _CHEAP_ARM)
+        return (branch.divergent or private) and all(ref.index.lo > -(2**30) for ref in targets) and cheap
 
     def _visit(self, block: Block, control: int, in_vector_loop: bool) -> None:
         for stmt in block:
