@@ -29,7 +29,7 @@ from tilelang_pto.transform.optimize.prefetch import prefetch
 from tilelang_pto.transform.optimize.privatize import privatize
 from tilelang_pto.transform.optimize.promote import promote_elements, promote_vectors
 from tilelang_pto.transform.optimize.rematerialize import rematerialize
-from tilelang_pto.transform.optimize.scaling import scale_in_bfloat16
+from tilelang_pto.transform.optimize.scaling import integer_exponents, scale_in_bfloat16
 from tilelang_pto.transform.optimize.tabulate import tabulate
 from tilelang_pto.transform.optimize.unroll import peel_accumulating, unroll_short, unroll_whole
 from tilelang_pto.transform.vectorize.halves import is_wide_product
@@ -74,7 +74,8 @@ class Pipeline:
 
     def vectorized(self, body: Block, notes: list[Diagnostic]) -> Block:
         run = self._run
-        prepared = run("tabulate", tabulate, run("narrow", narrow_maxima, body), self._region.spare_bytes)
+        prepared = run("narrow", narrow_maxima, run("narrow", integer_exponents, body))
+        prepared = run("tabulate", tabulate, prepared, self._region.spare_bytes)
 
         def lowered(form: Block, notes: list[Diagnostic]) -> Block:
             if form != body:

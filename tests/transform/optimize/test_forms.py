@@ -201,6 +201,24 @@ def test_ceil_log2_is_that_of_the_rounded_logarithm_unless_maths_is_fast(floor, 
     assert floor is None or counts["vln"] == 0
 
 
+@pytest.mark.parametrize("floor", [None, 2.0**-125])
+def test_a_power_of_two_from_a_float_exponent_needs_no_exponential(floor):
+    def body(x, y):
+        for j in T.Parallel(x.shape[0]):
+            e = T.ceil(T.log2(x[j] if floor is None else T.max(x[j], floor)))
+            y[0, j] = T.exp2(e)
+            y[1, j] = T.exp2(-e)
+
+    near = (np.arange(256)[:, None] << 23) + np.array([0, 1, 20, 47, 2**22, 2**23 - 1])
+    x = np.concatenate([near.ravel().astype(np.uint32).view(np.float32), edge_values("float32", 128)])
+    x[np.abs(x) < 2.0**-126] = 0  # The machine's logarithm flushes subnormals.
+    got, counts = simulated(body, x, blank((2, x.size)))
+    with np.errstate(all="ignore"):
+        e = np.ceil(np.log2((x if floor is None else np.maximum(x, floor)).astype(np.float64)).astype(np.float32))
+        np.testing.assert_array_equal(got, np.exp2(np.stack([e, -e]).astype(np.float64)).astype(np.float32))
+    assert counts["vexp"] == 0
+
+
 def test_exp2_of_an_integer_is_exact_with_no_exponential():
     def body(n, y):
         for j in T.Parallel(704):
@@ -225,3 +243,15 @@ def test_a_rounding_that_ends_in_an_integer_is_short():
             y[3, j] = T.cast(T.cast(T.trunc(x[j]), "int8"), "int32")
 
     assert check(body, edge_values("float32", 128), blank((4, 128), "int32"), lanes=64).op_counts["vor"] == 0
+
+
+def test_scaling_by_a_float_exponent_keeps_nan_and_infinities():
+    def body(x, peak, y):
+        factor = T.alloc_fragment((64,), "float32")
+        for g in T.Parallel(64):
+            factor[g] = T.exp2(-T.ceil(T.log2(peak[g])))
+        for j in T.Parallel(2048):
+            y[j] = T.cast(x[j] * factor[j // 32], "bfloat16")
+
+    peak = np.resize(np.float32([np.nan, np.inf, -np.inf, 0, -0.0, -3, 1, 3, 2e-38, 1e38, 3e38]), 64)
+    check(body, edge_values("bfloat16", 2048), peak, blank(2048, "bfloat16"))

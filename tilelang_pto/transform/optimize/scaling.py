@@ -9,6 +9,7 @@ the narrow one rounds: as the cast to bfloat16 would, and to a value that is sti
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 from tilelang_pto.ir import build, codes
@@ -35,10 +36,19 @@ def _reach(n: Expr) -> float:
     return float(max(-n.lo, n.hi))
 
 
+def _signed(x: Expr) -> tuple[bool, Expr]:
+    """Whether `x` is a negation, and what it is without that."""
+    return (True, x.args[0]) if x.op == "neg" else (False, x)
+
+
 def _is_power(value: Expr) -> bool:
     """Whether an `f32` is a power of two that bfloat16 holds, or else a zero, an infinity or the plain NaN."""
-    if value.op == "exp2" and value.args[0].op == "cast" and (n := value.args[0].args[0]).dtype == "si32":
-        return bool(n.lo >= _LEAST_EXPONENT or _reach(n) <= -_LEAST_EXPONENT)
+    if value.op == "select" and value.args[2] is build.const(math.nan, "f32"):
+        return _is_power(value.args[1])
+    if value.op == "exp2":
+        negated, size = _signed(value.args[0])
+        if size.op == "cast" and (n := size.args[0]).dtype == "si32":
+            return bool((-n.hi if negated else n.lo) >= _LEAST_EXPONENT or _reach(n) <= -_LEAST_EXPONENT)
     shifted = value.op == "bitcast" and value.args[0].op == "shl" and value.args[0].args[1].equals(23)
     return shifted or (value.op, value.attr) == ("decode", codes.E8M0)
 
@@ -123,6 +133,22 @@ def scale_in_bfloat16(block: Block, spare_bytes: int) -> Block:
         return [stmt.but(buffer=moved[stmt.buffer]) if isinstance(stmt, Declare) and stmt.buffer in used else stmt]
 
     return rewrite(block, change)
+
+
+def integer_exponents(block: Block) -> Block:
+    """Takes `exp2` of a float `ceil(log2(x))`, or of its negation, through an integer. That loses only a NaN."""
+
+    def change(_: Expr, node: Expr) -> Expr:
+        if (node.op, node.dtype) != ("exp2", "f32"):
+            return node
+        negated, ceil = _signed(node.args[0])
+        if ceil.op != "ceil" or ceil.args[0].op != "log2":
+            return node
+        whole = build.cast(build.cast(ceil, "si32"), "f32")
+        power = build.op("exp2", build.op("neg", whole) if negated else whole)
+        return stamp(build.select(build.le(0.0, ceil.args[0].args[0]), power, math.nan), node.span)
+
+    return map_nodes(block, change)
 
 
 def unrounded_exponents(block: Block) -> Block:
