@@ -147,6 +147,28 @@ def test_offset_from_memory(body):
     check(body, (*arrays, np.full(8, 25, np.int32)), (*arrays, np.full(8, 26, np.int32)))
 
 
+def overwrites_rows(x, y, k):
+    for t in T.serial(64):
+        for j in T.Parallel(64):
+            x[k[t], j] = y[t, j]  # faults
+
+
+def copies_to_rows(x, y, k):
+    for t in T.serial(64):
+        T.copy(y[t, :], x[k[t], :])  # faults
+
+
+def loads_rows_under_a_guard(x, y, k):
+    for t, j in T.Parallel(64, 64):
+        y[t, j] = T.if_then_else(k[t] >= 0, x[k[t], j], 0)  # faults
+
+
+@pytest.mark.parametrize("body", [overwrites_rows, copies_to_rows, loads_rows_under_a_guard])
+def test_row_from_memory(body):
+    arrays = ints((16, 64)), ints((64, 64))
+    check(body, (*arrays, indices(64, 16)), (*arrays, indices(64, 16, 17)))
+
+
 @pytest.mark.parametrize(("good", "bad"), [((64, 0), (65, 0)), ((10, 54), (10, 55)), ((10, 0), (10, -1))])
 def test_offset_and_extent_from_arguments(good, bad):
     def body(x, count, start):

@@ -24,6 +24,7 @@ from tilelang_pto.tir.outline import Outline, Site, walk
 from tilelang_pto.tir.regions import is_ours
 from tilelang_pto.tir.spans import name_of, own_line, span_of
 from tilelang_pto.tir.terms import TirTerms, is_integer, unknown_truth
+from tilelang_pto.tir.tiles import COPIES, is_tile
 from tilelang_pto.transform.analysis.legality import out_of_bounds
 
 _RETURNS = ("tirx.ret", "tirx.thread_return")
@@ -81,8 +82,8 @@ class _Checker(TirTerms):
         self._from_arguments = set(arguments or ())
         self._lanes: set[Var] = set()
         """The variables of parallel loops."""
-        self._gathered: set[Var] = set()
-        """The data that differs from lane to lane."""
+        self._counters: dict[Var, set[Var]] = {}
+        """For the data of a region, the loop variables that it depends on."""
         self._allocations: dict[Any, Any] = {}
         self.undecided: set[Span] = set()
         self._unguarded: Formula | None = None
@@ -93,8 +94,8 @@ class _Checker(TirTerms):
     def data(self, expr: Any, least: int, most: int) -> Term:
         data = Var(least, most, runtime=True)
         inputs = (var for name in tir.nodes(expr, tirx.Var) for var in self.terms.get(name, ZERO).variables)
-        if self._in_region and any(var in self._lanes or var in self._gathered for var in inputs):
-            self._gathered.add(data)
+        if self._in_region:
+            self._counters[data] = {each for var in inputs for each in self._counters.get(var, [var])}
         return data.term
 
     def _uses_arguments(self, expr: Any) -> bool:
@@ -105,11 +106,21 @@ class _Checker(TirTerms):
         """Whether `index` is a constant by the time that TileLang places its guards."""
         return self._expanded.issuperset(self.term(index).variables) and not self._uses_arguments(index)
 
-    def _stays_visible(self, buffer: Any, data: list[Var], reached: Formula) -> bool:
-        """Whether the vector code uses an index made from `data` as it is, so that the simulator sees it."""
+    def _stays_visible(self, use: Any, data: list[Var], inner: list[Term], reached: Formula) -> bool:
+        """Whether the vector code uses an index made from `data` as it is, so that the simulator sees it.
+
+        `inner` has that index and those after it. If data chooses a whole row, the row of a guarded load is clamped,
+        and a loop that overwrites rows may be inverted.
+        """
+        buffer, counters = use.buffer, [self._counters.get(var, set()) for var in data]
+        columns = {var for index in inner for var in index.variables if not var.runtime}.difference(*counters)
+        gathers = not columns and all(each & self._lanes for each in counters)
+        if columns and isinstance(use, tirx.BufferStore):
+            if not any(load.buffer.same_as(buffer) for load in tir.nodes(use.value, tirx.BufferLoad)):
+                return False
         split = buffer.dtype.bits == 16 and math.prod(self.term(size).const for size in buffer.shape) > 1 << 16
         unguarded = reached is self._unguarded
-        return buffer.scope() in tir.UB_SCOPES and not split and (unguarded or self._gathered.issuperset(data))
+        return buffer.scope() in tir.UB_SCOPES and not split and (unguarded or gathers)
 
     def _room(self, view: Any) -> int:
         """How many elements of `view` its allocation holds. An on-chip index may run on past a smaller view."""
@@ -130,9 +141,9 @@ class _Checker(TirTerms):
             if (extent := self.term(size).value) is not None:
                 from_end = index.lo < 0 and _is_counted(index) and not satisfiable(reached & non_negative(index))
                 axes[axis] = index + extent * (from_end and not self._uses_arguments(use.indices[axis])), extent
-        for index, size in axes.values() if in_region else ():
+        for axis, (index, size) in axes.items() if in_region else ():
             data = [var for var in index.variables if var.runtime and (index.lo < 0 or index.hi >= size)]
-            if data and not self._stays_visible(buffer, data, reached):
+            if data and not self._stays_visible(use, data, written[axis:], reached):
                 self.undecided.add(self._span)
         faults = {axis: _outside(*found) for axis, found in axes.items()}
         if all(fault is FALSE for fault in faults.values()):
@@ -227,6 +238,9 @@ class _Checker(TirTerms):
             return [self._loop(site, reached, plain)]
         elif tir.is_launch(stmt):
             reached &= self._count(stmt.node.var, ZERO, self.term(stmt.value), launch=True)
+        elif self._in_region and tir.call_name(stmt) in COPIES and is_tile(target := stmt.value.args[1]):
+            starts = (start for start in target.args[0].indices if is_integer(start))
+            self.undecided.update([self._span] * any(not _is_counted(self.term(start)) for start in starts))
         elif isinstance(stmt, tirx.While):
             reached, plain = reached & unknown_truth(), False
         elif tir.is_block(stmt, tir.SIMD):
@@ -247,7 +261,8 @@ def check_call(func: Any, arguments: Mapping[Any, int]) -> set[Span]:
     """Refuse the accesses of `T.SimdVF` regions, and to global tensors, that these scalars put out of bounds.
 
     Returns the lines whose bounds depend on data in memory and may leave no trace in the vector code: it clamps a
-    uniform index and a loop's extent, and keeps fragments in registers. A gather or scatter on UB is not among them.
+    uniform index and a loop's extent, drops rows that do not exist, and keeps fragments in registers. A gather or
+    scatter on UB is not among them.
     """
     checker = _Checker(guarded=True, arguments=arguments)
     checker.check(func)
