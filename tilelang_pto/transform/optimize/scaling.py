@@ -99,14 +99,18 @@ def _in_words(stmt: Read | Store, table: Buffer, words: int) -> Iterator[Stmt]:
             yield Store(stmt.span, ref.but(index=index, dtype="ui32"), both)
     elif group := _group(ref):
         member, row = group.args[0], build.mul(build.sub(ref.index, group), words)
-        word = build.add(row, build.floordiv(member, _WORD_LANES))
+        word = build.add(row, build.floordiv(member, group.args[1].attr // words))
         index = build.canonical(build.add(build.mul(word, 2), build.floormod(member, 2)))
         yield stmt.but(ref=ref.but(index=index, dtype="bf16"))
 
 
 def scale_in_bfloat16(block: Block, spare_bytes: int) -> Block:
-    """A table grows only within a quarter of `spare_bytes`."""
-    tables = {old: words for old, words in _tables(block).items() if (words - 1) * old.nbytes <= spare_bytes // 4}
+    """If the tables have no room to grow, an element keeps one word, which serves all but the 8-bit floats."""
+    tables = _tables(block)
+    own = sum(s.buffer.nbytes for s in walk(block) if isinstance(s, Declare) and not s.buffer.is_register)
+    if own + sum(old.nbytes * (words - 1) for old, words in tables.items() if words) > spare_bytes:
+        has_float8 = any(types.is_float8(node.dtype) for node in nodes(block))
+        tables = {old: min(words, 1) for old, words in tables.items() if words < 2 or not has_float8}
     scales = {s.var: s.ref.buffer for s in walk(block) if isinstance(s, Read) and s.ref.buffer in tables}
     found = nodes(block)
     products = {node: pair for node in found for pair in _factors(node) if pair[1] in scales or _is_power(pair[1])}

@@ -288,7 +288,7 @@ class Addressing:
         if safe and slack.hi + span <= LANES:  # Unrolling makes the slack constant, and the chunks then share the load.
             origin, count, position = (
                 build.mul(build.floordiv(start, unit), unit),
-                min(unit + span, LANES),
+                span if slack.hi == span % unit == 0 else min(unit + span, LANES),  # Whole blocks need no more.
                 build.add(position, slack),
             )
         else:
