@@ -84,3 +84,17 @@ def test_a_power_below_those_of_bfloat16_scales_in_float32():
             y[j] = T.cast(T.cast(x[j], "float32") * scale[j // 32], E5M2)
 
     check(body, np.full(2048, 2.0**127, BF16), np.full(64, -134, np.int32), blank(2048, E5M2))
+
+
+@pytest.mark.parametrize("size", [32, 64])
+def test_a_table_with_no_room_to_grow_keeps_one_word_for_a_group(size):
+    count = 58 * 1024
+
+    def body(x, n, y):
+        scale = T.alloc_fragment((count // size,), "float32")
+        for g in T.Parallel(count // size):
+            scale[g] = T.exp2(T.cast(T.max(n[g], -133), "float32"))
+        for j in T.Parallel(count):
+            y[j] = T.cast(T.cast(x[j], "float32") * scale[j // size], BF16)
+
+    check(body, edge_values(BF16, count), powers(count // size), blank(count, BF16))

@@ -93,9 +93,10 @@ def unroll_partially(block: Block, spare_bytes: int, scale: float, made: dict[Ha
         body, nested = _Body(stmt), any(isinstance(inner, Loop) for inner in stmt.flat)
         if stmt.trips is not None and stmt.trips <= _SHORT_TRIPS and stmt.trips * body.ops <= _SHORT_OPS and not nested:
             return by(stmt, stmt.trips, jam=False)
-        room = min(
-            _BODY_OPS * max(scale, 1) / max(body.ops, 1), spare_bytes / body.scratch if body.scratch else math.inf
-        )
+        # Chains that inner loops carry can overlap only by jamming, so even a long body may be doubled for that.
+        chained = any(isinstance(inner, For) and _Body(inner).carries for inner in stmt.body)
+        most_ops = _BODY_OPS * max(scale, 3 if chained and body.ops > _BODY_OPS / 2 else 1)
+        room = min(most_ops / max(body.ops, 1), spare_bytes / body.scratch if body.scratch else math.inf)
         wanted = min(_wanted(stmt, body, nested), _MAX_FACTOR, room) * scale
         factor = max(
             1 << max(0, int(min(wanted, room)).bit_length() - 1),
