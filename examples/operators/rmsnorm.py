@@ -64,7 +64,9 @@ def rmsnorm_backward(hidden, rows=2, cores=64):
             T.annotate_buffer_versions({x: 2, rstd: 2, dy: 2, dx: 2})
             T.copy(W, w)
             T.clear(dw)
-            for step in T.Pipelined(T.ceildiv(T.ceildiv(tokens, rows) - core, cores), num_stages=2):
+            # A last tile writes only some rows of dx, so TileLang must be told that it may have two versions.
+            hints = {"multi_buffer_eligible": [x, rstd, dy, dx]}
+            for step in T.Pipelined(T.ceildiv(T.ceildiv(tokens, rows) - core, cores), num_stages=2, annotations=hints):
                 m = step * cores + core
                 T.copy(X[m * rows, 0], x)
                 T.copy(Rstd[m * rows], rstd)
@@ -72,11 +74,10 @@ def rmsnorm_backward(hidden, rows=2, cores=64):
                 with T.SimdVF():
                     terms = T.alloc_fragment((hidden,), "float32")
                     total = T.alloc_fragment((1,), "float32")
-                    for i in T.serial(rows):
+                    for i in T.serial(T.min(rows, tokens - m * rows)):
                         for j in T.Parallel(hidden):
                             term = x[i, j] * rstd[i] * dy[i, j]
-                            if m * rows + i < tokens:
-                                dw[j] += term
+                            dw[j] += term
                             terms[j] = term * w[j]
                         T.reduce_sum(terms, total)
                         for j in T.Parallel(hidden):
