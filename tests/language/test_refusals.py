@@ -428,6 +428,7 @@ def test_parallel_loop_outside_any_region(x):
         x[i] = 0
 
 
-@refused("tilelang", ints((8, 8), dtype="int64"), blank((8, 8), "int64"), in_region=False, words=["cumsum"])
+@refused("tilelang", ints((8, 8)), blank((8, 8), "int32"), in_region=False, words=["cumsum"])
 def test_operation_that_tilelang_lacks(x, y):
-    T.cumsum(x, y)  # refused
+    with T.SimtVF(threads=32):
+        T.cumsum(x, y)  # refused

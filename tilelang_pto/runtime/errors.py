@@ -12,7 +12,7 @@ from tilelang import ir, tvm
 from tilelang_pto import tir
 from tilelang_pto.diagnostics import Diagnostic, Span, VectorizeError
 from tilelang_pto.isa import machine
-from tilelang_pto.tir.outline import Outline, outside_regions
+from tilelang_pto.tir.outline import Outline, outside_simd
 from tilelang_pto.tir.spans import in_tilelang, user_span
 
 _LOCATION = re.compile(r"\s*-->\s+(.+?):(\d+)(?::\d+)?\s*$")
@@ -46,10 +46,10 @@ def kernel_span(mod: tvm.IRModule) -> Span:
 
 
 def _named_statement(mod: tvm.IRModule, text: str) -> Span | None:
-    """The first loop or tile operation outside the regions that TileLang's message `text` names."""
-    for stmt in (site.stmt for func in mod.functions.values() for site in Outline(func).walk(outside_regions)):
-        operation = tir.call_name(stmt).removeprefix("tl.tileop.")
-        loop = isinstance(stmt, tvm.tirx.For) and stmt.kind == tvm.tirx.ForKind.PARALLEL
+    """The first loop outside the regions, or tile operation outside `T.SimdVF`, that the message `text` names."""
+    for site in (site for func in mod.functions.values() for site in Outline(func).walk(outside_simd)):
+        stmt, operation = site.stmt, tir.call_name(site.stmt).removeprefix("tl.tileop.")
+        loop = isinstance(stmt, tvm.tirx.For) and stmt.kind == tvm.tirx.ForKind.PARALLEL and not site.region
         if (loop and f"loop '{stmt.loop_var.name}'" in text) or f"tl.{operation} requires" in text.replace("_", ""):
             return user_span(ir.get_stmt_span(stmt))
     return None
