@@ -209,3 +209,17 @@ def test_a_while_loop_is_followed_without_data():
     """
     report = timed(body)
     assert not report.ran and report.times[0].moved_bytes == 5 * 256
+
+
+def test_scalar_loads_overlap_unless_one_needs_another():
+    def cycles(second_index):
+        body = f"""
+table = at(0, pto.i32)
+pto.store(pto.i32(0), table, 0)
+pto.store(pto.i32(0), table, 1)
+first = pto.load(table, 0)
+copy_in(X + first + pto.load(table, {second_index}), at(256, pto.ui8), 32)
+"""
+        return timed(body).pipe_us["S"] * 1650
+
+    assert cycles("first") - cycles("1") == pytest.approx(20, abs=1)

@@ -53,13 +53,14 @@ def marks(program: Program) -> dict[Op, Mark]:
     found: dict[Op, Mark] = {}
 
     def visit(block: Block) -> None:
-        scalar, last = 0.0, None
+        since, last = list[Op](), None
         for op in block.ops:
-            scalar += prices.scalar_cycles(op)
+            since.append(op)
             if is_work(op) or op.name in (*FUNCTIONS, *_SYNC):
-                found[op], scalar, last = _mark(op, scalar), 0.0, op
+                found[op], since, last = _mark(op, prices.scalar_cycles(since)), [], op
             for region in op.regions if op.name not in FUNCTIONS else ():
                 visit(region)
+        scalar = prices.scalar_cycles(since)
         if scalar and last:
             found[last] = found[last]._replace(scalar=found[last].scalar + scalar)
         elif scalar:

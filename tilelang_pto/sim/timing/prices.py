@@ -16,7 +16,7 @@ from tilelang_pto.isa.cube import CUBE
 from tilelang_pto.isa.fractals import Runs, Work
 from tilelang_pto.isa.machine import BLOCK_BYTES, FRACTAL_ROWS
 from tilelang_pto.isa.types import FP4_PAIRS
-from tilelang_pto.mir.program import CONTROL_FLOW, POINTER_OPS, Op
+from tilelang_pto.mir.program import CONTROL_FLOW, POINTER_OPS, Op, Value
 from tilelang_pto.sim import scalars
 
 #: L2 is read and written in pieces of this size. Measured.
@@ -91,16 +91,26 @@ def port_cycles(stored: float, loaded: float) -> float:
     return max(stored / ROUTES["ub", "gm"].rate, loaded / ROUTES["gm", "ub"].rate)
 
 
-def scalar_cycles(op: Op) -> float:
-    """The scalar unit's time for an operation outside the vector functions."""
+def scalar_cycles(ops: Sequence[Op]) -> float:
+    """The scalar unit's time for a stretch of code outside the vector functions.
+
+    As within them, loads from UB overlap unless one needs the result of another.
+    """
+    ready: dict[Value, float] = {}
+    for op in ops:
+        from_ub = op.name == "load" and op.operands[-2].type.space != "gm"
+        latency = cost_of("scalar_load").latency if from_ub else _issue_cycles(op)
+        ready |= dict.fromkeys(op.results, latency + max((ready.get(value, 0) for value in op.inputs), default=0))
+    return max([sum(map(_issue_cycles, ops)), *ready.values()])
+
+
+def _issue_cycles(op: Op) -> float:
     if op.name in POINTER_OPS[1:] or op.name in ("undefined", "section"):
         return 0
     if op.name in scalars.DIVISIONS and op.operands[1].const is None:
         return cost_of("scalar_divide").latency
     if op.name in ("load", "store"):
-        cost = cost_of(f"scalar_{op.name}")
-        in_ub = cost.latency if op.name == "load" else cost.interval
-        return SCALAR_GLOBAL if op.operands[-2].type.space == "gm" else in_ub
+        return SCALAR_GLOBAL if op.operands[-2].type.space == "gm" else cost_of(f"scalar_{op.name}").interval
     return ARITHMETIC if op.name in scalars.NAMES or op.name in CONTROL_FLOW else QUEUEING
 
 
