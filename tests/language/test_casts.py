@@ -161,6 +161,19 @@ def test_float8_saturates_wherever_it_is_converted(dtype):
     assert y[7, 19] == 0
 
 
+@pytest.mark.parametrize(("dtype", "code", "overflow"), [("float8_e4m3fn", 0x7F, NAN), ("float8_e5m2", 0x7C, INF)])
+def test_a_float8_constant_stays_nan_or_infinite(dtype, code, overflow):
+    def body(y):
+        held = T.alloc_var(dtype)
+        held = T.cast(T.float32(1e9), dtype, sat=False)
+        for i in T.Parallel(32):
+            y[0, i] = T.cast(T.float32(1e9), dtype, sat=False)
+            y[1, i] = T.reinterpret(T.uint8(code), dtype)
+            y[2, i] = T.if_then_else(i < 16, held, T.cast(1, dtype))
+
+    assert_values(results(body, blank((3, 32), dtype))[0][:, 0], [overflow] * 3)
+
+
 @pytest.mark.parametrize("dtype", FLOAT8)
 def test_moving_a_float8_keeps_nan_and_infinity(dtype):
     def body(x, y):

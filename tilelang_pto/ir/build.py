@@ -93,6 +93,8 @@ def _lanes(name: str, args: tuple[Expr, ...], dtype: str, attr: Any) -> int:
 
 def make(name: str, args: tuple[Expr, ...], dtype: str, attr: Any = None) -> Expr:
     """The node `name(*args)`, simplified."""
+    if name == "cast" and args[0].dtype == dtype:  # Folding it would saturate an 8-bit float.
+        return args[0]
     if name in evaluate.FOLDABLE and args[-1].is_const and all(arg.is_const for arg in args):
         if dtype == "si32" and name in _RING:  # Most folds are of addresses, and NumPy is slow on one number.
             return const(_RING[name](*(arg.attr for arg in args)))
@@ -433,8 +435,6 @@ def _select(name: str, dtype: str, attr: Any, condition: Expr, a: Expr, b: Expr)
 
 
 def _cast(name: str, dtype: str, attr: Any, a: Expr) -> Expr | None:
-    if a.dtype == dtype:
-        return a
     if a.op == "undef":
         return undef(dtype)
     if dtype == "bool":
