@@ -35,12 +35,18 @@ _MOST = 8
 
 
 def _indices(loop: For) -> list[Read]:
-    """The scalar loads that every iteration makes, of memory that the loop leaves alone, where its counter says."""
+    """The scalar loads that every iteration makes, of memory that the loop leaves alone, where its counter says.
+
+    One that addresses a store is left out. A barrier ends each such iteration anyway, and TileLang's scheduler takes
+    minutes over stores whose addresses come from variables.
+    """
     needed, inside, used = scalar_unit_variables(loop.body), defined(loop.body), accesses(loop)
+    targets = {var for stmt in loop.flat if isinstance(stmt, Store) for var in stmt.ref.index.free}
     return [
         stmt
         for stmt in loop.body
-        if isinstance(stmt, Read) and stmt.var in needed and stmt.var.dtype == "si32" and not stmt.var.lanes
+        if isinstance(stmt, Read) and stmt.var in needed and stmt.var not in targets
+        if stmt.var.dtype == "si32" and not stmt.var.lanes
         if stmt.ref == Ref(stmt.ref.buffer, stmt.ref.index, "si32") and not stmt.ref.index.lanes
         if loop.var in stmt.ref.index.free and stmt.ref.index.free.isdisjoint(inside)
         if stmt.ref.buffer in used and not any(use.writes for use in used[stmt.ref.buffer])
