@@ -41,7 +41,8 @@ class Suite:
                 raise ValueError(f"{archive.name} is not the release that was expected: its SHA-256 differs")
             parts = tuple(f"{self.root.name}/{part}" for part in (*self.tests, *self.support))
             with tarfile.open(archive) as tar:
-                tar.extractall(scratch, (member for member in tar if member.name.startswith(parts)), filter="data")
+                # The hash vouches for the members. Debian 12's Python has no `filter=`.
+                tar.extractall(scratch, (member for member in tar if member.name.startswith(parts)))
             shutil.move(Path(scratch, self.root.name), self.root)
 
 
