@@ -256,9 +256,9 @@ def _schedule(block: Block, outside: _Pressure, interleave: bool) -> int:
     pressure, peak = _Pressure(uses, outside.vectors, outside.predicates), 0
     ops, block.ops = block.ops, []
     loops = {op for op in ops if op.name == "for"}
+    pressure.before_loop = outside.before_loop or bool(loops)
     for is_control, run in itertools.groupby(ops, lambda op: op.name in CONTROL):
         line = list(run)
-        pressure.before_loop = outside.before_loop or bool(loops)
         for op in line if is_control else _ordered(line, pressure, interleave):
             block.ops.append(op)
             if is_control:
