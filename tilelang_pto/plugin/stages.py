@@ -26,7 +26,7 @@ from tilelang_pto.tir.outline import Outline
 from tilelang_pto.transform import InsertMemBar, VectorizeParallel, simt
 from tilelang_pto.transform.kernel.bounds import CheckBounds
 from tilelang_pto.transform.kernel.named_buffers import with_named_buffers
-from tilelang_pto.transform.kernel.printable import arrays, printable
+from tilelang_pto.transform.kernel.printable import arrays, printable, views
 from tilelang_pto.transform.kernel.repairs import RepairKernel, dma, dma_rows, names
 from tilelang_pto.transform.kernel.repairs.pad_values import pad_values_in_variables
 from tilelang_pto.transform.kernel.repairs.random_state import check_random_state
@@ -57,12 +57,18 @@ def stages(options: config.Options, *, prints_ptodsl: bool) -> list[Stage]:
         ),
         RetypeHiddenValues(),
         # Only now is it known which elements each SIMT thread holds.
-        *([simt.CheckPersistentFragments(), simt.PersistFragments(), simt.SplitWideAllReduce()] * prints_ptodsl),
+        *(_for_threads() if prints_ptodsl else []),
         _each_kernel(arrays.with_constant_registers),
         # Last: only now do buffers have their addresses.
         *([InsertMemBar()] if options.barriers else []),
         _each_kernel(dma.split_long_dmas),
     ]
+
+
+def _for_threads() -> list[Stage]:
+    """Slots are counted in elements, so an array must have only one type by then."""
+    persistence = simt.CheckPersistentFragments(), simt.PersistFragments()
+    return [_each_kernel(views.without_views), *persistence, simt.SplitWideAllReduce()]
 
 
 def _for_the_printer(span: diagnostics.Span, naming_buffers: Stage) -> list[Stage]:

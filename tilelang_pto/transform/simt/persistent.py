@@ -20,6 +20,7 @@ from tilelang_pto.tir import SIMT, call_name, constant, function_pass, nodes, ti
 from tilelang_pto.tir.loops import is_expanded
 from tilelang_pto.tir.outline import Access, Outline, Site
 from tilelang_pto.tir.spans import span_of
+from tilelang_pto.transform.kernel.printable.slots import slots_for
 from tilelang_pto.transform.simt.footprint import loop_values
 from tilelang_pto.transform.simt.launches import describe_dims, launches, simt_regions, thread_counts
 
@@ -114,15 +115,15 @@ def _unrolled_variables(accesses: list[Access]) -> set[Any]:
 def _checked(outline: Outline, accesses: list[Access], unrolled: set[Any]) -> Fragment:
     buffer = accesses[0].node.buffer
     name = buffer.name
-    if buffer.dtype != "float32":
+    if (each := slots_for(buffer.dtype)) is None:
         raise refusal(
             "persistent-dtype",
             _declaration(accesses),
             f"the persistent fragment {name} is {buffer.dtype}",
-            cause="it is allocated outside T.SimtVF, and TileLang keeps only float32 in registers between regions",
+            cause="it is allocated outside T.SimtVF, and a register slot cannot keep that type between regions",
             fix=f"make it float32, or {_MOVE_INSIDE}",
         )
-    slots, init = _resident_elements(accesses, unrolled), accesses[0].site.region
+    slots, init = each * _resident_elements(accesses, unrolled), accesses[0].site.region
     assert init is not None
     if (other := other_launch(outline, init, thread_counts(init))) is not None:
         raise refusal(
@@ -197,7 +198,7 @@ def _touches(access: Access, number: int, unrolled: set[Any]) -> list[tuple[tupl
         raise _rejected(
             "guarded", access, "is accessed in a run-time loop", cause, "read it into a variable before the loop"
         )
-    if access.dtype.lanes not in (1, 2, 4):
+    if access.node.buffer.dtype == "float32" and access.dtype.lanes not in (1, 2, 4):  # Other types go by element.
         cause = "the assembler takes accesses of 1, 2 or 4 elements"
         raise _rejected(
             "width", access, f"is accessed {access.dtype.lanes} elements at a time", cause, "use narrower accesses"

@@ -25,14 +25,12 @@ from tilelang_pto import config, diagnostics, tir
 from tilelang_pto.isa.machine import EVENT_IDS, SIMT_SLOTS
 from tilelang_pto.tir import SIMT, UB_SCOPES, call_name, handshake, is_block, replace, sequence, tirx, with_bodies
 from tilelang_pto.tir.outline import Access, Outline, Site
+from tilelang_pto.transform.kernel.printable.slots import slots_for
 from tilelang_pto.transform.simt import registers
 from tilelang_pto.transform.simt.footprint import Bounds, Write, ub_writes
 from tilelang_pto.transform.simt.launches import describe_dims, launches, simt_regions, thread_counts, thread_ids
 from tilelang_pto.transform.simt.persistent import Fragment, localized, other_launch, persistent_fragments
 from tilelang_pto.transform.simt.reads import InvariantRead, Stays, looped_reads, prove_invariant
-
-_WIDENED = ("float32", "float16", "bfloat16", "int8", "uint8")  # float32 holds every value of these exactly
-_REINTERPRETED = ("int32", "uint32")
 
 
 def PersistFragments() -> Any:
@@ -95,8 +93,8 @@ class _Plan:
         """Add a read to the plan, or raise `Stays` if the assembler or the register file would object."""
         outline, dims = self.outline, thread_counts(read.region)
         dtype = str(read.load.buffer.dtype)
-        if dtype not in _WIDENED + _REINTERPRETED:
-            raise Stays(f"TileLang cannot keep {dtype} in a SIMT register array")
+        if slots_for(dtype) != 1:
+            raise Stays(f"one register slot cannot keep an element of {dtype}")
         if any(is_block(site.stmt, "CUBE") for site in outline.sites):
             raise Stays("the kernel uses the cube, which may write UB too")
         if (other := other_launch(outline, read.loop, dims)) is not None:
@@ -124,7 +122,7 @@ class _Plan:
                     f"it needs {read.slots} registers a thread, the region on line {region.span.line} about {others} "
                     f"more, and the register budget at {describe_dims(dims)} is {registers.budget(dims)}"
                 )
-        buffer = _local(f"{read.load.buffer.name}_resident", read.slots, "float32")
+        buffer = _local(f"{read.load.buffer.name}_resident", read.slots, dtype)
         self.residents.append(_Resident([read], buffer))
 
     def _same_values(self, a: InvariantRead, b: InvariantRead) -> bool:
@@ -185,14 +183,11 @@ def _is_true(condition: Any) -> bool:
 
 
 def _copy(read: InvariantRead, source: Any, target: Any) -> Any:
-    """Move values between a region's array and the float32 slots, losing no bit."""
-    lanes = read.load.dtype.lanes if source.dtype == target.dtype else 1
+    """Move values between a region's array and the slots."""
+    lanes = read.load.dtype.lanes if source.dtype == "float32" else 1
     lanes = lanes if lanes in (2, 4) else 1
     step = tirx.Var("k", "int32")
     value = tirx.BufferLoad(source, _index(step * lanes, lanes))
-    if source.dtype != target.dtype:
-        convert = tirx.reinterpret if str(read.load.buffer.dtype) in _REINTERPRETED else tirx.Cast
-        value = convert(target.dtype, value)
     store = tirx.BufferStore(target, value, _index(step * lanes, lanes))
     return _unrolled(step, read.slots // lanes, store)
 

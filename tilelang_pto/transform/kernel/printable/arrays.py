@@ -17,17 +17,10 @@ from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import iterations
 from tilelang_pto.tir.outline import Access, Outline
+from tilelang_pto.transform.kernel.printable.slots import WORDS, with_float32_slots
 from tilelang_pto.transform.kernel.repairs.last_values import with_carries
 
 _SCOPES = ("local", "local.fragment")
-#: The types that a thread's array cannot have, with the type and number of the words that hold one element.
-_WORDS = {
-    "bool": ("int32", 1),
-    "int16": ("int32", 1),
-    "uint16": ("uint32", 1),
-    "int64": ("uint32", 2),
-    "uint64": ("uint32", 2),
-}
 
 
 def _arrays(kernel: Any) -> list[Any]:
@@ -148,7 +141,7 @@ def _as_variables(kernel: Any, arrays: list[Any]) -> Any:
 def _in_words(kernel: Any, arrays: list[Any]) -> Any:
     homes = {}
     for array in arrays:
-        dtype, count = _WORDS[str(array.dtype)]
+        dtype, count = WORDS[str(array.dtype)]
         homes[array.data] = tirx.decl_buffer((_size(array) * count,), dtype, array.name, scope="local")
 
     def change(node: Any) -> Any:
@@ -186,5 +179,5 @@ def with_printable_arrays(kernel: Any) -> Any:
     listed = [array for data, array in scalars.items() if data in untraced - in_threads]
     if listed := listed + [array for array in _indexed_registers(kernel) if array.dtype.lanes > 1]:
         kernel = _as_variables(kernel, listed)
-    odd = [array for data, array in scalars.items() if data in in_threads and str(array.dtype) in _WORDS]
-    return _in_words(kernel, odd) if odd else kernel
+    odd = [array for data, array in scalars.items() if data in in_threads and str(array.dtype) in WORDS]
+    return with_float32_slots(_in_words(kernel, odd) if odd else kernel)

@@ -9,6 +9,7 @@ After:   y[5] = Select(x[0] > 0, x[0], 0);  y[6] = Select(x[1] > 0, x[1], 0)
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 from tilelang import tvm
@@ -18,6 +19,7 @@ from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import walk_with_facts
 from tilelang_pto.tir.outline import Outline, Site, outside_simd
+from tilelang_pto.transform.kernel.printable.slots import disguised
 
 _FLOATS = ("float16", "bfloat16", "float32")
 _FLOAT8 = ("float8_e4m3", "float8_e4m3fn", "float8_e5m2")
@@ -49,8 +51,10 @@ def _has_vector_slots(buffer: Any) -> bool:
 
 
 class _Splitter:
-    def __init__(self) -> None:
+    def __init__(self, by_element: Collection[Any]) -> None:
         self.facts = tvm.arith.Analyzer()
+        self._by_element = by_element
+        """The data of the buffers that take no vector access."""
         self._parts: dict[Any, list[Any]] = {}
         """The elements of each name that is split."""
         self._views: dict[Any, Any] = {}
@@ -60,7 +64,7 @@ class _Splitter:
         buffer, index = use.buffer, use.indices[0]
         if buffer.dtype.lanes > 1:
             return _has_vector_slots(buffer)
-        if not (isinstance(index, tirx.Ramp) and tir.constant(index.stride) == 1):
+        if buffer.data in self._by_element or not (isinstance(index, tirx.Ramp) and tir.constant(index.stride) == 1):
             return False
         known = _element(dtype) in _MOVED_IN_THREADS if in_threads else _is_in_memory(buffer)
         return known and bool(self.facts.can_prove_equal(index.base % dtype.lanes, 0))
@@ -222,9 +226,10 @@ def _holds_pairs(buffer: Any) -> bool:
 
 def with_printable_vectors(kernel: Any) -> Any:
     kernel = tir.rewrite(kernel, _moved_as_bytes, tirx.SBlock, tirx.BufferStore, skip=(tir.SIMD,))
-    outline, splitter = Outline(kernel), _Splitter()
+    outline = Outline(kernel)
     if not any(map(_is_vector, outline.nodes(outside_simd))):
         return kernel
+    splitter = _Splitter(disguised(outline))
 
     def is_index(value: Any) -> bool:
         return str(value.dtype) in ("int32", "int64") and not tir.nodes(value, tirx.BufferLoad)
