@@ -177,6 +177,8 @@ class View:
             first = np.argmax(outside)
             index = [int(np.broadcast_to(index, outside.shape).flat[first]) for index in indices]
             raise lanes.fault(f"index {index} is outside buffer {self.name} of shape {shape}", outside)
+        if self.width > 1 and lanes.count > 1:
+            raise Fault(f"the reference has no short vectors in threads or parallel loops, and {self.name} holds them")
         return offsets if self.width == 1 else offsets * self.width + np.arange(self.width)
 
     def read(self, lanes: Lanes, offsets: Value) -> Value:

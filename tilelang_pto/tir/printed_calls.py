@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_pto.isa import types
-from tilelang_pto.tir import tirx
+from tilelang_pto.tir import nodes, tirx
 
 SIMULATOR = "tl.sim"
 """The namespace of the calls that only the simulator has. `sim/dialects.py` lists them."""
@@ -40,3 +40,15 @@ def typed(value: Any) -> Any:
     name = types.FROM_TVM[str(value.dtype)]
     name, number = ("i1", tirx.const(int(value))) if name == "bool" else (name, value)
     return ptodsl_call(value.dtype, f"(lambda x: pto.const(x, dtype=pto.{name}))", number, pure=True)
+
+
+def run_time_value(value: Any) -> Any:
+    """Like `typed`, and also for what is a Python number once the printer has folded it, or expanded its loop."""
+    name = types.FROM_TVM.get(str(value.dtype), "f8")
+    if name.startswith("f8") or nodes(value, (tirx.BufferLoad, tirx.Call)):
+        return value
+    if isinstance(value, (tirx.IntImm, tirx.FloatImm)):
+        return typed(value)
+    return ptodsl_call(
+        value.dtype, f"(lambda x: pto.cast(x, pto.{'i1' if name == 'bool' else name}))", value, pure=True
+    )

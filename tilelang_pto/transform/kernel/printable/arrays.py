@@ -17,6 +17,7 @@ from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import iterations
 from tilelang_pto.tir.outline import Access, Outline
+from tilelang_pto.tir.printed_calls import run_time_value
 from tilelang_pto.transform.kernel.printable.slots import WORDS, with_float32_slots
 from tilelang_pto.transform.kernel.repairs.last_values import with_carries
 
@@ -153,7 +154,9 @@ def _in_words(kernel: Any, arrays: list[Any]) -> Any:
         if isinstance(node, tirx.BufferLoad):
             if dtype.bits < 64:
                 return home[index].astype(dtype)
-            return (home[index * 2].astype("uint64") | home[index * 2 + 1].astype("uint64") << 32).astype(dtype)
+            at = tirx.Var("index", index.dtype) if tir.nodes(index, tirx.Call) else index  # It may have an effect.
+            whole = (home[at * 2].astype("uint64") | home[at * 2 + 1].astype("uint64") << 32).astype(dtype)
+            return whole if at is index else tirx.Let(at, index, whole)
         if dtype.bits < 64:
             return tir.replace(node, buffer=home, value=node.value.astype(home.dtype))
         bits, first = tirx.Var("bits", "uint64"), tirx.Var("first", index.dtype)  # The index may read this array.
@@ -161,7 +164,8 @@ def _in_words(kernel: Any, arrays: list[Any]) -> Any:
             tir.replace(node, buffer=home, value=(bits >> 32 * at).astype("uint32"), indices=[first + at])
             for at in (0, 1)
         )
-        return tir.sequence([tirx.Bind(bits, node.value.astype("uint64")), tirx.Bind(first, index * 2), *halves])
+        value = run_time_value(node.value).astype("uint64")
+        return tir.sequence([tirx.Bind(bits, value), tirx.Bind(first, index * 2), *halves])
 
     return tir.rewrite(kernel, change, tirx.AllocBuffer, *tir.ACCESSES)
 

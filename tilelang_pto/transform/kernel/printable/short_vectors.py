@@ -44,7 +44,7 @@ def _is_in_memory(buffer: Any) -> bool:
     return buffer.scope() not in (*tir.VARIABLE_SCOPES, *tir.FRAGMENT_SCOPES)
 
 
-def _has_vector_slots(buffer: Any) -> bool:
+def has_vector_slots(buffer: Any) -> bool:
     """Whether this is a local array of vectors that the printer takes. Any other becomes an array of scalars."""
     is_array = buffer.dtype.lanes > 1 and not _is_in_memory(buffer) and buffer.scope() != "local.var"
     return is_array and _element(buffer.dtype) in set(_MOVED_IN_THREADS) - {"int32"}
@@ -63,7 +63,7 @@ class _Splitter:
     def _is_plain_access(self, use: Any, dtype: Any, in_threads: bool) -> bool:
         buffer, index = use.buffer, use.indices[0]
         if buffer.dtype.lanes > 1:
-            return _has_vector_slots(buffer)
+            return has_vector_slots(buffer)
         if buffer.data in self._by_element or not (isinstance(index, tirx.Ramp) and tir.constant(index.stride) == 1):
             return False
         known = _element(dtype) in _MOVED_IN_THREADS if in_threads else _is_in_memory(buffer)
@@ -159,7 +159,7 @@ class _Splitter:
                 return each(node.value)
             case tirx.Ramp():
                 return each(node.base) + each(node.stride) * lane
-            case tirx.BufferLoad() if not _has_vector_slots(node.buffer):
+            case tirx.BufferLoad() if not has_vector_slots(node.buffer):
                 return tirx.BufferLoad(*self._place(node, lane))
             case tirx.Shuffle():
                 joined = [(vector, at) for vector in node.vectors for at in range(vector.dtype.lanes)]
@@ -184,7 +184,7 @@ class _Splitter:
 
     def _store(self, stmt: Any) -> list[Any]:
         buffer, span, lanes = stmt.buffer, get_stmt_span(stmt), list(range(stmt.value.dtype.lanes))
-        if _has_vector_slots(buffer):
+        if has_vector_slots(buffer):
             return [tir.replace(stmt, value=tirx.Shuffle([self._lane(stmt.value, lane) for lane in lanes], lanes))]
         # Every element is computed before any is stored.
         rereads = any(load.buffer.data.same_as(buffer.data) for load in tir.nodes(stmt, tirx.BufferLoad))
@@ -206,6 +206,11 @@ class _Splitter:
             self._parts[stmt.var] = [name.var for name in names]
             return names
         return None if _is_vector(stmt.value) else [tir.replace(stmt, value=self._lane(stmt.value, 0))]
+
+
+def as_scalar(value: Any) -> Any:
+    """A scalar expression, with no vectors left in it."""
+    return _Splitter(())._lane(value, 0)
 
 
 def _moved_as_bytes(store: Any) -> Any:

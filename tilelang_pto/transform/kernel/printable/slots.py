@@ -11,6 +11,7 @@ from typing import Any
 from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline
+from tilelang_pto.tir.printed_calls import run_time_value
 
 #: The types that a thread's array cannot have, with the type and number of the words that hold one element.
 WORDS = {
@@ -46,7 +47,7 @@ def disguised(outline: Outline) -> dict[Any, Any]:
 
 def _to_slot(value: Any) -> Any:
     if str(value.dtype) in _BITS:
-        return tirx.reinterpret("float32", value)
+        return tirx.reinterpret("float32", run_time_value(value))
     return tirx.Cast("float32", tirx.reinterpret("uint8", value) if str(value.dtype) in _FLOAT8 else value)
 
 
