@@ -18,6 +18,8 @@ from outside.waiver import Waiver
 
 _LAUNCHED = pytest.StashKey[dict[str, float]]()
 _BEGAN = pytest.StashKey[float]()
+_DONE = pytest.StashKey[list[str]]()
+_DIED = "Its process died, perhaps for want of memory. To try it alone, use --resume --jobs 1."
 _CHOICES: dict[str, Callable[[list[pytest.Item]], list[pytest.Item]]] = {
     "all": list,
     "variants": cases.variants,
@@ -38,7 +40,29 @@ def read_records(path: Path) -> dict[str, dict[str, Any]]:
     return {record["test"]: record for record in map(json.loads, lines)}
 
 
+def _add_record(config: pytest.Config, **record: Any) -> None:
+    if config.option.record:
+        with config.option.record.open("a", encoding="utf-8") as file:
+            print(json.dumps(record), file=file)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """A worker that replaces a dead one must choose the same cases, although the record has grown."""
+    node.workerinput["done"] = node.config.stash[_DONE]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(crashitem: str, sched: Any) -> None:
+    _add_record(sched.config, test=crashitem, outcome="failed", seconds=0, kernels={}, error=_DIED)
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    if hasattr(config, "workerinput"):
+        config.stash[_DONE] = config.workerinput["done"]
+    else:
+        records = read_records(config.option.record) if config.option.record else {}
+        config.stash[_DONE] = [test for test, record in records.items() if record["error"] != _DIED]
     if config.option.waive_text:
         stock = rewrite.rewrite_asserts
 
@@ -53,7 +77,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    done = read_records(config.option.record) if config.option.record else {}
+    done = set(config.stash[_DONE])
     chosen = _CHOICES[config.option.cases]([item for item in items if not item.get_closest_marker("skip")])
     items[:] = [item for item in chosen if item.nodeid not in done]
     if config.option.small:
@@ -87,16 +111,15 @@ def _note_launches(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPat
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
-    report, path = (yield), item.config.option.record
+    report = yield
     began = item.stash.setdefault(_BEGAN, time.process_time())
-    if path and (call.when == "call" or not report.passed):
-        record = {
-            "test": item.nodeid,
-            "outcome": report.outcome,
-            "seconds": round(time.process_time() - began, 2),
-            "kernels": item.stash.get(_LAUNCHED, {}),
-            "error": re.sub(r"\s+", " ", call.excinfo.exconly())[:600] if call.excinfo else "",
-        }
-        with path.open("a", encoding="utf-8") as file:
-            print(json.dumps(record), file=file)
+    if call.when == "call" or not report.passed:
+        _add_record(
+            item.config,
+            test=item.nodeid,
+            outcome=report.outcome,
+            seconds=round(time.process_time() - began, 2),
+            kernels=item.stash.get(_LAUNCHED, {}),
+            error=re.sub(r"\s+", " ", call.excinfo.exconly())[:600] if call.excinfo else "",
+        )
     return report

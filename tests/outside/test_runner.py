@@ -65,6 +65,29 @@ def test_a_second_run_adds_to_the_record(outcomes):
     assert outcomes("-k", "host") == {"product": "passed", "on_host": "passed"}
 
 
+DYING = """
+import os
+import pytest
+
+@pytest.mark.parametrize("number", range(4))
+def test_case(number):
+    if number == 1 and "PYTEST_XDIST_WORKER" in os.environ:
+        os._exit(1)
+"""
+
+
+def test_a_case_that_kills_its_worker_fails_and_is_tried_again(pytester, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+    pytester.makepyfile(test_theirs=DYING)
+    record = pytester.path / "record.jsonl"
+    flags = "-p", "outside.plugin", f"--record={record}"
+    pytester.runpytest_subprocess(*flags, "-n=1")
+    assert [found["outcome"] for found in read_records(record).values()] == ["passed", "failed", "passed", "passed"]
+    pytester.runpytest_inprocess(*flags).assert_outcomes(passed=1)
+    assert {found["outcome"] for found in read_records(record).values()} == {"passed"}
+
+
 def test_small_variants_are_narrow_and_stay_ragged(outcomes):
     found = outcomes("--cases=variants", "--small", "-k", "sized")
     assert found == {"sized[params0-128]": "passed", "sized[params1-128]": "passed"}
