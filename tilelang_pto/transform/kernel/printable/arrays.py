@@ -18,7 +18,7 @@ from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import iterations
 from tilelang_pto.tir.outline import Access, Outline
 from tilelang_pto.tir.printed_calls import run_time_value
-from tilelang_pto.transform.kernel.printable.slots import WORDS, with_float32_slots
+from tilelang_pto.transform.kernel.printable.slots import WORDS, disguised, with_float32_slots
 from tilelang_pto.transform.kernel.repairs.last_values import with_carries
 
 _SCOPES = ("local", "local.fragment")
@@ -184,4 +184,5 @@ def with_printable_arrays(kernel: Any) -> Any:
     if listed := listed + [array for array in _indexed_registers(kernel) if array.dtype.lanes > 1]:
         kernel = _as_variables(kernel, listed)
     odd = [array for data, array in scalars.items() if data in in_threads and str(array.dtype) in WORDS]
-    return with_float32_slots(_in_words(kernel, odd) if odd else kernel)
+    kernel = _in_words(kernel, odd) if odd else kernel
+    return with_float32_slots(kernel) if disguised(outline) else kernel

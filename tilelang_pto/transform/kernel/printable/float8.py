@@ -21,6 +21,7 @@ _FORMATS = {
     "float8_e4m3fn": ml_dtypes.float8_e4m3fn,
     "float8_e5m2": ml_dtypes.float8_e5m2,
 }
+FLOAT8 = tuple(_FORMATS)
 _INFINITY, _FRACTION_BITS, _BIAS = 0x7F800000, 23, 127
 
 

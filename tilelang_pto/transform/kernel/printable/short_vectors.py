@@ -19,11 +19,11 @@ from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import walk_with_facts
 from tilelang_pto.tir.outline import Outline, Site, outside_simd
+from tilelang_pto.transform.kernel.printable.float8 import FLOAT8
 from tilelang_pto.transform.kernel.printable.slots import disguised
 
 _FLOATS = ("float16", "bfloat16", "float32")
-_FLOAT8 = ("float8_e4m3", "float8_e4m3fn", "float8_e5m2")
-_MOVED_IN_THREADS = (*_FLOATS, *_FLOAT8, "int32", "uint32", "int8", "uint8")
+_MOVED_IN_THREADS = (*_FLOATS, *FLOAT8, "int32", "uint32", "int8", "uint8")
 _PAIRWISE = ("tirx.exp", "tirx.log", "tirx.sqrt", "tirx.rsqrt", "tirx.fabs")
 
 
@@ -76,7 +76,7 @@ class _Splitter:
             if _is_vector(node) and not self._is_plain_access(node, node.dtype, in_threads):
                 return False
         elif isinstance(node, tirx.Shuffle):
-            if any(_element(vector.dtype) in _FLOAT8 for vector in node.vectors):
+            if any(_element(vector.dtype) in FLOAT8 for vector in node.vectors):
                 return False
         elif any(map(_is_vector, [node, *operands])) and not self._has_form(node, in_threads):
             return False
@@ -99,7 +99,7 @@ class _Splitter:
                 return is_pair and element in _FLOATS
             case tirx.Cast():
                 ends = {element, _element(node.value.dtype)}
-                return ends <= {*_FLOATS} or (is_pair and ends <= {*_FLOATS, *_FLOAT8})
+                return ends <= {*_FLOATS} or (is_pair and ends <= {*_FLOATS, *FLOAT8})
         if (name := tir.call_name(node)) in _PAIRWISE:
             return is_pair and element != "bfloat16"
         is_address = str(node.dtype) == "handle"
@@ -111,7 +111,7 @@ class _Splitter:
                 return False
             if isinstance(value, tirx.Broadcast) and value.dtype.lanes == 2 and _draws(value):
                 return True  # Only here does the printer draw once for each element.
-        if isinstance(stmt, tirx.Bind) and _is_vector(stmt.var) and _element(stmt.var.dtype) in _FLOAT8:
+        if isinstance(stmt, tirx.Bind) and _is_vector(stmt.var) and _element(stmt.var.dtype) in FLOAT8:
             return False  # A later statement could not take it apart.
         return all(self._is_printable(operand, in_threads) for operand, _ in tir.operands(stmt))
 

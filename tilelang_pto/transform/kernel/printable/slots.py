@@ -12,6 +12,7 @@ from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline
 from tilelang_pto.tir.printed_calls import run_time_value
+from tilelang_pto.transform.kernel.printable.float8 import FLOAT8
 
 #: The types that a thread's array cannot have, with the type and number of the words that hold one element.
 WORDS = {
@@ -23,14 +24,13 @@ WORDS = {
 }
 _EXACT = ("float32", "float16", "bfloat16", "int8", "uint8")  # float32 holds every value of these.
 _BITS = ("int32", "uint32")
-_FLOAT8 = ("float8_e4m3", "float8_e4m3fn", "float8_e5m2")  # Kept as a byte, since a cast back would saturate.
 
 
 def slots_for(dtype: Any) -> int | None:
     """The register slots that one element takes between regions, if it can be kept there."""
     if str(dtype) in WORDS:
         return WORDS[str(dtype)][1]
-    return 1 if str(dtype) in (*_EXACT, *_BITS, *_FLOAT8) else None
+    return 1 if str(dtype) in (*_EXACT, *_BITS, *FLOAT8) else None
 
 
 def disguised(outline: Outline) -> dict[Any, Any]:
@@ -46,15 +46,16 @@ def disguised(outline: Outline) -> dict[Any, Any]:
 
 
 def _to_slot(value: Any) -> Any:
+    """A float8 is kept as its byte, since a cast back would saturate."""
     if str(value.dtype) in _BITS:
         return tirx.reinterpret("float32", run_time_value(value))
-    return tirx.Cast("float32", tirx.reinterpret("uint8", value) if str(value.dtype) in _FLOAT8 else value)
+    return tirx.Cast("float32", tirx.reinterpret("uint8", value) if str(value.dtype) in FLOAT8 else value)
 
 
 def _from_slot(slot: Any, dtype: Any) -> Any:
     if str(dtype) in _BITS:
         return tirx.reinterpret(dtype, slot)
-    return tirx.reinterpret(dtype, tirx.Cast("uint8", slot)) if str(dtype) in _FLOAT8 else tirx.Cast(dtype, slot)
+    return tirx.reinterpret(dtype, tirx.Cast("uint8", slot)) if str(dtype) in FLOAT8 else tirx.Cast(dtype, slot)
 
 
 def with_float32_slots(kernel: Any) -> Any:
@@ -73,4 +74,4 @@ def with_float32_slots(kernel: Any) -> Any:
             return _from_slot(home[node.indices[0]], node.dtype)
         return tir.replace(node, buffer=home, value=_to_slot(node.value))
 
-    return tir.rewrite(kernel, change, tirx.AllocBuffer, *tir.ACCESSES) if homes else kernel
+    return tir.rewrite(kernel, change, tirx.AllocBuffer, *tir.ACCESSES)
