@@ -15,13 +15,28 @@ import tilelang
 from tests.plugin import kernels
 assert "pto.vmi.vadd" in tilelang.compile(kernels.add(), target="ascend").get_kernel_source()
 """
+#: Threads use every public name and import TileLang, all at once. `most` is how many of them ran modules together.
 THREADS = """
-import importlib, tilelang_pto
+import importlib, sys, threading, tilelang_pto
 from concurrent.futures import ThreadPoolExecutor
-with ThreadPoolExecutor() as pool:
-    jobs = [pool.submit(getattr, tilelang_pto, name) for name in tilelang_pto.__all__]
-    for job in [*jobs, pool.submit(importlib.import_module, "tilelang")]:
+from importlib.machinery import SourceFileLoader
+
+running, most, run = [], 0, SourceFileLoader.exec_module
+def watched(loader, module):
+    global most
+    running.append(threading.get_ident())
+    most = max(most, len(set(running)))
+    try:
+        run(loader, module)
+    finally:
+        running.remove(threading.get_ident())
+SourceFileLoader.exec_module = watched
+
+jobs = [(importlib.import_module, "tilelang"), *((getattr, tilelang_pto, name) for name in tilelang_pto.__all__)]
+with ThreadPoolExecutor(len(jobs)) as pool:
+    for job in [pool.submit(*job) for job in jobs[::{step}]]:
         job.result()
+assert most == 1, most
 """
 
 
@@ -38,12 +53,17 @@ def python(script, *path):
         "from tilelang_pto.transform import VectorizeParallel",
         "import tilelang_pto.tile",
         "import pickle; pickle.loads(b'ctilelang_pto.plugin.state\\nWithCallerState\\n.')",  # As a worker process does.
-        THREADS,
     ],
-    ids=["before", "after", "transform", "tile", "worker", "threads"],
+    ids=["before", "after", "transform", "tile", "worker"],
 )
 def test_the_plugin_is_on(imports):
     result = python(imports + COMPILES)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["tilelang first", "tilelang last"])
+def test_threads_load_the_package_one_at_a_time(step):
+    result = python(THREADS.format(step=step) + COMPILES)
     assert result.returncode == 0, result.stderr
 
 

@@ -4,7 +4,6 @@ Importing this package turns the plugin on, before or after TileLang's import. `
 below. Each is loaded at its first use.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
 from tilelang_pto import activation
@@ -36,10 +35,7 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if name not in ("VectorizeError", "options", "sim"):
-            # TileLang goes first, so that threads take the import locks in one order.
-            activation.require_supported_tilelang()
-        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        module = activation.load(_HOMES.get(name, name))
         return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
 
     def __dir__():

@@ -14,6 +14,11 @@ from typing import Any
 
 SUPPORTED = "0.1.16"
 _PLUGIN = "tilelang_pto.plugin"
+#: What loads on demand, in the one order in which every thread loads it. The first parts need no TileLang.
+_PARTS = (
+    "diagnostics", "config", "sim",
+    "plugin", "transform", "interpreter", "tile", "tools.check", "tools.diff", "tools.explain",
+)  # fmt: skip
 
 
 def require_supported_tilelang() -> None:
@@ -24,6 +29,20 @@ def require_supported_tilelang() -> None:
             f"tilelang_pto needs TileLang {SUPPORTED}, but {version} is installed. "
             f"Install the supported release with: pip install tilelang=={SUPPORTED}"
         )
+
+
+def load(part: str) -> ModuleType:
+    """Import one of `_PARTS`, after those before it.
+
+    Two threads that enter a package by different modules wait for each other, and Python then gives one of them a
+    module that has only half run. In one order they queue for the same module instead. A lock of our own would not
+    do: Python cannot see it, so a thread that waits for it during an import could wait for ever.
+    """
+    for name in _PARTS[: _PARTS.index(part) + 1]:
+        if name == "plugin":
+            require_supported_tilelang()
+        module = importlib.import_module(f"tilelang_pto.{name}")
+    return module
 
 
 def activate_with_tilelang() -> None:
@@ -74,6 +93,8 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        if module.__name__ == "tilelang":
+            load("sim")  # A thread that starts with TileLang keeps to the order too.
         _imports.depth += 1
         try:
             self._loader.exec_module(module)
