@@ -176,7 +176,7 @@ def _as_stock_or(ours: Sequence[Stage], target: tvm.target.Target) -> Stage:
 
     def apply(mod: tvm.IRModule) -> tvm.IRModule:
         lowered = ascendc.lower_for_simulator(mod, target)
-        return _run(ours, mod) if lowered is None else retarget(lowered)
+        return _run(ours, mod) if lowered is None else _each_kernel(views.without_views)(retarget(lowered))
 
     return apply
 

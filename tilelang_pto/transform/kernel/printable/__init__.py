@@ -12,12 +12,11 @@ from tilelang_pto.transform.kernel.printable.sections import with_sections_outer
 from tilelang_pto.transform.kernel.printable.selects import with_guarded_selects
 from tilelang_pto.transform.kernel.printable.short_vectors import with_printable_vectors
 from tilelang_pto.transform.kernel.printable.simd_calls import with_printable_simd
-from tilelang_pto.transform.kernel.printable.views import without_views
 
 
 def printable(kernel: Any) -> Any:
-    """Takes a device function as TileLang's passes leave it. Each step leaves work for the later ones."""
+    """Takes a device function that has been through `without_views`. Each step leaves work for the later ones."""
     kernel = with_printable_cube(with_sections_outermost(kernel))
-    kernel = with_printable_vectors(without_views(with_printable_debugging(kernel)))
+    kernel = with_printable_vectors(with_printable_debugging(kernel))
     kernel = with_printable_arrays(with_guarded_selects(kernel))
     return with_printable_simd(with_printable_operations(kernel))
