@@ -182,6 +182,8 @@ class Expressions:
                 return lambda lanes: base(lanes) + stride(lanes) * lanes[ELEMENT]
             case tirx.Call() if name == "infinity":
                 return constant(numerics.cast(np.float32("inf"), dtype_of(node), saturate=False))
+            case tirx.Call() if name == "large_uint_imm":
+                return constant(np.uint64(int(node.args[1]) << 32 | int(node.args[0])))
             case tirx.Call() if name == "reinterpret":
                 value, dtype = self(node.args[0]), dtype_of(node)
                 return lambda lanes: np.asarray(value(lanes)).view(dtype)

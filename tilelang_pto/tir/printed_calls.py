@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_pto.isa import types
-from tilelang_pto.tir import nodes, tirx
+from tilelang_pto.tir import tirx
 
 SIMULATOR = "tl.sim"
 """The namespace of the calls that only the simulator has. `sim/dialects.py` lists them."""
@@ -43,12 +43,9 @@ def typed(value: Any) -> Any:
 
 
 def run_time_value(value: Any) -> Any:
-    """Like `typed`, and also for what is a Python number once the printer has folded it, or expanded its loop."""
-    name = types.FROM_TVM.get(str(value.dtype), "f8")
-    if name.startswith("f8") or nodes(value, (tirx.BufferLoad, tirx.Call)):
-        return value
+    """Like `typed`, for any scalar that may be a Python number while tracing."""
     if isinstance(value, (tirx.IntImm, tirx.FloatImm)):
         return typed(value)
-    return ptodsl_call(
-        value.dtype, f"(lambda x: pto.cast(x, pto.{'i1' if name == 'bool' else name}))", value, pure=True
-    )
+    name = types.FROM_TVM[str(value.dtype)]
+    operands = "tl.as_logical_bool(x) | 0, pto.i1" if name == "bool" else f"x, pto.{name}"  # A cast takes no `True`.
+    return ptodsl_call(value.dtype, f"(lambda x: pto.cast({operands}))", value, pure=True)

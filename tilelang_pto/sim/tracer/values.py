@@ -255,7 +255,12 @@ def cast(x: Any, dtype: Any, *, rounding: str | None = None, saturation: str | N
     return Traced(value) if value.type == t else apply("cast", [value], t, **options)
 
 
+def _require_typed(name: str, *operands: Any) -> None:
+    require(not all(map(is_literal, operands)), f"{name} has only Python numbers; give one a type with pto.const")
+
+
 def bitcast(x: Any, dtype: Any) -> Traced:
+    _require_typed("bitcast", x)
     source, t = common_type("bitcast", x), isa.ScalarType(dtype_name(dtype))
     require(isa.bits(source.dtype) == isa.bits(t.dtype), f"bitcast needs equal widths, not {source} and {t}")
     if isa.is_float(t.dtype):
@@ -295,9 +300,19 @@ def logical_not(x: Any) -> Any:
     return x == 0
 
 
+def _on_one(name: str, x: Any) -> Traced:
+    _require_typed(name, x)
+    return unary(name, x)
+
+
+def _on_two(name: str, lhs: Any, rhs: Any) -> Traced:
+    _require_typed(name, lhs, rhs)
+    return binary(name, lhs, rhs)
+
+
 ARITHMETIC = {
-    **family(binary, "add", "sub", "mul", "div", "floordiv", "ceildiv", "rem", "min", "max", "minimum", "maximum"),
-    **family(unary, "neg", "abs", "exp", "log", "sqrt", "sin", "cos"),
+    **family(_on_two, "add", "sub", "mul", "div", "floordiv", "ceildiv", "rem", "min", "max", "minimum", "maximum"),
+    **family(_on_one, "neg", "abs", "exp", "log", "sqrt", "sin", "cos"),
 }
 PTO = {
     **ARITHMETIC,

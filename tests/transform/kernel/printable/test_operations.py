@@ -82,6 +82,12 @@ def test_float8_in_pairs_and_in_a_variable():
 
 
 @UNITS
+def test_the_largest_constants(in_threads):
+    functions = [lambda a, b: (a.astype("uint64") * T.uint64(0x9E3779B97F4A7C15) >> 40).astype("int32")]
+    each_element(in_threads, functions, ints(32, 0, 999), ints(32), "int32")
+
+
+@UNITS
 def test_maths(in_threads):
     names = "tanh erf exp2 exp10 log2 log10 log1p sin cos floor ceil round trunc".split()
     functions = [lambda a, b, name=name: getattr(T, name)(a) for name in names] + [T.pow, T.fmod, T.copysign]

@@ -100,8 +100,10 @@ def kernel(body, source, target):
 def test_a_view_of_a_local_array_keeps_the_bits(body, source, target):
     data = np.random.default_rng(0).permutation(THREADS * BYTES).astype(np.uint8)
     x, y = (data % 2 if source == "bool" else data).view(source), np.zeros_like(data).view(target)
-    tilelang.compile(kernel(body, source, target), target="ascend")(x, y)
+    compiled = tilelang.compile(kernel(body, source, target), target="ascend")
+    compiled(x, y)
     assert y.tobytes() == x.tobytes()
+    assert "shuffle_vec(pto.ui" not in compiled.get_kernel_source()  # The assembler refuses it.
 
 
 def result(body, x, target):

@@ -17,7 +17,7 @@ from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import iterations
 from tilelang_pto.tir.outline import Access, Outline
-from tilelang_pto.tir.printed_calls import run_time_value
+from tilelang_pto.transform.kernel.printable.python_numbers import is_plain_index
 from tilelang_pto.transform.kernel.printable.slots import WORDS, disguised, with_float32_slots
 from tilelang_pto.transform.kernel.repairs.last_values import with_carries
 
@@ -81,6 +81,14 @@ def with_constant_registers(kernel: Any) -> Any:
     return _unrolled(kernel, arrays) if (arrays := _indexed_registers(kernel)) else kernel
 
 
+def _is_inside(load: Any, loops: list[Any]) -> bool:
+    facts = tvm.arith.Analyzer()
+    for loop in loops:
+        facts.bind(loop.loop_var, tvm.ir.Range.from_min_extent(loop.min, loop.extent))
+    bounds = facts.const_int_bound(load.indices[0])
+    return bool(bounds.min_value >= 0 and bounds.max_value < _size(load.buffer))
+
+
 def _is_traced(use: Access) -> bool:
     """Whether PTODSL can make this access to a Python list: in loops that the printer expands, and no others."""
     needed = tir.variables(use.node.indices[0])
@@ -89,7 +97,9 @@ def _is_traced(use: Access) -> bool:
         for site in use.site.loops
         if iterations(site.stmt) is not None and site.stmt.kind == tirx.ForKind.SERIAL and site.stmt.loop_var in needed
     ]
-    if len(expanded) < len(needed) or tir.nodes(use.node.indices[0], (tirx.BufferLoad, tirx.Call)):
+    if len(expanded) < len(needed) or not is_plain_index(use.node.indices[0]):
+        return False
+    if use.lazy_guards and not _is_inside(use.node, [site.stmt for site in expanded]):  # Both arms are traced.
         return False
     return not use.is_store or (expanded == use.site.loops and not use.guards)
 
@@ -164,7 +174,7 @@ def _in_words(kernel: Any, arrays: list[Any]) -> Any:
             tir.replace(node, buffer=home, value=(bits >> 32 * at).astype("uint32"), indices=[first + at])
             for at in (0, 1)
         )
-        value = run_time_value(node.value).astype("uint64")
+        value = tirx.reinterpret("uint64", node.value)
         return tir.sequence([tirx.Bind(bits, value), tirx.Bind(first, index * 2), *halves])
 
     return tir.rewrite(kernel, change, tirx.AllocBuffer, *tir.ACCESSES)

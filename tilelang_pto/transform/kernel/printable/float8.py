@@ -80,14 +80,6 @@ def constant(value: Any, in_threads: bool) -> Any:
     )
 
 
-def variable(allocation: Any) -> Any:
-    """A thread's variable has to start as a byte too. None for any other allocation."""
-    buffer = allocation.buffer
-    if str(buffer.dtype) not in _FORMATS or buffer.scope() != "local.var":
-        return None
-    return tir.sequence([allocation, tirx.BufferStore(buffer, from_byte(tirx.const(0), buffer.dtype, True), [0])])
-
-
 def _widened(value: Any) -> Any:
     if value.dtype.lanes == 2:
         function = '(lambda pair: pto.cast(pair, pto.f32, rounding="r", saturation="nosat"))'
@@ -115,3 +107,43 @@ def operation(node: Any, in_threads: bool) -> Any:
     wide = type(node)(*(_widened(operand) for operand, _ in tir.operands(node)))
     chooses = isinstance(node, (tirx.Min, tirx.Max))
     return cast(wide, node.dtype, in_threads, saturate=not chooses) if is_small(node) else parenthesized(wide)
+
+
+def _byte(value: Any) -> Any:
+    return tirx.reinterpret("uint8", value)
+
+
+def _on_bytes(node: Any) -> Any:
+    """A store to UB or a choice that moves a byte in place of one such float. None for anything else."""
+    match node:
+        case tirx.BufferStore(buffer=old) if str(node.value.dtype) in FLOAT8 and tir.in_ub(old):
+            buffer = tirx.decl_buffer(old.shape, "uint8", old.name, old.data, scope=old.scope())
+            return tir.replace(node, buffer=buffer, value=_byte(node.value))
+        case tirx.Select() if str(node.dtype) in FLOAT8:
+            chosen = tirx.Select(node.condition, _byte(node.true_value), _byte(node.false_value))
+        case tirx.Call() if str(node.dtype) in FLOAT8 and tir.call_name(node) == "tirx.if_then_else":
+            chosen = tir.replace(node, dtype="uint8", args=[node.args[0], *map(_byte, node.args[1:])])
+        case _:
+            return None
+    return tirx.reinterpret(node.dtype, chosen)
+
+
+def with_float8_as_bytes(kernel: Any) -> Any:
+    """The assembler refuses a float8 constant, so variables hold bytes, and the scalar unit moves bytes."""
+    buffers = (stmt.buffer for stmt in tir.nodes(kernel, tirx.AllocBuffer))
+    homes = {
+        old.data: tirx.decl_buffer(old.shape, "uint8", old.name, scope="local.var")
+        for old in buffers
+        if old.scope() == "local.var" and str(old.dtype) in FLOAT8
+    }
+
+    def in_variable(node: Any) -> Any:
+        if (home := homes.get(node.buffer.data)) is None:
+            return None
+        if isinstance(node, tirx.BufferStore):
+            return tir.replace(node, buffer=home, value=_byte(node.value))
+        return tirx.AllocBuffer(home) if isinstance(node, tirx.AllocBuffer) else tirx.reinterpret(node.dtype, home[0])
+
+    kernel = tir.rewrite(kernel, in_variable, tirx.AllocBuffer, *tir.ACCESSES) if homes else kernel
+    kinds = tirx.SBlock, tirx.Select, tirx.Call, tirx.BufferStore
+    return tir.rewrite(kernel, _on_bytes, *kinds, skip=(tir.SIMD, tir.SIMT))

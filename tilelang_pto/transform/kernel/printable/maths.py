@@ -70,8 +70,7 @@ def maths_call(call: Any, in_threads: bool) -> Any:
         return None
     args = [arg.astype("float32") for arg in call.args]
     if name in (*_PRINTED, "sigmoid"):
-        # The printer gives a constant no type, and spells out a sigmoid whose exponential overflows float16.
-        misprinted = dtype == "float16" and (name == "sigmoid" or isinstance(call.args[0], tirx.FloatImm))
+        misprinted = dtype == "float16" and name == "sigmoid"  # It is spelled out, and the exponential overflows.
         if not (misprinted or (dtype == "bfloat16" and in_threads)):
             return None
         wide = tir.replace(call, dtype="float32", args=args)

@@ -28,15 +28,21 @@ def _shift(call: Any) -> Any:
     return ptodsl_call(call.dtype, f"(lambda x, count: x {symbol} count)", *operands, pure=True)
 
 
+def _wrapped(negative: int, dtype: Any) -> Any:
+    """The integer with the bits of a negative one."""
+    number = tirx.const(negative, str(dtype).removeprefix("u"))
+    return number if number.dtype == dtype else tirx.Cast(dtype, typed(number))
+
+
 def _on_integers(call: Any) -> Any:
-    """What vector functions need too. A constant's bits can be reinterpreted only if it is printed with its type."""
-    if (
-        tir.call_name(call) == "tirx.reinterpret"
-        and isinstance(call.args[0], tirx.IntImm)
-        and "float" in str(call.dtype)
-    ):
-        return tir.replace(call, args=[typed(call.args[0])])
-    return _shift(call)
+    """What vector functions need too. PTODSL has no `~`, and no constants beyond those of int64."""
+    if tir.call_name(call) == "tirx.large_uint_imm":
+        low, high = map(int, call.args)
+        return _wrapped((high << 32 | low) - 2**64, call.dtype)
+    if tir.call_name(call) != "tirx.bitwise_not":
+        return _shift(call)
+    (value,) = call.args
+    return tirx.Not(value) if call.dtype == "bool" else value ^ _wrapped(-1, call.dtype)
 
 
 def _ballot(predicate: Any = None) -> Any:
@@ -106,8 +112,6 @@ def _changed(in_threads: bool, node: Any) -> Any:
     match node:
         case tirx.SBlock():
             return None
-        case tirx.AllocBuffer():
-            return float8.variable(node) if in_threads else None
         case tirx.Evaluate():
             return _sync_warp(node) if tir.call_name(node) == "tl.sync_warp" else None
         case tirx.Call():
@@ -131,7 +135,6 @@ def _changed(in_threads: bool, node: Any) -> Any:
 def _rewritten(root: Any, in_threads: bool) -> Any:
     kinds = (
         tirx.SBlock,
-        tirx.AllocBuffer,
         tirx.Evaluate,
         tirx.Call,
         tirx.FloatImm,

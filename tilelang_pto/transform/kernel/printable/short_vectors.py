@@ -36,6 +36,11 @@ def _is_vector(node: Any) -> bool:
     return isinstance(node, tirx.PrimExpr) and node.dtype.lanes > 1 and "float4" not in str(node.dtype)
 
 
+def _is_kept_whole(node: Any) -> bool:
+    """PTODSL takes an element only out of a vector of wide floats. It refuses integers whose type has a sign."""
+    return _is_vector(node) and _element(node.dtype) not in _FLOATS
+
+
 def _draws(value: Any) -> bool:
     return any(tir.call_name(call).startswith("tl.rng_") for call in tir.nodes(value, tirx.Call))
 
@@ -76,7 +81,7 @@ class _Splitter:
             if _is_vector(node) and not self._is_plain_access(node, node.dtype, in_threads):
                 return False
         elif isinstance(node, tirx.Shuffle):
-            if any(_element(vector.dtype) in FLOAT8 for vector in node.vectors):
+            if any(_element(vector.dtype) in FLOAT8 or _is_kept_whole(vector) for vector in node.vectors):
                 return False
         elif any(map(_is_vector, [node, *operands])) and not self._has_form(node, in_threads):
             return False
@@ -111,7 +116,7 @@ class _Splitter:
                 return False
             if isinstance(value, tirx.Broadcast) and value.dtype.lanes == 2 and _draws(value):
                 return True  # Only here does the printer draw once for each element.
-        if isinstance(stmt, tirx.Bind) and _is_vector(stmt.var) and _element(stmt.var.dtype) in FLOAT8:
+        if isinstance(stmt, tirx.Bind) and _is_kept_whole(stmt.var):
             return False  # A later statement could not take it apart.
         return all(self._is_printable(operand, in_threads) for operand, _ in tir.operands(stmt))
 

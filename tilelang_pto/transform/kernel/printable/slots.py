@@ -11,7 +11,6 @@ from typing import Any
 from tilelang_pto import tir
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Outline
-from tilelang_pto.tir.printed_calls import run_time_value
 from tilelang_pto.transform.kernel.printable.float8 import FLOAT8
 
 #: The types that a thread's array cannot have, with the type and number of the words that hold one element.
@@ -48,7 +47,7 @@ def disguised(outline: Outline) -> dict[Any, Any]:
 def _to_slot(value: Any) -> Any:
     """A float8 is kept as its byte, since a cast back would saturate."""
     if str(value.dtype) in _BITS:
-        return tirx.reinterpret("float32", run_time_value(value))
+        return tirx.reinterpret("float32", value)
     return tirx.Cast("float32", tirx.reinterpret("uint8", value) if str(value.dtype) in FLOAT8 else value)
 
 

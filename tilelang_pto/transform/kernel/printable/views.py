@@ -17,7 +17,6 @@ from tilelang_pto import tir
 from tilelang_pto.diagnostics import refusal
 from tilelang_pto.tir import tirx
 from tilelang_pto.tir.outline import Access, Outline, Site
-from tilelang_pto.tir.printed_calls import run_time_value
 from tilelang_pto.transform.kernel.printable.short_vectors import as_scalar, has_vector_slots, with_printable_vectors
 
 
@@ -74,10 +73,7 @@ def _through(home: Any, use: Any) -> Any:
         value = as_scalar(value) if use.dtype.lanes == 1 else value
         return value if name is None else tirx.Let(name, index, value)
     span, value = get_stmt_span(use), tirx.Var("value", use.value.dtype)
-    names = [
-        tirx.Bind(value, run_time_value(use.value), span),
-        *([] if name is None else [tirx.Bind(name, index, span)]),
-    ]
+    names = [tirx.Bind(value, use.value, span), *([] if name is None else [tirx.Bind(name, index, span)])]
     return tir.sequence(
         [*names, tirx.BufferStore(home, tirx.reinterpret(pieces.dtype, value), pieces.indices, None, span)]
     )
