@@ -152,8 +152,9 @@ class Branch:
 
 
 def if_then_else(test: Any, on: Callable[[], Any], off: Callable[[], Any]) -> Any:
-    if not isinstance(test, Traced):
-        return on() if test else off()
+    known = test.value.const if isinstance(test, Traced) else test
+    if known is not None:  # The assembler folds a constant test before it looks for guarded accesses.
+        return on() if known else off()
     branch, arms = Branch(test), []
     for index, make in enumerate((on, off)):
         with branch.arm(index):

@@ -1,5 +1,7 @@
 """Constants, and the counters of loops that the printer expands, keep the kernel's arithmetic."""
 
+import contextlib
+import functools
 import re
 
 import ml_dtypes  # noqa: F401  (it gives NumPy the names of the narrow floats)
@@ -29,43 +31,37 @@ def choices_need_a_run_time_condition(monkeypatch):
         monkeypatch.setattr(module, "condition", condition)
 
 
-def rows(in_threads, *functions):
-    """Row k is `functions[k](j, x)`, in a loop that is expanded because `j` takes `x` from a local array."""
-
-    def fill(held, x):
-        for j in T.serial(ROUNDS):
-            held[j] = x[j]
-
-    def store(y, j, held):
-        for row, function in enumerate(functions):
-            T.buffer_store(y, T.cast(function(j, held[j]), "float32"), [row, j])
-
-    fill = T.macro(fill)
+def rounds(in_threads, step, shape):
+    """`y` and the text after `step(j, held, x, y)`, in a loop that is expanded if `j` indexes `held`, a copy of `x`."""
+    unit = functools.partial(T.SimtVF, threads=1) if in_threads else contextlib.nullcontext
 
     def body(x, y):
         held = T.alloc_local((ROUNDS,), "float32")
-        if in_threads:
-            with T.SimtVF(threads=1):
-                fill(held, x)
-            with T.SimtVF(threads=1):
-                for j in T.serial(ROUNDS):
-                    store(y, j, held)
-        else:
-            fill(held, x)
+        with unit():
             for j in T.serial(ROUNDS):
-                store(y, j, held)
+                held[j] = x[j]
+        with unit():
+            for j in T.serial(ROUNDS):
+                step(j, held, x, y)
 
-    func, args = kernel(body, np.resize(X, 8), blank((len(functions), 8), "float32"), in_region=False)
-    text = "\n".join(tilelang_pto.simulate(func, *args).program.lines)
-    assert "static_range" in text and "~" not in text
-    assert all(int(number) < 2**63 for number in re.findall(r"\b\d+\b", text))
-    return args[1][:, :ROUNDS]
+    func, args = kernel(body, np.resize(X, 8), np.zeros(shape, np.float32), in_region=False)
+    return args[1], "\n".join(tilelang_pto.simulate(func, *args).program.lines)
 
 
 def check(in_threads, *pairs):
+    """Each pair is a function of `j` and `x[j]`, and its values."""
     functions, expected = zip(*pairs, strict=True)
-    got = rows(in_threads, *functions)
-    np.testing.assert_allclose(got, [np.broadcast_to(row, ROUNDS).astype(float) for row in expected], rtol=2e-6)
+
+    def step(j, held, x, y):
+        T.buffer_store(y, held[j], [len(functions), j])
+        for row, function in enumerate(functions):
+            T.buffer_store(y, T.cast(function(j, x[j]), "float32"), [row, j])
+
+    y, text = rounds(in_threads, step, (len(functions) + 1, 8))
+    assert text.count("static_range") == 2 and "~" not in text
+    assert all(int(number) < 2**63 for number in re.findall(r"\b\d+\b", text))
+    wanted = [np.broadcast_to(row, ROUNDS).astype(float) for row in expected]
+    np.testing.assert_allclose(y[:-1, :ROUNDS], wanted, rtol=2e-6)
 
 
 @PLACES
@@ -88,6 +84,8 @@ def test_arithmetic_on_the_counter(in_threads):
 def test_choices_by_the_counter(in_threads):
     check(
         in_threads,
+        (lambda j, x: T.Select(T.cast(j, "bool"), x, 7.0), [7, *X[1:]]),
+        (lambda j, x: (j < 2) ^ (x > 1), [1, 0, 1, 1]),
         (lambda j, x: T.abs(j - 2), [2, 1, 0, 1]),
         (lambda j, x: T.Select(T.And(j < 2, x > 1), x, 7.0), [7, 1.5, 7, 7]),
         (lambda j, x: T.if_then_else(j < 2, j, 7), [0, 1, 7, 7]),
@@ -96,25 +94,53 @@ def test_choices_by_the_counter(in_threads):
     )
 
 
+def even_rounds(j, held, x, y):
+    if j % 2 == 0:
+        y[j] = held[j] + held[j + 1]
+
+
+def first_half(j, held, x, y):
+    if j // 2 == 0:
+        y[j] = held[j + 2]
+
+
+def first_three(j, held, x, y):
+    if j // 3 == 0:
+        y[j] = held[j + 1]
+
+
+def by_counter_and_data(j, held, x, y):
+    if j < 3 and x[j] > 1:
+        y[j] = held[j + 1]
+
+
+def by_a_choice(j, held, x, y):
+    y[j] = T.if_then_else(j < 3, held[j + 1], 0.0)
+
+
+def clamped(j, held, x, y):
+    y[j] = held[T.min(j + 1, 3)]
+
+
+def wrapped(j, held, x, y):
+    y[j] = held[(j - 2) % 3]
+
+
 @pytest.mark.parametrize(
-    ("function", "expected"),
+    ("step", "places", "expected"),
     [
-        (lambda j, held: held[T.min(j + 1, 3)], X[[1, 2, 3, 3]]),
-        (lambda j, held: held[(j - 2) % 3], X[[1, 2, 0, 1]]),
-        (lambda j, held: T.if_then_else(j < 3, held[j + 1], 0.0), [*X[1:], 0]),
+        (even_rounds, [True, False], [2, 0, 5.25, 0]),
+        (first_half, [True, False], [2.25, 3, 0, 0]),
+        (first_three, [False], [1.5, 2.25, 3, 0]),
+        (by_counter_and_data, [False], [0, 2.25, 3, 0]),
+        (by_a_choice, [True, False], [1.5, 2.25, 3, 0]),
+        (clamped, [True, False], [1.5, 2.25, 3, 3]),
+        (wrapped, [False], [1.5, 2.25, 0.5, 1.5]),
     ],
 )
-def test_indices_that_a_python_list_cannot_take(function, expected):
-    def body(x, y):
-        held = T.alloc_local((ROUNDS,), "float32")
-        for j in T.serial(ROUNDS):
-            held[j] = x[j]
-        for j in T.serial(ROUNDS):
-            y[j] = function(j, held)
-
-    func, args = kernel(body, np.resize(X, 8), blank(8, "float32"), in_region=False)
-    tilelang_pto.simulate(func, *args)
-    np.testing.assert_array_equal(args[1][:ROUNDS], expected)
+def test_the_counter_keeps_a_load_inside_its_array(step, places, expected):
+    for in_threads in places:
+        np.testing.assert_array_equal(rounds(in_threads, T.macro(step), 8)[0][:ROUNDS], expected)
 
 
 @PLACES
@@ -123,6 +149,9 @@ def test_functions_of_constants(in_threads):
     check(
         in_threads,
         *((lambda j, x, f=f: getattr(T, f)(T.float32(1.3)) * x, getattr(np, f)(1.3) * X) for f in names),
+        (lambda j, x: T.reinterpret(-T.infinity("float32"), "int32") >> 23, -1),
+        (lambda j, x: T.copysign(T.infinity("float32"), 1 - x), [np.inf, *[-np.inf] * 3]),
+        (lambda j, x: T.call_extern("float32", "sqrtf", T.float32(4)), 2),
         (lambda j, x: T.sqrt(T.float16(2)), np.sqrt(np.float16(2))),
         (lambda j, x: T.copysign(T.float32(2), 1 - x), [2, -2, -2, -2]),
         (lambda j, x: T.reinterpret(T.float32(2), "int32"), 2**30),

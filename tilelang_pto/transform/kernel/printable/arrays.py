@@ -81,12 +81,15 @@ def with_constant_registers(kernel: Any) -> Any:
     return _unrolled(kernel, arrays) if (arrays := _indexed_registers(kernel)) else kernel
 
 
-def _is_inside(load: Any, loops: list[Any]) -> bool:
-    facts = tvm.arith.Analyzer()
-    for loop in loops:
-        facts.bind(loop.loop_var, tvm.ir.Range.from_min_extent(loop.min, loop.extent))
-    bounds = facts.const_int_bound(load.indices[0])
-    return bool(bounds.min_value >= 0 and bounds.max_value < _size(load.buffer))
+def _may_be_dead(load: Access) -> bool:
+    """Whether it may be traced in a round that skips it, where its element can be unset or past the end.
+
+    Python skips only an `if` statement, and only if no part of the condition needs a type.
+    """
+    parts = [node for guard in load.lazy_guards for node in tir.nodes(guard) if node.dtype == "bool"]
+    typed = (*tir.DIVISIONS, tirx.Min, tirx.Max, tirx.Select, tirx.Cast)
+    parts += [node for guard in load.site.guards for node in tir.nodes(guard, typed)]
+    return bool(tir.variables(load.node.indices[0])) and any(map(_counters, parts))
 
 
 def _is_traced(use: Access) -> bool:
@@ -99,9 +102,9 @@ def _is_traced(use: Access) -> bool:
     ]
     if len(expanded) < len(needed) or not is_plain_index(use.node.indices[0]):
         return False
-    if use.lazy_guards and not _is_inside(use.node, [site.stmt for site in expanded]):  # Both arms are traced.
-        return False
-    return not use.is_store or (expanded == use.site.loops and not use.guards)
+    if use.is_store:
+        return expanded == use.site.loops and not use.guards
+    return not _may_be_dead(use)
 
 
 def _chosen(index: Any, variables: list[Any], first: int = 0) -> Any:
