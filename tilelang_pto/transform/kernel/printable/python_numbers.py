@@ -80,7 +80,9 @@ class _Typer:
     def _is_left_to_python(self, node: Any) -> bool:
         """Whether arithmetic on numbers prints as a Python operator, which gives the device's result."""
         dtype = types.FROM_TVM[str(node.dtype)]
-        if type(node) in (tirx.Div, tirx.Min, tirx.Max) or not types.is_integer(dtype):
+        if not types.is_integer(dtype):
+            return type(node) in _SUMS  # TileLang folds these, as in `-T.infinity`.
+        if type(node) in (tirx.Div, tirx.Min, tirx.Max):
             return False
         low, high = types.value_range(dtype)
         if type(node) not in tir.DIVISIONS:  # Sums of int32 that have to wrap are unsigned by now.
