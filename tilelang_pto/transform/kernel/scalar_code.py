@@ -9,7 +9,7 @@ from typing import Any
 
 from tilelang_pto.ir.expr import Expr, postorder
 from tilelang_pto.isa import types
-from tilelang_pto.tir import tirx
+from tilelang_pto.tir import is_unsigned, tirx
 from tilelang_pto.tir.printed_calls import parenthesized
 
 
@@ -17,12 +17,17 @@ def _logic(boolean: Callable[..., Any], bitwise: Callable[..., Any]) -> Callable
     return lambda *args: (boolean if str(args[0].dtype) == "bool" else bitwise)(*args)
 
 
+def _complement(word: Any) -> Any:
+    """PTODSL has no `~`."""
+    return word ^ tirx.const(2**word.dtype.bits - 1 if is_unsigned(word) else -1, word.dtype)
+
+
 _NODES: dict[str, Callable[..., Any]] = {
     "add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "div": tirx.Div, "min": tirx.Min, "max": tirx.Max,
     "eq": tirx.EQ, "lt": tirx.LT, "le": tirx.LE, "select": tirx.Select, "abs": tirx.abs, "truncdiv": tirx.truncdiv,
     "shl": tirx.shift_left, "shr": tirx.shift_right, "xor": tirx.bitwise_xor,
     "and": _logic(tirx.And, tirx.bitwise_and), "or": _logic(tirx.Or, tirx.bitwise_or),
-    "not": _logic(tirx.Not, tirx.bitwise_not), "exp": tirx.exp, "log": tirx.log, "sqrt": tirx.sqrt,
+    "not": _logic(tirx.Not, _complement), "exp": tirx.exp, "log": tirx.log, "sqrt": tirx.sqrt,
     "ne": lambda a, b: tirx.Not(parenthesized(tirx.EQ(a, b))),
     "neg": lambda x: tirx.Mul(x, tirx.const(-1, x.dtype)),
     "fma": lambda x, y, z: tirx.Add(parenthesized(tirx.Mul(x, y)), z),

@@ -20,7 +20,9 @@ def agree(body, *values, rtol=0.0):
     report = tilelang_pto.simulate(func, *args)
     for got, wanted in zip(args[:4], expected, strict=False):
         assert_same(got, wanted, rtol)
-    return "\n".join(report.program.lines)
+    text = "\n".join(report.program.lines)
+    assert "~" not in text  # The simulator takes it, and PTODSL does not.
+    return text
 
 
 def each_element(in_threads, functions, a, b, dtype, rtol=0.0):
