@@ -20,6 +20,7 @@ VARIABLE_SCOPES = ("local", "local.var")
 LOOPS = (tirx.For, tirx.While)
 ACCESSES = (tirx.BufferLoad, tirx.BufferStore)
 DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 _PRINTS = ("debug_print_msg", "debug_print_var", "debug_print_buffer_value")
 _OPERANDS = ("condition", "min", "extent", "a", "b", "value", "true_value", "false_value", "base", "stride", "body")

@@ -86,7 +86,7 @@ def _widened(value: Any) -> Any:
         return ptodsl_call("float32x2", function, value, pure=True)
     byte = Var("byte", "ui32")
     wide = _Format(_name(value)).widened(byte) if is_float8(value) else codes.decoded(byte, codes.E8M0)
-    return as_tir(wide, {byte: tirx.reinterpret("uint8", value).astype("uint32")})
+    return as_tir(wide, {byte: _byte(value).astype("uint32")})
 
 
 def cast(value: Any, dtype: Any, in_threads: bool, saturate: bool = True) -> Any:

@@ -16,7 +16,7 @@ from tilelang_pto.tir.printed_calls import ptodsl_call, simulator_call, typed
 from tilelang_pto.transform.frontend.expressions import integer_power
 from tilelang_pto.transform.kernel.scalar_code import as_tir
 
-_PRINTED = ("exp", "log", "sqrt", "rsqrt", "fabs")
+PRINTED_MATHS = ("exp", "log", "sqrt", "rsqrt", "fabs")
 _SYNONYMS = {"nearbyint": "round", "round_ties_away_from_zero": "round_away"}
 _IN_THREADS = {
     "floor": "floor",
@@ -64,12 +64,12 @@ def maths_call(call: Any, in_threads: bool) -> Any:
         return _bit_count(name, call.args[0]).astype(dtype)
     if name == "pow_of_int" and ("int" in dtype or dtype in _FLOATS):
         return _integer_power(call.args[0], int(call.args[1]), in_threads)
-    if name not in (*_PRINTED, *EXPANSIONS, *_SIMULATOR_ONLY, "fmod") or dtype not in _FLOATS:
+    if name not in (*PRINTED_MATHS, *EXPANSIONS, *_SIMULATOR_ONLY, "fmod") or dtype not in _FLOATS:
         return None
     if name == "nextafter" and dtype != "float32":  # A step in float32 would round away.
         return None
     args = [arg.astype("float32") for arg in call.args]
-    if name in (*_PRINTED, "sigmoid"):
+    if name in (*PRINTED_MATHS, "sigmoid"):
         misprinted = dtype == "float16" and name == "sigmoid"  # It is spelled out, and the exponential overflows.
         if not (misprinted or (dtype == "bfloat16" and in_threads)):
             return None

@@ -17,7 +17,6 @@ _SHIFTS = {"tirx.shift_left": "<<", "tirx.shift_right": ">>"}
 _ALL_REDUCE = re.compile(r".*tl::AscendAllReduce<tl::(\w+)Op, (\d+), (\d+), (\d+).*")
 _HELPERS_REDUCE = ("Sum", "Max", "Min"), ("float16", "float32", "int32", "uint32")
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max)
-_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 
 def _shift(call: Any) -> Any:
@@ -140,7 +139,7 @@ def _rewritten(root: Any, in_threads: bool) -> Any:
         tirx.FloatImm,
         tirx.Cast,
         *_ARITHMETIC,
-        *_COMPARISONS,
+        *tir.COMPARISONS,
     )
     skipped = () if in_threads else (tir.SIMD, tir.SIMT)
     return tir.rewrite(root, functools.partial(_changed, in_threads), *kinds, skip=skipped)

@@ -21,15 +21,14 @@ from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import is_expanded
 from tilelang_pto.tir.outline import Outline
 from tilelang_pto.tir.printed_calls import run_time_value
+from tilelang_pto.transform.kernel.printable.maths import PRINTED_MATHS
 
 _SUMS = (tirx.Add, tirx.Sub, tirx.Mul)
 _ARITHMETIC = (*_SUMS, *tir.DIVISIONS, tirx.Min, tirx.Max)
-_TESTS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _LOGIC = ("bitwise_and", "bitwise_or", "bitwise_xor")
-_MATHS = ("exp", "log", "sqrt", "rsqrt", "fabs")
 #: The calls whose operand needs a type. The printer knows the C names too, and the empty one is a pair of parentheses.
-_CALLS = (*_MATHS, "sigmoid", "reinterpret")
-_EXTERNAL = ("", *(spelling.format(name) for name in _MATHS for spelling in ("{}", "{}f", "h{}")))
+_CALLS = (*PRINTED_MATHS, "sigmoid", "reinterpret")
+_EXTERNAL = ("", *(spelling.format(name) for name in PRINTED_MATHS for spelling in ("{}", "{}f", "h{}")))
 _DTYPES = {name for name, dtype in types.FROM_TVM.items() if not types.is_float8(dtype)}
 
 
@@ -68,7 +67,9 @@ class _Typer:
             return any(map(self._may_be_number, (value.a, value.b)))
         if kind is tirx.Cast:
             return value.dtype in ("bool", value.value.dtype) and self._may_be_number(value.value)
-        if kind in (*_ARITHMETIC, *_TESTS, tirx.Not) or (name.startswith("tirx.") and not name.endswith("_extern")):
+        if kind in (*_ARITHMETIC, *tir.COMPARISONS, tirx.Not) or (
+            name.startswith("tirx.") and not name.endswith("_extern")
+        ):
             return all(self._may_be_number(operand) for operand, _ in tir.operands(value))
         is_constant = kind in (tirx.IntImm, tirx.FloatImm) or name == "tl.infinity"
         return is_constant or (kind is tirx.Var and value in self._numbers)
@@ -125,7 +126,7 @@ class _Typer:
                     self._numbers.add(node.var)
                     self._facts.bind(node.var, node.value, True)
                 return None
-        if type(node) in _TESTS:
+        if type(node) in tir.COMPARISONS:
             is_mixed = node.a.dtype == "bool" and not self._may_be_number(node)
             return type(node)(*self._tests([node.a, node.b])) if is_mixed else None
         needs_type = self._may_be_number(node) and not self._is_left_to_python(node)
@@ -133,5 +134,5 @@ class _Typer:
 
 
 def with_typed_numbers(kernel: Any) -> Any:
-    kinds = (tirx.Call, tirx.Select, tirx.Cast, tirx.Let, tirx.Bind, tirx.BufferStore, *_ARITHMETIC, *_TESTS)
+    kinds = (tirx.Call, tirx.Select, tirx.Cast, tirx.Let, tirx.Bind, tirx.BufferStore, *_ARITHMETIC, *tir.COMPARISONS)
     return tir.rewrite(kernel, _Typer(Outline(kernel)).change, *kinds)

@@ -20,11 +20,12 @@ from tilelang_pto.tir import tirx
 from tilelang_pto.tir.loops import walk_with_facts
 from tilelang_pto.tir.outline import Outline, Site, outside_simd
 from tilelang_pto.transform.kernel.printable.float8 import FLOAT8
+from tilelang_pto.transform.kernel.printable.maths import PRINTED_MATHS
 from tilelang_pto.transform.kernel.printable.slots import disguised
 
 _FLOATS = ("float16", "bfloat16", "float32")
 _MOVED_IN_THREADS = (*_FLOATS, *FLOAT8, "int32", "uint32", "int8", "uint8")
-_PAIRWISE = ("tirx.exp", "tirx.log", "tirx.sqrt", "tirx.rsqrt", "tirx.fabs")
+_PAIRWISE = tuple(f"tirx.{name}" for name in PRINTED_MATHS)
 
 
 def _element(dtype: Any) -> str:
